@@ -1,0 +1,54 @@
+"""Every error that RepairRL raises on purpose. Each class carries the command line's exit code."""
+
+from __future__ import annotations
+
+
+class RepairRLError(Exception):
+    """The root of all RepairRL errors."""
+
+    exit_code = 2
+
+
+class InputError(RepairRLError, ValueError):
+    """A file, label or argument is wrong. The message says where and why."""
+
+
+class ToolError(RepairRLError):
+    """An optional package or an external tool is missing, or failed."""
+
+
+class LimitError(RepairRLError):
+    """Time or memory ran out. The question is still open: this is neither yes nor no."""
+
+    exit_code = 3
+
+
+class UnrealizableError(RepairRLError):
+    """No shield can be built from the specification."""
+
+    exit_code = 1
+
+
+class NoRepairError(RepairRLError):
+    """No weakening of the specification admits the trace and keeps the protected guarantees.
+
+    `conflict` names protected guarantees that cannot all be kept.
+    """
+
+    exit_code = 1
+
+    def __init__(self, message: str, conflict: tuple[str, ...] = ()) -> None:
+        super().__init__(message)
+        self.conflict = conflict
+
+
+class AssumptionViolationError(RepairRLError):
+    """The environment broke an assumption, and the shield was told to raise."""
+
+    exit_code = 1
+
+
+class NoSafeActionError(RepairRLError):
+    """No action is safe, no recovery exists, and the user gave no fallback."""
+
+    exit_code = 1

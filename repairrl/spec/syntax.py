@@ -1,0 +1,167 @@
+"""The syntax tree of Spectra's formulas. Nodes are immutable, and equal whatever their positions."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Literal
+
+from repairrl.variables import Side, Value
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """Where a node stands: character offsets into the text, and its line and column, from 1."""
+
+    start: int
+    end: int
+    line: int
+    column: int
+
+
+class Op(Enum):
+    NOT = "!"
+    NEGATE = "neg"
+    NEXT = "next"
+    EVENTUALLY = "F"
+    PREV = "PREV"
+    ONCE = "ONCE"
+    HISTORICALLY = "HISTORICALLY"
+    SINCE = "SINCE"
+    TRIGGERED = "TRIGGERED"
+    AND = "&"
+    OR = "|"
+    XOR = "xor"
+    IMPLIES = "->"
+    IFF = "<->"
+    EQ = "="
+    NE = "!="
+    LT = "<"
+    LE = "<="
+    GT = ">"
+    GE = ">="
+    ADD = "+"
+    SUB = "-"
+    MUL = "*"
+    DIV = "/"
+    MOD = "mod"
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    span: Span | None = field(default=None, compare=False, repr=False, kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Expr(Node):
+    """The base of all expressions."""
+
+
+@dataclass(frozen=True, slots=True)
+class Const(Expr):
+    """A Boolean or an integer. After expansion, an enum's value too."""
+
+    value: Value
+
+
+@dataclass(frozen=True, slots=True)
+class Name(Expr):
+    """A variable, define, parameter or enum value as written, with its indices if it has any."""
+
+    name: str
+    indices: tuple[Expr, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Var(Expr):
+    """A scalar variable after expansion, now or in the next step."""
+
+    name: str
+    primed: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Unary(Expr):
+    op: Op
+    operand: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Binary(Expr):
+    op: Op
+    left: Expr
+    right: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Junction(Expr):
+    """A chain of `&` or of `|`, flat so that a long one is not a deep tree."""
+
+    op: Op
+    operands: tuple[Expr, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Call(Expr):
+    """An instance of a predicate or a pattern."""
+
+    name: str
+    arguments: tuple[Expr, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Membership(Expr):
+    """`element in {1, 3-5}`. A member is a value or an inclusive range."""
+
+    element: Expr
+    members: tuple[Expr | tuple[Expr, Expr], ...]
+    negated: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Fold(Expr):
+    array: Name
+    operation: Literal["all", "any", "sum", "prod", "min", "max"]
+
+
+@dataclass(frozen=True, slots=True)
+class Type(Node):
+    """The base of all types as written."""
+
+
+@dataclass(frozen=True, slots=True)
+class Binder(Node):
+    """A quantified variable, or a parameter of a constraint."""
+
+    name: str
+    type: Type
+
+
+@dataclass(frozen=True, slots=True)
+class Quantified(Expr):
+    quantifier: Literal["forall", "exists"]
+    binder: Binder
+    body: Expr
+
+
+class Temporal(Enum):
+    """What stands in front of a constraint. `NONE` is an initial constraint, a pattern or a trigger."""
+
+    NONE = ""
+    INITIALLY = "ini"
+    G = "G"
+    ALWAYS = "alw"
+    JUSTICE = "GF"
+
+
+@dataclass(frozen=True, slots=True)
+class Constraint(Node):
+    """An assumption or a guarantee. `name` is unique in its file: its own, a comment's, or made up."""
+
+    side: Side
+    name: str
+    temporal: Temporal
+    body: Expr
+    parameters: tuple[Binder, ...] = ()
+    protected: bool = False
+    priority: int = 0

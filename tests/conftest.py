@@ -1,0 +1,54 @@
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+ROOT = Path(__file__).parent.parent
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of third-party specifications, cases and recordings."""
+    folder = Path(os.environ.get("REPAIRRL_SHARED", ROOT.parent / "shared"))
+    if not folder.is_dir():
+        pytest.skip("no third-party test data: set REPAIRRL_SHARED to its folder")
+    return folder
+
+
+@dataclass
+class Outcome:
+    code: int
+    stdout: str
+    stderr: str
+
+    @property
+    def json(self):
+        return json.loads(self.stdout)
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Run `repairrl ARGUMENTS...` as a process in a scratch folder."""
+
+    def run(*arguments, env=None):
+        done = subprocess.run(
+            [sys.executable, "-m", "repairrl", *map(str, arguments)],
+            cwd=tmp_path,
+            env={**os.environ, **(env or {})},
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+        assert "Traceback" not in done.stderr, done.stderr
+        return Outcome(done.returncode, done.stdout, done.stderr)
+
+    return run
