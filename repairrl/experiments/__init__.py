@@ -1,0 +1,1 @@
+"""The case studies as experiments: training, evaluation, sweeps and reports."""

@@ -1,0 +1,86 @@
+"""The arms of the Minepump experiment."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import gymnasium
+from gymnasium.wrappers import TransformObservation, TransformReward
+
+import repairrl
+from repairrl._resources import spec_path
+from repairrl.envs._variants import Variant
+from repairrl.envs.minepump import MinepumpEnv, label_action, label_state
+from repairrl.experiments.cases import Arm, Case, Policy
+from repairrl.experiments.recorder import Env
+from repairrl.experiments.records import Run
+
+if TYPE_CHECKING:
+    from repairrl.runtime import Shield
+
+ARMS = (
+    Arm("symbolic1", "Symbolic controller 1", "symbolic"),
+    Arm("symbolic2", "Symbolic controller 2", "symbolic"),
+    Arm("none", "DQN", "dqn"),
+    Arm("static1", "DQN + Static 1", "dqn"),
+    Arm("static2", "DQN + Static 2", "dqn"),
+    Arm("static-star", "DQN + Static (*)", "dqn", trains_as="adaptive"),
+    Arm("adaptive", "DQN + Adaptive", "dqn"),
+    Arm("adaptive-greedy", "DQN + Adaptive, greedy", "dqn", trains_as="adaptive", greedy=True),
+    Arm("continual", "Masked PPO + Adaptive, continual", "masked-ppo", keeps_learning=True, greedy=True),
+)
+_STATIC = {
+    "static1": "minepump_static1",
+    "static2": "minepump_static2",
+    "static-star": "minepump_static_star",
+}
+
+
+@functools.cache
+def shield(name: str) -> Shield:
+    """The shield of a shipped specification."""
+    from repairrl.game.synthesis import synthesize
+
+    return synthesize(repairrl.Specification.load(spec_path(name)), [label_action(0), label_action(1)])
+
+
+def _make_env(run: Run, variant: Variant) -> Env:
+    env: Env = MinepumpEnv(variant=variant, observe_pump=run.arm == "continual")
+    if run.arm in ("none", "symbolic1", "symbolic2"):
+        return env
+    env = repairrl.ShieldWrapper(
+        env,
+        shield(_STATIC.get(run.arm, "minepump")),
+        label_state=label_state,
+        label_action=label_action,
+        on_violation="raise" if run.arm in _STATIC else "repair",
+    )
+    return _centred(env) if run.arm == "continual" else env
+
+
+def _centred(env: Env) -> Env:
+    """Observations from -1 to 1."""
+    space = env.observation_space
+    assert isinstance(space, gymnasium.spaces.Box)
+    middle, radius = (space.high + space.low) / 2, (space.high - space.low) / 2
+    return TransformObservation(
+        env, lambda o: (o - middle) / radius, gymnasium.spaces.Box(-1, 1, space.shape)
+    )
+
+
+def _shape_rewards(run: Run, env: Env) -> Env:
+    # PPO clips its value and policy gradients together, so it needs returns of about one.
+    return TransformReward(env, lambda reward: 0.1 * float(reward)) if run.arm == "continual" else env
+
+
+def _script(run: Run, env: Env) -> Policy:
+    """The worst case for both guarantees: pump whenever there was methane, and only then."""
+
+    def act(observation: Any) -> int:
+        return int(observation[2] > 0)
+
+    return act
+
+
+CASE = Case("minepump", ARMS, _make_env, _shape_rewards, _script)

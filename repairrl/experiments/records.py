@@ -1,0 +1,118 @@
+"""What a run is asked to do, and what it leaves on disk."""
+
+from __future__ import annotations
+
+import platform
+from importlib import metadata
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from repairrl._files import read_text, write_atomically
+from repairrl.errors import InputError
+
+FORMAT_VERSION = 1
+_PACKAGES = (
+    "repairrl",
+    "gymnasium",
+    "numpy",
+    "torch",
+    "stable-baselines3",
+    "sb3-contrib",
+    "ale-py",
+    "clingo",
+)
+
+CaseName = Literal["minepump", "seaquest"]
+ObservationKind = Literal["features", "pixels"]
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Stored(Frozen):
+    """A file's content, with the version of its format."""
+
+    version: int = FORMAT_VERSION
+
+    @field_validator("version")
+    @classmethod
+    def _is_known(cls, version: int) -> int:
+        if version > FORMAT_VERSION:
+            raise ValueError(f"format {version} needs a newer RepairRL; this one reads {FORMAT_VERSION}")
+        return version
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            return cls.model_validate_json(read_text(path))
+        except ValidationError as error:
+            raise InputError(f"{path}: {describe(error)}") from error
+
+    def save(self, path: Path) -> None:
+        write_atomically(path, self.model_dump_json())
+
+
+class Run(Frozen):
+    """One arm with one seed."""
+
+    case: CaseName
+    arm: str
+    seed: int
+    timesteps: int
+    checkpoint_steps: int
+    observation: ObservationKind = "features"
+
+    @property
+    def name(self) -> str:
+        return f"{self.arm}-{self.seed}"
+
+
+class EpisodeRecord(Frozen):
+    """A finished episode. `step` counts the steps of all episodes up to its end."""
+
+    step: int
+    length: int
+    reward: float
+    success: bool
+    overrides: int
+    broken: dict[str, int]
+    outside_region: int
+    ending: str
+    fault_seen: bool
+
+
+def installed_versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for package in _PACKAGES:
+        versions.update({package: found.version for found in metadata.distributions(name=package)})
+    return versions
+
+
+class RunRecord(Stored):
+    """The episodes of a training run or of an evaluation. `seconds` is processor time."""
+
+    run: Run
+    episodes: tuple[EpisodeRecord, ...]
+    steps: int
+    seconds: float
+    repairs: tuple[dict[str, Any], ...] = ()
+    versions: dict[str, str] = Field(default_factory=installed_versions)
+
+
+def describe(error: ValidationError) -> str:
+    """The problems in one line. A version that is too new explains all the others."""
+    problems = [p for p in error.errors() if p["loc"] == ("version",)] or error.errors()
+    return "; ".join(
+        f"{'.'.join(map(str, p['loc']))}: {p['msg'].removeprefix('Value error, ')}".removeprefix(": ")
+        for p in problems[:5]
+    )
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{folder}: cannot make this folder: {error.strerror}") from error
