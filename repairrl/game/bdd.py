@@ -1,0 +1,255 @@
+"""The one module that knows the BDD libraries: CUDD where `dd` ships it, OxiDD everywhere else.
+
+Bits come in pairs, numbered from 0: an even bit is read now, and the odd one after it in the next step.
+"""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+import weakref
+from collections.abc import Collection, Iterable
+from functools import cache
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
+from typing import Any, Protocol
+
+from repairrl.errors import InputError, ToolError
+
+ENGINE_VARIABLE = "REPAIRRL_BDD"
+
+
+class Bdd(Protocol):
+    """A Boolean function. Equal functions of one arena compare and hash equal."""
+
+    def __and__(self, other: Bdd, /) -> Bdd: ...
+    def __or__(self, other: Bdd, /) -> Bdd: ...
+    def __invert__(self) -> Bdd: ...
+    def __hash__(self) -> int: ...
+    def equiv(self, other: Bdd, /) -> Bdd: ...
+
+
+class BitSet(Protocol):
+    """Bits to quantify, in the form that the engine likes."""
+
+
+class Engine(Protocol):
+    true: Bdd
+    false: Bdd
+
+    def add_pair(self) -> int:
+        """Declare a bit and its next-step twin below all others, and return the first one's number."""
+
+    def bit(self, number: int) -> Bdd: ...
+    def bit_set(self, numbers: Iterable[int]) -> BitSet: ...
+    def ite(self, condition: Bdd, then: Bdd, otherwise: Bdd) -> Bdd: ...
+    def and_exists(self, left: Bdd, right: Bdd, bits: BitSet) -> Bdd: ...
+    def prime(self, function: Bdd) -> Bdd: ...
+    def unprime(self, function: Bdd) -> Bdd: ...
+    def size(self, function: Bdd) -> int: ...
+
+    def support(self, function: Bdd) -> set[int]: ...
+
+    def count(self, function: Bdd, bits: int) -> int:
+        """The exact number of models over `bits` bits, which include all that `function` reads."""
+
+    def split(self, function: Bdd) -> tuple[int, Bdd, Bdd]:
+        """The top bit of a function that is not constant, and the function when that bit is 0 and 1."""
+
+    def order(self) -> list[int]:
+        """The bits, from the top level down."""
+
+
+def available_engines() -> tuple[str, ...]:
+    """The names of the installed engines, best first."""
+    dd = find_spec("dd")
+    cudd = dd is not None and PathFinder.find_spec("cudd", dd.submodule_search_locations) is not None
+    return tuple(name for name, found in (("cudd", cudd), ("oxidd", find_spec("oxidd"))) if found)
+
+
+def engine_name() -> str:
+    """The engine in use: the one that `REPAIRRL_BDD` names, or the best that is installed."""
+    return _choose(os.environ.get(ENGINE_VARIABLE, ""))
+
+
+@cache
+def _choose(wanted: str) -> str:
+    if wanted not in ("", "cudd", "oxidd"):
+        raise InputError(f"{ENGINE_VARIABLE} is {wanted!r}: use 'cudd' or 'oxidd'.")
+    for name in available_engines():
+        if wanted in ("", name):
+            return name
+    if wanted == "cudd":
+        raise ToolError(f"{ENGINE_VARIABLE} asks for CUDD, but no `dd` with CUDD is installed. Unset it.")
+    raise ToolError("The BDD library OxiDD is missing. Run: pip install oxidd")
+
+
+def preload() -> None:
+    """Import the engine now, so that children forked later need not."""
+    _library(engine_name())
+
+
+def new_engine(pairs: int) -> Engine:
+    """A manager whose tables suit about this many pairs of bits."""
+    return _Cudd(pairs) if engine_name() == "cudd" else _Oxidd(pairs)
+
+
+@cache
+def _library(name: str) -> Any:
+    if name == "oxidd":
+        return importlib.import_module("oxidd")
+    # dd imports networkx if it can, only to draw graphs, and that takes longer than most solves.
+    hidden = "networkx" not in sys.modules
+    if hidden:
+        sys.modules["networkx"] = None  # type: ignore[assignment]
+    try:
+        return importlib.import_module("dd.cudd")
+    finally:
+        if hidden:
+            del sys.modules["networkx"]
+
+
+# Python's cycle collector can free a manager before its functions, which dd reports as a leak. So a manager
+# waits here from its engine's end until the next engine starts.
+_retired: list[object] = []
+
+
+class _Cudd:
+    def __init__(self, pairs: int) -> None:
+        _retired.clear()
+        self._cudd = _library("cudd")
+        self._manager = self._cudd.BDD(2**28, 2 ** min(18, 10 + pairs // 4))
+        weakref.finalize(self, _retired.append, self._manager)
+        self.true: Bdd = self._manager.true
+        self.false: Bdd = self._manager.false
+        self._bits: list[Bdd] = []
+        self._to_next: dict[str, Bdd] = {}
+        self._to_now: dict[str, Bdd] = {}
+
+    def add_pair(self) -> int:
+        number = len(self._bits)
+        now, later = str(number), str(number + 1)
+        self._manager.declare(now, later)
+        self._manager.group({now: 2})
+        self._bits += self._manager.var(now), self._manager.var(later)
+        self._to_now[later], self._to_next[now] = self._bits[-2:]
+        return number
+
+    def bit(self, number: int) -> Bdd:
+        return self._bits[number]
+
+    def bit_set(self, numbers: Iterable[int]) -> BitSet:
+        return frozenset(map(str, numbers))
+
+    def ite(self, condition: Bdd, then: Bdd, otherwise: Bdd) -> Bdd:
+        result: Bdd = self._manager.ite(condition, then, otherwise)
+        return result
+
+    def and_exists(self, left: Bdd, right: Bdd, bits: BitSet) -> Bdd:
+        return self._cudd.and_exists(left, right, bits) if bits else left & right
+
+    def prime(self, function: Bdd) -> Bdd:
+        return self._manager.let(self._to_next, function) if self._bits else function
+
+    def unprime(self, function: Bdd) -> Bdd:
+        return self._manager.let(self._to_now, function) if self._bits else function
+
+    def size(self, function: Any) -> int:
+        return len(function)
+
+    def support(self, function: Bdd) -> set[int]:
+        return set(map(int, self._manager.support(function)))
+
+    def count(self, function: Bdd, bits: int) -> int:
+        if bits <= sys.float_info.mant_dig:
+            return int(self._manager.count(function, bits))
+        models = {self.false: 0, self.true: 1 << bits}
+        for node, _, low, high in nodes(self, [function]):
+            models[node] = (models[low] + models[high]) >> 1
+        return models[function]
+
+    def split(self, function: Any) -> tuple[int, Bdd, Bdd]:
+        if function.negated:
+            return int(function.var), ~function.low, ~function.high
+        return int(function.var), function.low, function.high
+
+    def order(self) -> list[int]:
+        return [int(self._manager.var_at_level(level)) for level in range(len(self._bits))]
+
+
+class _Oxidd:
+    def __init__(self, pairs: int) -> None:
+        oxidd = _library("oxidd")
+        self._and = oxidd.util.BooleanOperator.AND
+        self._substitution = oxidd.bcdd.BCDDFunction.make_substitution
+        self._manager = oxidd.bcdd.BCDDManager(2**26, 2 ** min(22, 10 + pairs // 3), 1)
+        self.true: Bdd = self._manager.true()
+        self.false: Bdd = self._manager.false()
+        self._bits: list[Bdd] = []
+        self._renamings: dict[int, object] = {}
+
+    def add_pair(self) -> int:
+        self._bits += map(self._manager.var, self._manager.add_vars(2))
+        self._renamings.clear()
+        return len(self._bits) - 2
+
+    def bit(self, number: int) -> Bdd:
+        return self._bits[number]
+
+    def bit_set(self, numbers: Iterable[int]) -> BitSet:
+        cube = self.true
+        for number in sorted(numbers, reverse=True):
+            cube &= self._bits[number]
+        return cube
+
+    def ite(self, condition: Any, then: Bdd, otherwise: Bdd) -> Bdd:
+        result: Bdd = condition.ite(then, otherwise)
+        return result
+
+    def and_exists(self, left: Any, right: Bdd, bits: BitSet) -> Bdd:
+        result: Bdd = left.apply_exists(self._and, right, bits)
+        return result
+
+    def prime(self, function: Bdd) -> Bdd:
+        return self._rename(function, 0)
+
+    def unprime(self, function: Bdd) -> Bdd:
+        return self._rename(function, 1)
+
+    def _rename(self, function: Any, parity: int) -> Bdd:
+        if parity not in self._renamings:
+            pairs = [(n, self._bits[n ^ 1]) for n in range(parity, len(self._bits), 2)]
+            self._renamings[parity] = self._substitution(pairs)
+        result: Bdd = function.substitute(self._renamings[parity])
+        return result
+
+    def size(self, function: Any) -> int:
+        return int(function.node_count())
+
+    def support(self, function: Any) -> set[int]:
+        return {number for number, bit in enumerate(self._bits) if function.exists(bit) != function}
+
+    def count(self, function: Any, bits: int) -> int:
+        return int(function.sat_count(len(self._bits))) >> (len(self._bits) - bits)
+
+    def split(self, function: Any) -> tuple[int, Bdd, Bdd]:
+        high, low = function.cofactors()
+        return function.node_var(), low, high
+
+    def order(self) -> list[int]:
+        return [self._manager.level_to_var(level) for level in range(len(self._bits))]
+
+
+def nodes(engine: Engine, roots: Collection[Bdd]) -> Iterable[tuple[Bdd, int, Bdd, Bdd]]:
+    """Each function below `roots` that is not constant, with its `split`, children first."""
+    seen = {engine.false, engine.true}
+    stack: list[tuple[Bdd, tuple[int, Bdd, Bdd] | None]] = [(root, None) for root in roots]
+    while stack:
+        node, parts = stack.pop()
+        if parts is not None:
+            yield node, *parts
+        elif node not in seen:
+            seen.add(node)
+            parts = engine.split(node)
+            stack += (node, parts), (parts[2], None), (parts[1], None)

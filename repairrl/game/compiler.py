@@ -1,0 +1,146 @@
+"""Expanded formulas as BDDs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+from repairrl.game.arithmetic import Arithmetic, Number
+from repairrl.game.bdd import Bdd, Engine
+from repairrl.spec.syntax import Binary, Const, Expr, Junction, Op, Unary, Var
+from repairrl.variables import Value, Variable
+
+
+@dataclass(frozen=True, slots=True)
+class _Symbol:
+    """An enum's value: its position in `names`."""
+
+    names: tuple[Value, ...]
+    position: Number
+
+
+_Term = Bdd | Number | _Symbol
+
+
+def combine(operator: Callable[[Bdd, Bdd], Bdd], operands: Iterable[Bdd], unit: Bdd) -> Bdd:
+    """Fold in a balanced tree, which keeps a long chain from walking one large diagram again and again."""
+    level = list(operands) or [unit]
+    while len(level) > 1:
+        odd = level[-1:] if len(level) % 2 else []
+        level = [*map(operator, level[::2], level[1::2]), *odd]
+    return level[0]
+
+
+class Compiler:
+    """Compiles a few formulas. It remembers their parts, since expanded defines share theirs."""
+
+    def __init__(
+        self, engine: Engine, variables: Mapping[str, Variable], bits: Mapping[str, tuple[int, ...]]
+    ) -> None:
+        self._engine, self._variables, self._bits = engine, variables, bits
+        self._arithmetic = Arithmetic(engine)
+        self._terms: dict[int, _Term] = {}
+
+    def formula(self, expr: Expr) -> Bdd:
+        term = self._term(expr)
+        if isinstance(term, Number | _Symbol):
+            raise TypeError(f"not a Boolean formula: {expr}")
+        return term
+
+    def _term(self, expr: Expr) -> _Term:
+        term = self._terms.get(id(expr))
+        if term is not None:
+            return term
+        engine = self._engine
+        match expr:
+            case Var():
+                term = self._variable(expr)
+            case Const(value=bool(value)):
+                term = engine.true if value else engine.false
+            case Const(value=int(value)):
+                term = Number((), value)
+            case Const(value=value):
+                term = _Symbol((value,), Number())
+            case Unary(op=Op.NOT):
+                term = ~self.formula(expr.operand)
+            case Unary(op=Op.NEGATE):
+                term = self._arithmetic.negate(self._number(self._term(expr.operand)))
+            case Junction(op=Op.AND):
+                term = combine(lambda a, b: a & b, [self.formula(e) for e in expr.operands], engine.true)
+            case Junction(op=Op.OR):
+                term = combine(lambda a, b: a | b, [self.formula(e) for e in expr.operands], engine.false)
+            case Binary():
+                term = self._binary(expr.op, self._term(expr.left), self._term(expr.right))
+            case _:
+                raise TypeError(f"not an expanded formula without temporal operators: {expr}")
+        self._terms[id(expr)] = term
+        return term
+
+    def _variable(self, var: Var) -> _Term:
+        values = self._variables[var.name].values
+        bits = tuple(self._engine.bit(number + var.primed) for number in self._bits[var.name])
+        if isinstance(values, range):
+            return Number(bits, values.start)
+        return bits[0] if isinstance(values[0], bool) else _Symbol(values, Number(bits))
+
+    def _binary(self, op: Op, left: _Term, right: _Term) -> _Term:
+        if isinstance(left, _Symbol) and isinstance(right, _Symbol) and op in (Op.EQ, Op.NE):
+            same = self._same_symbol(left, right)
+            return same if op is Op.EQ else ~same
+        if not isinstance(left, Number | _Symbol) and not isinstance(right, Number | _Symbol):
+            match op:
+                case Op.IMPLIES:
+                    return ~left | right
+                case Op.IFF | Op.EQ:
+                    return left.equiv(right)
+                case Op.XOR | Op.NE:
+                    return ~left.equiv(right)
+                case Op.AND:
+                    return left & right
+                case Op.OR:
+                    return left | right
+        return self._numeric(op, self._number(left), self._number(right))
+
+    def _numeric(self, op: Op, left: Number, right: Number) -> _Term:
+        arithmetic = self._arithmetic
+        match op:
+            case Op.EQ:
+                return arithmetic.equal(left, right)
+            case Op.NE:
+                return ~arithmetic.equal(left, right)
+            case Op.LT:
+                return arithmetic.less(left, right)
+            case Op.GT:
+                return arithmetic.less(right, left)
+            case Op.LE:
+                return ~arithmetic.less(right, left)
+            case Op.GE:
+                return ~arithmetic.less(left, right)
+            case Op.ADD:
+                return arithmetic.add(left, right)
+            case Op.SUB:
+                return arithmetic.subtract(left, right)
+            case Op.MUL:
+                return arithmetic.multiply(left, right)
+            case Op.DIV:
+                return arithmetic.divide(left, right)
+            case Op.MOD:
+                return arithmetic.modulo(left, right)
+        raise TypeError(f"{op.value} does not apply to integers")
+
+    def _same_symbol(self, left: _Symbol, right: _Symbol) -> Bdd:
+        equal = self._arithmetic.equal
+        if left.names == right.names:
+            return equal(left.position, right.position)
+        result = self._engine.false
+        for code, name in enumerate(right.names):
+            if name in left.names:
+                left_is = equal(left.position, Number((), left.names.index(name)))
+                result |= left_is & equal(right.position, Number((), code))
+        return result
+
+    @staticmethod
+    def _number(term: _Term) -> Number:
+        if isinstance(term, _Symbol):
+            raise TypeError("an enum's value is not a number")
+        return term if isinstance(term, Number) else Number((term,))

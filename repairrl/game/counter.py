@@ -1,0 +1,153 @@
+"""How the environment wins an unrealizable game."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from repairrl.game.bdd import Bdd
+from repairrl.game.game import Game
+from repairrl.game.plays import Play
+from repairrl.variables import State
+
+
+@dataclass(frozen=True, slots=True)
+class _Layer:
+    """`won` adds to the layer below. In a trap, `rings[i]` grow outward from assumption i.
+
+    A layer without rings is one step from the layer below. In a trap the environment keeps one of the
+    system's goals false while it meets its own in turn, unless the system flees to a lower layer.
+    """
+
+    won: Bdd
+    rings: tuple[tuple[Bdd, ...], ...] = ()
+
+
+class CounterStrategy:
+    """A deterministic winning strategy. Its only memory is which justice assumption it will meet next."""
+
+    def __init__(self, game: Game, layers: Sequence[_Layer]) -> None:
+        self.game = game
+        self._layers = layers
+        self._first_inputs = game.arena.pick(game.lost_starts(~layers[-1].won), game.inputs)
+        self.initial: Bdd = game.arena.cube(self._first_inputs)
+
+    def inputs(self, state: State, memory: int = 0) -> tuple[State, int]:
+        """The next inputs in a state that the strategy can reach, and the next memory."""
+        game, arena = self.game, self.game.arena
+        here = arena.cube(state)
+        target = next(target for source, target in self._aims(memory) if here & source != arena.false)
+        escapes = arena.and_exists(
+            self._steps(game.sys_steps, here), arena.prime(~target), game.outputs, True
+        )
+        moves = self._steps(game.env_steps, here) & ~escapes
+        met = here & game.env_goals[memory] != arena.false
+        return arena.pick(moves, game.inputs, True), (memory + met) % len(game.env_goals)
+
+    def play(self, prefer: Sequence[Bdd] = ()) -> Play:
+        """One play. The system answers in the first of `prefer` that it can, and otherwise holds out."""
+        game, arena = self.game, self.game.arena
+        states: list[State] = []
+        seen: dict[tuple[object, ...], int] = {}
+        inputs: State = self._first_inputs
+        answers, memory = game.sys_initial & self.initial, 0
+        while answers != arena.false:
+            answers = next((both for wish in prefer if (both := answers & wish) != arena.false), answers)
+            state = arena.pick(self._highest(answers), game.names, near=states[-1] if states else None)
+            key = (memory, *state.values())
+            if key in seen:
+                return Play(tuple(states), loop=seen[key])
+            seen[key] = len(states)
+            states.append(state)
+            inputs, memory = self.inputs(state, memory)
+            steps = self._steps(game.sys_steps, arena.cube(state) & arena.cube(inputs, True))
+            answers = arena.unprime(arena.restrict(steps, state))
+        return Play(tuple(states), stuck_on=inputs)
+
+    def moves(self) -> Bdd:
+        """The pairs of a state and next inputs that occur in some play of this strategy."""
+        game, arena = self.game, self.game.arena
+        count = len(game.env_goals)
+        choices = [self._choices(memory) for memory in range(count)]
+        seen = [arena.false] * count
+        pending = {0: game.sys_initial & self.initial}
+        while pending:
+            memory, states = pending.popitem()
+            seen[memory] |= states
+            goal = game.env_goals[memory]
+            for later, sources in ((memory, states & ~goal), ((memory + 1) % count, states & goal)):
+                new = game.graph.successors(sources & choices[memory]) & ~seen[later]
+                if new != arena.false:
+                    pending[later] = pending.get(later, arena.false) | new
+        return arena.any(states & choice for states, choice in zip(seen, choices, strict=True))
+
+    def _aims(self, memory: int) -> Iterator[tuple[Bdd, Bdd]]:
+        """Sets of states, each with the set to force next. The first one that holds a state decides."""
+        for below, layer in zip(self._layers, self._layers[1:], strict=False):
+            if not layer.rings:
+                yield layer.won, below.won
+                continue
+            yield layer.won & self.game.env_goals[memory], layer.won
+            rings = layer.rings[memory]
+            yield from zip(rings, (below.won, *rings), strict=False)
+
+    def _choices(self, memory: int) -> Bdd:
+        """What `inputs` gives, for all states at once."""
+        game, arena = self.game, self.game.arena
+        moves = decided = arena.false
+        for source, target in self._aims(memory):
+            moves |= source & ~decided & ~game.answerable(~target)
+            decided |= source
+        moves = self._steps(game.env_steps, moves)
+        inputs = arena.engine.bit_set(arena.bit_numbers(game.inputs, True))
+        for bit in map(arena.engine.bit, arena.bit_numbers(game.inputs, True)):
+            moves &= ~(bit & arena.engine.and_exists(moves, ~bit, inputs))
+        return moves
+
+    def _highest(self, states: Bdd) -> Bdd:
+        for layer in reversed(self._layers):
+            if (above := states & ~layer.won) != self.game.arena.false:
+                return above
+        return states
+
+    @staticmethod
+    def _steps(parts: Sequence[Bdd], chosen: Bdd) -> Bdd:
+        for part in parts:
+            chosen &= part
+        return chosen
+
+
+def counter_strategy(game: Game) -> CounterStrategy:
+    """The environment's strategy. If it can leave the system without a move, it does so as soon as it can."""
+    layers = [_Layer(~game.legal)]
+    while game.lost_starts(~layers[-1].won) == game.arena.false:
+        won = layers[-1].won
+        layer = next((layer for layer in _wider(game, won) if layer.won != won), None)
+        if layer is None:
+            raise ValueError("the game is realizable: it has no counter-strategy")
+        layers.append(layer)
+    return CounterStrategy(game, layers)
+
+
+def _wider(game: Game, won: Bdd) -> Iterator[_Layer]:
+    yield _Layer(won | _forceable(game, won))
+    for goal in game.sys_goals:
+        yield _trap(game, won, goal)
+
+
+def _trap(game: Game, won: Bdd, goal: Bdd) -> _Layer:
+    trap = won | ~goal
+    while True:
+        before, rings = trap, []
+        for assumption in game.env_goals:
+            ring = [won | (trap & assumption & _forceable(game, trap))]
+            while (wider := ring[-1] | (trap & _forceable(game, ring[-1]))) != ring[-1]:
+                ring.append(wider)
+            rings.append(tuple(ring))
+            trap = ring[-1]
+        if trap == before:
+            return _Layer(trap, tuple(rings))
+
+
+def _forceable(game: Game, target: Bdd) -> Bdd:
+    return ~game.controllable(~target)

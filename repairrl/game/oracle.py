@@ -1,0 +1,55 @@
+"""Who decides realizability: the embedded solver, or anything else that answers the same questions."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Protocol
+
+from repairrl.game.arena import Arena
+from repairrl.game.cores import unrealizable_core
+from repairrl.game.counter import counter_strategy
+from repairrl.game.game import spectra_game
+from repairrl.game.plays import Play
+from repairrl.game.solver import solve
+from repairrl.game.vacuity import well_separated
+
+if TYPE_CHECKING:
+    from repairrl.spec import Specification
+
+
+class Oracle(Protocol):
+    """Answers about a specification in Spectra's reading."""
+
+    @property
+    def name(self) -> str: ...
+
+    def realizable(self, spec: Specification) -> bool: ...
+
+    def counter_play(self, spec: Specification) -> Play | None:
+        """A play that the environment wins, or None if the specification is realizable."""
+
+    def core(self, spec: Specification) -> tuple[str, ...]:
+        """The names of a minimal unrealizable set of guarantees. A realizable specification has none."""
+
+    def well_separated(self, spec: Specification) -> bool: ...
+
+
+class EmbeddedOracle:
+    """RepairRL's own solver."""
+
+    name = "embedded"
+
+    def realizable(self, spec: Specification) -> bool:
+        return solve(spectra_game(Arena(spec.kernel), spec.kernel)).realizable
+
+    def counter_play(self, spec: Specification) -> Play | None:
+        game = spectra_game(Arena(spec.kernel), spec.kernel)
+        return None if solve(game).realizable else counter_strategy(game).play()
+
+    def core(self, spec: Specification) -> tuple[str, ...]:
+        arena = Arena(spec.kernel)
+        if solve(spectra_game(arena, spec.kernel)).realizable:
+            return ()
+        return unrealizable_core(arena, spec.kernel)
+
+    def well_separated(self, spec: Specification) -> bool:
+        return well_separated(Arena(spec.kernel), spec.kernel)

@@ -1,0 +1,82 @@
+"""What can happen when both players cooperate."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from repairrl.game.arena import Arena
+from repairrl.game.bdd import Bdd
+from repairrl.game.relation import Relation
+
+if TYPE_CHECKING:
+    from repairrl.game.game import Game
+
+
+class Graph:
+    """The states over `names`, joined by the steps that meet every one of `steps`."""
+
+    def __init__(self, arena: Arena, names: Sequence[str], steps: Iterable[Bdd]) -> None:
+        self._arena, self._names, self._steps = arena, names, tuple(steps)
+        self._states = arena.domain(names)
+
+    @cached_property
+    def _backward(self) -> Relation:
+        return Relation(self._arena, self._steps, self._arena.bit_numbers(self._names, True))
+
+    @cached_property
+    def _forward(self) -> Relation:
+        return Relation(self._arena, self._steps, self._arena.bit_numbers(self._names))
+
+    def predecessors(self, states: Bdd) -> Bdd:
+        return self._backward.product(self._arena.prime(states & self._states)) & self._states
+
+    def successors(self, states: Bdd) -> Bdd:
+        """`states` may also constrain the next step."""
+        return self._arena.unprime(self._forward.product(states & self._states)) & self._states
+
+    def reachable(self, start: Bdd, within: Bdd | None = None) -> Bdd:
+        """The states on paths from `start` that stay in `within`."""
+        within = self._states if within is None else within
+        seen = frontier = start & within
+        while frontier != self._arena.false:
+            frontier = self.successors(frontier) & within & ~seen
+            seen |= frontier
+        return seen
+
+    def leading_to(self, target: Bdd, within: Bdd | None = None) -> Bdd:
+        """The states on paths to `target` that stay in `within`."""
+        within = self._states if within is None else within
+        seen = target & within
+        while (wider := seen | (self.predecessors(seen) & within)) != seen:
+            seen = wider
+        return seen
+
+    def fair_states(self, goals: Sequence[Bdd], within: Bdd | None = None) -> Bdd:
+        """The states with an endless path in `within` that visits each goal again and again."""
+        fair, previous = self._states if within is None else within, None
+        while previous is None or fair != previous:
+            previous = fair
+            fair &= self.predecessors(fair)
+            for goal in goals:
+                fair = self.leading_to(goal & self.predecessors(fair), fair)
+        return fair
+
+
+def predecessors(game: Game, states: Bdd) -> Bdd:
+    return game.graph.predecessors(states)
+
+
+def successors(game: Game, states: Bdd) -> Bdd:
+    return game.graph.successors(states)
+
+
+def reachable(game: Game, start: Bdd | None = None, *, within: Bdd | None = None) -> Bdd:
+    """The states of plays that keep both players' safety formulas, from `start` or the initial states."""
+    return game.graph.reachable(game.env_initial & game.sys_initial if start is None else start, within)
+
+
+def fair_states(game: Game, goals: Sequence[Bdd] | None = None, *, within: Bdd | None = None) -> Bdd:
+    """The states from which such a play meets `goals`, or the justice assumptions, again and again."""
+    return game.graph.fair_states(game.env_goals if goals is None else goals, within)
