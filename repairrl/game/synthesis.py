@@ -1,0 +1,153 @@
+"""From a specification to a shield."""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from repairrl.errors import UnrealizableError
+from repairrl.game.arena import Arena
+from repairrl.game.bdd import Bdd
+from repairrl.game.cores import minimal_subset, unrealizable_core
+from repairrl.game.game import Game, shield_game, spectra_game
+from repairrl.game.monitoring_tables import Lookahead
+from repairrl.game.solver import Solution, solve
+from repairrl.game.synthesis_layers import progress_layers, recovery_layers
+from repairrl.game.vacuity import assumptions_satisfiable, forced_win
+from repairrl.runtime import Shield
+from repairrl.runtime.labels import checked_actions
+from repairrl.runtime.tables import ForcedWin, Goal, Recovery, ShieldTables
+from repairrl.spec.kernel import Formula, Kernel
+from repairrl.variables import State
+
+if TYPE_CHECKING:
+    from repairrl.spec import Specification
+
+logger = logging.getLogger(__name__)
+
+
+def synthesize(
+    spec: Specification,
+    actions: Sequence[State] | None = None,
+    *,
+    arena: Arena | None = None,
+    solution: Solution | None = None,
+    region: Bdd | None = None,
+    ranks: bool = True,
+) -> Shield:
+    """The most permissive shield for these actions' outputs, or for all outputs.
+
+    `solution` is the solved `shield_game`, if the caller has it. `region` is a set in `arena` that contains
+    the winning region, such as another solver's: it is checked and narrowed, not trusted. Without `ranks` the
+    shield is quicker to build, and cannot enforce liveness. Raises `UnrealizableError` with the reason.
+    """
+    kernel = spec.kernel
+    listed = None if actions is None else checked_actions(kernel.variables, actions)
+    arena = solution.game.arena if solution else arena or Arena(kernel)
+    _refuse_vacuous(arena, kernel)
+    logger.info("solving the game")
+    solution = solution or solve(shield_game(arena, kernel, listed), within=region)
+    forced: ForcedWin | None
+    if not solution.realizable:
+        solution, forced = solve(shield_game(arena, kernel, listed, forced=True)), "safety"
+        if not solution.realizable:
+            raise UnrealizableError(_why_unrealizable(arena, kernel, listed))
+    elif solution.region & ~solution.game.alive != arena.false:
+        forced = "safety"
+    else:
+        forced = forced_win(arena, kernel, listed, solution=solution)
+    if forced:
+        logger.warning(
+            "FORCED WIN: the shield for %s wins only by making the environment break a %s assumption. "
+            "From then on it guarantees nothing. Run `repairrl explain` on the specification.",
+            spec.name,
+            forced,
+        )
+    return Shield(_tables(spec, listed, solution, forced, ranks))
+
+
+def _tables(
+    spec: Specification,
+    actions: tuple[State, ...] | None,
+    solution: Solution,
+    forced: ForcedWin | None,
+    ranks: bool,
+) -> ShieldTables:
+    game, region = solution.game, solution.region
+    arena = game.arena
+    lookahead = Lookahead(arena, spec.kernel)
+    playable = arena.true if actions is None else arena.any(map(arena.cube, actions))
+    logger.info("computing the ways back into the winning region")
+    recovery = recovery_layers(game, region, playable, lookahead)
+    goals = list(_goals(arena, spec.kernel))
+    progress: dict[Bdd, list[Bdd]] = {}
+    if ranks and any(formula.side != "assumption" for _, formula, _ in goals):
+        logger.info("computing the ways to the goals")
+        progress = dict(zip(game.sys_goals, progress_layers(game, region), strict=True))
+    logger.info("exporting the shield")
+    layers = [layer for chain in (*recovery.values(), *progress.values()) for layer in chain]
+    monitor, root = lookahead.export([playable, region, *layers, *(met for _, _, met in goals)])
+    return ShieldTables(
+        monitor=monitor,
+        specification=spec.text,
+        imports=dict(spec.imports),
+        actions=actions,
+        playable=root[playable],
+        region=root[region],
+        recovery=tuple(Recovery(keeps, tuple(root[b] for b in chain)) for keeps, chain in recovery.items()),
+        goals=tuple(
+            Goal(name, "assumption", root[met], ())
+            if formula.side == "assumption"
+            else Goal(name, "guarantee", root[met], tuple(root[layer] for layer in progress.get(met, ())))
+            for name, formula, met in goals
+        ),
+        forced_win=forced,
+    )
+
+
+def _goals(arena: Arena, kernel: Kernel) -> Iterator[tuple[str, Formula, Bdd]]:
+    """Each justice rule, under its formula's name. A formula's further ones are `name#2` and so on."""
+    seen = Counter[str]()
+    for formula in kernel.formulas:
+        for rule in formula.rules:
+            if rule.kind == "justice":
+                seen[formula.name] += 1
+                suffix = f"#{seen[formula.name]}" if seen[formula.name] > 1 else ""
+                yield formula.name + suffix, formula, arena.rule(rule)
+
+
+def _refuse_vacuous(arena: Arena, kernel: Kernel) -> None:
+    if assumptions_satisfiable(arena, kernel):
+        return
+    names = [formula.name for formula in kernel.assumptions]
+    culprits = minimal_subset(
+        names, lambda kept: not assumptions_satisfiable(arena, kernel.without(set(names) - set(kept)))
+    )
+    raise UnrealizableError(
+        f"No environment can meet {_listing('assumption', culprits)}. The specification is realizable only "
+        "vacuously, so a shield would guarantee nothing."
+    )
+
+
+def _why_unrealizable(arena: Arena, kernel: Kernel, actions: Sequence[State] | None) -> str:
+    def reading(arena: Arena, kernel: Kernel) -> Game:
+        return shield_game(arena, kernel, actions, forced=True)
+
+    logger.info("unrealizable: looking for the guarantees to blame")
+    core = unrealizable_core(arena, kernel, reading)
+    what = _listing("guarantee", core) if core else "the monitors and counters going"
+    reason = f"The specification is unrealizable: no shield can keep {what}."
+    if actions is not None and solve(shield_game(arena, kernel, forced=True)).realizable:
+        return f"{reason} It needs outputs that none of the {len(actions)} actions has."
+    if solve(spectra_game(arena, kernel)).realizable:
+        return (
+            f"{reason} `repairrl check` accepts it, because Spectra lets `G p` bite one step late; in a "
+            "shield `G p` binds the state itself."
+        )
+    return f"{reason} `repairrl explain` shows how the environment wins."
+
+
+def _listing(noun: str, names: Sequence[str]) -> str:
+    return f"the {noun} {names[0]}" if len(names) == 1 else f"the {noun}s {', '.join(names)} together"

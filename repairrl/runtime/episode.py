@@ -1,0 +1,169 @@
+"""One episode under a shield."""
+
+from __future__ import annotations
+
+import logging
+import operator
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, SupportsIndex
+
+from repairrl.errors import InputError, NoSafeActionError
+from repairrl.runtime.clocks import Clocks
+from repairrl.runtime.decision import Decision, Step
+from repairrl.runtime.diagrams import contains
+from repairrl.runtime.history import History
+from repairrl.runtime.labels import Labels
+from repairrl.runtime.policy import Move
+from repairrl.runtime.violation import Violation
+from repairrl.variables import State, Window
+
+if TYPE_CHECKING:
+    from repairrl.runtime.shield import Shield
+
+logger = logging.getLogger(__name__)
+
+Action = SupportsIndex | Labels
+"""A position in `Shield.actions`, or the outputs themselves."""
+
+
+class Episode(History):
+    """Call `step` once for each step; or `observe`, choose from the mask, and `commit`."""
+
+    def __init__(self, shield: Shield, clocks: Clocks, window: Window | None = None) -> None:
+        super().__init__(shield._policy.judge, window)
+        self.shield = shield
+        self._clocks = clocks
+        self._observed: int | None = None
+        self._was_recovering = False
+        self._attach()
+
+    def _attach(self) -> None:
+        self._policy = self.shield._policy
+        self._judge = self._policy.judge
+        self._pack = self._judge.layout.inputs.pack
+        self._move: Move | None = None
+        if self._observed is not None:
+            self._decide(self._observed)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {k: v for k, v in self.__dict__.items() if k not in {"_policy", "_judge", "_pack", "_move"}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._attach()
+
+    @property
+    def waits(self) -> dict[str, int]:
+        """For each liveness formula, the number of steps since it last held."""
+        return self._clocks.waits(self.steps)
+
+    def observe(self, inputs: Labels) -> Decision:
+        """Decide on a step's inputs. The episode does not advance until `commit`."""
+        self._observed = step = self._before | self._pack(inputs)
+        self._move = move = self._policy.moves.get(step)
+        if move is None or move.findings or self.steps >= self._clocks.alarm:
+            return self._decide(step)
+        return move.decision
+
+    def _decide(self, step: int) -> Decision:
+        move = self._policy.moves.get(step) or self._policy.decide(step)
+        overdue, warnings = self._clocks.ring(self.steps) if self.steps >= self._clocks.alarm else (None, ())
+        if overdue is not None and move.decision.in_winning_region:
+            move = self._policy.pursue(move, step, overdue)
+        self._move = move
+        if not move.findings and not warnings:
+            return move.decision
+        violations = self._on_inputs(move.findings, step) if move.findings else ()
+        return replace(move.decision, violations=violations, warnings=warnings)
+
+    def commit(self, action: Action) -> tuple[Violation, ...]:
+        """Complete the observed step with the action really taken, allowed or not.
+
+        Returns the guarantees that it broke, and any assumptions that `observe` could not yet report.
+        """
+        move, step, policy = self._move, self._observed, self._policy
+        if move is None or step is None:
+            raise _not_observed()
+        listed = type(action) is int and 0 <= action < len(policy.codes)
+        code = policy.codes[action] if listed else self._code(action)  # type: ignore[call-overload]
+        settled = move.settled.get(code)
+        if settled is None:
+            hidden, spotless = policy.choose(move, step | code, self._clocks.by_urgency(self.steps))
+            step |= code | hidden
+        else:
+            spotless = True
+            step |= settled
+        state = step & self._judge.layout.everything
+        met = policy.met.get(state & policy.goal_bits)
+        if met != self._clocks.met:
+            self._clocks.record(policy.goals_met(state) if met is None else met, self.steps)
+        self._move = self._observed = None
+        self._advance(state)
+        return () if spotless else self._on_last_state(step, move.findings)
+
+    def allows(self, action: Action) -> bool:
+        """May this action be taken on the observed step?"""
+        return contains(self._pending().allowed, self._code(action), self._policy.hidden)
+
+    def nearest(self, action: Action) -> State:
+        """The action's outputs if it is allowed, or else the allowed outputs that differ least from them."""
+        move, code = self._pending(), self._code(action)
+        if move.decision.stuck:
+            raise self._no_safe_action()
+        if not contains(move.allowed, code, self._policy.hidden):
+            code = self._policy.nearest(move, code)
+        return self._judge.layout.unpack(code, self._policy.outputs.names)
+
+    def step(self, inputs: Labels, proposed: Action, *, fallback: Action | None = None) -> Step:
+        """Take a whole step with the proposed action, or the nearest allowed one. Logs anything unusual.
+
+        With no allowed action it takes `fallback`, and without one it raises `NoSafeActionError`.
+        """
+        decision = self.observe(inputs)
+        self._log(decision)
+        if decision.stuck and fallback is not None:
+            logger.warning("No action is safe at step %d: taking the fallback.", self.steps)
+            outputs: State = self._judge.layout.unpack(self._code(fallback), self._policy.outputs.names)
+        else:
+            outputs = self.nearest(proposed)
+        overridden = self._code(outputs) != self._code(proposed)
+        return Step(outputs, overridden, decision, decision.violations + self.commit(outputs))
+
+    def _log(self, decision: Decision) -> None:
+        for message in (*(v.describe() for v in decision.violations if not v.echo), *decision.warnings):
+            logger.warning("%s", message)
+        if decision.recovering and not self._was_recovering:
+            logger.warning("Step %d is outside the winning region: recovering.", self.steps)
+        self._was_recovering = decision.recovering
+
+    def _pending(self) -> Move:
+        if self._move is None:
+            raise _not_observed()
+        return self._move
+
+    def _code(self, action: Action) -> int:
+        policy = self._policy
+        if isinstance(action, Mapping):
+            return policy.outputs.pack(action)
+        try:
+            index = operator.index(action)
+        except TypeError:
+            index = -1
+        if 0 <= index < len(policy.codes):
+            return policy.codes[index]
+        numbers = f"a number from 0 to {len(policy.codes) - 1}, or " if policy.codes else ""
+        raise InputError(f"An action is {numbers}a dictionary of outputs, not {action!r}.")
+
+    def _no_safe_action(self) -> NoSafeActionError:
+        assert self._observed is not None
+        causes = "".join(
+            f" The {v.describe()}." for v in self._on_inputs(self._pending().findings, self._observed)
+        )
+        return NoSafeActionError(
+            f"No action is safe at step {self.steps}, and none leads back to the winning region.{causes}"
+        )
+
+
+def _not_observed() -> InputError:
+    return InputError("Call observe() with the step's inputs first.")

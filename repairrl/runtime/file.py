@@ -1,0 +1,121 @@
+"""The shield file: one JSON object with a format version and a checksum. It holds data and never code."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import fields
+from typing import Any
+
+from repairrl.errors import InputError
+from repairrl.runtime.tables import Check, Conflict, Goal, Recovery, ShieldTables, Tables
+from repairrl.variables import Variable
+
+FORMAT = "repairrl-shield"
+VERSION = 1
+
+
+def encode(tables: ShieldTables) -> bytes:
+    body = _canonical(tables)
+    head = f'{{"format":"{FORMAT}","version":{VERSION},"sha256":"{_checksum(body)}",\n"shield":'
+    return f"{head}{body}}}\n".encode()
+
+
+def _canonical(value: object) -> str:
+    return json.dumps(value, default=_plain, sort_keys=True, separators=(",", ":"))
+
+
+def _plain(value: Any) -> object:
+    if isinstance(value, range):
+        return {"from": value[0], "to": value[-1]}
+    return {field.name: getattr(value, field.name) for field in fields(value)}
+
+
+def _checksum(body: str) -> str:
+    return hashlib.sha256(body.encode()).hexdigest()
+
+
+def decode(data: bytes, source: str) -> ShieldTables:
+    """The tables in a shield file. `source` names it in errors."""
+    remedy = "Copy it again, or write it anew with repairrl synth."
+    try:
+        document = json.loads(data)
+    except (ValueError, RecursionError):
+        document = None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        opening = f'{{"format":"{FORMAT}"'.encode()
+        if opening.startswith(data[: len(opening)]):
+            raise InputError(f"{source}: this shield file is truncated or damaged. {remedy}")
+        raise InputError(f"{source}: this is not a shield file, or it is damaged. repairrl synth writes one.")
+    version = document.get("version")
+    if isinstance(version, int) and version > VERSION:
+        raise InputError(
+            f"{source}: this shield file has the newer format version {version}, and this RepairRL reads "
+            f"up to version {VERSION}. Upgrade RepairRL."
+        )
+    if version != VERSION or document.get("sha256") != _checksum(_canonical(document.get("shield"))):
+        raise InputError(
+            f"{source}: this shield file was altered or damaged: its checksum is wrong. {remedy}"
+        )
+    try:
+        tables = _shield(document["shield"])
+        _check_references(tables)
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"{source}: this shield file is malformed ({error}). {remedy}") from error
+    return tables
+
+
+def _tuples(record: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in record.items()}
+
+
+def _variable(record: dict[str, Any]) -> Variable:
+    values = record["values"]
+    domain = range(values["from"], values["to"] + 1) if isinstance(values, dict) else tuple(values)
+    return Variable(record["name"], record["owner"], domain)
+
+
+def _shield(record: dict[str, Any]) -> ShieldTables:
+    monitor = record["monitor"]
+    variables = tuple(map(_variable, monitor["variables"]))
+    nested: dict[str, Any] = {
+        "monitor": Tables(
+            variables=variables,
+            levels=tuple(map(tuple, monitor["levels"])),
+            nodes=tuple(monitor["nodes"]),
+            domains=tuple(monitor["domains"]),
+            checks=tuple(Check(**_tuples(check)) for check in monitor["checks"]),
+            conflicts=tuple(Conflict(**_tuples(conflict)) for conflict in monitor["conflicts"]),
+        ),
+        "recovery": tuple(Recovery(**_tuples(recovery)) for recovery in record["recovery"]),
+        "goals": tuple(Goal(**_tuples(goal)) for goal in record["goals"]),
+    }
+    if record["actions"] is not None:
+        nested["actions"] = tuple(
+            {v.name: a[v.name] for v in variables if v.name in a} for a in record["actions"]
+        )
+    return ShieldTables(**(record | nested))
+
+
+def _check_references(tables: ShieldTables) -> None:
+    """A right checksum proves no more than that the file is as some program wrote it."""
+    monitor = tables.monitor
+    widths = {variable.name: variable.bits for variable in monitor.variables}
+    if any(not 0 <= index < widths[name] for name, index, _ in monitor.levels):
+        raise ValueError("a level names no bit")
+    nodes = zip(monitor.nodes[0::3], monitor.nodes[1::3], monitor.nodes[2::3], strict=True)
+    levels = len(monitor.levels)
+    for node, (level, low, high) in enumerate(nodes, start=2):
+        if not (0 <= level < levels and 0 <= low < node and 0 <= high < node):
+            raise ValueError(f"node {node} is out of order")
+    roots = [
+        tables.playable,
+        tables.region,
+        *monitor.domains,
+        *(root for c in monitor.checks for root in (c.first, c.later, c.viable, c.lost)),
+        *(conflict.avoided for conflict in monitor.conflicts),
+        *(layer for recovery in tables.recovery for layer in recovery.layers),
+        *(root for goal in tables.goals for root in (goal.met, *goal.ranks)),
+    ]
+    if any(not 0 <= root < len(monitor.nodes) // 3 + 2 for root in roots):
+        raise ValueError("a formula names no node")

@@ -1,0 +1,163 @@
+"""Users' labels: checked against the variables, and packed into one integer for each state."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from enum import Enum
+from typing import Any
+
+from repairrl.errors import InputError
+from repairrl.runtime.memo import remember
+from repairrl.variables import State, Value, Variable, format_value
+
+Labels = Mapping[str, Any]
+
+
+def checked(variable: Variable, value: object) -> Value:
+    """A label's value as the variable spells it. NumPy scalars, and 0 and 1 for Booleans, are fine."""
+    plain = _plain(variable, value)
+    if isinstance(plain, int | str) and isinstance(plain, str) == (variable.kind == "enum"):
+        values: Sequence[Any] = variable.values
+        if plain in values:
+            canonical: Value = values[values.index(plain)]
+            return canonical
+    raise InputError(f"The label {variable.name} = {value!r} is not {_expected(variable)}.")
+
+
+def _plain(variable: Variable, value: Any) -> object:
+    if isinstance(value, Enum):
+        return value.name if variable.kind == "enum" and value.name in variable.values else value.value
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+        if isinstance(value, list) and len(value) == 1:
+            value = value[0]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _expected(variable: Variable) -> str:
+    if isinstance(variable.values, range):
+        return f"an integer from {variable.values[0]} to {variable.values[-1]}"
+    if variable.kind == "boolean":
+        return "a Boolean"
+    return "one of " + ", ".join(map(format_value, variable.values))
+
+
+def flattened(labels: object, names: Collection[str]) -> dict[str, Any]:
+    """The labels, with an array given whole, as in `{"a": [1, 2]}`, spread over `a[0]` and `a[1]`."""
+    if not isinstance(labels, Mapping):
+        raise InputError(f"Labels must be a dictionary from variable names to values, not {labels!r}.")
+    flat: dict[str, Any] = {}
+    for key, value in labels.items():
+        cell = f"{key}["
+        if key not in names and any(name.startswith(cell) for name in names) and _is_array(value):
+            flat.update(flattened({f"{key}[{i}]": item for i, item in enumerate(value)}, names))
+        else:
+            flat[key] = value
+    return flat
+
+
+def _is_array(value: object) -> bool:
+    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
+
+
+def suggestion(name: object, candidates: Iterable[object]) -> str | None:
+    """The candidate that looks most like `name`, if any does."""
+    from difflib import get_close_matches
+
+    folded = {str(candidate).casefold(): str(candidate) for candidate in candidates}
+    return next((folded[match] for match in get_close_matches(str(name).casefold(), folded, 1)), None)
+
+
+def checked_actions(variables: Sequence[Variable], actions: Iterable[Labels]) -> tuple[State, ...]:
+    """Each action's outputs, with canonical values. Every action must set the same system variables."""
+    outputs = {v.name: v for v in variables if v.owner == "sys"}
+    result: list[State] = []
+    for index, action in enumerate(actions):
+        flat = flattened(action, outputs)
+        for name in flat.keys() - outputs.keys():
+            close = suggestion(name, outputs)
+            hint = f" Did you mean {close}?" if close else ""
+            raise InputError(f"Action {index} sets {name!r}, which is not a system variable.{hint}")
+        if result and flat.keys() != result[0].keys():
+            odd = ", ".join(sorted(flat.keys() ^ result[0].keys()))
+            raise InputError(f"Actions 0 and {index} must set the same variables, but only one sets {odd}.")
+        result.append({name: checked(v, flat[name]) for name, v in outputs.items() if name in flat})
+    if not result:
+        raise InputError("The list of actions is empty.")
+    return tuple(result)
+
+
+class Layout:
+    """Where each variable's code lies in a packed state.
+
+    A packed step has the state now in its low `width` bits and the state before above them. On an episode's
+    first step it has the bit `first` instead of a state before.
+    """
+
+    def __init__(self, variables: Sequence[Variable]) -> None:
+        self.variables = {v.name: v for v in variables}
+        self.offsets: dict[str, int] = {}
+        self.width = 0
+        for variable in variables:
+            self.offsets[variable.name] = self.width
+            self.width += variable.bits
+        self.everything = (1 << self.width) - 1
+        self.first = 1 << 2 * self.width
+        self.inputs = Packer(self, self.owned_by("env"))
+
+    def owned_by(self, owner: str) -> list[str]:
+        return [name for name, v in self.variables.items() if v.owner == owner]
+
+    def mask(self, names: Iterable[str]) -> int:
+        return sum(((1 << self.variables[name].bits) - 1) << self.offsets[name] for name in names)
+
+    def code(self, name: str, value: Value) -> int:
+        values: Sequence[Value] = self.variables[name].values
+        return values.index(value) << self.offsets[name]
+
+    def unpack(self, state: int, names: Iterable[str] | None = None) -> dict[str, Value]:
+        result: dict[str, Value] = {}
+        for name in self.variables if names is None else names:
+            variable = self.variables[name]
+            result[name] = variable.values[state >> self.offsets[name] & (1 << variable.bits) - 1]
+        return result
+
+    def pack_known(self, labels: Labels) -> tuple[int, int]:
+        """Whichever variables the labels have, packed, and the mask of the bits that they leave free."""
+        flat = flattened(labels, self.variables)
+        known = [name for name in self.variables if name in flat]
+        bits = sum(self.code(name, checked(self.variables[name], flat[name])) for name in known)
+        return bits, self.everything & ~self.mask(known)
+
+
+class Packer:
+    """Packs the labels of a fixed set of variables, and ignores any others."""
+
+    def __init__(self, layout: Layout, names: Sequence[str]) -> None:
+        self.names = tuple(names)
+        self.free = layout.everything & ~layout.mask(names)
+        self._layout = layout
+        self._codes: tuple[tuple[str, dict[Value, int]], ...] = tuple((name, {}) for name in names)
+
+    def pack(self, labels: Labels) -> int:
+        bits = 0
+        try:
+            for name, codes in self._codes:
+                bits |= codes[labels[name]]
+        except (LookupError, TypeError):
+            pass
+        else:
+            return bits
+        return self._pack_unseen(labels)
+
+    def _pack_unseen(self, labels: Labels) -> int:
+        flat = flattened(labels, self._layout.variables)
+        bits = 0
+        for name, codes in self._codes:
+            if name not in flat:
+                close = suggestion(name, flat.keys() - self._layout.variables.keys())
+                hint = f" Is {close!r} meant to be {name!r}?" if close else ""
+                raise InputError(f"The labels lack the variable {name}.{hint}")
+            value = checked(self._layout.variables[name], flat[name])
+            bits |= remember(codes, value, self._layout.code(name, value))
+        return bits

@@ -1,0 +1,161 @@
+"""What a shield allows on a packed step, and how it sets its hidden variables. Holds no episode."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from repairrl.runtime.decision import Decision
+from repairrl.runtime.diagrams import NONE, Choices, contains, least, only
+from repairrl.runtime.judge import Finding, Judge
+from repairrl.runtime.labels import Packer
+from repairrl.runtime.memo import remember
+from repairrl.runtime.tables import ShieldTables
+from repairrl.variables import State, Value, Variable
+
+MOST_LISTED_ACTIONS = 4096
+_RARE_LIMIT = 1 << 12
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Move:
+    """The answer to a step's inputs. Steps with the same answer share one.
+
+    `allowed` is over the outputs and the hidden variables, and `spotless` is its part that breaks nothing.
+    `settled` maps the packed outputs that leave one spotless choice to that choice, outputs included.
+    """
+
+    decision: Decision
+    allowed: Choices
+    spotless: Choices
+    findings: tuple[Finding, ...]
+    settled: dict[int, int] = field(default_factory=dict)
+
+
+class Policy:
+    def __init__(self, tables: ShieldTables) -> None:
+        self.tables = tables
+        self.judge = judge = Judge(tables.monitor)
+        self._diagrams = judge.diagrams
+        layout = judge.layout
+        self.outputs = Packer(layout, list(tables.actions[0]) if tables.actions else layout.owned_by("sys"))
+        self.actions = tables.actions or _every_action(
+            [layout.variables[name] for name in self.outputs.names]
+        )
+        self.codes = tuple(self.outputs.pack(action) for action in self.actions)
+        self._free = layout.inputs.free
+        self.hidden = self._free & self.outputs.free
+        obeyed = [tables.playable, *judge.rules(judge.definitions)]
+        self._keeps_all = judge.conjunction([*obeyed, *judge.rules(judge.guarantees)], self._free)
+        protected = judge.rules(check for check in judge.guarantees if check.protected)
+        self._keeps_protected = judge.conjunction([*obeyed, *protected], self._free)
+        self._region = judge.conjunction([tables.region], self._free)
+        self._spotless = judge.spotless(self._free)
+        self.goal_bits = 0
+        for goal in tables.goals:
+            self.goal_bits |= self._diagrams.support(goal.met)
+        self.moves: dict[int, Move] = {}
+        self.met: dict[int, int] = {}
+        self._shared: dict[tuple[object, ...], Move] = {}
+        self._pursuits: dict[tuple[Move, int, int], Move] = {}
+        self._choices: dict[tuple[Move, int, tuple[int, ...]], tuple[int, bool]] = {}
+
+    def decide(self, step: int) -> Move:
+        """Work out a move that `moves` lacks."""
+        allowed = self._diagrams.both(self._keeps_all.at(step), self._region.at(step))
+        winning = allowed is not NONE
+        if not winning:
+            allowed = self._recover(step)
+        spotless = self._diagrams.both(allowed, self._spotless.at(step))
+        findings = self.judge.on_inputs(step) if spotless is NONE else ()
+        key = (allowed, spotless, winning, findings)
+        move = self._shared.get(key)
+        if move is None:
+            stuck = allowed is NONE
+            decision = Decision(self._mask(allowed), winning, not winning and not stuck, stuck)
+            move = remember(self._shared, key, Move(decision, allowed, spotless, findings), _RARE_LIMIT)
+        return remember(self.moves, step, move)
+
+    def _mask(self, allowed: Choices) -> tuple[bool, ...]:
+        return tuple(contains(allowed, code, self.hidden) for code in self.codes)
+
+    def _recover(self, step: int) -> Choices:
+        """The first steps of the shortest ways back that keep the most."""
+        for recovery in self.tables.recovery:
+            legal = (self._keeps_all if recovery.keeps == "all" else self._keeps_protected).at(step)
+            shortest = self._diagrams.nearest(legal, recovery.layers, step, self._free)
+            if shortest is not NONE:
+                return self._diagrams.prefer(
+                    shortest, self.judge.rules(self.judge.guarantees), step, self._free
+                )
+        return NONE
+
+    def pursue(self, move: Move, step: int, index: int) -> Move:
+        """The winning move, narrowed to the choices that come nearest to one goal."""
+        key = (move, step & self.judge.layout.everything, index)
+        known = self._pursuits.get(key)
+        if known is None:
+            goal = self.tables.goals[index]
+            allowed = self._diagrams.nearest(move.allowed, goal.ranks, step, self._free)
+            decision = replace(move.decision, mask=self._mask(allowed), pursuing=goal.name)
+            narrowed = Move(decision, allowed, self._diagrams.both(allowed, move.spotless), move.findings)
+            known = remember(self._pursuits, key, narrowed, _RARE_LIMIT)
+        return known
+
+    def choose(self, move: Move, step: int, urgent: tuple[int, ...]) -> tuple[int, bool]:
+        """Values for the hidden variables of a step with its outputs, and whether the step is then spotless.
+
+        Where several values are as safe, they serve the goals in the order of `urgent`.
+        """
+        key = (move, step, urgent)
+        known = self._choices.get(key)
+        if known is not None:
+            return known
+        choices = self._diagrams.fix(move.spotless, step, self.hidden)
+        spotless = choices is not NONE
+        if not spotless:
+            choices = self._least_harm(move, step)
+        elif (single := only(choices, self.hidden)) is not None:
+            code = step & self._free
+            remember(move.settled, code, code | single, 64)
+            return single, True
+        goals = [self.tables.goals[index] for index in urgent]
+        choices = self._diagrams.prefer(choices, (goal.met for goal in goals), step, self.hidden)
+        for goal in goals:
+            nearer = self._diagrams.nearest(choices, goal.ranks, step, self.hidden)
+            choices = choices if nearer is NONE else nearer
+        return remember(self._choices, key, (least(choices), spotless), _RARE_LIMIT)
+
+    def _least_harm(self, move: Move, step: int) -> Choices:
+        choices = self._diagrams.fix(move.allowed, step, self.hidden)
+        if choices is NONE:
+            choices = self.judge.valid(self.hidden)
+        return self._diagrams.prefer(choices, [*self.judge.wishes, self.tables.region], step, self.hidden)
+
+    def goals_met(self, state: int) -> int:
+        """Work out the bits of the goals that a state meets, which `met` lacks."""
+        goals = enumerate(self.tables.goals)
+        met = sum(1 << index for index, goal in goals if self._diagrams.holds(goal.met, state))
+        return remember(self.met, state & self.goal_bits, met)
+
+    def nearest(self, move: Move, code: int) -> int:
+        """The allowed outputs that change the fewest variables of these; without a list, none needlessly."""
+        masks = [self.judge.layout.mask([name]) for name in self.outputs.names]
+        if self.codes:
+            allowed = itertools.compress(self.codes, move.decision.mask)
+            return min(allowed, key=lambda other: sum(1 for mask in masks if (other ^ code) & mask))
+        free = self._free
+        for mask in masks:
+            if contains(move.allowed, code, free & ~mask):
+                free &= ~mask
+        return (code & ~free | least(self._diagrams.fix(move.allowed, code, free))) & ~self.hidden
+
+
+def _every_action(outputs: Sequence[Variable]) -> tuple[State, ...]:
+    if math.prod(len(variable.values) for variable in outputs) > MOST_LISTED_ACTIONS:
+        return ()
+    domains: list[Sequence[Value]] = [variable.values for variable in outputs]
+    names = [variable.name for variable in outputs]
+    return tuple(dict(zip(names, values, strict=True)) for values in itertools.product(*domains))

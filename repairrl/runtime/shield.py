@@ -1,0 +1,160 @@
+"""A shield: immutable, and shared by any number of episodes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from repairrl._files import StrPath, write_atomically
+from repairrl.errors import InputError
+from repairrl.runtime import file
+from repairrl.runtime.clocks import Clocks
+from repairrl.runtime.diagrams import NONE
+from repairrl.runtime.episode import Episode
+from repairrl.runtime.labels import Labels, checked_actions
+from repairrl.runtime.monitor import Monitor
+from repairrl.runtime.policy import Policy
+from repairrl.runtime.tables import ForcedWin, ShieldTables
+from repairrl.variables import State, Variable, Window
+
+Liveness = Literal["achievable", "enforce"]
+
+
+class Shield:
+    """A winning region with its monitor. Get one from `Shield.load`, or from synthesis."""
+
+    def __init__(self, tables: ShieldTables) -> None:
+        self._tables = tables
+
+    def __reduce__(self) -> tuple[type[Shield], tuple[ShieldTables]]:
+        return Shield, (self._tables,)
+
+    def __deepcopy__(self, memo: object) -> Shield:
+        return self
+
+    @cached_property
+    def _policy(self) -> Policy:
+        return Policy(self._tables)
+
+    @classmethod
+    def load(cls, path: StrPath, *, actions: Iterable[Labels] | None = None) -> Shield:
+        """Read a shield file. With `actions`, as for `with_actions`."""
+        try:
+            data = Path(path).read_bytes()
+        except OSError as error:
+            raise InputError(f"{path}: cannot read it: {error.strerror}") from error
+        shield = cls(file.decode(data, str(path)))
+        return shield if actions is None else shield.with_actions(actions)
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Shield:
+        return cls(file.decode(data, "The shield"))
+
+    def save(self, path: StrPath) -> None:
+        write_atomically(path, self.to_bytes())
+
+    def to_bytes(self) -> bytes:
+        return file.encode(self._tables)
+
+    @property
+    def specification_text(self) -> str:
+        return self._tables.specification
+
+    @property
+    def imports(self) -> Mapping[str, str]:
+        """The texts of the files that the specification imports."""
+        return dict(self._tables.imports)
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        return self._tables.monitor.variables
+
+    @property
+    def actions(self) -> tuple[State, ...]:
+        """The outputs of each action. With no list at synthesis: all outputs, or none if over 4096."""
+        return self._policy.actions
+
+    @property
+    def forced_win(self) -> ForcedWin | None:
+        """Set if the shield wins only by making the environment break assumptions of this kind."""
+        return self._tables.forced_win
+
+    @property
+    def has_ranks(self) -> bool:
+        """Can it enforce liveness?"""
+        return all(goal.ranks for goal in self._tables.goals if goal.side == "guarantee")
+
+    def with_actions(self, actions: Iterable[Labels]) -> Shield:
+        """This shield with masks over another list of the same outputs. Other outputs are refused."""
+        given = checked_actions(self.variables, actions)
+        if given == self._tables.actions:
+            return self
+        distinct = {tuple(action.items()) for action in given}
+        if self._tables.actions is None:
+            same = len(distinct) == math.prod(len(v.values) for v in self.variables if v.name in given[0])
+        else:
+            same = distinct == {tuple(action.items()) for action in self._tables.actions}
+        if not same:
+            raise InputError(
+                "The shield was synthesised for other actions than these, so its winning region does not "
+                "apply. Synthesise it again with these actions: repairrl synth SPEC --actions FILE."
+            )
+        return Shield(replace(self._tables, actions=given))
+
+    def is_winning(self, state: Labels) -> bool:
+        """Is the state in the winning region, for some values of the variables that it lacks?"""
+        judge = self._policy.judge
+        bits, free = judge.layout.pack_known(state)
+        return (
+            judge.diagrams.both(judge.valid(free), judge.diagrams.at(self._tables.region, bits, free))
+            is not NONE
+        )
+
+    def monitor(self, window: Window | None = None) -> Monitor:
+        """A monitor of this specification, at an episode's start or after the window's last state."""
+        return Monitor(self._policy.judge, window)
+
+    def start(
+        self, *, liveness: Liveness = "achievable", patience: int | None = None, warn_after: int | None = 1000
+    ) -> Episode:
+        """Begin an episode.
+
+        With `liveness="enforce"`, once a goal has waited `patience` steps only moves towards it are allowed.
+        A liveness assumption that has not held for `warn_after` steps gives a warning.
+        """
+        return Episode(self, self._clocks(liveness, patience, warn_after))
+
+    def resume(
+        self,
+        window: Window,
+        *,
+        waits: Mapping[str, int] | None = None,
+        liveness: Liveness = "achievable",
+        patience: int | None = None,
+        warn_after: int | None = 1000,
+    ) -> Episode:
+        """Carry on an episode that began under another shield, given its `window()` and its `waits`."""
+        clocks = self._clocks(liveness, patience, warn_after)
+        clocks.carry_on(window.step + 1, waits or {})
+        return Episode(self, clocks, window)
+
+    def _clocks(self, liveness: Liveness, patience: int | None, warn_after: int | None) -> Clocks:
+        if liveness not in ("achievable", "enforce"):
+            raise InputError(f"liveness must be 'achievable' or 'enforce', not {liveness!r}.")
+        if liveness == "achievable" and patience is not None:
+            raise InputError("patience has a meaning only with liveness='enforce'.")
+        if liveness == "enforce" and not _is_count(patience, 0):
+            raise InputError(f"liveness='enforce' needs a patience of 0 or more steps, not {patience!r}.")
+        if liveness == "enforce" and not self.has_ranks:
+            raise InputError("This shield was synthesised without ranks, so it cannot enforce liveness.")
+        if warn_after is not None and not _is_count(warn_after, 1):
+            raise InputError(f"warn_after must be 1 or more steps, or None, not {warn_after!r}.")
+        return Clocks(self._tables.goals, patience, warn_after)
+
+
+def _is_count(value: int | None, least: int) -> bool:
+    return value is not None and hasattr(value, "__index__") and value >= least

@@ -1,0 +1,94 @@
+"""What synthesis hands to the runtime, and what a shield file holds.
+
+A `Root` is a node of `Tables.nodes`: a predicate on a step, that is, on the state now and the one before.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from repairrl.variables import State, Variable
+
+Root = int
+ForcedWin = Literal["safety", "liveness"]
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    """One assumption, guarantee or definition of auxiliary variables.
+
+    `first` must hold on an episode's first step and `later` on the others. `viable` holds in the states from
+    which the formula can be met for ever, and `lost` in those that never lead to a viable state again.
+    `needs` names the definitions of the auxiliary variables that it reads.
+    """
+
+    name: str
+    side: Literal["assumption", "guarantee", "auxiliary"]
+    protected: bool
+    priority: int
+    first: Root
+    later: Root
+    viable: Root
+    lost: Root
+    needs: tuple[str, ...]
+    reads: tuple[str, ...]
+    reads_next: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Conflict:
+    """Assumptions that can each go on, but not together, in the states where `avoided` is false."""
+
+    names: tuple[str, ...]
+    avoided: Root
+
+
+@dataclass(frozen=True, slots=True)
+class Goal:
+    """A liveness formula. A guarantee's `ranks` are growing sets of winning states, from the goal on."""
+
+    name: str
+    side: Literal["assumption", "guarantee"]
+    met: Root
+    ranks: tuple[Root, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Tables:
+    """All that monitoring needs.
+
+    `levels` has each level's variable, its bit from the least significant, and whether it is read now or in
+    the state before. `nodes` is flat: level, low and high of node 2, then of node 3, and so on, children
+    first. Nodes 0 and 1 are false and true. `domains` has each variable's valid codes.
+    """
+
+    variables: tuple[Variable, ...]
+    levels: tuple[tuple[str, int, bool], ...]
+    nodes: tuple[int, ...]
+    domains: tuple[Root, ...]
+    checks: tuple[Check, ...]
+    conflicts: tuple[Conflict, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Recovery:
+    """`layers[n]` holds the states at most n steps from the winning region, if the environment is kind."""
+
+    keeps: Literal["all", "protected", "none"]
+    layers: tuple[Root, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class ShieldTables:
+    """All that deciding needs. `playable` holds the outputs of `actions`, where None means every output."""
+
+    monitor: Tables
+    specification: str
+    imports: dict[str, str]
+    actions: tuple[State, ...] | None
+    playable: Root
+    region: Root
+    recovery: tuple[Recovery, ...]
+    goals: tuple[Goal, ...]
+    forced_win: ForcedWin | None

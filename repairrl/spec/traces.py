@@ -1,0 +1,65 @@
+"""Recorded traces and lists of actions, as CSV, JSON Lines or `holds_at` facts."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from itertools import chain, groupby
+from operator import itemgetter
+from pathlib import Path
+
+from repairrl._files import StrPath
+from repairrl.errors import InputError
+from repairrl.spec.traces_columns import Columns, Row
+from repairrl.spec.traces_formats import parse
+from repairrl.variables import State, Variable
+
+
+def read_traces(
+    path: StrPath, variables: Sequence[Variable], *, optional: Collection[str] = ()
+) -> Iterator[Iterator[State]]:
+    """Each episode in the file, as a stream of states. Read each one before asking for the next.
+
+    A state has every input and every output, except that the file may lack the outputs named in `optional`,
+    and that an episode's last state may have inputs alone. Errors name the line and the cause.
+    """
+    visible = [variable for variable in variables if variable.owner != "aux"]
+    rows = _rows(path, Columns(str(path), visible, optional))
+    first = next(rows, None)
+    if first is None:
+        raise InputError(f"{path}: the trace has no steps.")
+    outputs = {variable.name for variable in visible if variable.owner == "sys"}
+    return (_episode(path, episode, outputs) for _, episode in groupby(chain([first], rows), itemgetter(1)))
+
+
+def _episode(path: StrPath, rows: Iterator[Row], outputs: set[str]) -> Iterator[State]:
+    answered = False
+    previous = None
+    for place, _, state in rows:
+        unanswered = outputs.isdisjoint(state)
+        if previous is not None and (answered or not unanswered):
+            raise InputError(
+                f"{path}:{previous}: this step has no outputs, but only an episode's last step may lack them."
+            )
+        answered = answered or not unanswered
+        previous = place if unanswered else None
+        yield state
+
+
+def read_actions(path: StrPath, variables: Sequence[Variable]) -> list[State]:
+    """The outputs of each action, one a row. The shield chooses the system variables that it lacks."""
+    outputs = [variable for variable in variables if variable.owner == "sys"]
+    columns = Columns(str(path), outputs, [variable.name for variable in outputs], steps=False)
+    actions = [state for _, _, state in _rows(path, columns)]
+    if not actions:
+        raise InputError(f"{path}: the file lists no actions.")
+    return actions
+
+
+def _rows(path: StrPath, columns: Columns) -> Iterator[Row]:
+    try:
+        with Path(path).open(encoding="utf-8-sig", newline="") as lines:
+            yield from parse(lines, columns)
+    except OSError as error:
+        raise InputError(f"{path}: cannot read it: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: the file is not UTF-8. Save it as UTF-8.") from error
