@@ -1,0 +1,34 @@
+"""`repairrl history`: the story that a journal tells."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from repairrl.cli.common import JsonOption, print_json
+
+
+def history(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A wrapper's journal.")],
+    html: Annotated[
+        Path | None,
+        typer.Option("--html", "-o", metavar="FILE", help="Also write it as one self-contained page."),
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Print every violation, repair and rollback in a journal."""
+    from repairrl._files import write_atomically
+    from repairrl.errors import InputError
+    from repairrl.supervisor.story import Story
+
+    story = Story.read(folder)
+    if html is not None:
+        if html.suffix.lower() not in (".html", ".htm") and folder.resolve() in html.resolve().parents:
+            raise InputError(f"{html}: a page inside the journal must end in .html, to spare its own files.")
+        write_atomically(html, story.html())
+    if as_json:
+        print_json(story.to_json())
+    else:
+        print(story.text(), end="")

@@ -1,0 +1,1 @@
+"""The live loop: monitor, repair, swap the shield, keep a journal. It knows no RL library."""

@@ -1,0 +1,103 @@
+"""Every version's shield and the history between them: in memory, and in a journal if there is one."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from repairrl._files import StrPath
+from repairrl.errors import InputError
+from repairrl.runtime import Shield
+from repairrl.supervisor.evidence import Evidence
+from repairrl.supervisor.history import Entry, History
+from repairrl.supervisor.journal import Journal
+from repairrl.supervisor.source import Loaded, shield_for, texts_of, with_actions
+from repairrl.variables import State, Window
+
+
+class Archive:
+    def __init__(
+        self, original: Loaded, actions: Sequence[State], folder: StrPath | None, *, ranks: bool
+    ) -> None:
+        self.history = History()
+        self.evidence = Evidence()
+        self._actions = actions
+        self._ranks = ranks
+        self._shields: dict[int, Shield] = {}
+        self._journal = None if folder is None else Journal(folder)
+        # Workers that start together wait here for the first, and read its shield instead of solving.
+        with self.locked():
+            if self._journal is not None and self._journal.exists():
+                self._resume(self._journal, original)
+            else:
+                self.record(Entry(kind="start", version=0), shield_for(original, actions, ranks=ranks))
+
+    def shield(self, version: int) -> Shield:
+        if version not in self._shields:
+            assert self._journal is not None
+            stored = self._journal.read_shield(self.history.versions[version])
+            self._shields[version] = shield_for(stored, self._actions, ranks=self._ranks)
+        return self._shields[version]
+
+    def windows(self) -> list[Window]:
+        """Every step so far that the next repair has to go on admitting."""
+        causes = [window for entry in self.history.lineage() for window in entry.windows]
+        return causes + [sighting.window for sighting in self.evidence.sightings]
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other processes from changing the journal."""
+        with contextlib.nullcontext() if self._journal is None else self._journal.locked():
+            yield
+
+    def record(self, entry: Entry, shield: Shield | None = None) -> None:
+        """Add an event, inside `locked()`. If the journal cannot be written, nothing changes."""
+        if self._journal is not None:
+            if shield is not None:
+                entry = self._journal.write_version(entry, shield)
+            self._journal.write([*self.history.entries, entry], self.evidence.sightings)
+        self.history.entries.append(entry)
+        if shield is not None:
+            self._shields[entry.version] = shield
+        self.evidence.unsaved = False
+        self._drop_undone_evidence()
+
+    @property
+    def unsaved(self) -> bool:
+        return self.evidence.unsaved and self._journal is not None
+
+    def save(self) -> None:
+        """Write new evidence, inside `locked()`."""
+        if self._journal is not None:
+            self._journal.write(self.history.entries, self.evidence.sightings)
+        self.evidence.unsaved = False
+
+    def catch_up(self) -> Sequence[Entry]:
+        """Read what other processes have added to the journal, and return it."""
+        if self._journal is None or not self._journal.changed():
+            return ()
+        index, known = self._journal.read(), len(self.history.entries)
+        if list(index.entries[:known]) != self.history.entries:
+            raise InputError(f"{self._journal.folder}: the journal was replaced while it was in use.")
+        self.history.entries = list(index.entries)
+        self._drop_undone_evidence()
+        in_force = {entry.version for entry in self.history.lineage()}
+        self.evidence.merge(s for s in index.sightings if s.version in in_force)
+        return index.entries[known:]
+
+    def _drop_undone_evidence(self) -> None:
+        self.evidence.keep({entry.version for entry in self.history.lineage()})
+
+    def _resume(self, journal: Journal, original: Loaded) -> None:
+        first = journal.read_shield(Journal(journal.folder).read().entries[0])
+        if texts_of(first) != texts_of(original):
+            raise InputError(
+                f"{journal.folder}: this journal was started from another specification, kept in "
+                f"{journal.version_folder(0)}. Pass that one to resume, or choose a new folder."
+            )
+        if with_actions(first, self._actions) is None:
+            raise InputError(
+                f"{journal.folder}: this journal was started with other actions. Choose a new folder."
+            )
+        self._shields[0] = shield_for(first, self._actions, ranks=self._ranks)
+        self.catch_up()

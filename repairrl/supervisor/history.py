@@ -1,0 +1,122 @@
+"""What has happened to a specification so far. The journal stores exactly this."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from repairrl.variables import Side, Value, Window
+
+if TYPE_CHECKING:
+    from repairrl.repair.result import Report
+    from repairrl.runtime import Violation
+
+FailureKind = Literal["refused", "failed", "timeout"]
+FAILURES = ("refused", "failed", "timeout")
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Breach(Record):
+    """One assumption, broken on one step."""
+
+    name: str
+    step: int
+    values: dict[str, Value]
+
+    @classmethod
+    def of(cls, violations: Iterable[Violation]) -> tuple[Breach, ...]:
+        return tuple(cls(name=v.name, step=v.step, values=dict(v.values)) for v in violations)
+
+
+class Edit(Record):
+    """One formula before and after. `after` is None for a deletion, and `before` when one is undone."""
+
+    side: Side
+    name: str
+    before: str | None
+    after: str | None
+    reason: str
+
+
+class Entry(Record):
+    """One event. `version` is the one in force after it, and `parent` the one that a repair replaced."""
+
+    kind: Literal["start", "repair", "rollback", "violation"] | FailureKind
+    version: int
+    time: datetime = Field(default_factory=lambda: datetime.now(UTC).replace(microsecond=0))
+    parent: int | None = None
+    violations: tuple[Breach, ...] = ()
+    windows: tuple[Window, ...] = ()
+    changes: tuple[Edit, ...] = ()
+    explanation: str = ""
+    report: dict[str, Any] | None = None
+    shield_sha256: str | None = None
+
+
+class Sighting(Record):
+    """Steps that break an original assumption, and that the specification `version` already admitted."""
+
+    version: int
+    violations: tuple[Breach, ...]
+    window: Window
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A repair that did not take effect. `violations` names the assumptions that were broken."""
+
+    kind: FailureKind
+    message: str
+    violations: tuple[str, ...]
+
+
+class History:
+    """Versions form a tree: a repair after a rollback takes a new number, and leaves the undone ones be."""
+
+    def __init__(self, entries: Iterable[Entry] = ()) -> None:
+        self.entries = list(entries)
+        self.reports: dict[int, Report] = {}
+
+    @property
+    def version(self) -> int:
+        return self.entries[-1].version
+
+    @property
+    def versions(self) -> dict[int, Entry]:
+        """For each version, the entry that made it."""
+        return {entry.version: entry for entry in self.entries if entry.kind in ("start", "repair")}
+
+    def lineage(self) -> list[Entry]:
+        """The repairs that lead from the original to the version in force."""
+        versions, found = self.versions, []
+        entry = versions[self.version]
+        while entry.parent is not None:
+            found.append(entry)
+            entry = versions[entry.parent]
+        return found[::-1]
+
+    @property
+    def repairs(self) -> tuple[Report, ...]:
+        return tuple(self._report(entry) for entry in self.lineage())
+
+    @property
+    def failures(self) -> tuple[Failure, ...]:
+        return tuple(
+            Failure(entry.kind, entry.explanation, tuple(breach.name for breach in entry.violations))
+            for entry in self.entries
+            if entry.kind == "refused" or entry.kind == "failed" or entry.kind == "timeout"
+        )
+
+    def _report(self, entry: Entry) -> Report:
+        if entry.version not in self.reports:
+            from repairrl.repair.result import Report
+
+            self.reports[entry.version] = Report.from_json(entry.report or {})
+        return self.reports[entry.version]

@@ -1,0 +1,50 @@
+"""When to try again after a repair that was refused, failed or ran out of time."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING
+
+from repairrl.supervisor.evidence import signature
+
+if TYPE_CHECKING:
+    from repairrl.runtime import Violation
+    from repairrl.supervisor.history import Breach
+
+
+class Retries:
+    """The same violation is never tried twice. Other values for the same assumptions are, ever more rarely.
+
+    One freak reading must not block the repair of real drift, so the second attempt is immediate. The third
+    waits for 10 more violations, the fourth for 100: a drift that cannot be repaired stalls a run only a
+    few times.
+    """
+
+    def __init__(self) -> None:
+        self._tried: set[Hashable] = set()
+        self._failures: Counter[Hashable] = Counter()
+        self._skips: Counter[Hashable] = Counter()
+
+    def failed(self, violations: Sequence[Violation | Breach]) -> None:
+        names = _names(violations)
+        self._tried.add(signature(violations))
+        self._skips[names] = 10 ** self._failures[names] - 1
+        self._failures[names] += 1
+
+    def tried(self, violations: Sequence[Violation]) -> bool:
+        return signature(violations) in self._tried
+
+    def due(self, violations: Sequence[Violation]) -> bool:
+        """Whether to try now. Each call counts as one violation seen."""
+        if self.tried(violations):
+            return False
+        names = _names(violations)
+        if self._skips[names]:
+            self._skips[names] -= 1
+            return False
+        return True
+
+
+def _names(violations: Sequence[Violation | Breach]) -> Hashable:
+    return frozenset(violation.name for violation in violations)

@@ -1,0 +1,50 @@
+"""What the supervisor is told to do."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from repairrl._files import StrPath
+from repairrl.errors import InputError
+
+if TYPE_CHECKING:
+    from repairrl.repair.result import Repair
+
+OnViolation = Literal["repair", "raise", "warn"]
+Liveness = Literal["achievable", "enforce"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    on_violation: OnViolation = "repair"
+    journal: StrPath | None = None
+    on_repair: Callable[[Repair], bool | None] | None = None
+    liveness: Liveness = "achievable"
+    patience: int | None = None
+    warn_after: int | None = 1000
+    repair_timeout: float | None = 60.0
+    keep_guarantees: bool = False
+    oracle: str = "embedded"
+    learner: str = "clingo"
+
+    def __post_init__(self) -> None:
+        check_choice("on_violation", self.on_violation, ("repair", "raise", "warn"))
+        check_choice("liveness", self.liveness, ("achievable", "enforce"))
+        check_choice("oracle", self.oracle, ("embedded", "spectra"))
+        check_choice("learner", self.learner, ("clingo", "ilasp"))
+        if self.liveness == "enforce" and self.patience is None:
+            raise InputError('liveness="enforce" needs patience: how many steps a goal may wait.')
+        if self.liveness != "enforce" and self.patience is not None:
+            raise InputError('patience has no effect without liveness="enforce".')
+        if self.repair_timeout is not None and not self.repair_timeout > 0:
+            raise InputError(f"repair_timeout must be above 0 seconds, or None, not {self.repair_timeout}.")
+        if self.on_repair is not None and not callable(self.on_repair):
+            raise InputError(f"on_repair must be a function, not {self.on_repair!r}.")
+
+
+def check_choice(name: str, value: object, choices: Sequence[str], *others: str) -> None:
+    if value not in choices:
+        *first, last = (*map(repr, choices), *others)
+        raise InputError(f"{name} must be {', '.join(first)} or {last}, not {value!r}.")

@@ -1,0 +1,1 @@
+"""Thin adapters of the supervisor to Gymnasium and stable-baselines3."""

@@ -1,0 +1,222 @@
+"""A dry run of the user's labelling against their specification, before any training."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+import gymnasium
+import numpy as np
+
+from repairrl.errors import InputError, UnrealizableError
+from repairrl.runtime import Episode, Monitor, Shield
+from repairrl.runtime.labels import checked, flattened, suggestion
+from repairrl.supervisor.source import Loaded, Source, load_source, shield_for, specification_of
+from repairrl.variables import State, Variable, format_value
+from repairrl.wrappers.actions import Actions, actions_of
+from repairrl.wrappers.options import LabelAction, LabelState
+from repairrl.wrappers.single import ShieldWrapper
+
+if TYPE_CHECKING:
+    from repairrl.runtime import Violation
+
+logger = logging.getLogger(__name__)
+
+Kind = Literal["missing", "unknown", "value", "assumption", "unrealizable", "unset", "unavailable"]
+NOTES = ("unset", "unavailable")
+SHOWN = 4
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`name` is the variable, label or formula that it is about."""
+
+    kind: Kind
+    name: str
+    message: str
+
+
+@dataclass(frozen=True)
+class LabelReport:
+    """`problems` need fixing before training. `notes` may well be intended."""
+
+    problems: tuple[Finding, ...]
+    notes: tuple[Finding, ...]
+    steps: int
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __str__(self) -> str:
+        lines = [f"problem: {finding.message}" for finding in self.problems]
+        lines += [f"note: {finding.message}" for finding in self.notes]
+        return "\n".join([f"{len(self.problems) or 'No'} problem(s) in {self.steps} steps.", *lines])
+
+
+def check_labels(
+    env: gymnasium.Env[Any, Any],
+    specification: Source | None = None,
+    *,
+    label_state: LabelState | None = None,
+    label_action: LabelAction | None = None,
+    fallback_actions: Sequence[Any] | None = None,
+    steps: int = 2000,
+    seed: int = 0,
+) -> LabelReport:
+    """Play random actions that the shield allows, and report where the labels and the specification disagree.
+
+    Give the bare environment with the arguments meant for `ShieldWrapper`, or give a `ShieldWrapper` alone.
+    Each problem is also logged. Nothing is repaired. Reset the environment before using it again.
+    """
+    if isinstance(env, ShieldWrapper):
+        given = env._settings
+        specification = specification or env.shield
+        label_state, label_action = label_state or given.label_state, label_action or given.label_action
+        fallback_actions = given.fallback_actions if fallback_actions is None else fallback_actions
+        env._guard.track.restart()
+        env = env.env
+    if specification is None or label_state is None or label_action is None:
+        raise InputError("check_labels needs a specification, label_state and label_action.")
+    if steps < 1:
+        raise InputError(f"steps must be at least 1, not {steps}.")
+    check = _Check(load_source(specification), actions_of(env.action_space, fallback_actions), label_action)
+    check.roll_out(env, label_state, steps, seed)
+    findings = check.findings.values()
+    problems = tuple(finding for finding in findings if finding.kind not in NOTES)
+    for problem in problems:
+        logger.warning("%s", problem.message)
+    return LabelReport(problems, tuple(finding for finding in findings if finding.kind in NOTES), steps)
+
+
+class _Check:
+    """Keeps the first finding of each kind about each name, and goes on as far as the labels allow."""
+
+    def __init__(self, loaded: Loaded, actions: Actions, label_action: LabelAction) -> None:
+        self.findings: dict[tuple[Kind, str], Finding] = {}
+        self._loaded = loaded
+        self._actions = actions
+        self._variables = {variable.name: variable for variable in loaded.variables}
+        self._outputs = self._read_actions(label_action)
+        self._shield = None if self._outputs is None else self._solve(self._outputs)
+
+    def roll_out(self, env: gymnasium.Env[Any, Any], label_state: LabelState, steps: int, seed: int) -> None:
+        random = np.random.default_rng([seed, 1])
+        inputs = [name for name, variable in self._variables.items() if variable.owner == "env"]
+        sight, watcher, step, ended = env.reset(seed=seed), self._watcher(), 0, False
+        for _ in range(steps):
+            state = self._read(label_state(*sight), "env", inputs, "label_state", f"at step {step}")
+            # Without one state, the steps after it would look like broken assumptions.
+            watcher = None if state is None else watcher
+            choices = self._observe(watcher, state)
+            if ended:
+                sight, watcher, step, ended = env.reset(), self._watcher(), 0, False
+                continue
+            choice = choices[random.integers(len(choices))]
+            if watcher is not None and self._outputs is not None:
+                self._blame(watcher.commit(self._outputs[choice]))
+            observation, _, terminated, truncated, info = env.step(self._actions.action(choice))
+            sight, step, ended = (observation, info), step + 1, terminated or truncated
+
+    def _add(self, kind: Kind, name: str, message: str) -> None:
+        self.findings.setdefault((kind, name), Finding(kind, name, message))
+
+    def _read(self, labels: object, owner: str, needed: Sequence[str], who: str, where: str) -> State | None:
+        """The labels' values, or None if one that is needed is missing or wrong."""
+        flat = flattened(labels, self._variables)
+        own = [name for name, variable in self._variables.items() if variable.owner == owner]
+        for name in flat:
+            if name not in own and ("unknown", str(name)) not in self.findings:
+                close = suggestion(name, [other for other in own if other not in flat])
+                hint = f" Did you mean {close}?" if close else ""
+                self._add("unknown", str(name), f"{who} gives {name!r}, which is no {owner} variable.{hint}")
+        state = {}
+        for name in needed:
+            if name not in flat:
+                self._add("missing", name, f"{who} gives no value for {name} {where}.")
+                continue
+            try:
+                state[name] = checked(self._variables[name], flat[name])
+            except InputError as error:
+                self._add("value", name, f"{error} {who} gave it {where}.")
+        return state if len(state) == len(needed) else None
+
+    def _read_actions(self, label_action: LabelAction) -> list[State] | None:
+        actions = [self._actions.action(choice) for choice in range(len(self._actions.choices))]
+        labels = [flattened(label_action(action), self._variables) for action in actions]
+        system = [variable for variable in self._variables.values() if variable.owner == "sys"]
+        named = [variable for variable in system if any(variable.name in label for label in labels)]
+        names = [variable.name for variable in named]
+        for variable in system:
+            if variable not in named:
+                self._add(
+                    "unset", variable.name, f"No action sets {variable.name}, so the shield chooses it."
+                )
+        read = [
+            self._read(label, "sys", names, "label_action", f"for action {action}")
+            for action, label in zip(actions, labels, strict=True)
+        ]
+        outputs = [state for state in read if state is not None]
+        if len(outputs) < len(read) or any(kind == "unknown" for kind, _ in self.findings):
+            return None
+        self._note_unavailable(named, outputs)
+        return outputs
+
+    def _note_unavailable(self, variables: Sequence[Variable], outputs: Sequence[State]) -> None:
+        had = {tuple(state.values()) for state in outputs}
+        count = math.prod(len(variable.values) for variable in variables) - len(had)
+        if not count:
+            return
+        names = [variable.name for variable in variables]
+        # product() reads each domain whole, and the first few absent outputs need no more than this of it.
+        every = itertools.product(*(variable.values[: len(had) + SHOWN] for variable in variables))
+        absent = itertools.islice((values for values in every if values not in had), SHOWN)
+        listed = "; ".join(_spell(dict(zip(names, values, strict=True))) for values in absent)
+        more = f"; and {count - SHOWN} more" if count > SHOWN else ""
+        self._add("unavailable", ", ".join(names), f"No action has the outputs {listed}{more}.")
+
+    def _solve(self, outputs: Sequence[State]) -> Shield | None:
+        try:
+            return shield_for(self._loaded, outputs, ranks=False)
+        except UnrealizableError as error:
+            self._add("unrealizable", "", f"No shield can be built with these actions: {error}")
+        from repairrl.game.monitoring import build_monitor
+
+        self._monitor = build_monitor(specification_of(self._loaded))
+        return None
+
+    def _watcher(self) -> Episode | Monitor | None:
+        if self._shield is not None:
+            return self._shield.start(warn_after=None)
+        if self._outputs is None:
+            return None
+        self._monitor.reset()
+        return self._monitor
+
+    def _observe(self, watcher: Episode | Monitor | None, state: State | None) -> Sequence[int]:
+        """The choices to play from."""
+        everything = range(len(self._actions.choices))
+        if watcher is None or state is None:
+            return everything
+        if isinstance(watcher, Monitor):
+            self._blame(watcher.observe(state))
+            return everything
+        decision = watcher.observe(state)
+        self._blame(decision.violations)
+        return [choice for choice in everything if decision.mask[choice]] or everything
+
+    def _blame(self, violations: Sequence[Violation]) -> None:
+        for violation in violations:
+            if violation.side == "assumption" and not violation.echo:
+                self._add("assumption", violation.name, f"The {violation.describe()}.")
+
+
+def _spell(state: Mapping[str, Any]) -> str:
+    return " & ".join(f"{name} = {format_value(value)}" for name, value in state.items())

@@ -1,0 +1,44 @@
+"""The settings that all three wrappers take."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from repairrl.errors import InputError
+from repairrl.supervisor.settings import Settings, check_choice
+
+LabelState = Callable[[Any, dict[str, Any]], Mapping[str, Any]]
+LabelAction = Callable[[Any], Mapping[str, Any]]
+Replace = Literal["random", "nearest"] | Callable[[Any, Any, list[Any]], Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(Settings):
+    """The supervisor's settings, and those about observations and actions. `ShieldWrapper` explains each."""
+
+    label_state: LabelState
+    label_action: LabelAction
+    replace: Replace = "random"
+    scores: Callable[[Any], Any] | None = None
+    fallback: Any = None
+    fallback_actions: Sequence[Any] | None = None
+    penalty: float = 0.0
+    seed: int | None = None
+    monitor_only: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("label_state", "label_action"):
+            if not callable(getattr(self, name)):
+                raise InputError(f"{name} must be a function, not {getattr(self, name)!r}.")
+        if not callable(self.replace):
+            check_choice("replace", self.replace, ("random", "nearest"), "a function")
+        if self.scores is not None and not callable(self.scores):
+            raise InputError("scores must be a function from an observation to the agent's scores.")
+        if self.scores is not None and self.replace != "random":
+            raise InputError("Give scores or replace, not both: each says how to pick a replacement.")
+        if not 0 <= self.penalty < math.inf:
+            raise InputError(f"penalty is taken off the reward, so it must be 0 or more, not {self.penalty}.")

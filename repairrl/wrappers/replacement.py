@@ -1,0 +1,85 @@
+"""Picks the allowed action that takes the place of an unsafe one."""
+
+from __future__ import annotations
+
+import logging
+import random
+from typing import Any
+
+import numpy as np
+
+from repairrl.wrappers.options import Options
+from repairrl.wrappers.table import ActionTable
+
+logger = logging.getLogger(__name__)
+
+MAX_CACHED = 4096
+
+
+class Replacer:
+    """One copy of the environment has one, with a random stream of its own."""
+
+    def __init__(self, table: ActionTable, options: Options, copy: int) -> None:
+        self._table = table
+        self._options = options
+        self._copy = copy
+        self._random = random.Random()
+        self._nearest_cache: dict[tuple[tuple[bool, ...], int], int] = {}
+        self._warned = False
+        if options.seed is not None:
+            self.reseed(None)
+
+    def reseed(self, seed: int | None) -> None:
+        # A text seed is hashed, so this stream is unrelated to any that the environment makes from `seed`.
+        self._random.seed(f"{self._options.seed} {seed} {self._copy}")
+
+    def replace(
+        self, observation: Any, proposed: Any, index: int | None, mask: tuple[bool, ...]
+    ) -> tuple[Any, int]:
+        """An allowed action and its place among the shield's. `mask` allows at least one."""
+        table, how = self._table, self._options.replace
+        allowed = table.allowed(mask)
+        if self._options.scores is not None:
+            scores = table.actions.scores(self._options.scores(observation))
+            choice = allowed[int(np.argmax(np.nan_to_num(scores[list(allowed)], nan=-np.inf)))]
+        elif how == "random":
+            choice = allowed[int(self._random.random() * len(allowed))]
+        elif callable(how):
+            answer, found = table.find(how(observation, proposed, [table.actions.action(c) for c in allowed]))
+            if found is not None and mask[found]:
+                return answer, found
+            self._warn_of(answer)
+            choice = self._nearest(proposed, index, mask)
+        else:
+            choice = self._nearest(proposed, index, mask)
+        return table.actions.action(choice), table.indices[choice]
+
+    def _nearest(self, proposed: Any, index: int | None, mask: tuple[bool, ...]) -> int:
+        if not isinstance(proposed, int):
+            return self._search(proposed, index, mask)
+        choice = self._nearest_cache.get((mask, proposed))
+        if choice is None:
+            if len(self._nearest_cache) >= MAX_CACHED:
+                self._nearest_cache.clear()
+            choice = self._nearest_cache[mask, proposed] = self._search(proposed, index, mask)
+        return choice
+
+    def _search(self, proposed: Any, index: int | None, mask: tuple[bool, ...]) -> int:
+        """The fewest changed outputs, and among those the least distance in the action space."""
+        table = self._table
+        wanted = {} if index is None else table.outputs[index]
+        changed = [sum(other[name] != value for name, value in wanted.items()) for other in table.outputs]
+        allowed = table.allowed(mask)
+        fewest = min(changed[table.indices[choice]] for choice in allowed)
+        tied = [choice for choice in allowed if changed[table.indices[choice]] == fewest]
+        gaps = np.array([table.actions.choices[choice] for choice in tied], dtype=np.float64) - proposed
+        return tied[int(np.argmin(np.square(gaps).reshape(len(tied), -1).sum(axis=1)))]
+
+    def _warn_of(self, answer: Any) -> None:
+        if not self._warned:
+            self._warned = True
+            logger.warning(
+                "The replace callback chose %r, which the shield does not allow. The nearest allowed "
+                "action is used instead, now and whenever this happens again.",
+                answer,
+            )

@@ -1,0 +1,44 @@
+"""What the shield did, in stable-baselines3's log and so in TensorBoard."""
+
+from __future__ import annotations
+
+from repairrl._optional import require
+from repairrl.errors import InputError
+
+require("stable_baselines3", "rl")
+
+from stable_baselines3.common.callbacks import BaseCallback  # noqa: E402
+
+
+class ShieldCallback(BaseCallback):
+    """Logs under `shield/`, for a `ShieldVecEnv` or for a `ShieldWrapper` on each copy.
+
+    `overrides`, `violations` and `repairs` are totals since training began. `override_rate` and
+    `winning_region` are shares of the steps since the last row of the log.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._totals = {"overrides": 0, "violations": 0, "repairs": 0, "unrepaired": 0}
+        self._steps = self._overridden = self._winning = 0
+
+    def _on_step(self) -> bool:
+        # Writing a row empties the logger's values. Algorithms differ in when they do it.
+        if "shield/override_rate" not in self.logger.name_to_value:
+            self._steps = self._overridden = self._winning = 0
+        for info in self.locals["infos"]:
+            if "shield" not in info:
+                raise InputError("ShieldCallback needs an environment in a ShieldWrapper or a ShieldVecEnv.")
+            report = info["shield"]
+            self._steps += 1
+            self._overridden += report["overridden"]
+            self._winning += report["in_winning_region"]
+            self._totals["overrides"] += report["overridden"]
+            self._totals["violations"] += len(report["violations"])
+            self._totals["repairs"] += report["repaired"]
+            self._totals["unrepaired"] += report["repair_failed"]
+        for name, total in self._totals.items():
+            self.logger.record(f"shield/{name}", total)
+        self.logger.record("shield/override_rate", self._overridden / self._steps)
+        self.logger.record("shield/winning_region", self._winning / self._steps)
+        return True
