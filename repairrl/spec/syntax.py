@@ -19,6 +19,11 @@ class Span:
     column: int
 
 
+@dataclass(frozen=True, slots=True)
+class LooseSpan(Span):
+    """The span of a node that is spelt in a way that Spectra's own parser refuses."""
+
+
 class Op(Enum):
     NOT = "!"
     NEGATE = "neg"
@@ -46,10 +51,43 @@ class Op(Enum):
     DIV = "/"
     MOD = "mod"
 
+    # Enum hashes its name in Python code, and operators are looked up at every node.
+    __hash__ = object.__hash__
+
+
+PAST = frozenset({Op.PREV, Op.ONCE, Op.HISTORICALLY, Op.SINCE, Op.TRIGGERED})
+COMPARISONS = frozenset({Op.EQ, Op.NE, Op.LT, Op.LE, Op.GT, Op.GE})
+ARITHMETIC = frozenset({Op.NEGATE, Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.MOD})
+
+PRECEDENCE = {
+    op: level
+    for level, group in enumerate(
+        [
+            {Op.IMPLIES},
+            {Op.IFF},
+            {Op.OR, Op.XOR},
+            {Op.AND},
+            COMPARISONS,
+            {Op.MOD},
+            {Op.ADD, Op.SUB},
+            {Op.MUL, Op.DIV},
+            {Op.SINCE, Op.TRIGGERED},
+        ],
+        start=2,
+    )
+    for op in group
+}
+"""How tightly each infix operator binds. `->` groups to the right, `UNCHAINED` not at all, the rest left."""
+
+UNCHAINED = COMPARISONS | {Op.MOD}
+
 
 @dataclass(frozen=True, slots=True)
 class Node:
     span: Span | None = field(default=None, compare=False, repr=False, kw_only=True)
+
+    def __deepcopy__(self, memo: object) -> Node:
+        return self
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,6 +168,33 @@ class Type(Node):
 
 
 @dataclass(frozen=True, slots=True)
+class BooleanType(Type):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class IntType(Type):
+    low: Expr
+    high: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class EnumType(Type):
+    values: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class NamedType(Type):
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class ArrayType(Type):
+    element: Type
+    sizes: tuple[Expr, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Binder(Node):
     """A quantified variable, or a parameter of a constraint."""
 
@@ -144,6 +209,35 @@ class Quantified(Expr):
     body: Expr
 
 
+@dataclass(frozen=True, slots=True)
+class Table(Expr):
+    """The value of a define array: `{1, 2, 3}`, or a table of tables."""
+
+    items: tuple[Expr, ...]
+
+
+RegexKind = Literal["letter", "empty", "concatenation", "union", "intersection", "complement", "repetition"]
+
+
+@dataclass(frozen=True, slots=True)
+class Regex(Expr):
+    """A regular expression over steps. A letter's operand is a formula, the others' are `Regex` or `Name`.
+
+    A repetition's second and third operands are its least and, if it has one, its greatest count.
+    """
+
+    kind: RegexKind
+    operands: tuple[Expr, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Trigger(Expr):
+    """`trig cause |=> effect`. `regexp(effect)`, under `G` or `GF`, has no cause."""
+
+    cause: Expr | None
+    effect: Expr
+
+
 class Temporal(Enum):
     """What stands in front of a constraint. `NONE` is an initial constraint, a pattern or a trigger."""
 
@@ -156,7 +250,10 @@ class Temporal(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Constraint(Node):
-    """An assumption or a guarantee. `name` is unique in its file: its own, a comment's, or made up."""
+    """An assumption or a guarantee. `name` is unique in its file: its own, a comment's, or made up.
+
+    `label` is the name as Spectra sees it, and `formula` spans the temporal keyword and the body.
+    """
 
     side: Side
     name: str
@@ -165,3 +262,5 @@ class Constraint(Node):
     parameters: tuple[Binder, ...] = ()
     protected: bool = False
     priority: int = 0
+    label: str | None = field(default=None, compare=False, repr=False)
+    formula: Span | None = field(default=None, compare=False, repr=False)

@@ -1,0 +1,5 @@
+"""Spectra text and its typed, immutable syntax tree."""
+
+from repairrl.spec.specification import Specification
+
+__all__ = ["Specification"]

@@ -1,0 +1,217 @@
+"""From plans to the kernel: past operators become variables, and each clause becomes a rule."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from repairrl.spec import declarations as d
+from repairrl.spec.declarations import Clause
+from repairrl.spec.evaluate import past_variable
+from repairrl.spec.expansion import Expander
+from repairrl.spec.kernel import Formula, Kernel, Rule, RuleKind
+from repairrl.spec.plans import Plan, Planner, next_value, survey
+from repairrl.spec.resolution import Symbols
+from repairrl.spec.scope import Namespace, check_declarations
+from repairrl.spec.source import MAX_VARIABLES, TOO_DEEP, Fault
+from repairrl.spec.syntax import PAST, Binary, Constraint, Expr, Name, Node, Op, Temporal, Unary, Var
+from repairrl.spec.tree import children, mapped, negation, walk
+from repairrl.variables import BOOLEAN, Variable
+
+_Side = Literal["assumption", "guarantee", "auxiliary"]
+
+
+@dataclass(eq=False)
+class _Draft:
+    """A formula before its indirect needs are known. `uses` names the variables of its rules."""
+
+    name: str
+    side: _Side
+    line: int
+    variables: Sequence[Variable]
+    rules: list[Rule] = field(default_factory=list)
+    uses: set[str] = field(default_factory=set)
+    formula: Formula | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Lowered:
+    """One constraint's share of the kernel: its formula, and the auxiliary ones that it needs."""
+
+    constraint: Constraint
+    plan: Plan
+    formula: Formula
+    auxiliaries: tuple[Formula, ...]
+    variables: tuple[Variable, ...]
+
+
+class Lowering:
+    """Serves a specification and all its edits, so that they share the definitions of auxiliary variables."""
+
+    def __init__(self, root: Namespace) -> None:
+        self.symbols = Symbols(root)
+        self.planner = Planner(self.symbols)
+        self.trackers: dict[str, Plan] = {}
+        self._shared: dict[str, _Draft] = {}
+        check_declarations(root)
+        self.declared = self._declare(root)
+
+    def _declare(self, root: Namespace) -> tuple[Variable, ...]:
+        variables: list[Variable] = []
+        for declaration in root.module.declarations:
+            if isinstance(declaration, d.VariableDeclaration):
+                shape = Expander(self.symbols).declared(declaration, root)
+                variables += shape.cells(declaration.name, declaration.owner)
+                if len(variables) > MAX_VARIABLES:
+                    message = f"There are more than {MAX_VARIABLES:,} variables, which is the limit."
+                    raise root.source.error(declaration, message)
+        return tuple(variables)
+
+    def lower(self, constraint: Constraint, line: int) -> Lowered:
+        try:
+            return self._lower(constraint, line)
+        except Fault as fault:
+            raise self.symbols.root.source.error(fault.span or constraint, str(fault)) from None
+        except RecursionError:
+            raise self.symbols.root.source.error(constraint, TOO_DEEP) from None
+
+    def _lower(self, constraint: Constraint, line: int) -> Lowered:
+        plan = self.planner.constraint(constraint)
+        main = _Draft(constraint.name, constraint.side, line, plan.variables)
+        own = {variable.name: main for variable in plan.variables}
+        helpers = [_Draft(helper.name, "auxiliary", line, helper.variables) for helper in plan.helpers]
+        for draft, helper in zip(helpers, plan.helpers, strict=True):
+            self._fill(draft, helper.clauses, constraint)
+            own |= {variable.name: draft for variable in helper.variables}
+        self._fill(main, plan.clauses, constraint)
+        if constraint.side == "assumption":
+            self._check_assumption(main, constraint, plan)
+        needed = self._closure(main, own, helpers)
+        for draft in needed:
+            draft.formula = draft.formula or _finished(draft, self._closure(draft, own, []))
+        formula = _finished(main, needed, constraint.protected, constraint.priority)
+        variables = tuple(variable for draft in [main, *needed] for variable in draft.variables)
+        return Lowered(constraint, plan, formula, tuple(x.formula for x in needed if x.formula), variables)
+
+    def _closure(self, start: _Draft, own: dict[str, _Draft], given: list[_Draft]) -> list[_Draft]:
+        found = [start, *given]
+        seen = set(found)
+        for draft in found:
+            for name in sorted(draft.uses):
+                definition = own.get(name) or self._definition(name)
+                if definition is not None and definition not in seen and definition.side == "auxiliary":
+                    seen.add(definition)
+                    found.append(definition)
+        return found[1:]
+
+    def _definition(self, name: str) -> _Draft | None:
+        if name not in self._shared and name in self.symbols.trackers:
+            declaration, home = self.symbols.trackers[name]
+            try:
+                plan = self.planner.tracker(declaration, home)
+                line = declaration.span.line if declaration.span and home is self.symbols.root else 0
+                draft = _Draft(declaration.name, "auxiliary", line, plan.variables)
+                self._fill(draft, plan.clauses, declaration)
+            except Fault as fault:
+                raise home.source.error(declaration, str(fault)) from None
+            self.trackers[declaration.name] = plan
+            self._shared.update({variable.name: draft for variable in plan.variables})
+        return self._shared.get(name)
+
+    def _fill(self, draft: _Draft, clauses: Iterable[Clause], origin: Node) -> None:
+        for clause in clauses:
+            expr, found = clause.body, survey(clause.body)
+            if Op.EVENTUALLY in found.operators:
+                raise Fault(None, "'F' is accepted only in an assumption or a guarantee, as a response.")
+            if not PAST.isdisjoint(found.operators):
+                expr = self._without_past(expr, draft.line)
+                found = survey(expr)
+            names = {name for name, _ in found.variables}
+            draft.uses |= names
+            looks_ahead = any(later for _, later in found.variables)
+            draft.rules.append(
+                Rule(self._kind(clause.temporal, draft.side, names, looks_ahead, origin), expr)
+            )
+
+    def _kind(self, temporal: Temporal, side: _Side, names: set[str], ahead: bool, origin: Node) -> RuleKind:
+        if temporal is Temporal.JUSTICE:
+            return "justice"
+        if temporal in (Temporal.NONE, Temporal.INITIALLY):
+            if ahead:
+                at = _first(origin, lambda node: isinstance(node, Unary) and node.op is Op.NEXT)
+                raise Fault(at, "An initial constraint cannot use 'next'. Is a G or an alw missing?")
+            return "initial"
+        if ahead:
+            return "step"
+        if temporal is Temporal.G or (side == "assumption" and not all(map(self._is_input, names))):
+            return "state"
+        return "invariant"
+
+    def _is_input(self, name: str) -> bool:
+        return self.symbols.variables[name].owner == "env"
+
+    def _without_past(self, expr: Expr, line: int) -> Expr:
+        if isinstance(expr, Unary) and expr.op is Op.NEXT and isinstance(expr.operand, Unary | Binary):
+            return Var(self._past(expr.operand, line), True)
+        if isinstance(expr, Unary | Binary) and expr.op in PAST:
+            return Var(self._past(expr, line))
+        return mapped(expr, lambda child: self._without_past(child, line))
+
+    def _past(self, expr: Unary | Binary, line: int) -> str:
+        name = past_variable(expr)
+        if name in self._shared:
+            return name
+        operands = children(expr)
+        if expr.op is not Op.PREV and any(later for o in operands for _, later in survey(o).variables):
+            raise Fault(None, f"'next' cannot stand under {expr.op.value}, only under PREV.")
+        self.symbols.variables[name] = variable = Variable(name, "aux", BOOLEAN)
+        self._shared[name] = draft = _Draft(name, "auxiliary", line, [variable])
+        initial = negation(Var(name)) if expr.op is Op.PREV else Binary(Op.IFF, Var(name), operands[-1])
+        step = Binary(Op.IFF, Var(name, True), next_value(expr))
+        try:
+            self._fill(draft, [Clause(Temporal.INITIALLY, initial), Clause(Temporal.G, step)], expr)
+        except BaseException:
+            del self._shared[name]
+            raise
+        return name
+
+    def _check_assumption(self, draft: _Draft, constraint: Constraint, plan: Plan) -> None:
+        outputs = {name for name in draft.uses if not self._is_input(name)}
+        for rule in draft.rules if outputs else ():
+            for name, later in sorted(survey(rule.expr).variables):
+                base = name.partition("[")[0]
+                at = _first(constraint, lambda node: isinstance(node, Name) and node.name == base)  # noqa: B023
+                if later and name in outputs:
+                    message = (
+                        f"An assumption cannot use next({name}): the system sets '{base}' after the inputs."
+                    )
+                    raise Fault(at, message)
+                if rule.kind == "initial" and name in outputs and at is not constraint:
+                    raise Fault(at, f"An initial assumption cannot use '{base}', which the system sets.")
+
+    def kernel(self, parts: Iterable[Lowered]) -> Kernel:
+        listed = list(parts)
+        generated = {variable.name: variable for part in listed for variable in part.variables}
+        auxiliaries = {formula.name: formula for part in listed for formula in part.auxiliaries}
+        for part in listed:
+            if part.formula.name in auxiliaries:
+                message = (
+                    f"'{part.formula.name}' names an auxiliary variable. Give this formula another name."
+                )
+                raise self.symbols.root.source.error(part.constraint, message)
+        formulas = (*(part.formula for part in listed), *auxiliaries.values())
+        return Kernel((*self.declared, *generated.values()), formulas)
+
+
+def _finished(draft: _Draft, needed: list[_Draft], protected: bool = False, priority: int = 0) -> Formula:
+    needs, defines = tuple(other.name for other in needed), tuple(v.name for v in draft.variables)
+    return Formula(
+        draft.name, draft.side, tuple(draft.rules), draft.line, needs, defines, protected, priority
+    )
+
+
+def _first(origin: Node, wanted: Callable[[Expr], bool]) -> Node:
+    """The first part of a constraint that is to blame, or else the whole."""
+    parts = walk(origin.body) if isinstance(origin, Constraint) else ()
+    return next((part for part in parts if part.span and wanted(part)), origin)

@@ -1,0 +1,93 @@
+"""What comments say about a constraint: its name, `@protected` and `@priority`."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from repairrl.spec.declarations import Module, Statement
+from repairrl.spec.source import Comment, Source, span_of, suggestion
+from repairrl.spec.syntax import Constraint
+
+_log = logging.getLogger(__name__)
+_TAG = re.compile(r"(?<![\w@])@(\w+)(?:[ \t:=]*([-+]?\d{1,9})\b(?![.,]\d))?")
+_TAGS = ("protected", "priority")
+
+
+def named(module: Module, source: Source) -> tuple[Statement, ...]:
+    """The statements, with each constraint given a unique name and its annotations."""
+    taken = {c.label for c in module.constraints} | {d.name for d in module.declarations}
+    counts: Counter[str] = Counter()
+    statements = list(module.statements)
+    for position, statement in enumerate(statements):
+        if not isinstance(statement, Constraint):
+            continue
+        counts[statement.side] += 1
+        name = statement.label
+        if name is None:
+            comment = name_comment(statement, source)
+            written = _TAG.sub(_untagged, comment.content).strip(" \t:") if comment else ""
+            name = _unique(written or f"{statement.side}_{counts[statement.side]}", taken)
+            taken.add(name)
+        protected, priority = _annotations(own_comments(module, position, source), source)
+        statements[position] = replace(statement, name=name, protected=protected, priority=priority)
+    return tuple(statements)
+
+
+def _untagged(match: re.Match[str]) -> str:
+    return "" if match[1].lower() in _TAGS else match[0]
+
+
+def _unique(name: str, taken: set[str | None]) -> str:
+    candidate, count = name, 1
+    while candidate in taken:
+        count += 1
+        candidate = f"{name}_{count}"
+    return candidate
+
+
+def name_comment(constraint: Constraint, source: Source) -> Comment | None:
+    """The comment that follows `assumption` or `guarantee` on the same line."""
+    span = span_of(constraint)
+    for comment in source.comments(span.start, span.end)[:1]:
+        if (
+            re.fullmatch(r"[a-z]+[ \t]*", source.text[span.start : comment.start])
+            and comment.text[:2] != "/*"
+        ):
+            return comment
+    return None
+
+
+def own_comments(module: Module, position: int, source: Source) -> Iterator[Comment]:
+    """The comments above a statement, inside it, and at the end of its last line."""
+    before, span = (span_of(s) for s in module.statements[position - 1 : position + 1])
+    for comment in source.comments(before.end, span.end):
+        if not source.one_line(before.end, comment.start) or source.one_line(before.end, span.start):
+            yield comment
+    following = module.statements[position + 1 : position + 2]
+    if not following or not source.one_line(span.end, span_of(following[0]).start):
+        yield from source.comments(span.end, source.line_end(span.end))
+
+
+def is_annotation(comment: Comment) -> bool:
+    return any(match[1].lower() in _TAGS for match in _TAG.finditer(comment.text))
+
+
+def _annotations(comments: Iterator[Comment], source: Source) -> tuple[bool, int]:
+    protected, priority = False, 0
+    for comment in comments:
+        for match in _TAG.finditer(comment.text):
+            tag = match[1].lower()
+            if tag == "protected":
+                protected = True
+            elif tag == "priority" and match[2]:
+                priority = int(match[2])
+            elif tag.startswith(("prot", "prio")):
+                # The file is valid Spectra, so it loads. But a guarantee must not lose its rank silently.
+                hint = " It takes a whole number." if tag == "priority" else suggestion(tag, _TAGS)
+                where = source.span(comment.start + match.start(), comment.start + match.end())
+                _log.warning("%s", source.error(where, f"'@{match[1]}' has no effect.{hint}"))
+    return protected, priority

@@ -1,0 +1,85 @@
+"""Applying an operator to expanded operands: the type checks, and folding constants."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from repairrl.spec.evaluate import OPERATIONS
+from repairrl.spec.printer import format_expr
+from repairrl.spec.source import Fault, suggestion
+from repairrl.spec.syntax import ARITHMETIC, Binary, Const, Expr, Op, Unary, Var
+from repairrl.spec.tree import negation
+from repairrl.variables import Variable
+
+_KINDS = {bool: "boolean", int: "integer", str: "enum"}
+_NOUNS = {"boolean": "a Boolean", "integer": "an integer", "enum": "an enum value"}
+
+
+def kind_of(expr: Expr, variables: Mapping[str, Variable]) -> str:
+    if isinstance(expr, Var):
+        return variables[expr.name].kind
+    if isinstance(expr, Const):
+        return _KINDS[type(expr.value)]
+    return "integer" if isinstance(expr, Unary | Binary) and expr.op in ARITHMETIC else "boolean"
+
+
+def mismatch(written: Expr, found: str, wanted: str) -> str:
+    return f"{_quoted(written)} is {_NOUNS[found]}, but {_NOUNS[wanted]} is needed here."
+
+
+def _quoted(expr: Expr) -> str:
+    text = format_expr(expr)
+    return f"'{text}'" if len(text) < 60 else f"'{text[:57]}...'"
+
+
+def folded(op: Op, left: Expr, right: Expr, written: Expr) -> Expr:
+    if not (isinstance(left, Const) and isinstance(right, Const)):
+        return Binary(op, left, right)
+    value = OPERATIONS[op](left.value, right.value)
+    if abs(value) >> 63:
+        raise Fault(written, "This constant does not fit in 64 bits, which is the limit.")
+    return Const(value)
+
+
+def compared(written: Binary, left: Expr, right: Expr, variables: Mapping[str, Variable]) -> Expr:
+    """A comparison. One of Booleans becomes `<->` or `xor`, or just its side that is not constant."""
+    op, kind, other = written.op, kind_of(left, variables), kind_of(right, variables)
+    if kind != other:
+        raise Fault(
+            written,
+            f"Cannot compare {_quoted(written.left)}, {_NOUNS[kind]}, "
+            f"with {_quoted(written.right)}, {_NOUNS[other]}.",
+        )
+    if kind != "integer" and op is not Op.EQ and op is not Op.NE:
+        raise Fault(written, f"'{op.value}' needs integers, and {_quoted(written.left)} is {_NOUNS[kind]}.")
+    if kind == "boolean":
+        for side, constant in ((left, right), (right, left)):
+            if isinstance(constant, Const):
+                return side if constant.value is (op is Op.EQ) else negation(side)
+        return Binary(Op.IFF if op is Op.EQ else Op.XOR, left, right)
+    if kind == "enum":
+        _check_enums(written, left, right, variables)
+    return folded(op, left, right, written)
+
+
+def _check_enums(written: Binary, left: Expr, right: Expr, variables: Mapping[str, Variable]) -> None:
+    for side, other, at in ((left, right, written.right), (right, left, written.left)):
+        if not isinstance(side, Var):
+            continue
+        values = variables[side.name].values
+        if isinstance(other, Var) and variables[other.name].values != values:
+            raise Fault(written, f"'{side.name}' and '{other.name}' do not have the same list of values.")
+        if isinstance(other, Const) and other.value not in values:
+            hint = suggestion(str(other.value), map(str, values))
+            raise Fault(at, f"'{other.value}' is not a value of '{side.name}'.{hint}")
+
+
+def trips_spectra(op: Op, left: Expr, right: Expr, variables: Mapping[str, Variable]) -> bool:
+    """Whether Spectra crashes on this comparison of a variable with a constant, or decides it wrongly."""
+    for side, constant, at_most in ((left, right, Op.LE), (right, left, Op.GE)):
+        if isinstance(side, Var) and isinstance(constant, Const) and type(constant.value) is int:
+            values = variables[side.name].values
+            if op is Op.EQ or op is Op.NE:
+                return constant.value not in values
+            return op is at_most and constant.value < int(values[0])
+    return False

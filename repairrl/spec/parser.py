@@ -1,0 +1,104 @@
+"""Text to syntax tree."""
+
+from __future__ import annotations
+
+import functools
+import re
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from lark import Lark, UnexpectedCharacters, UnexpectedToken
+
+from repairrl.errors import InputError
+from repairrl.spec.builder import Builder
+from repairrl.spec.declarations import Module
+from repairrl.spec.naming import named
+from repairrl.spec.printer import RESERVED
+from repairrl.spec.source import MAX_CHARACTERS, Fault, Source
+
+_WEIGHTS = "Weights make an energy game, which is not supported."
+_EXISTENTIAL = "Existential guarantees (GE, GEF) are not supported."
+_UNSUPPORTED = {
+    "weight": _WEIGHTS,
+    "GE": _EXISTENTIAL,
+    "GEF": _EXISTENTIAL,
+    "regtest": "Tests of regular expressions are not supported.",
+    "@feature": "Features are not supported.",
+}
+_LOOKALIKES = {"&&": "&", "||": "|", "==": "=", "=>": "->", "<>": "!="}
+_MARKS = {"SEMI": ";", "RPAR": ")", "RSQB": "]", "RBRACE": "}"}
+_OPENERS = re.compile(
+    r"asm|assumption|gar|guarantee|env|sys|aux|define|type|predicate|pattern|monitor|counter|\Z"
+)
+
+
+@functools.cache
+def _parser() -> Lark:
+    # Building the tables takes longer than most parses. They are kept beside the bytecode, which is
+    # trusted as much. Lark checks them against the grammar, and does without if it cannot write.
+    cache = Path(__file__).with_name("__pycache__")
+    with suppress(OSError):
+        cache.mkdir(exist_ok=True)
+    grammar = Path(__file__).with_name("spectra.lark").read_text(encoding="utf-8")
+    return Lark(
+        grammar, parser="lalr", lexer="basic", transformer=Builder(), cache=str(cache / "spectra.lalr")
+    )
+
+
+def parse_module(source: Source) -> Module:
+    """The file's tree, with every constraint named. Names and types are not checked yet."""
+    if len(source.text) > MAX_CHARACTERS:
+        raise source.error(None, f"It has more than {MAX_CHARACTERS:,} characters, which is the limit.")
+    try:
+        module = _parser().parse(source.text)
+    except Fault as fault:
+        raise _refusal(source, fault.span.start if fault.span else 0, fault) from None
+    except UnexpectedCharacters as error:
+        at = error.pos_in_stream or 0
+        raise _refusal(source, at, Fault(source.span(at, at + 1), _stray(source.text, at))) from None
+    except UnexpectedToken as error:
+        raise _refusal(source, error.token.start_pos or 0, _unexpected(source, error)) from None
+    assert isinstance(module, Module)
+    return replace(module, statements=named(module, source))
+
+
+def _refusal(source: Source, offset: int, fault: Fault) -> InputError:
+    """The fault's message, unless its statement is of a kind that is not supported at all."""
+    code = list(source.text[: offset + 20])
+    for comment in source.comments(0, len(code)):
+        code[comment.start : comment.end] = " " * len(comment.text)
+    text = "".join(code)
+    start = text.rfind(";", 0, offset) + 1
+    for match in re.finditer(r"(?<![\w^])(weight|GEF?|regtest)\b(?!\s*;)|@feature", text[start:]):
+        if start + match.start() <= offset:
+            return source.error(
+                source.span(start + match.start(), start + match.end()), _UNSUPPORTED[match[0]]
+            )
+    return source.error(fault.span, str(fault))
+
+
+def _stray(text: str, offset: int) -> str:
+    if text.startswith("/*", offset):
+        return "This comment is never closed."
+    hint = " A comment starts with '//' or '--'." if text[offset] == "#" else ""
+    return f"Unexpected character {text[offset]!r}.{hint}"
+
+
+def _unexpected(source: Source, error: UnexpectedToken) -> Fault:
+    token, expected = error.token, error.accepts or error.expected
+    start, end = token.start_pos or 0, token.end_pos or 0
+    found = "the end of the file" if token.type == "$END" else f"'{token}'"
+    span = source.span(start, end)
+    pair = source.text[max(0, start - 1) : start + 1]
+    if "MODULE" in expected:
+        return Fault(span, f"A specification starts with 'module NAME', after any imports. Found {found}.")
+    if pair in _LOOKALIKES and token.type != "$END":
+        return Fault(source.span(start - 1, end), f"Spectra writes '{pair}' as '{_LOOKALIKES[pair]}'.")
+    if closer := next((mark for name, mark in _MARKS.items() if name in expected), None):
+        operator = "" if _OPENERS.fullmatch(token) or "OPERATOR" not in expected else " or an operator"
+        return Fault(span, f"Expected '{closer}'{operator} before {found}.")
+    if "NAME" in expected and token in RESERVED:
+        return Fault(span, f"{found} is a reserved word, and cannot stand here.")
+    wanted = "a formula" if "BANG" in expected else "a name" if expected == {"NAME"} else None
+    return Fault(span, f"Expected {wanted}, found {found}." if wanted else f"Did not expect {found} here.")

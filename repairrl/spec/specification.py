@@ -1,0 +1,262 @@
+"""A checked specification, and cheap edits of it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from types import MappingProxyType
+
+from repairrl._files import StrPath, read_text
+from repairrl.errors import InputError
+from repairrl.spec import declarations as d
+from repairrl.spec.expansion import Expander
+from repairrl.spec.kernel import Kernel
+from repairrl.spec.lowering import Lowered, Lowering
+from repairrl.spec.scope import Loader, Namespace, Scope
+from repairrl.spec.source import TOO_DEEP, Source, span_of, suggestion
+from repairrl.spec.syntax import Call, Const, Constraint, Expr, Name, Op, Table, Trigger, Type, Unary
+from repairrl.spec.tree import mapped, substituted
+from repairrl.variables import Value, Variable
+
+_CALLS_F = re.compile(r"\bF\b")
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """The file as it was parsed, which all its edits share."""
+
+    path: Path | None
+    imports: Mapping[str, str]
+    namespace: Namespace
+    lowering: Lowering
+    parts: Mapping[str, Lowered]
+
+
+class Specification:
+    """A Spectra specification whose names and types have been checked. It never changes.
+
+    >>> spec = Specification.parse("module M env boolean rain; sys boolean roof; gar dry: alw rain -> roof;")
+    >>> [guarantee.name for guarantee in spec.guarantees]
+    ['dry']
+    """
+
+    def __init__(self, origin: Origin, parts: Mapping[str, Lowered]) -> None:
+        self._origin = origin
+        self._parts = parts
+
+    @classmethod
+    def load(cls, path: StrPath) -> Specification:
+        """Read a file. A mistake in it raises `InputError` with its file, line and column."""
+        return cls.parse(read_text(path), path=path)
+
+    @classmethod
+    def parse(
+        cls, text: str, *, path: StrPath | None = None, imports: Mapping[str, str] | None = None
+    ) -> Specification:
+        """Read a text. Its imports come from `imports` if that is given, and else from beside `path`."""
+        file = None if path is None else Path(path)
+        loader = Loader(file.parent if file else Path(), imports)
+        source = Source(text.removeprefix("\ufeff"), str(file or "<specification>"))
+        namespace = loader.load(source, (file.name if file else "",))
+        namespace.module = _with_eventually(namespace)
+        lowering = Lowering(namespace)
+        parts = {c.name: lowering.lower(c, span_of(c).line) for c in namespace.module.constraints}
+        specification = cls(Origin(file, loader.texts, namespace, lowering, parts), parts)
+        specification.kernel  # noqa: B018 - the last checks are made here
+        return specification
+
+    @property
+    def name(self) -> str:
+        return self._origin.namespace.module.name
+
+    @property
+    def path(self) -> Path | None:
+        return self._origin.path
+
+    @property
+    def imports(self) -> Mapping[str, str]:
+        """The texts of the imported files, by their paths relative to this one."""
+        return dict(self._origin.imports)
+
+    @property
+    def module(self) -> d.Module:
+        """The syntax tree of `text`."""
+        return self._reread._origin.namespace.module
+
+    @cached_property
+    def text(self) -> str:
+        """The user's file, in which only the edited formulas are rewritten."""
+        if self._parts is self._origin.parts:
+            return self._origin.namespace.source.text
+        from repairrl.spec.rewriting import edited_text
+
+        return edited_text(self._origin, self._parts)
+
+    @cached_property
+    def constraints(self) -> tuple[Constraint, ...]:
+        return tuple(part.constraint for part in self._parts.values())
+
+    @property
+    def assumptions(self) -> tuple[Constraint, ...]:
+        return tuple(c for c in self.constraints if c.side == "assumption")
+
+    @property
+    def guarantees(self) -> tuple[Constraint, ...]:
+        return tuple(c for c in self.constraints if c.side == "guarantee")
+
+    def constraint(self, name: str) -> Constraint:
+        if name not in self._parts:
+            label, hint = self._origin.namespace.source.label, suggestion(name, self._parts)
+            raise InputError(f"{label} has no assumption or guarantee named '{name}'.{hint}")
+        return self._parts[name].constraint
+
+    @cached_property
+    def kernel(self) -> Kernel:
+        return self._origin.lowering.kernel(self._parts.values())
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        return self.kernel.variables
+
+    def edited(self, changes: Mapping[str, Constraint | None]) -> Specification:
+        """This specification with some constraints replaced, or deleted where the value is None.
+
+        Nothing is parsed again, and the other constraints keep their `Formula` objects.
+        """
+        parts = dict(self._parts)
+        for name, new in changes.items():
+            old = self.constraint(name)
+            if new is None:
+                del parts[name]
+            elif new is not old:
+                kept = replace(new, side=old.side, name=name, label=old.label, span=old.span)
+                parts[name] = self._origin.lowering.lower(kept, parts[name].formula.line)
+        return Specification(self._origin, parts)
+
+    def protecting(self, names: Iterable[str]) -> Specification:
+        """This specification with these guarantees marked `@protected` too."""
+        parts = dict(self._parts)
+        for name in [names] if isinstance(names, str) else names:
+            if self.constraint(name).side != "guarantee":
+                raise InputError(f"'{name}' is an assumption. Only a guarantee can be protected.")
+            part = parts[name]
+            constraint, formula = (
+                replace(part.constraint, protected=True),
+                replace(part.formula, protected=True),
+            )
+            parts[name] = replace(part, constraint=constraint, formula=formula)
+        return Specification(self._origin, parts)
+
+    def expand(self, expr: Expr, bindings: Mapping[str, Value] = MappingProxyType({})) -> Expr:
+        """The formula over scalar variables, with `next` pushed into them. Past operators and `F` stay.
+
+        `next` stays only in front of a past operator. A comparison with `true` or `false` is simplified.
+        """
+        scope = Scope(self._origin.namespace, {name: Const(value) for name, value in bindings.items()})
+        return Expander(self._origin.lowering.symbols).expand(expr, scope)
+
+    def unfold(self, expr: Expr) -> Expr | None:
+        """The body of a define, or of a predicate with its arguments put in. None for anything else."""
+        root = self._origin.namespace
+        if not isinstance(expr, Name | Call) or expr.name not in root.names:
+            return None
+        declaration, home = root.names[expr.name]
+        if any(root.names[name] != meaning for name, meaning in home.names.items() if home is not root):
+            return None  # The body's names would mean something else in this file.
+        if isinstance(declaration, d.Predicate) and isinstance(expr, Call):
+            names = [parameter.name for parameter in declaration.parameters]
+            return substituted(declaration.body, dict(zip(names, expr.arguments, strict=True)))
+        if not isinstance(declaration, d.Define) or not isinstance(expr, Name):
+            return None
+        body = declaration.body
+        for index in expr.indices:
+            if not (isinstance(body, Table) and isinstance(index, Const)):
+                return None
+            body = body.items[int(index.value)]
+        return body
+
+    def values(self, type: Type) -> Sequence[Value]:
+        """The values that a quantified variable or a parameter of this type takes."""
+        return Expander(self._origin.lowering.symbols).domain(type, Scope(self._origin.namespace))
+
+    def is_formula(self, constraint: Constraint) -> bool:
+        """False for a trigger and for an instance of a pattern, whose bodies cannot be expanded."""
+        body = constraint.body
+        found = self._origin.namespace.names.get(body.name) if isinstance(body, Call) else None
+        return not isinstance(body, Trigger) and not (found and isinstance(found[0], d.Pattern))
+
+    @property
+    def portable(self) -> bool:
+        """Whether Spectra itself reads `text` as RepairRL does."""
+        from repairrl.spec.rewriting import is_portable
+
+        return is_portable(self._reread._origin)
+
+    def portable_text(self) -> str:
+        """Official Spectra with the same verdict and no imports. Only what has to change is rewritten."""
+        from repairrl.spec.rewriting import portable_text
+
+        return portable_text(self._reread._origin, self._reread.kernel)
+
+    def formatted(self) -> str:
+        """`text` in a standard layout, with all its comments."""
+        from repairrl.spec.layout import format_module
+
+        namespace = self._reread._origin.namespace
+        return format_module(namespace.module, namespace.source)
+
+    @cached_property
+    def _reread(self) -> Specification:
+        if self._parts is self._origin.parts:
+            return self
+        return Specification.parse(self.text, path=self.path, imports=self.imports)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        origin = self._origin
+        changes = {
+            name: self._parts[name].constraint if name in self._parts else None
+            for name, part in origin.parts.items()
+            if self._parts.get(name) is not part
+        }
+        return _restore, (origin.namespace.source.text, origin.path, dict(origin.imports), changes)
+
+    def __deepcopy__(self, memo: object) -> Specification:
+        return self
+
+    def __repr__(self) -> str:
+        counts = f"{len(self.assumptions)} assumptions, {len(self.guarantees)} guarantees"
+        return f"<Specification {self.name}: {counts}>"
+
+
+def _restore(
+    text: str, path: Path | None, imports: Mapping[str, str], changes: Mapping[str, Constraint | None]
+) -> Specification:
+    specification = Specification.parse(text, path=path, imports=imports)
+    return specification.edited(changes) if changes else specification
+
+
+def _with_eventually(namespace: Namespace) -> d.Module:
+    """The module in whose constraints `F(x)` is an operator, unless the file has a predicate of that name."""
+
+    def converted(expr: Expr) -> Expr:
+        if isinstance(expr, Call) and expr.name == "F" and len(expr.arguments) == 1:
+            return Unary(Op.EVENTUALLY, converted(expr.arguments[0]), span=expr.span)
+        return mapped(expr, converted)
+
+    def statement(old: d.Statement) -> d.Statement:
+        span = span_of(old)
+        if not isinstance(old, Constraint) or not _CALLS_F.search(
+            namespace.source.text, span.start, span.end
+        ):
+            return old
+        try:
+            return replace(old, body=converted(old.body))
+        except RecursionError:
+            raise namespace.source.error(old, TOO_DEEP) from None
+
+    if isinstance(namespace.names.get("F", (None,))[0], d.Predicate | d.Pattern):
+        return namespace.module
+    return d.Module(tuple(map(statement, namespace.module.statements)))
