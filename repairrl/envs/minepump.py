@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect
+from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any, ClassVar
 
@@ -32,7 +33,7 @@ _INFLOW_THRESHOLDS = [list(accumulate(row))[:-1] for row in INFLOW_CHAIN]
 Observation = NDArray[np.float32]
 
 
-def label_state(observation: Observation, info: dict[str, Any]) -> dict[str, bool]:
+def label_state(observation: Observation | Sequence[float], info: dict[str, Any]) -> dict[str, bool]:
     """The inputs of `specs/minepump.spectra`."""
     return {"methane": bool(observation[0]), "highwater": bool(observation[1])}
 

@@ -13,7 +13,10 @@ from repairrl.experiments.recorder import Env
 from repairrl.experiments.records import CaseName, Run
 
 Policy = Callable[[Any], Any]
-"""Chooses an action for an observation."""
+"""Chooses an action for each observation of one episode."""
+
+Agent = Callable[[Env], Policy]
+"""Gives the policy for an episode that has just begun."""
 
 
 @dataclass(frozen=True)
@@ -35,13 +38,13 @@ class Arm:
 
 @dataclass(frozen=True)
 class Case:
-    """`make_env` gives the environment under the run's shield, and `script` a fixed policy for it."""
+    """`make_env` gives the environment under the run's shield, and `script` a worst case for that shield."""
 
     name: CaseName
     arms: tuple[Arm, ...]
     make_env: Callable[[Run, Variant], Env]
     shape_rewards: Callable[[Run, Env], Env]
-    script: Callable[[Run, Env], Policy]
+    script: Agent
 
     def arm(self, name: str) -> Arm:
         for arm in self.arms:

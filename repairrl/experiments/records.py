@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from repairrl._files import read_text, write_atomically
+from repairrl.envs.seaquest import FAULT_LEVEL, FAULT_RATE
 from repairrl.errors import InputError
 
 FORMAT_VERSION = 1
@@ -64,10 +65,15 @@ class Run(Frozen):
     timesteps: int
     checkpoint_steps: int
     observation: ObservationKind = "features"
+    fault_level: int = FAULT_LEVEL
+    fault_rate: int = FAULT_RATE
 
     @property
     def name(self) -> str:
         return f"{self.arm}-{self.seed}"
+
+    def with_arm(self, arm: str) -> Run:
+        return self.model_copy(update={"arm": arm})
 
 
 class EpisodeRecord(Frozen):
@@ -87,7 +93,8 @@ class EpisodeRecord(Frozen):
 def installed_versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
     for package in _PACKAGES:
-        versions.update({package: found.version for found in metadata.distributions(name=package)})
+        if found := next(iter(metadata.distributions(name=package)), None):
+            versions[package] = found.version
     return versions
 
 
@@ -100,6 +107,13 @@ class RunRecord(Stored):
     seconds: float
     repairs: tuple[dict[str, Any], ...] = ()
     versions: dict[str, str] = Field(default_factory=installed_versions)
+
+    def expect(self, run: Run, path: Path) -> Self:
+        """This record, if it is of `run`. Another run's results are never reused or overwritten."""
+        changed = [f"{key} {value}" for key, value in self.run if value != getattr(run, key)]
+        if changed:
+            raise InputError(f"{path} is of another run ({', '.join(changed)}). Choose another --out folder.")
+        return self
 
 
 def describe(error: ValidationError) -> str:

@@ -21,7 +21,6 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 
 from repairrl._files import write_atomically
 from repairrl.envs._variants import Variant
-from repairrl.errors import InputError
 from repairrl.experiments import algorithms
 from repairrl.experiments.cases import get_case
 from repairrl.experiments.recorder import Env, EpisodeLog, RecordEpisodes
@@ -96,20 +95,13 @@ def _save(model: BaseAlgorithm, record: RunRecord, folder: Path) -> None:
 
 def _resume(run: Run, algorithm: str, folder: Path | None) -> tuple[BaseAlgorithm | None, RunRecord]:
     if folder and (folder / "training.json").exists():
-        record = _same_run(RunRecord.load(folder / "training.json"), run, folder)
+        record = RunRecord.load(folder / "training.json").expect(run, folder)
         return algorithms.load_model(algorithm, folder / "model.zip", run), record
     if folder and (folder / "checkpoint.zip").exists():
         with zipfile.ZipFile(folder / "checkpoint.zip") as archive:
-            record = _same_run(RunRecord.model_validate_json(archive.read("training.json")), run, folder)
+            record = RunRecord.model_validate_json(archive.read("training.json")).expect(run, folder)
             model = algorithms.load_model(algorithm, io.BytesIO(archive.read("model.zip")), run)
             if isinstance(model, OffPolicyAlgorithm):
                 model.load_replay_buffer(io.BytesIO(archive.read("replay.pkl")))
         return model, record
     return None, RunRecord(run=run, episodes=(), steps=0, seconds=0)
-
-
-def _same_run(record: RunRecord, run: Run, folder: Path) -> RunRecord:
-    changed = [f"{key} {value}" for key, value in record.run if value != getattr(run, key)]
-    if changed:
-        raise InputError(f"{folder} holds another run ({', '.join(changed)}). Choose another --out folder.")
-    return record

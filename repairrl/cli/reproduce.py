@@ -1,0 +1,103 @@
+"""`repairrl reproduce`: the paper's tables and figures for a case study."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from repairrl._optional import require
+from repairrl.cli.common import JsonOption, print_json
+from repairrl.cli.run import CaseArgument, CaseName, progress_bar
+from repairrl.errors import InputError
+
+if TYPE_CHECKING:
+    from repairrl.experiments.settings import Sweep
+
+
+class BudgetName(StrEnum):
+    quick = "quick"
+    paper = "paper"
+
+
+def reproduce(
+    case: CaseArgument,
+    budget: Annotated[
+        BudgetName | None, typer.Option(help="quick (the default) takes about 15 minutes on two cores.")
+    ] = None,
+    settings: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A sweep of your own, in TOML or JSON.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Default: runs/CASE-BUDGET. A sweep there resumes.")
+    ] = None,
+    workers: Annotated[int | None, typer.Option(min=1, help="Runs at a time. Default: one a core.")] = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster; 'local' starts one.")
+    ] = None,
+    json_output: JsonOption = False,
+) -> None:
+    """Train and evaluate every arm of a case study, and write the paper's tables and figures."""
+    for module in ("stable_baselines3", "sb3_contrib", "matplotlib"):
+        require(module, "rl")
+    if case is CaseName.seaquest:
+        require("ale_py", "atari")
+    from repairrl.experiments.report import write_report
+
+    sweep = _sweep(case, budget, settings)
+    folder = out or Path("runs") / f"{case}-{settings.stem if settings else budget or BudgetName.quick}"
+    failures = _run(sweep, folder, workers, ray, quiet=json_output)
+    tables = write_report(sweep, folder)
+    if json_output:
+        rows = [dataclasses.asdict(table) for table in tables]
+        print_json({"budget": sweep.label, "path": str(folder), "tables": rows, "failures": failures})
+    else:
+        print((folder / "report.md").read_text(encoding="utf-8").partition("\n## Learning curves")[0])
+        print(f"Tables and pictures: {folder / 'report.html'}")
+    if failures:
+        print(f"{len(failures)} runs failed. The same command tries them again.", file=sys.stderr)
+        raise typer.Exit(1)
+
+
+def _sweep(case: CaseName, name: BudgetName | None, path: Path | None) -> Sweep:
+    from repairrl.experiments.settings import Sweep, budget
+
+    if path is None:
+        return budget(case.value, name or BudgetName.quick)
+    if name:
+        raise InputError("Give --budget or --settings, not both.")
+    sweep = Sweep.read(path)
+    if sweep.case != case:
+        raise InputError(f"{path}: it is a sweep of {sweep.case}, not of {case}.")
+    return sweep
+
+
+def _run(sweep: Sweep, folder: Path, workers: int | None, ray: str | None, *, quiet: bool) -> dict[str, str]:
+    """Run what is not yet done. Returns what went wrong, by run."""
+    from repairrl.experiments.cluster import run_on_ray
+    from repairrl.experiments.jobs import jobs_of
+    from repairrl.experiments.records import make_folder
+    from repairrl.experiments.sweep import default_workers, estimated_seconds, run_locally
+
+    jobs = jobs_of(sweep, folder)
+    waiting = [job for job in jobs if not job.is_done()]
+    make_folder(folder)
+    sweep.save(folder / "settings.json")
+    workers = workers or default_workers()
+    minutes = estimated_seconds(waiting, workers) / 60
+    estimate = f"{minutes / 60:.0f} hours" if minutes > 180 else f"{max(minutes, 1):.0f} min"
+    print(f"{sweep.case}: {sweep.label}.", file=sys.stderr)
+    print(f"{len(waiting)} of {len(jobs)} runs to do: about {estimate} on {workers} cores.", file=sys.stderr)
+    failures = {}
+    with progress_bar(quiet=quiet) as bar:
+        task = bar.add_task("Runs", total=len(jobs), completed=len(jobs) - len(waiting))
+        for job, problem in run_on_ray(waiting, ray, workers) if ray else run_locally(waiting, workers):
+            if problem:
+                failures[job.run.name] = problem
+            print(f"{job.run.name}: {f'failed: {problem}' if problem else 'done'}", file=sys.stderr)
+            bar.advance(task)
+    return failures
