@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import reduce
 from operator import and_, or_
 
 from repairrl.game.arithmetic import Arithmetic, Number
@@ -66,6 +67,10 @@ class Arena:
 
     def any(self, functions: Iterable[Bdd]) -> Bdd:
         return combine(or_, functions, self.false)
+
+    def narrow(self, small: Bdd, parts: Iterable[Bdd]) -> Bdd:
+        """`small & all(parts)`, without building the conjunction of the parts alone."""
+        return reduce(and_, parts, small)
 
     def ite(self, condition: Bdd, then: Bdd, otherwise: Bdd) -> Bdd:
         return self.engine.ite(condition, then, otherwise)

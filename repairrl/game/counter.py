@@ -38,9 +38,9 @@ class CounterStrategy:
         here = arena.cube(state)
         target = next(target for source, target in self._aims(memory) if here & source != arena.false)
         escapes = arena.and_exists(
-            self._steps(game.sys_steps, here), arena.prime(~target), game.outputs, True
+            arena.narrow(here, game.sys_steps), arena.prime(~target), game.outputs, True
         )
-        moves = self._steps(game.env_steps, here) & ~escapes
+        moves = arena.narrow(here, game.env_steps) & ~escapes
         met = here & game.env_goals[memory] != arena.false
         return arena.pick(moves, game.inputs, True), (memory + met) % len(game.env_goals)
 
@@ -60,7 +60,7 @@ class CounterStrategy:
             seen[key] = len(states)
             states.append(state)
             inputs, memory = self.inputs(state, memory)
-            steps = self._steps(game.sys_steps, arena.cube(state) & arena.cube(inputs, True))
+            steps = arena.narrow(arena.cube(state) & arena.cube(inputs, True), game.sys_steps)
             answers = arena.unprime(arena.restrict(steps, state))
         return Play(tuple(states), stuck_on=inputs)
 
@@ -98,7 +98,7 @@ class CounterStrategy:
         for source, target in self._aims(memory):
             moves |= source & ~decided & ~game.answerable(~target)
             decided |= source
-        moves = self._steps(game.env_steps, moves)
+        moves = arena.narrow(moves, game.env_steps)
         inputs = arena.engine.bit_set(arena.bit_numbers(game.inputs, True))
         for bit in map(arena.engine.bit, arena.bit_numbers(game.inputs, True)):
             moves &= ~(bit & arena.engine.and_exists(moves, ~bit, inputs))
@@ -109,12 +109,6 @@ class CounterStrategy:
             if (above := states & ~layer.won) != self.game.arena.false:
                 return above
         return states
-
-    @staticmethod
-    def _steps(parts: Sequence[Bdd], chosen: Bdd) -> Bdd:
-        for part in parts:
-            chosen &= part
-        return chosen
 
 
 def counter_strategy(game: Game) -> CounterStrategy:

@@ -8,6 +8,7 @@ from typing import Literal
 
 from repairrl.game.arena import Arena
 from repairrl.game.bdd import Bdd
+from repairrl.game.cores import minimal_formulas
 from repairrl.game.game import Game, needed, rules, shield_game, spectra_game, viable_states
 from repairrl.game.reach import reachable
 from repairrl.game.relation import Relation
@@ -29,8 +30,23 @@ def assumptions_satisfiable(arena: Arena, kernel: Kernel) -> bool:
 def well_separated(arena: Arena, kernel: Kernel) -> bool:
     """Whether the system can never force an assumption to fail, in Spectra's reading."""
     game = spectra_game(arena, kernel)
-    forcing = solve(replace(game, sys_goals=(arena.false,)), complete=True).region
+    if game.env_initial == arena.false:
+        return False
+    forcing = _forcing(game)
     return forcing == arena.false or forcing & reachable(game) == arena.false
+
+
+def forceable_assumptions(arena: Arena, kernel: Kernel) -> tuple[str, ...]:
+    """If it can: a minimal set of assumptions of which it can force one to fail, from a reachable state."""
+    states = reachable(spectra_game(arena, kernel))
+    return minimal_formulas(
+        kernel, kernel.assumptions, lambda part: _forcing(spectra_game(arena, part)) & states != arena.false
+    )
+
+
+def _forcing(game: Game, within: Bdd | None = None) -> Bdd:
+    """The states from which the system, keeping its safety guarantees, can make the assumptions fail."""
+    return solve(replace(game, sys_goals=(game.arena.false,)), within=within, complete=True).region
 
 
 def forced_win(
@@ -51,7 +67,7 @@ def _wins_fairly(game: Game, region: Bdd) -> bool:
     arena, kernel = game.arena, game.kernel
     if all(goal == arena.true for goal in game.env_goals):
         return True
-    if solve(replace(game, sys_goals=(arena.false,)), within=region, complete=True).region == arena.false:
+    if _forcing(game, region) == arena.false:
         return True  # No winning strategy can block the environment.
 
     # Inputs by which the environment gives up its own justice are left out: the region has answers to them.

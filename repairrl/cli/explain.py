@@ -1,0 +1,69 @@
+"""`repairrl explain`."""
+
+from __future__ import annotations
+
+import logging
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from repairrl.cli.common import (
+    ActionsOption,
+    JsonOption,
+    MemoryOption,
+    OracleName,
+    OracleOption,
+    SpecArgument,
+    TimeoutOption,
+    print_json,
+)
+
+DotOption = Annotated[
+    Path | None,
+    typer.Option("--dot", "--graphviz", metavar="FILE", help="Write the environment's play for Graphviz."),
+]
+
+
+def explain(
+    spec: SpecArgument,
+    dot: DotOption = None,
+    actions: ActionsOption = None,
+    oracle: OracleOption = OracleName.embedded,
+    timeout: TimeoutOption = None,
+    memory: MemoryOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show why a specification is unrealizable (exit 1), or what its realizability rests on (exit 0)."""
+    from repairrl._files import write_atomically
+    from repairrl.cli.progress import run_with_progress
+    from repairrl.engines import get_oracle
+    from repairrl.errors import InputError
+    from repairrl.game import explain as analysis
+    from repairrl.game.explanation import Explanation
+    from repairrl.spec import Specification
+    from repairrl.spec.traces import read_actions
+
+    if dot is not None and dot.resolve() in [path.resolve() for path in (spec, actions) if path]:
+        raise InputError(f"{dot}: --dot would overwrite an input. Choose another file.")
+
+    def work() -> Explanation:
+        loaded = Specification.load(spec)
+        outputs = None if actions is None else read_actions(actions, loaded.variables)
+        return analysis.explain(loaded, actions=outputs, oracle=get_oracle(oracle))
+
+    result = run_with_progress(f"Explaining {spec.name}", work, timeout=timeout, memory_mb=memory)
+    if dot is not None:
+        drawing = result.to_dot()
+        if drawing is None:
+            logging.getLogger(__name__).warning(
+                "The environment has no winning play, so %s is not written.", dot
+            )
+        else:
+            write_atomically(dot, drawing)
+    if as_json:
+        print_json(result.to_json())
+    else:
+        print(result)
+    if not result.realizable:
+        raise typer.Exit(1)

@@ -1,0 +1,182 @@
+"""What `explain` finds, as data, as words, and as a Graphviz drawing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from repairrl.game.plays import Play, play_dot, play_table
+from repairrl.variables import Side
+
+if TYPE_CHECKING:
+    from repairrl.game.redundancy import Vacuity
+    from repairrl.game.vacuity import ForcedWin
+
+_TEXT_WIDTH = 100
+_VACUITY = {
+    "tautology": "true whatever the values",
+    "never_triggered": "its condition never arises",
+    "implied": "follows from the other formulas",
+}
+_FORCED = {
+    "safety": "the system wins only by making a safety assumption impossible to meet",
+    "liveness": "the system wins only by keeping the environment from meeting a justice assumption",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """Where a formula stands, and how it reads."""
+
+    side: Side
+    line: int
+    text: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Explanation:
+    """Formulas are given by name, and `formulas` locates them. `str()` tells it all in words.
+
+    `realizable` is Spectra's reading, and `shield_exists` says whether `synth` succeeds. `core`, `play` and
+    `broken` explain the first of these that is false, unless the assumptions are to blame.
+    """
+
+    realizable: bool
+    shield_exists: bool
+    well_separated: bool
+    formulas: Mapping[str, Source]
+    core: tuple[str, ...] = ()
+    play: Play | None = None
+    broken: tuple[str, ...] = ()
+    forceable_assumptions: tuple[str, ...] = ()
+    forced_win_kind: ForcedWin | None = None
+    unsatisfiable_assumptions: tuple[str, ...] = ()
+    needed_assumptions: tuple[str, ...] | None = None
+    vacuous: Mapping[str, Vacuity]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+    @property
+    def forced_win(self) -> bool:
+        return self.forced_win_kind is not None
+
+    def to_dot(self) -> str | None:
+        """The environment's play for Graphviz, if there is one."""
+        return self.play and play_dot(self.play, self.inputs, self.outputs, self.broken)
+
+    def to_json(self) -> dict[str, object]:
+        needed = self.needed_assumptions
+        shown = {*self.core, *self.broken, *self.forceable_assumptions, *self.unsatisfiable_assumptions}
+        shown.update(self.vacuous, needed or ())
+        return {
+            "realizable": self.realizable,
+            "shield_exists": self.shield_exists,
+            "core": list(self.core),
+            "play": self._play_json(),
+            "dot": self.to_dot(),
+            "well_separated": self.well_separated,
+            "forceable_assumptions": list(self.forceable_assumptions),
+            "forced_win": self.forced_win,
+            "forced_win_kind": self.forced_win_kind,
+            "assumptions_satisfiable": not self.unsatisfiable_assumptions,
+            "unsatisfiable_assumptions": list(self.unsatisfiable_assumptions),
+            "needed_assumptions": None if needed is None else list(needed),
+            "vacuous": dict(self.vacuous),
+            "formulas": {
+                name: {"side": source.side, "line": source.line, "text": source.text}
+                for name, source in self.formulas.items()
+                if name in shown
+            },
+        }
+
+    def _play_json(self) -> dict[str, object] | None:
+        if self.play is None:
+            return None
+        names, stuck_on = (*self.inputs, *self.outputs), self.play.stuck_on
+        return {
+            "states": [{name: state[name] for name in names} for state in self.play.states],
+            "loop": self.play.loop,
+            "stuck_on": None if stuck_on is None else dict(stuck_on),
+            "broken": list(self.broken),
+        }
+
+    def __str__(self) -> str:
+        return "\n\n".join([*self._verdict(), *self._loss(), *self._assumptions()])
+
+    def _verdict(self) -> Iterator[str]:
+        if self.unsatisfiable_assumptions:
+            yield "Realizable, but only vacuously." if self.realizable else "Unrealizable."
+            yield self._listing(
+                "No trace meets these assumptions together, so no shield is built:",
+                self.unsatisfiable_assumptions,
+            )
+        elif self.realizable and not self.shield_exists:
+            yield (
+                "Realizable as Spectra reads it, but no shield exists: a shield keeps `G p` in every state,\n"
+                "and has only the outputs of its actions."
+            )
+        elif self.shield_exists and not self.realizable:
+            yield (
+                "Unrealizable as Spectra reads it, where an assumption can be broken before it counts as\n"
+                "broken. A shield exists all the same. For `G p` in an assumption, you may mean `alw p`."
+            )
+        else:
+            yield "Realizable." if self.realizable else "Unrealizable."
+
+    def _loss(self) -> Iterator[str]:
+        if self.play is None:
+            return
+        if len(self.core) > 1:
+            yield self._listing("These guarantees cannot be kept together, though any fewer can:", self.core)
+        elif self.core:
+            yield self._listing("This guarantee cannot be kept, even alone:", self.core)
+        else:
+            yield "No guarantee is to blame: an assumption uses a monitor, counter or pattern that can get stuck."
+        yield "The environment wins like this:\n" + play_table(self.play, self.inputs, self.outputs)
+        names = _join(self.broken) or "every rule of the system"
+        if self.play.loop is None:
+            yield f"At step {len(self.play.states)}, no output keeps {names}."
+        else:
+            yield f"The play then returns to step {self.play.loop} for ever, and never again meets {names}."
+
+    def _assumptions(self) -> Iterator[str]:
+        if self.unsatisfiable_assumptions:
+            return
+        if self.well_separated:
+            yield "Well-separated: the system cannot force an assumption to fail."
+        else:
+            yield self._listing(
+                "Not well-separated: from some reachable state, the system can force an assumption to fail.",
+                self.forceable_assumptions,
+            )
+        if self.forced_win_kind is not None:
+            yield f"Forced win: {_FORCED[self.forced_win_kind]}."
+        elif self.realizable and self.shield_exists:
+            yield "No forced win: the system can win and still let the environment meet its assumptions."
+        if self.needed_assumptions is not None:
+            yield from self._needs(self.needed_assumptions)
+        if self.vacuous:
+            notes = {name: _VACUITY[kind] for name, kind in self.vacuous.items()}
+            yield self._listing("These formulas are vacuous:", self.vacuous, notes)
+        elif self.realizable:
+            yield "No formula is vacuous."
+
+    def _needs(self, needed: Sequence[str]) -> Iterator[str]:
+        total = sum(source.side == "assumption" for source in self.formulas.values())
+        if needed:
+            yield self._listing(f"It needs {len(needed)} of its {total} assumptions:", needed)
+        elif total:
+            yield "It needs no assumption."
+
+    def _listing(self, title: str, names: Iterable[str], notes: Mapping[str, str] | None = None) -> str:
+        lines = [title]
+        for name in names:
+            source = self.formulas[name]
+            text = source.text if len(source.text) <= _TEXT_WIDTH else source.text[: _TEXT_WIDTH - 3] + "..."
+            lines.append(f"  {name} (line {source.line}): {text}" + (f"  [{notes[name]}]" if notes else ""))
+        return "\n".join(lines)
+
+
+def _join(names: Sequence[str]) -> str:
+    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else "".join(names)

@@ -1,0 +1,44 @@
+"""Is a specification realizable?"""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from repairrl.errors import ToolError
+from repairrl.game.oracle import EmbeddedOracle, Oracle
+
+if TYPE_CHECKING:
+    from repairrl.spec import Specification
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """`oracle` decided, in `seconds`. `confirmed_by` names a second oracle that agreed, if one was asked."""
+
+    realizable: bool
+    oracle: str
+    seconds: float
+    confirmed_by: str | None = None
+
+    def __bool__(self) -> bool:
+        return self.realizable
+
+    def __str__(self) -> str:
+        return "realizable" if self.realizable else "unrealizable"
+
+
+def check(spec: Specification, *, oracle: Oracle | None = None, cross_check: Oracle | None = None) -> Verdict:
+    """Decide realizability as Spectra reads the specification. Two oracles that disagree are a `ToolError`."""
+    oracle = oracle or EmbeddedOracle()
+    start = time.perf_counter()
+    realizable = oracle.realizable(spec)
+    seconds = time.perf_counter() - start
+    if cross_check is not None and cross_check.realizable(spec) != realizable:
+        yes, no = (oracle, cross_check) if realizable else (cross_check, oracle)
+        raise ToolError(
+            f"The oracles disagree: '{yes.name}' says realizable and '{no.name}' says unrealizable. "
+            "Unless the specification uses a known difference from Spectra, this is a bug: please report it."
+        )
+    return Verdict(realizable, oracle.name, seconds, cross_check.name if cross_check else None)

@@ -1,0 +1,126 @@
+from collections import Counter
+from functools import cache
+
+import pytest
+
+from repairrl.game import relation
+from repairrl.game.arena import Arena
+from repairrl.game.game import shield_game, spectra_game
+from repairrl.game.reach import fair_states, reachable
+from repairrl.game.solver import ranks, solve
+from repairrl.spec import Specification
+from tests.generators import random_actions, random_spec
+from tests.naive import NaiveGame, endless, listed
+
+SEEDS = range(250)
+READINGS = ["spectra", "shield", "actions", "forced"]
+
+
+def options(seed, reading):
+    actions = random_actions(seed, random_spec(seed)) if reading in ("actions", "forced") else None
+    return {"actions": actions, "forced": reading == "forced"}
+
+
+@cache
+def expected(seed, reading):
+    naive = NaiveGame(random_spec(seed).kernel, shield=reading != "spectra", **options(seed, reading))
+    return naive, naive.region(), naive.realizable()
+
+
+def symbolic(seed, reading):
+    kernel = random_spec(seed).kernel
+    if reading == "spectra":
+        return spectra_game(Arena(kernel), kernel)
+    return shield_game(Arena(kernel), kernel, **options(seed, reading))
+
+
+@pytest.mark.parametrize("reading", READINGS)
+def test_regions_and_verdicts_match_the_naive_solver(engine, reading):
+    kinds = Counter()
+    for seed in SEEDS:
+        naive, region, realizable = expected(seed, reading)
+        game = symbolic(seed, reading)
+        assert listed(game.arena, naive, game.alive) == naive.alive, random_spec(seed).text
+        assert listed(game.arena, naive, solve(game, complete=True).region) == region, random_spec(seed).text
+        quick = solve(game)
+        assert quick.realizable == realizable, random_spec(seed).text
+        found = listed(game.arena, naive, quick.region)
+        assert found == region if realizable else found >= region
+        kinds[realizable, set() < region < naive.legal] += 1
+    assert len(kinds) == 4 and min(kinds.values()) >= 5, "the sample is too dull to prove much"
+
+
+@pytest.mark.parametrize("reading", ["spectra", "forced"])
+def test_transitions_in_many_parts_give_the_same_regions(engine, reading, monkeypatch):
+    monkeypatch.setattr(relation, "CLUSTER_NODES", 3)
+    for seed in SEEDS:
+        naive, region, _ = expected(seed, reading)
+        game = symbolic(seed, reading)
+        assert listed(game.arena, naive, solve(game, complete=True).region) == region, random_spec(seed).text
+        assert listed(game.arena, naive, reachable(game)) == naive.reachable(), random_spec(seed).text
+
+
+def test_a_warm_start_from_fewer_guarantees_changes_nothing(engine):
+    for seed in SEEDS:
+        game = symbolic(seed, "spectra")
+        easier = solve(spectra_game(game.arena, game.kernel.without(["g0"])))
+        assert solve(game, within=easier.region, complete=True).region == solve(game, complete=True).region
+
+
+def test_fair_states_match_a_search_for_cycles(engine):
+    for seed in SEEDS:
+        naive, _, _ = expected(seed, "spectra")
+        game = symbolic(seed, "spectra")
+        successors = {s: set().union(*naive.moves[s].values()) for s in naive.states}
+        assert listed(game.arena, naive, fair_states(game)) == endless(
+            naive.states, successors, naive.env_goals
+        )
+
+
+def test_from_each_rank_the_system_can_meet_the_goal_descend_or_wait(engine):
+    for seed in SEEDS:
+        naive, region, _ = expected(seed, "shield")
+        game = symbolic(seed, "shield")
+        for goal, layers in zip(naive.sys_goals, ranks(game, solve(game, complete=True).region), strict=True):
+            below = set()
+            for layer in layers:
+                sets = [listed(game.arena, naive, x) for x in layer.x]
+                for x, assumption in zip(sets, naive.env_goals, strict=True):
+                    for state in x - goal:
+                        target = below if state in assumption else below | x
+                        assert all(answers & target for answers in naive.moves[state].values())
+                below = listed(game.arena, naive, layer.y)
+                assert below == set().union(*sets)
+            assert below == region
+
+
+def verdicts(body):
+    kernel = Specification.parse(f"module M env boolean e; sys boolean s; {body}").kernel
+    arena = Arena(kernel)
+    return solve(spectra_game(arena, kernel)).realizable, solve(shield_game(arena, kernel)).realizable
+
+
+@pytest.mark.parametrize(
+    ("body", "for_spectra", "for_a_shield"),
+    [
+        ("asm G e; gar alw e;", False, True),
+        ("asm G !s; gar G !s; gar s;", True, False),
+        ("asm G(s -> next(e & !e)); gar GF false;", True, False),
+        ("asm GF e; gar G(s <-> e); gar GF s;", True, True),
+        ("gar G(s <-> next(e));", False, False),
+    ],
+)
+def test_the_two_readings(body, for_spectra, for_a_shield):
+    assert verdicts(body) == (for_spectra, for_a_shield)
+
+
+def test_a_shield_does_not_excuse_the_overflow_of_a_guarantees_counter():
+    assert verdicts("counter c(0..2) { c = 0; inc: e; } gar G(c = 1 -> s);") == (False, False)
+
+
+def test_minepump_states_with_methane_and_high_water_win_only_for_spectra():
+    kernel = Specification.load("specs/minepump.spectra").kernel
+    arena = Arena(kernel)
+    both = arena.cube({"highwater": True, "methane": True})
+    assert both & ~solve(spectra_game(arena, kernel)).region == arena.false
+    assert both & solve(shield_game(arena, kernel)).region == arena.false

@@ -1,0 +1,151 @@
+import logging
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import psutil
+import pytest
+
+from repairrl.cli import progress
+from repairrl.errors import InputError, LimitError, NoRepairError, ToolError
+from repairrl.limits import run_bounded
+
+
+def ends(pid):
+    """Whether the process is gone, or goes soon."""
+    for _ in range(500):
+        try:
+            if psutil.Process(pid).status() == psutil.STATUS_ZOMBIE:
+                return True
+        except psutil.NoSuchProcess:
+            return True
+        time.sleep(0.01)
+    return False
+
+
+def test_only_a_limit_moves_the_work_to_a_child():
+    assert run_bounded(lambda _: os.getpid()) == os.getpid()
+    assert run_bounded(lambda _: os.getppid(), timeout=60) == os.getpid()
+
+
+def test_reports_arrive_in_order_and_a_large_result_arrives_whole():
+    def work(report):
+        for number in range(100):
+            report(number)
+        return b"x" * 5_000_000
+
+    seen = []
+    assert run_bounded(work, timeout=60, on_report=seen.append) == b"x" * 5_000_000
+    assert seen == list(range(100))
+
+
+def test_errors_come_back_as_they_were_raised():
+    def refuse(_):
+        raise NoRepairError("no", ("g1", "g2"))
+
+    with pytest.raises(NoRepairError) as caught:
+        run_bounded(refuse, timeout=60)
+    assert caught.value.conflict == ("g1", "g2")
+    with pytest.raises(ZeroDivisionError) as bug:
+        run_bounded(lambda _: 1 // 0, timeout=60)
+    assert "test_limits.py" in bug.value.__notes__[0]
+
+
+def test_a_result_that_does_not_pickle_is_an_error():
+    with pytest.raises(TypeError, match="pickle"):
+        run_bounded(lambda _: threading.Lock(), timeout=60)
+
+
+def test_the_time_limit_holds_inside_one_native_call():
+    pids = []
+
+    def work(report):
+        report(os.getpid())
+        return sum(range(10**15))
+
+    with pytest.raises(LimitError, match=r"time limit of 0\.5 s"):
+        run_bounded(work, timeout=0.5, on_report=pids.append)
+    assert not psutil.pid_exists(pids[0])
+
+
+def test_a_limit_ends_descendants_and_a_child_that_ignores_the_request():
+    pids = []
+
+    def work(report):
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        report(subprocess.Popen(["sleep", "60"], start_new_session=True).pid)
+        time.sleep(60)
+
+    with pytest.raises(LimitError):
+        run_bounded(work, timeout=1.5, on_report=pids.append)
+    assert ends(pids[0])
+
+
+def test_the_memory_limit():
+    def hoard(_):
+        held = b"x" * (300 << 20)
+        time.sleep(60)
+        return len(held)
+
+    limit = (psutil.Process().memory_info().rss >> 20) + 100
+    assert run_bounded(lambda _: time.sleep(0.1), memory_mb=limit) is None
+    with pytest.raises(LimitError, match=f"memory limit of {limit} MB"):
+        run_bounded(hoard, memory_mb=limit, timeout=50)
+
+
+def test_a_child_that_dies_gives_no_answer():
+    with pytest.raises(LimitError, match="killed"):
+        run_bounded(lambda _: os.kill(os.getpid(), signal.SIGKILL), timeout=60)
+    with pytest.raises(ToolError, match="status 7"):
+        run_bounded(lambda _: os._exit(7), timeout=60)
+
+
+@pytest.mark.parametrize("timeout", [-1, float("nan")])
+def test_a_senseless_limit_is_refused(timeout):
+    with pytest.raises(InputError, match="time limit"):
+        run_bounded(lambda _: None, timeout=timeout)
+
+
+def test_it_works_in_a_daemonic_worker():
+    context = multiprocessing.get_context("fork")
+    answer = context.Value("i")
+
+    def serve():
+        answer.value = run_bounded(lambda _: 42, timeout=60)
+
+    worker = context.Process(target=serve, daemon=True)
+    worker.start()
+    worker.join()
+    assert answer.value == 42
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
+def test_the_child_ends_with_its_parent(ending):
+    code = (
+        "import os, signal, time; from repairrl.limits import run_bounded\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "run_bounded(lambda report: (report(os.getpid()), time.sleep(60)), timeout=60, on_report=print)"
+    )
+    command = [sys.executable, "-u", "-c", code]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as parent:
+        child = int(parent.stdout.readline())
+        parent.send_signal(ending)
+    assert ends(child)
+
+
+def test_progress_shows_the_last_message_and_passes_warnings_on(monkeypatch, capsys, caplog):
+    def work():
+        logging.getLogger("repairrl.game").info("round 7")
+        logging.getLogger("repairrl.game").warning("a forced win")
+        time.sleep(0.4)
+        return 42
+
+    monkeypatch.setattr(progress, "_LOG_PERIOD", 0.05)
+    assert progress.run_with_progress("Checking", work) == 42
+    out, err = capsys.readouterr()
+    assert out == "" and "Checking, " in err and "s: round 7" in err
+    assert caplog.messages == ["a forced win"]
