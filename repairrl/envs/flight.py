@@ -17,6 +17,7 @@ MAX_ACCELERATION = 10.0
 MAX_RATE = 100.0  # of a new encounter; nothing limits the rate afterwards
 MAX_TIME = 40.0
 STEP = 1.0
+FOR_EVER = 1e300  # finite, so that a product with zero is zero
 
 # The observation is the state divided by these. Powers of two, so that scaling rounds nothing.
 SCALES = (512.0, 64.0, 16.0)
@@ -27,32 +28,50 @@ COLLISION_COST = 10.0
 
 
 class FlightState(NamedTuple):
-    """The intruder as the ownship sees it. The conflict lasts from `t1` to `t1 + CONFLICT`."""
+    """The intruder as the ownship sees it. The conflict lasts from `t1` to `t1 + CONFLICT`.
 
-    z: float
-    v: float
-    t1: float
+    The fields are floats, or arrays for many encounters at once. The methods use operators alone, so that
+    one simulator serves both and stays quick on floats.
+    """
 
-    def after(self, acceleration: float, seconds: float) -> FlightState:
+    z: Any
+    v: Any
+    t1: Any
+
+    def after(self, acceleration: Any, seconds: Any) -> FlightState:
         """The state once `acceleration` has been held for `seconds`."""
         z = self.z + self.v * seconds + acceleration * seconds * seconds / 2
         return FlightState(z, self.v + acceleration * seconds, self.t1 - seconds)
 
-    def collides(self, acceleration: float, within: float = math.inf) -> bool:
+    def collides(self, acceleration: Any, within: float = FOR_EVER, margin: float = MARGIN) -> Any:
         """Whether holding `acceleration` collides at any instant of the next `within` seconds."""
-        start, end = max(self.t1, 0.0), min(self.t1 + CONFLICT, within)
-        if start > end:
-            return False
-        times = [start, end]
-        if acceleration and start < -self.v / acceleration < end:
-            times.append(-self.v / acceleration)
-        heights = [self.z + self.v * t + acceleration * t * t / 2 for t in times]
-        return min(heights) <= MARGIN and max(heights) >= -MARGIN
+        z, v, t1 = self
+        start, end = t1 * (t1 > 0), _lesser(t1 + CONFLICT, within)
+        # The height is extreme at the ends, or where the rate passes through zero.
+        turns = (v + acceleration * start) * (v + acceleration * end) < 0
+        turn = _choose(turns, -v / _choose(turns, acceleration, 1.0), start)
+        low = high = False
+        for time in (start, turn, end):
+            height = z + v * time + acceleration * time * time / 2
+            low, high = low | (height <= margin), high | (height >= -margin)
+        return (start <= end) & low & high
 
     @property
-    def avoidable(self) -> bool:
+    def avoidable(self) -> Any:
         """Whether any way of flying clears the intruder. If one does, a full acceleration does."""
-        return not (self.collides(MAX_ACCELERATION) and self.collides(-MAX_ACCELERATION))
+        return (self.collides(MAX_ACCELERATION) & self.collides(-MAX_ACCELERATION)) ^ True
+
+    @property
+    def over(self) -> Any:
+        return self.t1 + CONFLICT <= 0
+
+
+def _choose(condition: Any, if_true: Any, if_false: Any) -> Any:
+    return condition * if_true + (1 - condition) * if_false
+
+
+def _lesser(first: Any, second: Any) -> Any:
+    return _choose(first < second, first, second)
 
 
 def acceleration_of(action: Any) -> float:
@@ -99,7 +118,7 @@ class FlightEnv(gymnasium.Env[NDArray[np.float32], NDArray[np.float32]]):
             + COLLISION_COST * collision
         )
         self.state = self.state.after(acceleration, STEP)
-        over = collision or self.state.t1 + CONFLICT <= 0
+        over = collision or self.state.over
         return self._observation(), -cost, over, False, {"collision": collision}
 
     def _encounter(self) -> FlightState:

@@ -1,0 +1,197 @@
+"""`repairrl verify`: proofs about a trained network."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import sys
+import time
+from collections.abc import Callable, Iterator
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, cast
+
+import typer
+
+from repairrl._files import write_atomically
+from repairrl._optional import require
+from repairrl.cli.common import JsonOption, TimeoutOption, print_json
+from repairrl.errors import InputError, LimitError
+
+if TYPE_CHECKING:
+    from repairrl.verify.network import Network
+    from repairrl.verify.solvers import SolverName
+
+_EXIT_CODES = {"unsat": 0, "sat": 1, "unknown": 3}
+
+
+class Solver(StrEnum):
+    marabou = "marabou"
+    z3 = "z3"
+
+
+def _flight_option(name: str, help: str, **settings: Any) -> Any:
+    return typer.Option(name, help=help, rich_help_panel="For flight", show_default=False, **settings)
+
+
+def verify(
+    target: Annotated[
+        str, typer.Argument(metavar="flight|NET.onnx", help="The case study, or a ReLU network.")
+    ],
+    property: Annotated[
+        Path | None, typer.Argument(metavar="[PROP.vnnlib]", help="The bad outcome, for NET.onnx.")
+    ] = None,
+    solver: Annotated[
+        Solver | None, typer.Option(help="The complete solver. Default: marabou if it is installed.")
+    ] = None,
+    solver_only: Annotated[
+        bool, typer.Option("--solver-only", help="For NET.onnx: skip the floating-point bounds and search.")
+    ] = False,
+    policy: Annotated[
+        Path | None, _flight_option("--policy", "An ONNX policy. Default: the shipped one.")
+    ] = None,
+    train: Annotated[bool, _flight_option("--train", "Train a new policy first.")] = False,
+    timesteps: Annotated[
+        int | None, _flight_option("--timesteps", "Train for this many steps.", min=1)
+    ] = None,
+    seed: Annotated[int | None, _flight_option("--seed", "Train with this seed.", min=0, max=2**31)] = None,
+    resolution: Annotated[
+        float | None, _flight_option("--resolution", "Height of a flagged cell. Default: 16.", metavar="FEET")
+    ] = None,
+    workers: Annotated[int | None, _flight_option("--workers", "Default: one for each core.", min=1)] = None,
+    out: Annotated[Path | None, _flight_option("--out", "Default: runs/flight.", metavar="DIR")] = None,
+    timeout: TimeoutOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Prove where a ReLU network is safe. Exit 0: proved (unsat). 1: a counterexample (sat). 3: unknown."""
+    name = cast("SolverName | None", solver and solver.value)
+    flight = _Flight(policy, train, timesteps, seed, resolution, workers, out)
+    if target == "flight" and property is None:
+        if solver_only:
+            raise InputError("--solver-only is for `verify NET.onnx PROP.vnnlib`.")
+        summary = flight.run(name, timeout)
+        lines = _flight_lines
+    elif property is None:
+        raise InputError(f"Give a property too, as in `verify {target} PROP.vnnlib`, or run `verify flight`.")
+    else:
+        from repairrl.verify import verify_network
+
+        if given := [key for key, value in vars(flight).items() if value is not None and value is not False]:
+            raise InputError(f"--{given[0]} is for `verify flight`.")
+        verification = verify_network(target, property, timeout=timeout, solver=name, solver_only=solver_only)
+        summary, lines = dataclasses.asdict(verification), _network_lines
+    if as_json:
+        print_json(summary)
+    else:
+        print(*lines(summary), sep="\n")
+    raise typer.Exit(_EXIT_CODES[summary["result"]])
+
+
+@dataclasses.dataclass(frozen=True)
+class _Flight:
+    """The options that only `verify flight` takes."""
+
+    policy: Path | None
+    train: bool
+    timesteps: int | None
+    seed: int | None
+    resolution: float | None
+    workers: int | None
+    out: Path | None
+
+    def run(self, solver: SolverName | None, timeout: float | None) -> dict[str, Any]:
+        start = time.monotonic()
+        require("matplotlib", "verify")
+        from repairrl.verify.flight.policy import to_onnx
+        from repairrl.verify.flight.report import write_report
+        from repairrl.verify.flight.run import RESOLUTION, check_resolution, verify_flight
+        from repairrl.verify.solvers import choose_solver
+
+        solver = choose_solver(solver)
+        resolution = check_resolution(RESOLUTION if self.resolution is None else self.resolution)
+        out = self.out or Path("runs/flight")
+        try:
+            out.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"{out}: cannot make the folder: {error.strerror}") from error
+        try:
+            network = self._network(timeout, start)
+        except LimitError as error:
+            return {"result": "unknown", "limit": str(error)}
+        if self.policy is None or self.policy.resolve() != (out / "policy.onnx").resolve():
+            write_atomically(out / "policy.onnx", to_onnx(network))
+        left = None if timeout is None else max(0.0, start + timeout - time.monotonic())
+        with _progress("Verifying") as advance:
+            proof = verify_flight(
+                network,
+                resolution=resolution,
+                solver=solver,
+                workers=self.workers,
+                timeout=left,
+                on_progress=advance,
+            )
+        return {**write_report(proof, out), "path": str(out)}
+
+    def _network(self, timeout: float | None, start: float) -> Network:
+        from repairrl.verify.flight.policy import TIMESTEPS, load_policy, train_policy
+        from repairrl.verify.worker import run_in_worker
+
+        if not self.train and self.timesteps is None and self.seed is None:
+            return load_policy(self.policy)
+        if self.policy is not None:
+            raise InputError(
+                "--policy loads a policy; --train, --timesteps and --seed train one. Choose one."
+            )
+        with _progress("Training") as advance:
+            return run_in_worker(
+                lambda report: train_policy(self.timesteps or TIMESTEPS, self.seed or 0, report),
+                timeout=timeout,
+                since=start,
+                on_report=advance,
+            )
+
+
+@contextlib.contextmanager
+def _progress(label: str) -> Iterator[Callable[[float], None]]:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    # No refresh thread and no redirection, because the work is forked while the bar is up.
+    with Progress(
+        console=Console(stderr=True),
+        auto_refresh=False,
+        redirect_stdout=False,
+        redirect_stderr=False,
+        transient=True,
+        disable=not sys.stderr.isatty(),
+    ) as bar:
+        task = bar.add_task(label, total=1)
+        yield lambda share: bar.update(task, completed=share, refresh=True)
+
+
+def _network_lines(summary: dict[str, Any]) -> Iterator[str]:
+    yield summary["result"]
+    if summary["result"] == "unknown":
+        yield summary["reason"]
+        return
+    meaning = "This input has the bad outcome" if summary["witness"] else "No input has the bad outcome"
+    yield f"{meaning} (by {summary['reason']}, {summary['seconds']:.1f} s)."
+    for letter, key in (("X", "witness"), ("Y", "outputs")):
+        yield from (f"  {letter}_{index} = {value!r}" for index, value in enumerate(summary[key] or ()))
+
+
+def _flight_lines(summary: dict[str, Any]) -> Iterator[str]:
+    if summary["limit"]:
+        yield f"unknown: {summary['limit']}"
+    if "volume" not in summary:
+        return
+    yield f"The critical set, for a held acceleration ({summary['seconds']:.1f} s):"
+    for key in ("proved", "confirmed_unsafe", "unknown"):
+        yield f"  {key.replace('_', ' '):<17}{summary['volume'][key]:>8.2%}{summary['cells'][key]:>11,} cells"
+    if flagged := summary["cells"]["flagged"]:
+        size, share = summary["largest_flagged_cell"], summary["flagged_with_collision"]
+        yield f"{flagged:,} cells flagged, " + "none larger than {z:g} ft x {v:g} ft/s x {t1:g} s.".format(
+            **size
+        )
+        yield "Replayed, {held:.1%} collide when held and {closed_loop:.1%} in closed loop.".format(**share)
+    yield f"Wrote the map, counterexamples, policy and proof to {summary['path']}"

@@ -1,0 +1,5 @@
+"""Proofs about a trained ReLU network. Needs the `verify` extra."""
+
+from repairrl.verify.api import Verification, verify_network
+
+__all__ = ["Verification", "verify_network"]

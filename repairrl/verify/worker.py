@@ -1,0 +1,40 @@
+"""Runs a proof in a child process, where a time limit or Ctrl-C can stop a native solver."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from repairrl._optional import require
+from repairrl.errors import InputError, LimitError
+from repairrl.limits import Report, run_bounded
+
+T = TypeVar("T")
+
+
+def run_in_worker(
+    work: Callable[[Report], T], *, timeout: float | None, since: float, on_report: Report | None = None
+) -> T:
+    """Like `run_bounded`, with `timeout` counted from the `time.monotonic()` reading `since`."""
+    require("threadpoolctl", "verify")
+    if timeout is not None and not timeout >= 0:
+        raise InputError(f"The time limit must be zero or more seconds, not {timeout}.")
+    caller = os.getpid()
+
+    def confined(report: Report) -> T:
+        from threadpoolctl import threadpool_limits
+
+        if os.getpid() != caller:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Marabou prints, and stdout is the caller's
+        with threadpool_limits(1):  # the matrices are small: more threads only spin
+            return work(report)
+
+    left = None if timeout is None else max(0.0, since + timeout - time.monotonic())
+    try:
+        return run_bounded(confined, timeout=left, on_report=on_report, on_tick=lambda: None)
+    except LimitError:
+        if timeout is None or time.monotonic() < since + timeout:
+            raise
+        raise LimitError(f"Stopped at the time limit of {timeout:g} s, with no answer yet.") from None
