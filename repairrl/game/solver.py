@@ -5,12 +5,16 @@ Z = nu Z. and_j mu Y. or_i nu X. (goal_j & cpre Z) | cpre Y | (!assumption_i & c
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import logging
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import cycle
 
 from repairrl.game.bdd import Bdd
 from repairrl.game.game import Game
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,52 +40,55 @@ class Rank:
 def solve(game: Game, *, within: Bdd | None = None, complete: bool = False) -> Solution:
     """Solve the game. `within` is a warm start: a set known to contain the winning region."""
     false = game.arena.false
-    region = game.legal if within is None else game.legal & within
+    z = game.legal if within is None else game.legal & within
     goals = [goal for goal in dict.fromkeys(game.sys_goals) if goal != game.arena.true]
-    earlier: dict[Bdd, Sequence[Rank]] = {}
-    unchanged = 0
-    turns = cycle(goals)
-    while complete or game.lost_starts(region) == false:
-        if unchanged == 0 and (safe := region & game.controllable(region)) != region:
-            region = safe
+    turns = cycle(enumerate(goals, 1))
+    confirmed = 0
+    while complete or game.lost_starts(z) == false:
+        if confirmed == 0 and (safe := z & game.controllable(z)) != z:
+            z = safe
             continue
-        if unchanged == len(goals):
+        if confirmed == len(goals):
             break
-        goal = next(turns)
-        layers = earlier[goal] = _ranks(game, goal, region, earlier.get(goal, ()))
-        reached = layers[-1].y if layers else false
-        unchanged = unchanged + 1 if reached == region else 0
-        region = reached
-    return Solution(game, game.lost_starts(region) == false, region)
+        number, goal = next(turns)
+        logger.info("justice guarantee %d of %d, %d confirmed", number, len(goals), confirmed)
+        y = deque(_layers(game, goal, z), maxlen=1)[0].y
+        confirmed = confirmed + 1 if y == z else 0
+        z = y
+    return Solution(game, game.lost_starts(z) == false, z)
 
 
 def ranks(game: Game, region: Bdd) -> tuple[tuple[Rank, ...], ...]:
     """For each of the system's goals, the growing layers of the winning region. The last is all of it."""
-    return tuple(tuple(_ranks(game, goal, region, ())) for goal in game.sys_goals)
+    return tuple(tuple(_layers(game, goal, region)) for goal in game.sys_goals)
 
 
-def _ranks(game: Game, goal: Bdd, z: Bdd, earlier: Sequence[Rank]) -> list[Rank]:
+def _layers(game: Game, goal: Bdd, z: Bdd) -> Iterator[Rank]:
     """The fixpoint over Y, in a `z` that the system can stay in."""
-    layers: list[Rank] = []
-    y = game.arena.false
+    count = len(game.env_goals)
+    waits = list(range(count))
+    y = z & goal
+    yield Rank(y, (y,) * count)
     while y != z:
-        start = z & (goal | game.controllable(y))
-        bounds = earlier[len(layers)].x if len(layers) < len(earlier) else [z] * len(game.env_goals)
-        x = tuple(
-            _stall(game, start, z & ~assumption, z & bound)
-            for assumption, bound in zip(game.env_goals, bounds, strict=True)
-        )
-        wider = game.arena.any(x)
-        if wider == y:
-            break
-        y = wider
-        layers.append(Rank(y, x))
-    return layers
+        wider = y | (z & game.controllable(y))
+        if wider != y:
+            y = wider
+            yield Rank(y, (y,) * count)
+            continue
+        for i in waits:
+            wider = _stall(game, y, z & ~game.env_goals[i])
+            if wider != y:
+                yield Rank(wider, tuple(wider if k == i else y for k in range(count)))
+                y = wider
+                waits.insert(0, waits.pop(waits.index(i)))
+                break
+        else:
+            return
 
 
-def _stall(game: Game, start: Bdd, waiting: Bdd, x: Bdd) -> Bdd:
-    """The fixpoint over X: the system reaches `start`, or stays in `waiting` for ever."""
-    x = start | (x & waiting)
-    while x != start and (smaller := start | (x & game.controllable(x))) != x:
+def _stall(game: Game, y: Bdd, waiting: Bdd) -> Bdd:
+    """The fixpoint over X: the system reaches `y`, or stays in `waiting` for ever."""
+    x = y | waiting
+    while x != y and (smaller := y | (x & game.controllable(x))) != x:
         x = smaller
     return x
