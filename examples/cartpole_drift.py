@@ -60,7 +60,7 @@ def deploy(model: PPO, out: Path) -> None:
             done = terminated or truncated
     env.close()
     for repair in env.repairs:
-        print(repair.explain(), end="\n\n")
+        print(repair.explain())
     print(f"{len(env.repairs)} repairs, {overrides} overrides in {steps} steps, top speed {fastest:.2f} m/s.")
     print(f"The whole story: repairrl history {out / 'journal'}")
 

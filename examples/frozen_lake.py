@@ -29,11 +29,11 @@ def main(timesteps: int) -> None:
     falls = sum(reward == 0 and length < 100 for reward, length in episodes)
     print(f"Of the last {len(episodes)} training episodes, {falls} ended in a hole.")
 
-    obs, info = env.reset()
+    obs, _ = env.reset()
     path, reward, done = [obs], 0.0, False
     while not done:
         action, _ = model.predict(obs, action_masks=env.action_masks(), deterministic=True)
-        obs, reward, terminated, truncated, info = env.step(action)
+        obs, reward, terminated, truncated, _ = env.step(action)
         path.append(obs)
         done = terminated or truncated
     print(f"The trained agent {'reaches' if reward else 'misses'} the goal: {path[:20]}")

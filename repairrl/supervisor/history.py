@@ -116,7 +116,11 @@ class History:
 
     def _report(self, entry: Entry) -> Report:
         if entry.version not in self.reports:
-            from repairrl.repair.result import Report
-
-            self.reports[entry.version] = Report.from_json(entry.report or {})
+            self.reports[entry.version] = read_report(entry)
         return self.reports[entry.version]
+
+
+def read_report(entry: Entry) -> Report:
+    from repairrl.repair.result import Report
+
+    return Report.from_json(entry.report or {})

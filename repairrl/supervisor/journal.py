@@ -18,7 +18,7 @@ from pydantic import ValidationError, model_validator
 from repairrl._files import StrPath, read_text, write_atomically
 from repairrl.errors import InputError
 from repairrl.runtime import Shield
-from repairrl.supervisor.history import Entry, Record, Sighting
+from repairrl.supervisor.history import Entry, Record, Sighting, read_report
 
 FORMAT_VERSION = 1
 INDEX = "journal.json"
@@ -42,7 +42,7 @@ class Index(Record):
         count, current = 1, 0
         for number, entry in enumerate(self.entries[1:], start=2):
             if entry.kind == "repair":
-                follows = (entry.version, entry.parent) == (count, current) and entry.report is not None
+                follows = (entry.version, entry.parent) == (count, current) and bool(entry.report)
                 count += 1
             elif entry.kind == "rollback":
                 follows = 0 <= entry.version < count
@@ -96,7 +96,7 @@ class Journal:
 
     def write(self, entries: Sequence[Entry], sightings: Sequence[Sighting]) -> None:
         index = Index(entries=tuple(entries), sightings=tuple(sightings))
-        write_atomically(self.folder / INDEX, index.model_dump_json(indent=1) + "\n")
+        _write(self.folder / INDEX, index.model_dump_json(indent=1) + "\n")
         self._stamp = self._current_stamp()
 
     def read_shield(self, entry: Entry) -> Shield:
@@ -114,10 +114,10 @@ class Journal:
         except OSError as error:
             raise InputError(f"{folder}: cannot write it: {error.strerror}") from error
         data = shield.to_bytes()
-        write_atomically(folder / SHIELD, data)
-        write_atomically(folder / SPECIFICATION, shield.specification_text)
+        _write(folder / SHIELD, data)
+        _write(folder / SPECIFICATION, shield.specification_text)
         if entry.explanation:
-            write_atomically(folder / EXPLANATION, entry.explanation + "\n")
+            _write(folder / EXPLANATION, entry.explanation.rstrip() + "\n")
         return entry.model_copy(update={"shield_sha256": hashlib.sha256(data).hexdigest()})
 
     def _current_stamp(self) -> tuple[int, int, int] | None:
@@ -126,6 +126,13 @@ class Journal:
         except OSError:
             return None
         return status.st_ino, status.st_mtime_ns, status.st_size
+
+
+def _write(path: Path, content: str | bytes) -> None:
+    # The caller holds the lock, so any scratch file of this name is what a killed process left.
+    for scratch in path.parent.glob(f".{path.name}.*.tmp"):
+        scratch.unlink(missing_ok=True)
+    write_atomically(path, content)
 
 
 def _parse(path: Path, text: str) -> Index:
@@ -142,7 +149,11 @@ def _parse(path: Path, text: str) -> Index:
             "Upgrade RepairRL."
         )
     try:
-        return Index.model_validate(content)
+        index = Index.model_validate(content)
+        for entry in index.entries:
+            if entry.report is not None:
+                read_report(entry)
+        return index
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"])) or "entries"

@@ -37,6 +37,8 @@ class Supervisor:
         self.original = self._archive.shield(0)
         self.version = self.history.version
         self.shield = self._archive.shield(self.version)
+        if settings.on_violation == "repair":
+            self._prepare()
 
     @property
     def history(self) -> History:
@@ -114,7 +116,7 @@ class Supervisor:
             kind: FailureKind = "timeout" if isinstance(error, LimitError) else "failed"
             return self._fail(self._entry(kind, violations, windows, str(error)))
         changes = tuple(Edit.model_validate(change, from_attributes=True) for change in repair.changes)
-        if not changes:
+        if repair.shield is None:
             return self._fail(self._entry("failed", violations, windows, "No change admits the step."))
         answer = None if self.settings.on_repair is None else self.settings.on_repair(repair)
         if answer is not None and not answer:
@@ -122,6 +124,15 @@ class Supervisor:
             return self._fail(refusal.model_copy(update={"changes": changes}))
         self._adopt(repair, self._entry("violation", violations, windows, repair.explain()), changes)
         return True
+
+    def _prepare(self) -> None:
+        """Load the engines now: a missing tool should stop a run at its start, not at its first violation."""
+        from repairrl.engines import get_learner, get_oracle
+        from repairrl.repair.search import prepare
+
+        get_oracle(self.settings.oracle)
+        get_learner(self.settings.learner)
+        prepare()
 
     def _search(self, windows: Sequence[Window]) -> Repair:
         from repairrl.engines import get_learner, get_oracle
@@ -149,6 +160,8 @@ class Supervisor:
         edits = ", ".join(f"{c.name} {'deleted' if c.after is None else 'rewritten'}" for c in changes)
         broken = ", ".join(breach.name for breach in cause.violations)
         logger.warning("The environment broke %s. Repaired as version %d: %s.", broken, version, edits)
+        if not repair.best:
+            logger.warning("The search was cut short: version %d is sound, but may not be the best.", version)
 
     def _fail(self, entry: Entry) -> bool:
         self._retries.failed(entry.violations)

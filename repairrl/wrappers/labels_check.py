@@ -58,7 +58,8 @@ class LabelReport:
     def __str__(self) -> str:
         lines = [f"problem: {finding.message}" for finding in self.problems]
         lines += [f"note: {finding.message}" for finding in self.notes]
-        return "\n".join([f"{len(self.problems) or 'No'} problem(s) in {self.steps} steps.", *lines])
+        count = "1 problem" if len(self.problems) == 1 else f"{len(self.problems) or 'No'} problems"
+        return "\n".join([f"{count} in {self.steps} steps.", *lines])
 
 
 def check_labels(
@@ -119,7 +120,7 @@ class _Check:
             if ended:
                 sight, watcher, step, ended = env.reset(), self._watcher(), 0, False
                 continue
-            choice = choices[random.integers(len(choices))]
+            choice = choices[int(random.integers(len(choices)))]
             if watcher is not None and self._outputs is not None:
                 self._blame(watcher.commit(self._outputs[choice]))
             observation, _, terminated, truncated, info = env.step(self._actions.action(choice))

@@ -34,6 +34,8 @@ class ShieldVecEnv(ShieldedBatch, VecEnvWrapper):
 
     def __init__(self, venv: VecEnv, specification: Source, **options: Any) -> None:
         VecEnvWrapper.__init__(self, venv)
+        # The base class only ever looks at the names, and some of the values cannot be pickled.
+        self.class_attributes = dict.fromkeys(self.class_attributes)
         self._attach(venv.action_space, venv.num_envs, specification, Options(**options))
 
     def reset(self) -> VecEnvObs:

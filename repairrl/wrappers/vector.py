@@ -15,7 +15,7 @@ from repairrl.wrappers.batch import ShieldedBatch, Sight
 from repairrl.wrappers.options import Options
 
 
-class ShieldVectorEnv(ShieldedBatch, VectorWrapper):  # type: ignore[type-arg]
+class ShieldVectorEnv(ShieldedBatch, VectorWrapper):
     """`ShieldWrapper` for a `gymnasium.vector.VectorEnv`, with the same keyword arguments.
 
     The labelling functions see one copy at a time. `info["shield"]` holds one array for each key.
