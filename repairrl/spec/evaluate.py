@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from repairrl.spec.printer import format_expr
 from repairrl.spec.syntax import PAST, Binary, Const, Expr, Junction, Op, Unary, Var
+from repairrl.spec.tree import children, mapped
 from repairrl.variables import State, Value
 
 
@@ -71,6 +72,14 @@ def evaluate(expr: Expr, states: Sequence[State], t: int) -> Value:
         return True
     value: Value = OPERATIONS[expr.op](left, evaluate(expr.right, states, t))
     return value
+
+
+def fixed(expr: Expr, values: Mapping[Var, Value]) -> Expr:
+    """A formula without temporal operators, in which some variables are constants."""
+    if isinstance(expr, Var):
+        return Const(values[expr]) if expr in values else expr
+    expr = mapped(expr, lambda child: fixed(child, values))
+    return Const(evaluate(expr, (), 0)) if all(isinstance(c, Const) for c in children(expr)) else expr
 
 
 def _unary(expr: Unary, states: Sequence[State], t: int) -> Value:

@@ -201,9 +201,9 @@ class Expander(Resolver):
         return self._choose(result, arithmetic.quotient_cases(left, right, *quotients), expr)
 
     def _membership(self, expr: s.Membership, scope: Scope) -> Expr:
-        if isinstance(expr.element, s.Junction | Binary) and expr.element.op not in s.ARITHMETIC:
-            if not all(isinstance(m, Const) and isinstance(m.value, bool) for m in expr.members):
-                raise Fault(expr, "'in' binds less tightly than every operator: write (x in {...}).")
+        logical = isinstance(expr.element, s.Junction | Binary) and expr.element.op not in s.ARITHMETIC
+        if logical and not all(isinstance(m, Const) and isinstance(m.value, bool) for m in expr.members):
+            raise Fault(expr, "'in' binds less tightly than every operator: write (x in {...}).")
         self.foreign |= bool(self.active)  # Spectra expands `in` only where a constraint has it directly.
         tests: list[Expr] = []
         for member in expr.members:

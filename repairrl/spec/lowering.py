@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
+import logging
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from repairrl.spec import declarations as d
 from repairrl.spec.declarations import Clause
-from repairrl.spec.evaluate import past_variable
+from repairrl.spec.evaluate import fixed, past_variable
 from repairrl.spec.expansion import Expander
 from repairrl.spec.kernel import Formula, Kernel, Rule, RuleKind
 from repairrl.spec.plans import Plan, Planner, next_value, survey
@@ -16,9 +19,11 @@ from repairrl.spec.resolution import Symbols
 from repairrl.spec.scope import Namespace, check_declarations
 from repairrl.spec.source import MAX_VARIABLES, TOO_DEEP, Fault
 from repairrl.spec.syntax import PAST, Binary, Constraint, Expr, Name, Node, Op, Temporal, Unary, Var
-from repairrl.spec.tree import children, mapped, negation, walk
+from repairrl.spec.tree import children, conjunction, disjunction, mapped, negation, walk
 from repairrl.variables import BOOLEAN, Variable
 
+_log = logging.getLogger(__name__)
+_MAX_OPEN_CASES = 4096
 _Side = Literal["assumption", "guarantee", "auxiliary"]
 
 
@@ -130,23 +135,42 @@ class Lowering:
             names = {name for name, _ in found.variables}
             draft.uses |= names
             looks_ahead = any(later for _, later in found.variables)
-            draft.rules.append(
-                Rule(self._kind(clause.temporal, draft.side, names, looks_ahead, origin), expr)
-            )
+            if looks_ahead and clause.temporal in (Temporal.NONE, Temporal.INITIALLY):
+                expr = self._first_step_only(expr, draft.side, origin)
+            draft.rules.append(Rule(self._kind(clause.temporal, draft.side, names, looks_ahead), expr))
 
-    def _kind(self, temporal: Temporal, side: _Side, names: set[str], ahead: bool, origin: Node) -> RuleKind:
+    def _kind(self, temporal: Temporal, side: _Side, names: set[str], ahead: bool) -> RuleKind:
         if temporal is Temporal.JUSTICE:
             return "justice"
         if temporal in (Temporal.NONE, Temporal.INITIALLY):
-            if ahead:
-                at = _first(origin, lambda node: isinstance(node, Unary) and node.op is Op.NEXT)
-                raise Fault(at, "An initial constraint cannot use 'next'. Is a G or an alw missing?")
             return "initial"
         if ahead:
             return "step"
         if temporal is Temporal.G or (side == "assumption" and not all(map(self._is_input, names))):
             return "state"
         return "invariant"
+
+    def _first_step_only(self, expr: Expr, side: _Side, origin: Node) -> Expr:
+        """An initial constraint with `next`, which Spectra refuses only when it is `next` of a variable.
+
+        Otherwise it leaves the next values open: an assumption needs some that fit, a guarantee all.
+        """
+        message = "An initial constraint cannot use 'next'. Is a G or an alw missing?"
+        at = _first(origin, lambda node: _is_next(node) and self._is_variable(children(node)[0]))
+        later = sorted(name for name, primed in survey(expr).variables if primed)
+        domains = [self.symbols.variables[name].values for name in later]
+        if at is not origin or math.prod(map(len, domains)) > _MAX_OPEN_CASES:
+            raise Fault(at, message)
+        warning = f"{message} As in Spectra, this one says nothing about later steps."
+        _log.warning("%s", self.symbols.root.source.error(_first(origin, _is_next), warning))
+        cases = (
+            fixed(expr, {Var(name, True): value for name, value in zip(later, values, strict=True)})
+            for values in itertools.product(*domains)
+        )
+        return disjunction(cases) if side == "assumption" else conjunction(cases)
+
+    def _is_variable(self, expr: Expr) -> bool:
+        return isinstance(expr, Var) or (isinstance(expr, Name) and expr.name in self.symbols.shapes)
 
     def _is_input(self, name: str) -> bool:
         return self.symbols.variables[name].owner == "env"
@@ -209,6 +233,10 @@ def _finished(draft: _Draft, needed: list[_Draft], protected: bool = False, prio
     return Formula(
         draft.name, draft.side, tuple(draft.rules), draft.line, needs, defines, protected, priority
     )
+
+
+def _is_next(expr: Expr) -> bool:
+    return isinstance(expr, Unary) and expr.op is Op.NEXT
 
 
 def _first(origin: Node, wanted: Callable[[Expr], bool]) -> Node:

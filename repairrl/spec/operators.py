@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 from repairrl.spec.evaluate import OPERATIONS
 from repairrl.spec.printer import format_expr
-from repairrl.spec.source import Fault, suggestion
-from repairrl.spec.syntax import ARITHMETIC, Binary, Const, Expr, Op, Unary, Var
-from repairrl.spec.tree import negation
+from repairrl.spec.source import MAX_TERMS, TOO_LARGE, Fault, suggestion
+from repairrl.spec.syntax import ARITHMETIC, Binary, Const, Expr, Name, Op, Unary, Var
+from repairrl.spec.tree import conjunction, disjunction, negation
 from repairrl.variables import Variable
 
 _KINDS = {bool: "boolean", int: "integer", str: "enum"}
@@ -50,28 +50,51 @@ def compared(written: Binary, left: Expr, right: Expr, variables: Mapping[str, V
             f"Cannot compare {_quoted(written.left)}, {_NOUNS[kind]}, "
             f"with {_quoted(written.right)}, {_NOUNS[other]}.",
         )
-    if kind != "integer" and op is not Op.EQ and op is not Op.NE:
-        raise Fault(written, f"'{op.value}' needs integers, and {_quoted(written.left)} is {_NOUNS[kind]}.")
+    equality = op is Op.EQ or op is Op.NE
+    if kind == "enum" and isinstance(left, Var) and isinstance(right, Var):
+        return _of_enum_variables(written, left, right, variables)
+    if kind != "integer" and not equality:
+        raise Fault(written, f"'{op.value}' needs integers, or two variables of one enum.")
     if kind == "boolean":
         for side, constant in ((left, right), (right, left)):
             if isinstance(constant, Const):
                 return side if constant.value is (op is Op.EQ) else negation(side)
         return Binary(Op.IFF if op is Op.EQ else Op.XOR, left, right)
     if kind == "enum":
-        _check_enums(written, left, right, variables)
+        for side, constant, at in ((left, right, written.right), (right, left, written.left)):
+            if isinstance(side, Var) and isinstance(constant, Const):
+                _check_value(constant, variables[side.name], at)
     return folded(op, left, right, written)
 
 
-def _check_enums(written: Binary, left: Expr, right: Expr, variables: Mapping[str, Variable]) -> None:
-    for side, other, at in ((left, right, written.right), (right, left, written.left)):
-        if not isinstance(side, Var):
-            continue
-        values = variables[side.name].values
-        if isinstance(other, Var) and variables[other.name].values != values:
-            raise Fault(written, f"'{side.name}' and '{other.name}' do not have the same list of values.")
-        if isinstance(other, Const) and other.value not in values:
-            hint = suggestion(str(other.value), map(str, values))
-            raise Fault(at, f"'{other.value}' is not a value of '{side.name}'.{hint}")
+def _check_value(constant: Const, variable: Variable, written: Expr) -> None:
+    if constant.value not in variable.values:
+        hint = suggestion(str(constant.value), map(str, variable.values))
+        raise Fault(written, f"'{constant.value}' is not a value of '{variable.name}'.{hint}")
+
+
+def _of_enum_variables(written: Binary, left: Var, right: Var, variables: Mapping[str, Variable]) -> Expr:
+    """Two variables of one enum are ordered as their values are listed."""
+    op, ours, theirs = written.op, variables[left.name].values, variables[right.name].values
+    equality = op is Op.EQ or op is Op.NE
+    if ours == theirs and equality:
+        return Binary(op, left, right)
+    # Spectra checks the two types only where it sees the variables themselves, and else goes by the names.
+    direct = (written.left, written.right) == (Name(left.name), Name(right.name))
+    if ours != theirs and (direct or not equality):
+        raise Fault(written, f"'{left.name}' and '{right.name}' do not have the same list of values.")
+    if len(ours) * len(theirs) > MAX_TERMS:
+        raise Fault(written, TOO_LARGE)
+    cases = []
+    for i, value in enumerate(ours):
+        partners = [
+            Binary(Op.EQ, right, Const(other))
+            for j, other in enumerate(theirs)
+            if (value == other if equality else OPERATIONS[op](i, j))
+        ]
+        if partners:
+            cases.append(conjunction([Binary(Op.EQ, left, Const(value)), disjunction(partners)]))
+    return negation(disjunction(cases)) if op is Op.NE else disjunction(cases)
 
 
 def trips_spectra(op: Op, left: Expr, right: Expr, variables: Mapping[str, Variable]) -> bool:

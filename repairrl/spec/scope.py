@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import posixpath
 from collections.abc import Iterator, Mapping
@@ -99,7 +100,8 @@ class Loader:
 
     def load(self, source: Source, chain: tuple[str, ...]) -> Namespace:
         """`chain` holds the paths of the files being read, ending with this one."""
-        namespace = Namespace(source, parse_module(source))
+        module = _parse_import(source.text, source.label) if len(chain) > 1 else parse_module(source)
+        namespace = Namespace(source, module)
         for statement in namespace.module.imports:
             imported = self._imported(statement, source, chain)
             if imported is None:
@@ -131,6 +133,12 @@ class Loader:
             return self._given.get(key)
         path = self._folder / key
         return read_text(path) if posixpath.isfile(path) else None
+
+
+@functools.lru_cache(maxsize=8)
+def _parse_import(text: str, label: str) -> d.Module:
+    # A library of patterns is often far longer than the files that import it.
+    return parse_module(Source(text, label))
 
 
 def _declare(namespace: Namespace) -> None:

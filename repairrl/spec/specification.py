@@ -108,10 +108,18 @@ class Specification:
         return tuple(c for c in self.constraints if c.side == "guarantee")
 
     def constraint(self, name: str) -> Constraint:
-        if name not in self._parts:
-            label, hint = self._origin.namespace.source.label, suggestion(name, self._parts)
+        return self._parts[self._key(name)].constraint
+
+    @cached_property
+    def _keys(self) -> Mapping[str, str]:
+        """A part is filed under the name that it has in the file, whatever an edit has called it since."""
+        return {part.constraint.name: key for key, part in self._parts.items()}
+
+    def _key(self, name: str) -> str:
+        if name not in self._keys:
+            label, hint = self._origin.namespace.source.label, suggestion(name, self._keys)
             raise InputError(f"{label} has no assumption or guarantee named '{name}'.{hint}")
-        return self._parts[name].constraint
+        return self._keys[name]
 
     @cached_property
     def kernel(self) -> Kernel:
@@ -128,12 +136,12 @@ class Specification:
         """
         parts = dict(self._parts)
         for name, new in changes.items():
-            old = self.constraint(name)
+            key, old = self._key(name), self.constraint(name)
             if new is None:
-                del parts[name]
+                del parts[key]
             elif new is not old:
-                kept = replace(new, side=old.side, name=name, label=old.label, span=old.span)
-                parts[name] = self._origin.lowering.lower(kept, parts[name].formula.line)
+                kept = replace(new, side=old.side, label=old.label, span=old.span)
+                parts[key] = self._origin.lowering.lower(kept, parts[key].formula.line)
         return Specification(self._origin, parts)
 
     def protecting(self, names: Iterable[str]) -> Specification:
@@ -142,12 +150,12 @@ class Specification:
         for name in [names] if isinstance(names, str) else names:
             if self.constraint(name).side != "guarantee":
                 raise InputError(f"'{name}' is an assumption. Only a guarantee can be protected.")
-            part = parts[name]
+            part = parts[self._key(name)]
             constraint, formula = (
                 replace(part.constraint, protected=True),
                 replace(part.formula, protected=True),
             )
-            parts[name] = replace(part, constraint=constraint, formula=formula)
+            parts[self._key(name)] = replace(part, constraint=constraint, formula=formula)
         return Specification(self._origin, parts)
 
     def expand(self, expr: Expr, bindings: Mapping[str, Value] = MappingProxyType({})) -> Expr:

@@ -1,0 +1,1 @@
+"""The Spectra jar and ILASP, as subprocesses."""
