@@ -12,7 +12,7 @@ import typer
 
 from repairrl._optional import require
 from repairrl.cli.common import JsonOption, print_json
-from repairrl.cli.run import CaseArgument, CaseName, progress_bar
+from repairrl.cli.run import CaseArgument, CaseName, progress_bar, require_training
 from repairrl.errors import InputError
 
 if TYPE_CHECKING:
@@ -42,8 +42,8 @@ def reproduce(
     json_output: JsonOption = False,
 ) -> None:
     """Train and evaluate every arm of a case study, and write the paper's tables and figures."""
-    for module in ("stable_baselines3", "sb3_contrib", "matplotlib"):
-        require(module, "rl")
+    require_training()
+    require("matplotlib", "rl")
     if case is CaseName.seaquest:
         require("ale_py", "atari")
     from repairrl.experiments.report import write_report

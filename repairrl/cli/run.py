@@ -117,6 +117,11 @@ def progress_bar(*, quiet: bool) -> Progress:
     return progress.Progress(*columns, console=Console(stderr=True), disable=quiet, refresh_per_second=2)
 
 
+def require_training() -> None:
+    for module in ("stable_baselines3", "sb3_contrib", "threadpoolctl"):
+        require(module, "rl")
+
+
 def _default_agent() -> AgentName:
     if find_spec("stable_baselines3"):
         return AgentName.train
@@ -140,8 +145,7 @@ def _play(
 
 
 def _train(settings: Run, out: Path | None, *, quiet: bool) -> tuple[Agent, RunRecord]:
-    require("stable_baselines3", "rl")
-    require("sb3_contrib", "rl")
+    require_training()
     from repairrl.experiments.cases import get_case
     from repairrl.experiments.evaluation import trained_agent
     from repairrl.experiments.training import train

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
 from sb3_contrib import MaskablePPO
-from stable_baselines3 import DQN, PPO
+from stable_baselines3 import PPO
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
 from repairrl.experiments.records import Run
+from repairrl.experiments.small_dqn import SmallDQN
 
 
 class _Segmented(BaseAlgorithm):
@@ -23,25 +23,8 @@ class _Segmented(BaseAlgorithm):
         self._current_progress_remaining = max(0.0, 1 - num_timesteps / self.run_steps)
 
 
-class _DQN(_Segmented, DQN):
-    def _setup_model(self) -> None:
-        super()._setup_model()
-        # These arrays share the parameters' memory, so they follow every update.
-        self._arrays = [parameter.detach().numpy() for parameter in self.q_net.parameters()]
-
-    def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_arrays"]
-
-    def predict(
-        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
-    ) -> tuple[Any, Any]:
-        """DQN's epsilon-greedy choice. In NumPy a network this small answers ten times sooner."""
-        if not deterministic and np.random.rand() < self.exploration_rate:
-            return np.random.randint(len(self._arrays[-1]), size=observation.shape[:-1]), state
-        *hidden, (weight, bias) = zip(self._arrays[::2], self._arrays[1::2], strict=True)
-        for hidden_weight, hidden_bias in hidden:
-            observation = np.maximum(observation @ hidden_weight.T + hidden_bias, 0)
-        return (observation @ weight.T + bias).argmax(-1), state
+class _DQN(_Segmented, SmallDQN):
+    pass
 
 
 class _PPO(_Segmented, PPO):
@@ -68,7 +51,7 @@ def _dqn(env: VecEnv, run: Run) -> _Segmented:
         exploration_final_eps=0.05,
         exploration_fraction=0.2,
         max_grad_norm=0.5,
-        policy_kwargs={"net_arch": [64, 64], "optimizer_kwargs": {"fused": True}},
+        policy_kwargs={"net_arch": [64, 64]},
         seed=run.seed,
         device="cpu",
     )
@@ -99,11 +82,12 @@ def _masked_ppo(env: VecEnv, run: Run) -> _Segmented:
     return _MaskablePPO(
         "MlpPolicy",
         env,
-        n_steps=200,
+        n_steps=80,
         batch_size=250,
-        n_epochs=6,
-        gamma=0.98,
-        gae_lambda=0.8,
+        n_epochs=8,
+        gamma=0.97,
+        gae_lambda=0.6,
+        ent_coef=0.03,
         learning_rate=LinearSchedule(2e-3, 0, 1),
         policy_kwargs={"optimizer_kwargs": {"fused": True, "eps": 1e-5}},
         seed=run.seed,
@@ -113,7 +97,7 @@ def _masked_ppo(env: VecEnv, run: Run) -> _Segmented:
 
 _BUILDERS = {"dqn": _dqn, "ppo": _ppo, "masked-ppo": _masked_ppo}
 _CLASSES: dict[str, type[_Segmented]] = {"dqn": _DQN, "ppo": _PPO, "masked-ppo": _MaskablePPO}
-ENVIRONMENTS = {"dqn": 1, "ppo": 8, "masked-ppo": 5}
+ENVIRONMENTS = {"dqn": 1, "ppo": 8, "masked-ppo": 25}
 
 
 def new_model(algorithm: str, env: VecEnv, run: Run) -> BaseAlgorithm:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -69,12 +70,17 @@ def trained_agent(model: Any, arm: Arm, seed: int) -> Agent:
     """As in the paper, DQN still explores with epsilon 0.05 and PPO samples, unless the arm is greedy."""
     model.set_random_seed(seed)
 
-    def agent(env: Env) -> Policy:
-        if arm.algorithm != "masked-ppo":
-            return lambda observation: int(model.predict(observation, deterministic=arm.greedy)[0])
-        masks = env.get_wrapper_attr("action_masks")
-        return lambda observation: int(
-            model.predict(observation, deterministic=arm.greedy, action_masks=masks())[0]
-        )
+    # Minepump shows a few thousand observations over and over, and asking the network is the slow part.
+    choices: dict[bytes, int] = {}
 
-    return agent
+    def masked(env: Env, observation: Any) -> int:
+        mask = env.get_wrapper_attr("action_masks")()
+        key = observation.tobytes() + mask.tobytes()
+        if key not in choices or not arm.greedy:
+            choices[key] = int(model.predict(observation, deterministic=arm.greedy, action_masks=mask)[0])
+        return choices[key]
+
+    def unmasked(env: Env, observation: Any) -> int:
+        return int(model.predict(observation, deterministic=arm.greedy)[0])
+
+    return lambda env: functools.partial(masked if arm.algorithm == "masked-ppo" else unmasked, env)

@@ -18,6 +18,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import DummyVecEnv
+from threadpoolctl import threadpool_limits
 
 from repairrl._files import write_atomically
 from repairrl.envs._variants import Variant
@@ -50,7 +51,8 @@ def train(
         model.set_env(env)
         model.set_logger(Logger(None, []))
         model.set_random_seed(int(np.random.SeedSequence([run.seed, log.steps]).generate_state(1)[0] >> 1))
-        model.learn(end - log.steps, callback=report, reset_num_timesteps=False)
+        with threadpool_limits(1):
+            model.learn(end - log.steps, callback=report, reset_num_timesteps=False)
         env.close()
         seconds = record.seconds + time.process_time() - started
         record = RunRecord(run=run, episodes=tuple(log.episodes), steps=log.steps, seconds=seconds)
