@@ -1,23 +1,66 @@
-"""Shields for reinforcement learning that repair their own GR(1) specification."""
+"""Shields for reinforcement learning that repair their own GR(1) specification.
+
+Each name is imported on first use, so that `import repairrl.runtime` loads no solver and no RL library.
+"""
 
 from __future__ import annotations
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from repairrl.api import check, explain, repair_specification, synthesize
+    from repairrl.errors import RepairRLError
+    from repairrl.runtime import Shield
+    from repairrl.spec import Specification
+    from repairrl.verify import verify_network
+    from repairrl.verify.flight.guard import FlightGuard
+    from repairrl.wrappers.labels_check import check_labels
+    from repairrl.wrappers.sb3 import ShieldVecEnv
+    from repairrl.wrappers.sb3_callback import ShieldCallback
+    from repairrl.wrappers.single import ShieldWrapper
+    from repairrl.wrappers.vector import ShieldVectorEnv
+
+__all__ = [
+    "FlightGuard",
+    "RepairRLError",
+    "Shield",
+    "ShieldCallback",
+    "ShieldVecEnv",
+    "ShieldVectorEnv",
+    "ShieldWrapper",
+    "Specification",
+    "check",
+    "check_labels",
+    "explain",
+    "repair_specification",
+    "synthesize",
+    "verify_network",
+]
 
 _HOMES = {
-    "ShieldWrapper": "repairrl.wrappers.single",
-    "ShieldVectorEnv": "repairrl.wrappers.vector",
-    "ShieldVecEnv": "repairrl.wrappers.sb3",
-    "ShieldCallback": "repairrl.wrappers.sb3_callback",
-    "check_labels": "repairrl.wrappers.labels_check",
-    "Specification": "repairrl.spec",
-    "Shield": "repairrl.runtime",
-    "RepairRLError": "repairrl.errors",
+    "FlightGuard": "verify.flight.guard",
+    "RepairRLError": "errors",
+    "Shield": "runtime",
+    "ShieldCallback": "wrappers.sb3_callback",
+    "ShieldVecEnv": "wrappers.sb3",
+    "ShieldVectorEnv": "wrappers.vector",
+    "ShieldWrapper": "wrappers.single",
+    "Specification": "spec",
+    "check": "api",
+    "check_labels": "wrappers.labels_check",
+    "explain": "api",
+    "repair_specification": "api",
+    "synthesize": "api",
+    "verify_network": "verify",
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'repairrl' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    return getattr(importlib.import_module(f"repairrl.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from repairrl.errors import InputError
 
 
 class OracleName(StrEnum):
@@ -23,10 +26,12 @@ class LearnerName(StrEnum):
 SpecArgument = Annotated[Path, typer.Argument(metavar="SPEC", help="A Spectra specification.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 TimeoutOption = Annotated[
-    float | None, typer.Option("--timeout", metavar="SECONDS", min=0, help="Stop after this long, with exit 3.")
+    float | None,
+    typer.Option("--timeout", metavar="SECONDS", min=0, help="Stop after this long, with exit 3."),
 ]
 MemoryOption = Annotated[
-    int | None, typer.Option("--memory", metavar="MB", min=1, help="Stop above this much memory, with exit 3.")
+    int | None,
+    typer.Option("--memory", metavar="MB", min=1, help="Stop above this much memory, with exit 3."),
 ]
 OracleOption = Annotated[OracleName, typer.Option("--oracle", help="Who decides realizability.")]
 LearnerOption = Annotated[LearnerName, typer.Option("--learner", help="Who solves the learning tasks.")]
@@ -38,3 +43,11 @@ ActionsOption = Annotated[
 
 def print_json(result: object) -> None:
     print(json.dumps(result))
+
+
+def check_output(path: Path, inputs: Iterable[Path | None]) -> None:
+    """Fail before the solving, which may be long, and never write over one of the inputs."""
+    if path.is_dir() or not path.parent.is_dir():
+        raise InputError(f"{path}: cannot write it: give a file's name in a folder that exists.")
+    if path.exists() and any(given and given.exists() and path.samefile(given) for given in inputs):
+        raise InputError(f"{path}: the output would overwrite an input. Give another name with -o.")

@@ -1,0 +1,112 @@
+"""The commands as Python functions. Each takes a specification as a path or as a `Specification`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from repairrl._files import StrPath
+from repairrl.engines import get_learner, get_oracle
+from repairrl.limits import run_bounded
+from repairrl.spec import Specification
+from repairrl.variables import State
+
+if TYPE_CHECKING:
+    from repairrl.game.explanation import Explanation
+    from repairrl.game.verdict import Verdict
+    from repairrl.repair.result import Repair
+    from repairrl.runtime import Shield
+
+Source = StrPath | Specification
+
+
+def check(specification: Source, *, oracle: str = "embedded", timeout: float | None = None) -> Verdict:
+    """Whether the specification is realizable, as Spectra reads it. The result is true if it is."""
+    from repairrl.game import verdict
+
+    spec, engine = _loaded(specification), get_oracle(oracle)
+    return run_bounded(lambda _: verdict.check(spec, oracle=engine), timeout=timeout)
+
+
+def explain(
+    specification: Source,
+    *,
+    actions: Sequence[State] | None = None,
+    oracle: str = "embedded",
+    timeout: float | None = None,
+) -> Explanation:
+    """A core and a winning play of the environment, or what is vacuous, forced or needed. Print the result."""
+    from repairrl.game import explain as explaining
+
+    spec, engine = _loaded(specification), get_oracle(oracle)
+    return run_bounded(lambda _: explaining.explain(spec, actions=actions, oracle=engine), timeout=timeout)
+
+
+def synthesize(
+    specification: Source, *, actions: Sequence[State] | None = None, timeout: float | None = None
+) -> Shield:
+    """The most permissive shield for these actions' outputs, or for all. Raises `UnrealizableError`."""
+    from repairrl.game import synthesis
+
+    spec = _loaded(specification)
+    return run_bounded(lambda _: synthesis.synthesize(spec, actions), timeout=timeout)
+
+
+def repair_specification(
+    specification: Source,
+    traces: StrPath | Sequence[StrPath | Sequence[State]],
+    *,
+    protect: Iterable[str] = (),
+    actions: Sequence[State] | None = None,
+    keep_guarantees: bool = False,
+    alternatives: int = 0,
+    learner: str = "clingo",
+    oracle: str = "embedded",
+    timeout: float | None = 60.0,
+    memory_mb: int | None = None,
+    tasks_folder: StrPath | None = None,
+) -> Repair:
+    """The best weakening that admits the traces, each a file or a list of states.
+
+    At a limit the best repair so far is returned, with `best` false; if there is none yet, `LimitError` is
+    raised. `NoRepairError` names the protected guarantees that conflict. Each learning task is also written
+    to `tasks_folder`, in ILASP's format.
+    """
+    from repairrl.game.monitoring import unassumed_outputs
+    from repairrl.repair.learner import RecordingLearner
+    from repairrl.repair.search import repair_traces
+    from repairrl.spec.traces import read_traces
+
+    spec = _loaded(specification)
+    sources = [traces] if isinstance(traces, str | os.PathLike) else traces
+
+    def episodes() -> Iterator[Iterable[State]]:
+        for source in sources:
+            if isinstance(source, str | os.PathLike):
+                yield from read_traces(source, spec.variables, optional=unassumed_outputs(spec))
+            else:
+                yield source
+
+    engine = get_learner(learner)
+    protected = spec.protecting(protect)
+    repair = repair_traces(
+        protected,
+        episodes,
+        actions=actions,
+        keep_guarantees=keep_guarantees,
+        alternatives=alternatives,
+        learner=engine if tasks_folder is None else RecordingLearner(engine, Path(tasks_folder)),
+        oracle=get_oracle(oracle),
+        timeout=timeout,
+        memory_mb=memory_mb,
+    )
+    # `protect` holds for this repair only: it leaves no mark in the user's text.
+    kept = {constraint.name: constraint for constraint in repair.specification.constraints}
+    return replace(repair, specification=spec.edited({c.name: kept.get(c.name) for c in repair.changes}))
+
+
+def _loaded(specification: Source) -> Specification:
+    return specification if isinstance(specification, Specification) else Specification.load(specification)

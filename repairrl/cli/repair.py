@@ -1,0 +1,122 @@
+"""`repairrl repair`: weaken a specification until it admits recorded traces."""
+
+from __future__ import annotations
+
+import logging
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from repairrl._files import write_atomically
+from repairrl.cli.common import (
+    ActionsOption,
+    JsonOption,
+    LearnerName,
+    LearnerOption,
+    MemoryOption,
+    OracleName,
+    OracleOption,
+    SpecArgument,
+    check_output,
+    print_json,
+)
+from repairrl.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+TracesArgument = Annotated[
+    list[Path], typer.Argument(metavar="TRACE...", help="CSV, JSON Lines or holds_at facts.")
+]
+OutputOption = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", metavar="NEW", help="Where to write it. Without this, only report."),
+]
+ProtectOption = Annotated[
+    list[str] | None, typer.Option(metavar="NAME", help="Never weaken this guarantee. May be repeated.")
+]
+KeepOption = Annotated[
+    bool, typer.Option("--keep-guarantees", help="Try every exception before touching a guarantee.")
+]
+AlternativesOption = Annotated[int, typer.Option(metavar="N", min=0, help="List N runners-up too.")]
+DeadlineOption = Annotated[
+    float, typer.Option(metavar="SECONDS", min=0, help="Then take the best repair so far, or exit 3.")
+]
+TasksOption = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="Only write the learning tasks for ILASP. No external tool is run."),
+]
+
+
+def repair(
+    spec: SpecArgument,
+    traces: TracesArgument,
+    output: OutputOption = None,
+    protect: ProtectOption = None,
+    keep_guarantees: KeepOption = False,
+    alternatives: AlternativesOption = 0,
+    actions: ActionsOption = None,
+    learner: LearnerOption = LearnerName.clingo,
+    oracle: OracleOption = OracleName.embedded,
+    emit_tasks: TasksOption = None,
+    timeout: DeadlineOption = 60.0,
+    memory: MemoryOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Weaken a specification until it admits the traces. Exit 1 if no repair keeps the protected guarantees."""
+    from repairrl.api import repair_specification
+    from repairrl.cli.progress import run_with_progress
+    from repairrl.spec import Specification
+    from repairrl.spec.traces import read_actions
+
+    if output is not None:
+        check_output(output, [*traces, actions])
+    original = Specification.load(spec)
+    search = partial(
+        repair_specification,
+        original,
+        traces,
+        protect=protect or (),
+        actions=None if actions is None else read_actions(actions, original.variables),
+        keep_guarantees=keep_guarantees,
+        alternatives=alternatives,
+        timeout=timeout,
+        memory_mb=memory,
+    )
+    if emit_tasks is not None:
+        _prepare_folder(emit_tasks)
+        report = run_with_progress("Repairing", lambda: search(tasks_folder=emit_tasks).report)
+        tasks = sorted(map(str, emit_tasks.glob("task_*.las")))
+        if as_json:
+            print_json({"tasks": tasks, "changes": [], "seconds": report.seconds})
+        else:
+            print(
+                f"Wrote {len(tasks)} learning tasks to {emit_tasks}." if tasks else report.explain().rstrip()
+            )
+        return
+
+    def work() -> tuple[str, str, dict[str, object]]:
+        found = search(learner=learner.value, oracle=oracle.value)
+        return found.specification.text, found.explain(), found.to_json()
+
+    text, explanation, result = run_with_progress("Repairing", work)
+    if output is not None:
+        write_atomically(output, text)
+        if original.imports and output.resolve().parent != spec.resolve().parent:
+            logger.warning("%s imports %s: copy that beside it.", output, ", ".join(original.imports))
+    if as_json:
+        print_json({**result, "path": output and str(output)})
+    else:
+        print(
+            explanation + (f"Wrote the specification to {output}." if output else "Give -o NEW to save it.")
+        )
+
+
+def _prepare_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{folder}: cannot make this folder: {error.strerror}") from error
+    if any(folder.glob("task_*.las")):
+        raise InputError(f"{folder} already holds learning tasks. Give an empty or a new folder.")

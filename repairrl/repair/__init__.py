@@ -1,0 +1,1 @@
+"""Learning a weaker specification from the steps that broke an assumption."""

@@ -1,0 +1,155 @@
+"""Algorithm 1 of the RepairRL paper: weaken the assumptions, then the guarantees if the game is lost."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain, islice
+
+from repairrl.errors import LimitError, NoRepairError
+from repairrl.game.cores import minimal_subset
+from repairrl.repair.assumptions import Candidate, Candidates
+from repairrl.repair.conflicts import Loss, corrections, loss_of
+from repairrl.repair.guarantees import Severity, Weakening, weaken_all
+from repairrl.repair.workshop import Workshop, without
+from repairrl.spec import Specification
+
+_MOST_TIED_ASSUMPTIONS = 16
+_MOST_TIED_GUARANTEES = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """A repaired specification, and the edits that led to it."""
+
+    spec: Specification
+    candidate: Candidate
+    weakenings: tuple[Weakening, ...] = ()
+
+
+class Search:
+    """Produces repairs in the order of the ranking.
+
+    Before the first, it hands worse ones to `secure`, each better than the last, in case time runs out.
+    With `every`, repairs that lose to the first are worked out too.
+    """
+
+    def __init__(
+        self, shop: Workshop, secure: Callable[[Outcome], None], *, keep_guarantees: bool, every: bool
+    ) -> None:
+        self._shop, self._secure = shop, secure
+        self._keep_guarantees, self._every = keep_guarantees, every
+
+    def ranked(self) -> Iterator[Outcome]:
+        shop = self._shop
+        lossless = Candidates(shop)
+        possible = Candidates(shop, shop.unprotected)
+        head = next(possible.up_to(None), None)
+        if head is None:
+            raise self._failure(possible)
+        if shop.unprotected:
+            self._secure(_dropping(head, shop.unprotected))
+        while head is not None:
+            yield from self._honest_first(lossless, None if self._keep_guarantees else head.rank)
+            yield from self._lossy(chain([head], possible.up_to(head.rank)))
+            head = next(possible.up_to(None), None)
+
+    def _honest_first(self, candidates: Candidates, max_rank: int | None) -> Iterator[Outcome]:
+        """Where the original needed a forced win, an edit of the same rank that needs none is better."""
+        for first in candidates.up_to(max_rank):
+            forced = []
+            for candidate in chain([first], islice(candidates.up_to(first.rank), _MOST_TIED_ASSUMPTIONS)):
+                if self._shop.judge.wins(candidate.spec.kernel, "shield"):
+                    yield Outcome(candidate.spec, candidate)
+                else:
+                    forced.append(Outcome(candidate.spec, candidate))
+            yield from forced
+
+    def _lossy(self, tied: Iterator[Candidate]) -> Iterator[Outcome]:
+        """The repairs that weaken guarantees, for edits of one rank to the assumptions: least loss first."""
+        shop = self._shop
+        least = min((loss_of(shop, [name]) for name in shop.unprotected), default=())
+        outcomes: list[Outcome] = []
+        for count, candidate in enumerate(tied):
+            if outcomes and (count >= _MOST_TIED_ASSUMPTIONS or shop.spent(0.4)):
+                shop.exhaustive = False
+                break
+            if shop.judge.verdict(candidate.spec) == "won":
+                continue
+            bound = self._score(outcomes[0])[0] if outcomes and not self._every else None
+            for outcome in self._weakenings(candidate, bound, secure=not outcomes):
+                outcomes = sorted([*outcomes, outcome], key=self._score)
+                if self._score(outcome) == (least, [Severity.HARMLESS]) and not self._every:
+                    yield self._simplified(outcome)
+                    return
+                if outcome is outcomes[0] and shop.spent(0.1):
+                    self._secure(outcome)
+        yield from map(self._simplified, outcomes)
+
+    def _weakenings(self, candidate: Candidate, bound: Loss | None, *, secure: bool) -> Iterator[Outcome]:
+        """The shield's game alone guides the search. Only if that proves too little is it run again in full."""
+        shop = self._shop
+        for thorough in (False, True):
+            verdict = partial(shop.judge.verdict, thorough=thorough)
+            sets = corrections(shop, lambda names: verdict(without(candidate.spec, names)) == "won", bound)  # noqa: B023
+            failed = False
+            for count, names in enumerate(sets):
+                if count >= _MOST_TIED_GUARANTEES or (count and shop.spent(0.4)):
+                    shop.exhaustive = False
+                    return
+                dropped = _dropping(candidate, names)
+                if secure and not count and shop.spent(0.1) and shop.judge.verdict(dropped.spec) == "won":
+                    self._secure(dropped)
+                spec, weakenings = weaken_all(shop, candidate.spec, names, verdict)
+                if shop.judge.verdict(spec) != "won":
+                    failed = True
+                    break
+                yield Outcome(spec, candidate, weakenings)
+            if not failed:
+                return
+
+    def _score(self, outcome: Outcome) -> tuple[Loss, list[Severity]]:
+        ordered = sorted(
+            outcome.weakenings, key=lambda w: (self._shop.original.constraint(w.name).priority, w.severity)
+        )
+        return loss_of(self._shop, [w.name for w in ordered]), [w.severity for w in reversed(ordered)]
+
+    def _simplified(self, outcome: Outcome) -> Outcome:
+        """Once a guarantee has given way, an edited assumption is deleted if no winning state needs it."""
+        judge = self._shop.judge
+        for name in outcome.candidate.names:
+            if any(assumption.name == name for assumption in outcome.spec.assumptions):
+                simpler = without(outcome.spec, [name])
+                if judge.verdict(simpler) == "won":
+                    old, new = judge.winning(outcome.spec.kernel), judge.winning(simpler.kernel)
+                    if old.region & old.game.alive & ~new.region == judge.arena.false:
+                        outcome = replace(outcome, spec=simpler)
+        return outcome
+
+    def _failure(self, possible: Candidates) -> Exception:
+        shop, spec = self._shop, possible.closest
+        if not shop.exhaustive:
+            return LimitError(
+                "The search stopped before it found a repair that keeps the protected guarantees. One may exist."
+            )
+        names = [guarantee.name for guarantee in shop.original.guarantees if guarantee.protected]
+        conflict = []
+        if spec is not None:
+            conflict = minimal_subset(
+                names, lambda kept: shop.judge.verdict(without(spec, set(names) - set(kept))) != "won"
+            )
+        if not conflict:
+            return NoRepairError(
+                "No repair exists: the game cannot be won even without guarantees. Run `repairrl explain`."
+            )
+        what = f"{', '.join(conflict)} together" if len(conflict) > 1 else conflict[0]
+        return NoRepairError(
+            f"No repair keeps the protected guarantees: once the trace is admitted, no shield can keep {what}.",
+            tuple(conflict),
+        )
+
+
+def _dropping(candidate: Candidate, names: list[str] | tuple[str, ...]) -> Outcome:
+    weakenings = tuple(Weakening(name, None, Severity.DELETED, None) for name in names)
+    return Outcome(without(candidate.spec, names), candidate, weakenings)

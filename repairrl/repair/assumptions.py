@@ -1,0 +1,163 @@
+"""Weakening the assumptions: the learner proposes, and the oracle's counter-strategies refute."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from repairrl.game.cores import minimal_subset
+from repairrl.repair.conditions import Condition, Vocabulary
+from repairrl.repair.edits import Clause, Hypothesis, Response, rank_of
+from repairrl.repair.judge import Meaning, Verdict
+from repairrl.repair.sites import Failure, Site
+from repairrl.repair.strategy_steps import strategy_steps
+from repairrl.repair.workshop import Workshop, without
+from repairrl.spec import Specification
+from repairrl.spec.syntax import Expr
+from repairrl.variables import Window
+
+logger = logging.getLogger(__name__)
+
+_REFUSALS_BEFORE_NARROWEST = 12
+_MOST_REFUSALS = 150
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    """Weaker assumptions that admit the evidence. `spec` has them and all the original guarantees."""
+
+    parts: Hypothesis
+    spec: Specification
+
+    @property
+    def rank(self) -> int:
+        return rank_of(self.parts)
+
+    @property
+    def names(self) -> list[str]:
+        return sorted({part.site.constraint.name for part in self.parts})
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _AnyStep:
+    """Stands for the step itself, which every exception and every widening excuses."""
+
+    site: Site
+
+    def satisfies(self, expr: Expr) -> bool:
+        return True
+
+
+class Candidates:
+    """The edits to the assumptions, best first, under which all guarantees but the `ignored` can be kept.
+
+    `closest` is the strongest refuted candidate: when there is no candidate, it shows what conflicts.
+    """
+
+    def __init__(self, shop: Workshop, ignored: Collection[str] = ()) -> None:
+        self.closest: Specification | None = None
+        self._shop, self._ignored = shop, ignored
+        self._space = shop.space()
+        self._windows: list[Window] = []
+        self._sites: dict[Site, None] = {}
+        self._tried: set[tuple[Meaning, ...]] = set()
+        self._refusals = 0
+        self._stage = "learning"
+        self._require(shop.evidence.windows[0])
+
+    def up_to(self, max_rank: int | None) -> Iterator[Candidate]:
+        """The candidates not yet handed out, as far as this rank."""
+        while True:
+            if (
+                max_rank is None
+                and self._stage == "learning"
+                and self._refusals >= _REFUSALS_BEFORE_NARROWEST
+            ):
+                self._stage = "bounded"
+                self._rule_out_exceptions()
+            if self._stage != "stopped" and (self._refusals >= _MOST_REFUSALS or self._shop.spent(0.5)):
+                self._stage, self._shop.exhaustive = "stopped", False
+                self._space.allows = lambda item: not isinstance(item, Condition)
+                if max_rank is None:
+                    yield from self._pared_down()
+            parts = self._space.propose(max_rank)
+            if parts is None:
+                return
+            if candidate := self._examine(parts):
+                yield candidate
+
+    def _examine(self, parts: Hypothesis) -> Candidate | None:
+        shop = self._shop
+        candidate = Candidate(parts, shop.edited(parts))
+        refused = shop.evidence.refused_by(candidate.spec.kernel)
+        if refused is not None and self._require(refused):
+            return None
+        disguise = shop.disguised_deletion(parts)
+        self._space.reject(disguise or parts)
+        meaning = tuple(shop.judge.meaning(candidate.spec, name) for name in candidate.names)
+        if refused is None and (disguise is None and meaning not in self._tried):
+            self._tried.add(meaning)
+            logger.info("trying an edit to %s", ", ".join(candidate.names))
+            spec = without(candidate.spec, self._ignored)
+            verdict = shop.judge.verdict(spec)
+            if verdict == "won":
+                return candidate
+            self.closest = self.closest or spec
+            self._learn_from(candidate, spec, verdict)
+        self._refusals += 1
+        return None
+
+    def _require(self, window: Window) -> bool:
+        """Make the window an example, unless it is one. Most never become one: the same edit admits them."""
+        if any(window is known for known in self._windows):
+            return False
+        self._windows.append(window)
+        failures = self._shop.evidence.failures(window)
+        self._sites.update(dict.fromkeys(failure.site for failure in failures))
+        self._space.require([failures], f"step {window.step} of a trace must be admitted")
+        return True
+
+    def _learn_from(self, candidate: Candidate, spec: Specification, verdict: Verdict) -> None:
+        if verdict not in ("shield", "forced") or any(isinstance(part, Response) for part in candidate.parts):
+            return
+        game = self._shop.judge.solution(spec.kernel, verdict).game
+        if steps := strategy_steps(self._shop.reader, game, self._sites):
+            self._space.forbid(steps, "a counter-strategy must be excluded")
+
+    def _rule_out_exceptions(self) -> None:
+        """If even admitting only the steps seen is too much, so is every exception and every widening."""
+        narrowest = self._admitting(self._facts())
+        if narrowest is not None and not self._shop.judge.wins(narrowest.kernel, "forced"):
+            self.closest = narrowest
+            self._space.forbid([_AnyStep(site) for site in self._sites], "the steps seen defeat the system")
+
+    def _pared_down(self) -> Iterator[Candidate]:
+        """When the search for a shortest exception gives up, a minimal one: found in few steps, if longer."""
+
+        def wins(facts: list[tuple[Failure, Condition]]) -> bool:
+            covered = {failure for failure, _ in facts} == {failure for failure, _ in every}
+            spec = self._admitting(facts) if covered else None
+            return spec is not None and self._shop.judge.verdict(spec) == "won"
+
+        every = sorted(self._facts(), key=lambda fact: (fact[1].rank, fact[1].preference))
+        if wins(every) and wins(few := minimal_subset(every, wins)):
+            parts = _clauses(few)
+            yield Candidate(parts, self._shop.edited(parts))
+
+    def _facts(self) -> list[tuple[Failure, Condition]]:
+        vocabulary = Vocabulary(self._shop.reader)
+        failures = [failure for window in self._windows for failure in self._shop.evidence.failures(window)]
+        return [(failure, condition) for failure in failures for condition in vocabulary.true_at(failure)]
+
+    def _admitting(self, facts: list[tuple[Failure, Condition]]) -> Specification | None:
+        spec = without(self._shop.edited(_clauses(facts)), self._ignored)
+        return spec if self._shop.evidence.refused_by(spec.kernel) is None else None
+
+
+def _clauses(facts: list[tuple[Failure, Condition]]) -> Hypothesis:
+    """For each failure, the exception made of its conditions."""
+    conditions: dict[Failure, set[Condition]] = {}
+    for failure, condition in facts:
+        conditions.setdefault(failure, set()).add(condition)
+    return frozenset(Clause(failure.site, frozenset(own)) for failure, own in conditions.items())

@@ -1,0 +1,75 @@
+"""Which guarantees must give way: the cheapest sets that meet every unrealizable core."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+
+from repairrl.game.cores import minimal_subset
+from repairrl.repair.workshop import Workshop
+
+logger = logging.getLogger(__name__)
+
+Loss = tuple[int, ...]
+"""How many guarantees of each priority are touched, highest priority first. Less is better."""
+
+_MOST_CORES = 24
+
+
+def loss_of(shop: Workshop, names: Collection[str]) -> Loss:
+    priorities = {g.name: g.priority for g in shop.original.guarantees}
+    levels = sorted(set(priorities.values()), reverse=True)
+    return tuple(sum(priorities[name] == level for name in names) for level in levels)
+
+
+def corrections(
+    shop: Workshop, wins_without: Callable[[Collection[str]], bool], at_most: Loss | None = None
+) -> Iterator[tuple[str, ...]]:
+    """The sets of least loss without which the game is won. It is won without all unprotected guarantees."""
+    names = shop.unprotected
+    losses = {name: loss_of(shop, [name]) for name in names}
+    cores: list[list[str]] = []
+    found: list[tuple[str, ...]] = []
+    while (chosen := _cheapest_hitting_set(cores, losses, found)) is not None:
+        if at_most is not None and loss_of(shop, chosen) > at_most:
+            return
+        if wins_without(chosen):
+            found.append(chosen)
+            at_most = loss_of(shop, chosen)
+            yield chosen
+        elif len(cores) < _MOST_CORES and not shop.spent(0.25):
+            # A core names few guarantees of high priority if they come last, and so settles more.
+            rest = sorted(
+                (name for name in names if name not in chosen), key=losses.__getitem__, reverse=True
+            )
+            cores.append(minimal_subset(rest, lambda kept: not wins_without(set(names) - set(kept))))
+            logger.info("cannot keep %s", ", ".join(cores[-1]))
+        else:
+            shop.exhaustive = False
+            if not found:
+                yield tuple(minimal_subset(sorted(names, key=losses.__getitem__), wins_without))
+            return
+
+
+def _cheapest_hitting_set(
+    cores: Sequence[Sequence[str]], losses: Mapping[str, Loss], excluded: Sequence[Collection[str]]
+) -> tuple[str, ...] | None:
+    """Branch and bound. Of equally cheap sets, the one whose guarantees come first in the file."""
+    position = {name: index for index, name in enumerate(losses)}
+    best: tuple[Loss, tuple[str, ...]] | None = None
+
+    def search(chosen: tuple[str, ...], barred: frozenset[str]) -> None:
+        nonlocal best
+        loss = tuple(map(sum, zip(*(losses[name] for name in chosen), strict=True)))
+        if (best is not None and loss >= best[0]) or any(set(other) <= set(chosen) for other in excluded):
+            return
+        core = min((core for core in cores if not set(core) & set(chosen)), key=len, default=None)
+        if core is None:
+            best = loss, tuple(sorted(chosen, key=position.__getitem__))
+            return
+        for name in sorted(set(core) - barred, key=lambda name: (losses[name], position[name])):
+            search((*chosen, name), barred)
+            barred |= {name}
+
+    search((), frozenset())
+    return None if best is None else best[1]

@@ -1,0 +1,107 @@
+"""How the environment defeats one guarantee: a play, and the ways out that it offers the learner."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from repairrl.game.bdd import Bdd
+from repairrl.game.counter import counter_strategy
+from repairrl.game.game import Game, needed, rules
+from repairrl.game.plays import Play
+from repairrl.repair.judge import Judge, Reading
+from repairrl.repair.sites import Failure, Reader
+from repairrl.spec import Specification
+from repairrl.variables import State
+
+_MOST_STEPS = 24
+_ANSWERS_PER_STEP = 4
+
+
+class Defeat:
+    """A lost game that would be won without `guarantee`.
+
+    The system of the play does its best: it never gives up the other guarantees, and heads for this one's
+    goal. So whatever goes wrong in the play is this guarantee's doing.
+    """
+
+    def __init__(self, judge: Judge, spec: Specification, guarantee: str, reading: Reading) -> None:
+        arena = self._arena = judge.arena
+        self._name = guarantee
+        self._formulas = [formula for formula in spec.kernel.guarantees if formula.name == guarantee]
+        self._helpers = needed(spec.kernel, self._formulas)
+        rest = judge.solution(spec.kernel.without([guarantee]), reading)
+        self._rest, self._safe = rest.game, rest.region
+        game = judge.solution(spec.kernel, reading).game
+        self._game = replace(
+            game,
+            sys_initial=game.sys_initial & self._safe,
+            sys_steps=(*game.sys_steps, arena.prime(self._safe)),
+            legal=game.legal & self._safe,
+        )
+        self.play: Play = counter_strategy(self._game).play(self._approach(self._game))
+
+    def ways_out(self, reader: Reader) -> list[list[Failure]]:
+        """Sets of failures of the guarantee as first written. Excusing any one set would undo this play."""
+        play = self.play
+        sites = reader.sites(self._name)
+        if sites[0].kind == "goal":
+            goal, cycle = sites[0], range(play.loop or 0, len(play.states))
+            states = [*play.states, *play.states[cycle.start :][:1]]
+            instances = (
+                [Failure(reader, goal, bindings, states, t) for t in cycle]
+                for bindings in reader.instances(goal.binders)
+            )
+            starved = (steps for steps in instances if not any(step.satisfies(goal.expr) for step in steps))
+            return [[failure] for steps in starved for failure in steps[:_MOST_STEPS]]
+        options = (
+            [
+                f
+                for at in range(max(0, t - 1), t + 1)
+                for f in reader.failures(self._name, states, at, first=t == 0)
+            ]
+            for t, states in self._forbidden_answers()
+        )
+        return [option for option in options if option]
+
+    def _forbidden_answers(self) -> Iterator[tuple[int, list[State]]]:
+        """The play up to some step, where the system now gives an answer that only this guarantee forbids."""
+        play = self.play
+        if play.stuck_on is None:
+            turns = list(enumerate([*play.states, play.states[play.loop or 0]]))
+            turns = turns[:1] + turns[1:][-_MOST_STEPS:]
+        else:
+            turns = [(len(play.states), {**(play.states[-1] if play.states else {}), **play.stuck_on})]
+        for t, actual in turns:
+            answers = self._answers(
+                play.states[t - 1] if t else None, {n: actual[n] for n in self._game.inputs}
+            )
+            for _ in range(_ANSWERS_PER_STEP):
+                if answers == self._arena.false:
+                    break
+                answer = self._arena.pick(answers, self._game.names, near=actual)
+                answers &= ~self._arena.cube(answer)
+                yield t, [*play.states[:t], answer]
+
+    def _answers(self, state: State | None, inputs: State) -> Bdd:
+        arena = self._arena
+        keeps = arena.all(rules(arena, self._formulas, "state", "invariant"))
+        if state is None:
+            keeps &= arena.all(rules(arena, self._formulas, "initial"))
+            answers = arena.all([self._rest.sys_initial, *rules(arena, self._helpers, "initial"), ~keeps])
+        else:
+            kept = arena.all([keeps, arena.prime(keeps), *rules(arena, self._formulas, "step")])
+            steps = (*self._rest.sys_steps, *rules(arena, self._helpers, "step"), ~kept)
+            answers = arena.unprime(arena.all(arena.restrict(step, state) for step in steps))
+        return answers & self._safe & arena.cube(inputs) & arena.domain(self._game.names)
+
+    def _approach(self, game: Game) -> list[Bdd]:
+        """The states at most 0, 1, 2... steps from the guarantee's goal, if the environment is kind."""
+        goals = rules(self._arena, self._formulas, "justice")
+        layers = [self._arena.all(goals) & game.legal] if goals else []
+        while (
+            layers
+            and (wider := layers[-1] | (game.graph.predecessors(layers[-1]) & game.legal)) != layers[-1]
+        ):
+            layers.append(wider)
+        return layers

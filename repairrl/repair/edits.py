@@ -1,0 +1,181 @@
+"""The parts that a hypothesis is made of, and what they do to a constraint."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+from repairrl.repair import ranking
+from repairrl.repair.conditions import Condition
+from repairrl.repair.formulas import is_true, join, negate, operands
+from repairrl.repair.sites import Reader, Site, rewrite
+from repairrl.repair.widening import Shift, widen
+from repairrl.spec.syntax import Binary, Constraint, Expr, Junction, Op, Quantified, Temporal, Unary
+from repairrl.spec.tree import TRUE, walk
+
+
+@dataclass(frozen=True, slots=True)
+class Clause:
+    """An exception: the site need not hold where all these conditions do."""
+
+    site: Site
+    conditions: frozenset[Condition]
+
+    @property
+    def rank(self) -> int:
+        return sum(condition.rank for condition in self.conditions)
+
+    @property
+    def expr(self) -> Expr:
+        ordered = sorted(self.conditions, key=lambda c: (c.preference // 2, c.text))
+        return join(Op.AND, [condition.expr for condition in ordered])
+
+
+@dataclass(frozen=True, slots=True)
+class Widening:
+    site: Site
+    shifts: frozenset[Shift]
+    span: bool = False
+
+    @property
+    def rank(self) -> int:
+        ranks = [
+            ranking.OFFSET if c.relative else ranking.VALUE if c.op is Op.EQ else ranking.BOUND
+            for c in (shift.comparison for shift in self.shifts)
+        ]
+        return ranking.SPAN + max(ranks) - ranking.OFFSET if self.span else sum(ranks)
+
+
+@dataclass(frozen=True, slots=True)
+class Response:
+    """What had to hold at once need only hold in the end. `constraint` replaces the site's."""
+
+    site: Site
+    constraint: Constraint
+
+    @property
+    def rank(self) -> int:
+        return ranking.RESPONSE if self.constraint.side == "assumption" else ranking.LATE_GUARANTEE
+
+
+@dataclass(frozen=True, slots=True)
+class Deletion:
+    site: Site
+    rank = ranking.DELETION
+
+
+Edit = Widening | Response | Deletion
+Part = Clause | Edit
+Hypothesis = frozenset[Part]
+
+
+def rank_of(parts: Iterable[Part]) -> int:
+    return sum(part.rank for part in parts)
+
+
+def apply(reader: Reader, parts: Iterable[Part]) -> dict[str, Constraint | None]:
+    """The new form of each constraint that the parts touch, or None for one that is gone."""
+    touched: dict[str, list[Part]] = {}
+    for part in parts:
+        touched.setdefault(part.site.constraint.name, []).append(part)
+    return {name: _edited(reader, own) for name, own in touched.items()}
+
+
+def weakened(reader: Reader, site: Site, parts: Collection[Part]) -> Expr:
+    """The site's expression under those of these widenings, exceptions and deletions that are its own."""
+    own = [part for part in parts if part.site is site]
+    if any(isinstance(part, Deletion) for part in own):
+        return TRUE
+    expr = widen(reader, site, [shift for part in own if isinstance(part, Widening) for shift in part.shifts])
+    clauses = [part for part in own if isinstance(part, Clause)]
+    for clause in sorted(clauses, key=lambda clause: sorted(c.text for c in clause.conditions)):
+        expr = _except(expr, clause.expr)
+    return expr
+
+
+def responses(reader: Reader, site: Site) -> Iterator[Response]:
+    """`G(a -> b)` and `G(a -> next(b))` as "after a, b in the end"; `G(p)` as `GF(p)`."""
+    constraint = site.constraint
+    if site.kind not in ("state", "step") or len(reader.sites(constraint.name)) > 1:
+        return
+    if site.binders == constraint.parameters and (split := _trigger_and_goal(reader, site)):
+        trigger, goal = split
+        if reader.spec.portable:
+            # Official Spectra has no F: say instead that no trigger waits for ever.
+            waiting = Binary(Op.SINCE, negate(goal), join(Op.AND, [trigger, negate(goal)]))
+            yield Response(site, replace(constraint, temporal=Temporal.JUSTICE, body=negate(waiting)))
+        else:
+            body = Binary(Op.IMPLIES, trigger, Unary(Op.EVENTUALLY, goal))
+            yield Response(site, replace(constraint, temporal=Temporal.G, body=body))
+    elif site.kind == "state":
+        yield Response(site, replace(constraint, temporal=Temporal.JUSTICE))
+
+
+def _edited(reader: Reader, parts: list[Part]) -> Constraint | None:
+    constraint = parts[0].site.constraint
+    for part in parts:
+        if isinstance(part, Response):
+            return part.constraint
+        if isinstance(part, Deletion) and part.site.kind in ("goal", "opaque"):
+            return None
+
+    def change(site: Site, _: Expr) -> Expr:
+        return weakened(reader, site, parts)
+
+    changes = {part.site.path: partial(change, part.site) for part in parts}
+    body = _pruned(rewrite(reader.spec, constraint.body, changes))
+    return None if is_true(body) else replace(constraint, body=body)
+
+
+def _pruned(expr: Expr) -> Expr:
+    """The formula without its deleted conjuncts."""
+    match expr:
+        case Junction(Op.AND, conjuncts):
+            kept = [conjunct for conjunct in map(_pruned, conjuncts) if not is_true(conjunct)]
+            return join(Op.AND, kept) if kept else TRUE
+        case Binary(Op.IMPLIES, guard, consequent):
+            rest = _pruned(consequent)
+            return TRUE if is_true(rest) else Binary(Op.IMPLIES, guard, rest)
+        case Quantified("forall", binder, body):
+            rest = _pruned(body)
+            return TRUE if is_true(rest) else Quantified("forall", binder, rest)
+    return expr
+
+
+def _except(expr: Expr, exception: Expr) -> Expr:
+    if not isinstance(expr, Binary) or expr.op is not Op.IMPLIES:
+        return join(Op.OR, [expr, exception])
+    if any(isinstance(node, Unary) and node.op is Op.NEXT for node in walk(exception)):
+        return Binary(Op.IMPLIES, expr.left, join(Op.OR, [expr.right, exception]))
+    return Binary(Op.IMPLIES, join(Op.AND, [expr.left, negate(exception)]), expr.right)
+
+
+def _trigger_and_goal(reader: Reader, site: Site) -> tuple[Expr, Expr] | None:
+    def ahead(expr: Expr) -> bool:
+        return reader.looks_ahead(expr, site.binders)
+
+    triggers, rest = [], site.expr
+    while isinstance(rest, Binary) and rest.op is Op.IMPLIES:
+        triggers.append(rest.left)
+        rest = rest.right
+    goals = [rest]
+    if site.kind == "step":
+        triggers += [negate(option) for option in operands(Op.OR, rest) if not ahead(option)]
+        later = [_one_step_on(option) for option in operands(Op.OR, rest) if ahead(option)]
+        goals = [goal for goal in later if goal is not None]
+        if len(goals) < len(later):
+            return None
+    if not triggers or not goals or any(map(ahead, triggers)):
+        return None
+    return join(Op.AND, triggers), join(Op.OR, goals)
+
+
+def _one_step_on(expr: Expr) -> Expr | None:
+    """`p`, if the expression says `next(p)`."""
+    match expr:
+        case Unary(Op.NEXT, operand):
+            return operand
+        case Unary(Op.NOT, Unary(Op.NEXT, operand)):
+            return negate(operand)
+    return None

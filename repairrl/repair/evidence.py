@@ -1,0 +1,134 @@
+"""The steps that a repair must admit, and the places in the assumptions that refuse them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from repairrl.game.arena import Arena
+from repairrl.game.bdd import Bdd
+from repairrl.game.cores import minimal_subset
+from repairrl.game.game import alive_states, assumption_graph, needed, rules, viable_states
+from repairrl.game.reach import Graph
+from repairrl.repair.edits import Deletion, apply
+from repairrl.repair.sites import Failure, Reader
+from repairrl.spec.kernel import Formula, Kernel
+from repairrl.variables import State, Window
+
+_LONGEST_LOOKAHEAD = 256
+
+
+class Gate:
+    """The monitor's question, asked of a window: can these assumptions still be met after its last step?"""
+
+    def __init__(self, arena: Arena, kernel: Kernel, alive: Bdd) -> None:
+        self._arena, self._kernel = arena, kernel
+        self._names = [variable.name for variable in kernel.variables]
+        self._helpers = needed(kernel, kernel.assumptions)
+        self._assumed = assumption_graph(arena, kernel, kernel.assumptions)[0]
+        self._free = Graph(arena, self._names, rules(arena, self._helpers, "step"))
+        self._alive = alive
+
+    def admits(self, window: Window) -> bool:
+        return self._endings(window) != self._arena.false
+
+    def completed(self, window: Window) -> State:
+        """The last state of an admitted window, with values for whatever it lacks."""
+        return self._arena.pick(self._endings(window), self._names, near=window.states[-2:][0])
+
+    def following(self, state: State) -> State:
+        """An admitted next state, as like this one as it can be."""
+        arena = self._arena
+        return arena.pick(self._assumed.successors(arena.cube(state)) & self._alive, self._names, near=state)
+
+    def _endings(self, window: Window) -> Bdd:
+        arena = self._arena
+        first, *later = (arena.cube({n: s[n] for n in self._names if n in s}) for s in window.states)
+        states = first
+        if len(later) == window.step:
+            starting = self._helpers if later else [*self._helpers, *self._kernel.assumptions]
+            states &= arena.all(rules(arena, starting, "initial"))
+        # Earlier steps only set the auxiliary variables: a violation among them has a window of its own.
+        for count, state in enumerate(later, 1):
+            states = (self._assumed if count == len(later) else self._free).successors(states) & state
+        return states & self._alive
+
+
+class Evidence:
+    """With `jointly`, a state after which the assumptions can be met singly but not together is refused too.
+
+    A live shield has no meaning there, so it needs that. A recorded trace breaks no assumption by it.
+    """
+
+    def __init__(self, arena: Arena, reader: Reader, windows: Sequence[Window], *, jointly: bool) -> None:
+        self._arena, self._reader = arena, reader
+        self._given, self._jointly = windows, jointly
+        self._failures: dict[int, list[Failure]] = {}
+        self._viable: dict[Formula, Bdd] = {}
+
+    def gate(self, kernel: Kernel) -> Gate:
+        arena = self._arena
+        arena.declare(kernel.variables)
+        if self._jointly:
+            return Gate(arena, kernel, alive_states(arena, kernel))
+        for assumption in kernel.assumptions:
+            if assumption not in self._viable:
+                alone = kernel.without([f.name for f in kernel.formulas if f is not assumption])
+                self._viable[assumption] = viable_states(arena, alone, [assumption])
+        return Gate(arena, kernel, arena.all(self._viable[assumption] for assumption in kernel.assumptions))
+
+    @cached_property
+    def windows(self) -> list[Window]:
+        """Those of the given windows that the original assumptions refuse."""
+        gate = self.gate(self._reader.spec.kernel)
+        return [window for window in self._given if not gate.admits(window)]
+
+    def refused_by(self, kernel: Kernel) -> Window | None:
+        gate = self.gate(kernel)
+        return next((window for window in self.windows if not gate.admits(window)), None)
+
+    def failures(self, window: Window) -> list[Failure]:
+        """Where the original assumptions fail in this window, or are bound to fail after it."""
+        if id(window) not in self._failures:
+            spec = self._reader.spec
+            seen = self._seen(window, [assumption.name for assumption in spec.assumptions])
+            rest = spec.edited(apply(self._reader, {Deletion(failure.site) for failure in seen})).kernel
+            self._failures[id(window)] = seen + self._foreseen(window, rest)
+        return self._failures[id(window)]
+
+    def _seen(self, window: Window, names: Sequence[str]) -> list[Failure]:
+        last = len(window.states) - 1
+        return [
+            failure
+            for name in names
+            for t in range(max(0, last - 1), last + 1)
+            for failure in self._reader.failures(name, window.states, t, first=window.step == 0)
+            if t == last or failure.site.kind == "step"
+        ]
+
+    def _foreseen(self, window: Window, kernel: Kernel) -> list[Failure]:
+        """If no continuation meets the assumptions, follow the calmest one that meets all but a few."""
+
+        def gate(dropped: list[str]) -> Gate:
+            return self.gate(kernel.without(dropped))
+
+        names = [assumption.name for assumption in kernel.assumptions]
+        doomed = minimal_subset(names, lambda dropped: gate(dropped).admits(window))
+        if not doomed:
+            return []
+        others = gate(doomed if self._jointly else names)
+        state = others.completed(window)
+        ahead = Window(window.step, (*window.states[:-1], {**state, **window.states[-1]}))
+        failures: list[Failure] = []
+        for _ in range(_LONGEST_LOOKAHEAD):
+            failures += self._seen(ahead, doomed)
+            doomed = [name for name in doomed if all(f.site.constraint.name != name for f in failures)]
+            if not doomed:
+                break
+            state = others.following(state)
+            ahead = Window(ahead.step + 1, (*ahead.states[-2:], state))
+        # What never fails on a single step, such as a pattern, can still be deleted.
+        last = len(window.states) - 1
+        return failures + [
+            Failure(self._reader, self._reader.whole(name), (), window.states, last) for name in doomed
+        ]

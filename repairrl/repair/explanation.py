@@ -1,0 +1,189 @@
+"""From the outcome of a search to a report: what failed, what changed, and why."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from repairrl.game.bdd import Bdd
+from repairrl.game.cores import minimal_subset
+from repairrl.game.plays import Play
+from repairrl.repair import ranking
+from repairrl.repair.algorithm import Outcome
+from repairrl.repair.edits import Clause, Part, Response, Widening
+from repairrl.repair.guarantees import Severity, Weakening
+from repairrl.repair.result import Breach, Change, RegionChange, Report
+from repairrl.repair.workshop import Workshop, without
+from repairrl.spec import Specification
+from repairrl.spec.printer import format_constraint, format_expr
+from repairrl.spec.syntax import Constraint
+from repairrl.variables import Value, Window
+
+_MOST_BREACHES = 10
+_REMEDIES = {
+    Severity.HARMLESS: "The exception changes nothing while the original assumptions hold.",
+    Severity.WIDENED: "Its limit is widened as far as needed.",
+    Severity.EXCEPTED: "It gains an exception, which also applies when the original assumptions hold.",
+    Severity.POSTPONED: "It is kept in part: later, or without one of its conjuncts.",
+    Severity.DELETED: "No narrower edit was found that the system can keep, so it is given up.",
+}
+
+
+class Explainer:
+    """Describes outcomes as changes to `current`, the specification in force."""
+
+    def __init__(self, shop: Workshop, current: Specification) -> None:
+        self._shop, self._current = shop, current
+        variables = shop.original.variables
+        self._inputs = tuple(variable.name for variable in variables if variable.owner == "env")
+        self._outputs = tuple(variable.name for variable in variables if variable.owner == "sys")
+
+    def report(self, outcome: Outcome, *, detailed: bool) -> Report:
+        """Unless `detailed`, whatever takes more solving is left out."""
+        return Report(
+            changes=self.changes(outcome, detailed=detailed),
+            violations=self._breaches(),
+            region=self._region(outcome.spec) if detailed else None,
+            inputs=self._inputs,
+            outputs=self._outputs,
+        )
+
+    def changes(self, outcome: Outcome, *, detailed: bool) -> tuple[Change, ...]:
+        weakenings = {weakening.name: weakening for weakening in outcome.weakenings}
+        changes = []
+        for old, new in _differences(self._current, outcome.spec):
+            subject = new or old
+            assert subject is not None
+            change = Change(subject.side, subject.name, _text(old), _text(new), "")
+            if subject.name in weakenings:
+                change = self._weakened(change, outcome, weakenings[subject.name], detailed)
+            elif subject.name in outcome.candidate.names:
+                change = replace(change, reason=_why_edited(outcome, subject.name, new is None))
+            else:
+                change = replace(change, reason="All the violations together call for another edit.")
+            changes.append(change)
+        return tuple(sorted(changes, key=lambda change: change.side))
+
+    def _weakened(self, change: Change, outcome: Outcome, weakening: Weakening, detailed: bool) -> Change:
+        if not detailed:
+            return replace(change, reason="It is set aside: time ran out before a narrower edit was found.")
+        conflict = self._conflict(outcome, weakening.name)
+        company = f" together with {', '.join(conflict)}" if conflict else ""
+        causes = ", ".join(outcome.candidate.names)
+        problem = f"With {causes} weakened, no shield can keep this{company}."
+        if weakening.play is not None and weakening.play.loop is not None:
+            problem += " The environment can keep the system from a goal for ever."
+        return replace(
+            change,
+            reason=f"{problem} {_REMEDIES[weakening.severity]}",
+            conflict=conflict,
+            play=weakening.play and self._visible(weakening.play),
+        )
+
+    def _conflict(self, outcome: Outcome, name: str) -> tuple[str, ...]:
+        """The fewest other guarantees with which this one, as first written, is lost. Protected ones first."""
+        judge, spec = self._shop.judge, outcome.candidate.spec
+        others = [g.name for g in sorted(spec.guarantees, key=lambda g: not g.protected) if g.name != name]
+        thorough = judge.verdict(spec, thorough=False) == "won"
+
+        def lost(kept: list[str]) -> bool:
+            return judge.verdict(without(spec, set(others) - set(kept)), thorough=thorough) != "won"
+
+        edited = {w.name for w in outcome.weakenings}
+        unedited = [other for other in others if other not in edited]
+        return tuple(minimal_subset(unedited if lost(unedited) else others, lost))
+
+    def _visible(self, play: Play) -> Play:
+        names = (*self._inputs, *self._outputs)
+        return replace(play, states=tuple({name: state[name] for name in names} for state in play.states))
+
+    def _breaches(self) -> tuple[Breach, ...]:
+        """The first violations that the specification in force does not admit."""
+        shop = self._shop
+        gate = shop.evidence.gate(self._current.kernel)
+        breaches: dict[tuple[object, ...], Breach] = {}
+        fresh = (window for window in shop.evidence.windows if not gate.admits(window))
+        for window, _ in zip(fresh, range(_MOST_BREACHES), strict=False):
+            for breach in self._breaches_in(window):
+                breaches.setdefault((breach.name, *breach.values.items()), breach)
+        return tuple(breaches.values())
+
+    def _breaches_in(self, window: Window) -> Iterator[Breach]:
+        reader, last = self._shop.reader, len(window.states) - 1
+        values: dict[str, dict[str, Value]] = {}
+        for failure in self._shop.evidence.failures(window):
+            site, seen = failure.site, values.setdefault(failure.site.constraint.name, {})
+            if site.kind == "opaque":
+                continue
+            # A failure that is only foreseen lies beyond the window: show the state that made it certain.
+            t = failure.t if failure.states is window.states else last
+            read = reader.variables(site.formula, bindings=failure.bindings)
+            for variable in sorted(read, key=lambda variable: (variable.primed, variable.name)):
+                if t + variable.primed <= last and variable.name in (
+                    state := window.states[t + variable.primed]
+                ):
+                    seen[f"next({variable.name})" if variable.primed else variable.name] = state[
+                        variable.name
+                    ]
+        return (Breach(name, window.step, seen) for name, seen in values.items())
+
+    def _region(self, repaired: Specification) -> RegionChange:
+        judge, names = self._shop.judge, (*self._inputs, *self._outputs)
+        arena = judge.arena
+
+        def region(spec: Specification) -> Bdd:
+            solution = judge.winning(spec.kernel)
+            hidden = [name for name in solution.game.names if name not in names]
+            return (
+                arena.exists(solution.region & solution.game.alive, hidden)
+                if solution.realizable
+                else arena.false
+            )
+
+        before, after = region(self._current), region(repaired)
+        lost = before & ~after
+        counts = (arena.count(states, names) for states in (before, after, lost, after & ~before))
+        return RegionChange(*counts, lost_example=None if lost == arena.false else arena.pick(lost, names))
+
+
+def _why_edited(outcome: Outcome, name: str, deleted: bool) -> str:
+    parts = [part for part in outcome.candidate.parts if part.site.constraint.name == name]
+    if deleted and outcome.weakenings:
+        return "The weakened guarantees can be kept without it, so it is dropped rather than patched."
+    if deleted:
+        return "No narrower edit admits what was seen."
+    return " ".join(sorted({_describe(part) for part in parts}))
+
+
+def _describe(part: Part) -> str:
+    if isinstance(part, Widening):
+        return "Its own consequent is widened just enough to admit what was seen."
+    if isinstance(part, Response):
+        return "What had to hold at once is now only assumed to hold in the end."
+    if not isinstance(part, Clause):
+        return "The part that failed is dropped."
+    lifted = any(condition.rank == ranking.LIFTED for condition in part.conditions)
+    caveat = " Its constants come from the trace, so it may not predict the next violation." if lifted else ""
+    return f"It failed where `{format_expr(part.expr)}` held, and is no longer assumed there.{caveat}"
+
+
+def _differences(
+    old: Specification, new: Specification
+) -> Iterator[tuple[Constraint | None, Constraint | None]]:
+    """Unchanged formulas are matched by what they say, since unnamed ones are renumbered by a deletion."""
+    before, after = ({c.name: c for c in spec.constraints} for spec in (old, new))
+    for name in [name for name, constraint in before.items() if after.get(name) is constraint]:
+        del before[name], after[name]
+    unmatched: dict[tuple[str, str | None], list[str]] = {}
+    for name, constraint in after.items():
+        unmatched.setdefault((constraint.side, _text(constraint)), []).append(name)
+    for name, constraint in list(before.items()):
+        if twins := unmatched.get((constraint.side, _text(constraint))):
+            twin = name if name in twins else twins[0]
+            twins.remove(twin)
+            del before[name], after[twin]
+    return ((before.get(name), after.get(name)) for name in {**before, **after})
+
+
+def _text(constraint: Constraint | None) -> str | None:
+    return None if constraint is None else format_constraint(constraint)

@@ -1,0 +1,170 @@
+"""A repair under one deadline: a sound fallback first, then better ones for as long as there is time."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+from repairrl.errors import LimitError
+from repairrl.game.bdd import preload
+from repairrl.game.monitoring import scan
+from repairrl.game.oracle import Oracle
+from repairrl.game.synthesis import synthesize
+from repairrl.limits import run_bounded
+from repairrl.repair.algorithm import Outcome, Search
+from repairrl.repair.evidence import Evidence
+from repairrl.repair.explanation import Explainer
+from repairrl.repair.judge import Judge
+from repairrl.repair.learner import ClingoLearner, Learner
+from repairrl.repair.properties import verify
+from repairrl.repair.result import Repair, Report
+from repairrl.repair.sites import Reader
+from repairrl.repair.task import LearningTask
+from repairrl.repair.workshop import Workshop
+from repairrl.spec import Specification
+from repairrl.variables import State, Window
+
+DEFAULT_TIMEOUT = 60.0
+_MOST_WINDOWS = 256
+
+Traces = Callable[[], Iterable[Iterable[State]]]
+"""Reads the episodes afresh on each call, so that none has to be held in memory."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """How to repair. `current` is the specification in force, if that is no longer the original."""
+
+    actions: Sequence[State] | None = None
+    keep_guarantees: bool = False
+    alternatives: int = 0
+    timeout: float | None = DEFAULT_TIMEOUT
+    memory_mb: int | None = None
+    oracle: Oracle | None = None
+    learner: Learner | None = None
+    current: Specification | None = None
+    ranks: bool = False
+
+
+def prepare() -> None:
+    """Load what a repair needs now, so that no agent waits for it later."""
+    preload()
+    ClingoLearner().learn(LearningTask((), (), (), 0))
+    Report().explain()
+
+
+def find_repair(original: Specification, evidence: Sequence[Window], **options: Any) -> Repair:
+    """The best repair that admits every window. `options` are the fields of `Options`.
+
+    Raises `NoRepairError` if there is none, and `LimitError` if not even a fallback came in time.
+    """
+    chosen = Options(**options)
+    return _bounded(lambda publish: _Session(original, evidence, chosen, publish, jointly=True).run(), chosen)
+
+
+def repair_traces(original: Specification, traces: Traces, **options: Any) -> Repair:
+    """The same for whole traces. The monitor replays them against each repair before it is accepted."""
+    chosen = Options(**options)
+
+    def work(publish: Callable[[Repair], None]) -> Repair:
+        def replayed(repair: Repair) -> None:
+            if len(windows) < _MOST_WINDOWS or not _violating(repair.specification, traces):
+                publish(repair)
+
+        windows = _violating(original, traces)
+        while True:
+            repair = _Session(original, windows, chosen, replayed, jointly=False).run()
+            if not repair.changes or not (missed := _violating(repair.specification, traces)):
+                return repair
+            if all(window in windows for window in missed):
+                raise LimitError(f"The monitor still refuses step {missed[0].step} after every repair tried.")
+            windows += missed
+
+    return _bounded(work, chosen)
+
+
+def _violating(spec: Specification, traces: Traces) -> list[Window]:
+    """A bounded sample: one window for each way in which an assumption failed."""
+    windows: dict[tuple[object, ...], Window] = {}
+    for violation in scan(spec, traces()):
+        if violation.side == "assumption" and not violation.jointly and len(windows) < _MOST_WINDOWS:
+            states = violation.window.states
+            windows.setdefault(tuple(tuple(state.items()) for state in states), violation.window)
+    return list(windows.values())
+
+
+def _bounded(work: Callable[[Callable[[Repair], None]], Repair], options: Options) -> Repair:
+    started = time.monotonic()
+    secured: list[Repair] = []
+    preload()
+    try:
+        repair = run_bounded(
+            work, timeout=options.timeout, memory_mb=options.memory_mb, on_report=secured.append
+        )
+    except LimitError:
+        if not secured:
+            raise
+        repair = secured[-1]
+    return replace(repair, seconds=time.monotonic() - started)
+
+
+class _Session:
+    def __init__(
+        self,
+        original: Specification,
+        windows: Sequence[Window],
+        options: Options,
+        publish: Callable[[Repair], None],
+        *,
+        jointly: bool,
+    ) -> None:
+        reader, judge = Reader(original), Judge(original, options.actions, options.oracle)
+        evidence = Evidence(judge.arena, reader, windows, jointly=jointly)
+        self._shop = Workshop(reader, judge, evidence, options.learner or ClingoLearner(), options.timeout)
+        self._explainer = Explainer(self._shop, options.current or original)
+        self._options, self._publish = options, publish
+
+    def run(self) -> Repair:
+        shop, options = self._shop, self._options
+        if not shop.evidence.windows:
+            return Repair(specification=options.current or shop.original)
+        search = Search(
+            shop, self._secure, keep_guarantees=options.keep_guarantees, every=options.alternatives > 0
+        )
+        outcomes = search.ranked()
+        first = next(outcomes)
+        repair = self._checked(first, best=shop.exhaustive)
+        if shop.spent(0.5):
+            self._publish(repair)
+        report = self._explainer.report(first, detailed=True)
+        repair = replace(repair, changes=report.changes, region=report.region)
+        for other in islice(self._distinct(first, outcomes), options.alternatives):
+            self._publish(repair)
+            verify(shop, other.spec)
+            changes = self._explainer.changes(other, detailed=True)
+            repair = replace(repair, alternatives=(*repair.alternatives, changes))
+        return repair
+
+    def _secure(self, outcome: Outcome) -> None:
+        if self._options.timeout is not None or self._options.memory_mb is not None:
+            self._publish(self._checked(outcome, best=False))
+
+    def _checked(self, outcome: Outcome, *, best: bool) -> Repair:
+        shop, spec = self._shop, outcome.spec
+        verify(shop, spec)
+        shield = synthesize(
+            spec, shop.judge.actions, solution=shop.judge.winning(spec.kernel), ranks=self._options.ranks
+        )
+        report = self._explainer.report(outcome, detailed=False)
+        fields = {**vars(report), "best": best, "forced_win": shield.forced_win is not None}
+        return Repair(**fields, specification=spec, shield=shield)
+
+    def _distinct(self, first: Outcome, outcomes: Iterator[Outcome]) -> Iterator[Outcome]:
+        seen = {first.spec.text}
+        for outcome in outcomes:
+            if outcome.spec.text not in seen:
+                seen.add(outcome.spec.text)
+                yield outcome

@@ -1,0 +1,66 @@
+"""What every stage of one repair shares."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+
+from repairrl.repair.conditions import Vocabulary
+from repairrl.repair.edits import Deletion, Part, apply
+from repairrl.repair.evidence import Evidence
+from repairrl.repair.judge import Judge
+from repairrl.repair.learner import Learner
+from repairrl.repair.sites import Reader, Site
+from repairrl.repair.space import Space
+from repairrl.spec import Specification
+
+
+@dataclass
+class Workshop:
+    """`exhaustive` turns false when a search is cut short, so that its answer may not be the best."""
+
+    reader: Reader
+    judge: Judge
+    evidence: Evidence
+    learner: Learner
+    timeout: float | None
+    started: float = field(default_factory=time.monotonic)
+    exhaustive: bool = True
+    _disguises: dict[frozenset[Part], bool] = field(default_factory=dict)
+
+    @property
+    def original(self) -> Specification:
+        return self.reader.spec
+
+    @property
+    def unprotected(self) -> list[str]:
+        return [guarantee.name for guarantee in self.original.guarantees if not guarantee.protected]
+
+    def spent(self, share: float) -> bool:
+        """Whether more than this share of the time allowed has passed."""
+        return self.timeout is not None and time.monotonic() - self.started > share * self.timeout
+
+    def space(self, suspects: Collection[str] = ()) -> Space:
+        return Space(self.reader, Vocabulary(self.reader, suspects), self.learner)
+
+    def edited(self, parts: Iterable[Part], base: Specification | None = None) -> Specification:
+        return (base or self.original).edited(apply(self.reader, parts))
+
+    def disguised_deletion(self, parts: Collection[Part]) -> frozenset[Part] | None:
+        """The parts at some site, if they leave nothing of it, as `| !p` does to `p`."""
+        sites: dict[Site, frozenset[Part]] = {}
+        for part in parts:
+            sites[part.site] = sites.get(part.site, frozenset()) | {part}
+        for site, own in sorted(sites.items(), key=lambda item: (item[0].constraint.name, item[0].path)):
+            if own not in self._disguises:
+                name, deletion = site.constraint.name, Deletion(site)
+                gone, left = (self.judge.meaning(self.edited(edit), name) for edit in ([deletion], own))
+                self._disguises[own] = deletion not in own and gone == left
+            if self._disguises[own]:
+                return own
+        return None
+
+
+def without(spec: Specification, names: Iterable[str]) -> Specification:
+    return spec.edited(dict.fromkeys(names))
