@@ -15,13 +15,20 @@ from repairrl.cli.common import (
     OracleOption,
     SpecArgument,
     TimeoutOption,
+    check_output,
     print_json,
 )
-from repairrl.errors import InputError, UnrealizableError
+from repairrl.errors import UnrealizableError
 
 OutputOption = Annotated[
     Path | None,
     typer.Option("--output", "-o", metavar="FILE", help="Default: SPEC's name with .shield, in this folder."),
+]
+ExportOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--from-export", metavar="DIR", help="Take the winning region from a JIT export of Spectra."
+    ),
 ]
 RanksOption = Annotated[
     bool, typer.Option("--ranks/--no-ranks", help="Include what liveness='enforce' needs.")
@@ -34,6 +41,7 @@ def synth(
     actions: ActionsOption = None,
     ranks: RanksOption = True,
     oracle: OracleOption = OracleName.embedded,
+    export: ExportOption = None,
     timeout: TimeoutOption = None,
     memory: MemoryOption = None,
     as_json: JsonOption = False,
@@ -48,10 +56,18 @@ def synth(
     def work() -> Shield:
         specification = Specification.load(spec)
         listed = None if actions is None else read_actions(actions, specification.variables)
+        if export is not None:
+            from repairrl.toolchain.importer import import_shield
+
+            return import_shield(specification, export, listed, ranks=ranks)
+        if oracle is OracleName.spectra:
+            from repairrl.toolchain.spectra import SpectraOracle
+
+            return SpectraOracle().synthesize(specification, listed, ranks=ranks)
         return synthesize(specification, listed, ranks=ranks)
 
     path = output or Path(f"{spec.stem}.shield")
-    _check_target(path, [spec, actions])
+    check_output(path, [spec, actions])
     try:
         shield = run_with_progress("Synthesising", work, timeout=timeout, memory_mb=memory)
     except UnrealizableError as error:
@@ -65,13 +81,3 @@ def synth(
         print_json({"realizable": True, "path": str(path), "forced_win": shield.forced_win})
     else:
         print(f"Realizable. Wrote the shield to {path}.")
-
-
-def _check_target(path: Path, inputs: list[Path | None]) -> None:
-    """Fail before the solving, which may be long, and never write over an input."""
-    if path.is_dir() or not path.parent.is_dir():
-        raise InputError(f"{path}: cannot write it: give a file's name in a folder that exists.")
-    if any(
-        given is not None and given.exists() and path.exists() and path.samefile(given) for given in inputs
-    ):
-        raise InputError(f"{path}: the shield would overwrite its own input. Give another name with -o.")

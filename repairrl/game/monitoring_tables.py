@@ -36,7 +36,7 @@ class Lookahead:
         arena.declare(kernel.variables)
         self._arena, self._kernel = arena, kernel
         self._names = tuple(variable.name for variable in kernel.variables)
-        self._reads = {formula.name: _reads(formula) for formula in kernel.formulas}
+        self._reads = {formula.name: reads(formula) for formula in kernel.formulas}
         self._diagrams = {formula.name: self._compile(formula) for formula in kernel.formulas}
         self._together: dict[tuple[Formula, ...], Bdd] = {}
 
@@ -97,7 +97,7 @@ class Lookahead:
         unexplained = arena.domain(names) & ~self._go_on(assumptions)
         for formula in assumptions:
             unexplained &= self.viable(formula) & arena.all(rules(arena, [formula], "invariant", "state"))
-        conflicts = []
+        conflicts: list[tuple[list[Formula], Bdd]] = []
         while unexplained != arena.false and len(conflicts) < _MOST_CONFLICTS:
             members = self._doomed_by(arena.cube(arena.pick(unexplained, names)))
             subsets = ([other for other in members if other is not member] for member in members)
@@ -156,7 +156,7 @@ class Lookahead:
         )
 
 
-def _reads(formula: Formula) -> tuple[set[str], set[str]]:
+def reads(formula: Formula) -> tuple[set[str], set[str]]:
     """The variables that the formula reads now, and in the next step."""
     found = [node for rule in formula.rules for node in walk(rule.expr) if isinstance(node, Var)]
     return {var.name for var in found if not var.primed}, {var.name for var in found if var.primed}

@@ -34,13 +34,11 @@ def synthesize(
     *,
     arena: Arena | None = None,
     solution: Solution | None = None,
-    region: Bdd | None = None,
     ranks: bool = True,
 ) -> Shield:
     """The most permissive shield for these actions' outputs, or for all outputs.
 
-    `solution` is the solved `shield_game`, if the caller has it. `region` is a set in `arena` that contains
-    the winning region, such as another solver's: it is checked and narrowed, not trusted. Without `ranks` the
+    `solution` is the solved `shield_game`, if the caller has it. Without `ranks` the
     shield is quicker to build, and cannot enforce liveness. Raises `UnrealizableError` with the reason.
     """
     kernel = spec.kernel
@@ -48,7 +46,7 @@ def synthesize(
     arena = solution.game.arena if solution else arena or Arena(kernel)
     _refuse_vacuous(arena, kernel)
     logger.info("solving the game")
-    solution = solution or solve(shield_game(arena, kernel, listed), within=region)
+    solution = solution or solve(shield_game(arena, kernel, listed))
     forced: ForcedWin | None
     if not solution.realizable:
         solution, forced = solve(shield_game(arena, kernel, listed, forced=True)), "safety"

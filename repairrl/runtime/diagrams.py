@@ -8,14 +8,17 @@ from __future__ import annotations
 
 import sys
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeVar
 
 from repairrl.runtime.labels import Layout
 from repairrl.runtime.memo import remember
 from repairrl.runtime.tables import Root, Tables
 
+T = TypeVar("T")
+
 _CLUSTER_BITS = 12
-_CLUSTER_LIMIT = 1 << 13
+CLUSTER_LIMIT = 1 << 13
 
 
 class Choices:
@@ -102,10 +105,10 @@ class Diagrams:
         self._highs.append(first)
         return len(self._bits) - 1
 
-    def support(self, root: Root) -> int:
-        """The mask of the bits that the root reads."""
+    def support(self, *roots: Root) -> int:
+        """The mask of the bits that the roots read."""
         mask = 0
-        pending = [root]
+        pending = list(roots)
         seen = {0, 1}
         while pending:
             node = pending.pop()
@@ -195,12 +198,9 @@ class Conjunction:
     def __init__(self, diagrams: Diagrams, roots: Iterable[Root], free: int) -> None:
         self._diagrams = diagrams
         self._free = free
-        clusters: list[tuple[int, list[Root]]] = []
         reads = {root: diagrams.support(root) & ~free for root in roots if root != 1}
-        for root in sorted(reads, key=lambda root: -reads[root].bit_count()):
-            _place(clusters, root, reads[root])
         self._clusters: list[tuple[int, dict[int, Choices], list[Root]]] = [
-            (mask, {}, members) for mask, members in clusters
+            (mask, {}, members) for mask, members in clustered(reads)
         ]
 
     def at(self, step: int) -> Choices:
@@ -208,7 +208,7 @@ class Conjunction:
         for mask, memo, roots in self._clusters:
             part = memo.get(step & mask)
             if part is None:
-                part = remember(memo, step & mask, self._evaluate(roots, step), _CLUSTER_LIMIT)
+                part = remember(memo, step & mask, self._evaluate(roots, step), CLUSTER_LIMIT)
             if part is not ANY:
                 result = part if result is ANY else self._diagrams.both(result, part)
         return result
@@ -220,15 +220,18 @@ class Conjunction:
         return result
 
 
-def _place(clusters: list[tuple[int, list[Root]]], root: Root, reads: int) -> None:
-    """Add the root to the cluster that it widens least, or to a new one."""
-    fitting = [
-        ((reads & ~mask).bit_count(), mask.bit_count(), index)
-        for index, (mask, _) in enumerate(clusters)
-        if (mask | reads).bit_count() <= max(_CLUSTER_BITS, mask.bit_count())
-    ]
-    if fitting:
-        index = min(fitting)[-1]
-        clusters[index] = (clusters[index][0] | reads, [*clusters[index][1], root])
-    else:
-        clusters.append((reads, [root]))
+def clustered(reads: Mapping[T, int]) -> list[tuple[int, list[T]]]:
+    """The items in groups that together read few bits, each group with the mask of those bits."""
+    clusters: list[tuple[int, list[T]]] = []
+    for item, bits in sorted(reads.items(), key=lambda pair: -pair[1].bit_count()):
+        fitting = [
+            ((bits & ~mask).bit_count(), mask.bit_count(), index)
+            for index, (mask, _) in enumerate(clusters)
+            if (mask | bits).bit_count() <= max(_CLUSTER_BITS, mask.bit_count())
+        ]
+        if fitting:
+            index = min(fitting)[-1]
+            clusters[index] = (clusters[index][0] | bits, [*clusters[index][1], item])
+        else:
+            clusters.append((bits, [item]))
+    return clusters

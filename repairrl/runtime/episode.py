@@ -60,6 +60,8 @@ class Episode(History):
 
     def observe(self, inputs: Labels) -> Decision:
         """Decide on a step's inputs. The episode does not advance until `commit`."""
+        # If the labels are refused, no earlier decision may pass for this step's.
+        self._move = self._observed = None
         self._observed = step = self._before | self._pack(inputs)
         self._move = move = self._policy.moves.get(step)
         if move is None or move.findings or self.steps >= self._clocks.alarm:
@@ -86,7 +88,7 @@ class Episode(History):
         if move is None or step is None:
             raise _not_observed()
         listed = type(action) is int and 0 <= action < len(policy.codes)
-        code = policy.codes[action] if listed else self._code(action)  # type: ignore[call-overload]
+        code = policy.codes[action] if listed else self._code(action)  # type: ignore[index]
         settled = move.settled.get(code)
         if settled is None:
             hidden, spotless = policy.choose(move, step | code, self._clocks.by_urgency(self.steps))
@@ -100,7 +102,7 @@ class Episode(History):
             self._clocks.record(policy.goals_met(state) if met is None else met, self.steps)
         self._move = self._observed = None
         self._advance(state)
-        return () if spotless else self._on_last_state(step, move.findings)
+        return () if spotless else self._on_last_state(self._judge.on_state(step), move.findings)
 
     def allows(self, action: Action) -> bool:
         """May this action be taken on the observed step?"""

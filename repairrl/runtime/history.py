@@ -54,8 +54,10 @@ class History:
         states = (*self.window().states[-2:], layout.unpack(step, layout.inputs.names))
         return self._judge.violations(findings, Window(self.steps, states))
 
-    def _on_last_state(self, step: int, reported: Iterable[Finding] = ()) -> tuple[Violation, ...]:
-        """What the step just completed broke, beyond what its inputs were already blamed for."""
+    def _on_last_state(
+        self, findings: Iterable[Finding], reported: Iterable[Finding] = ()
+    ) -> tuple[Violation, ...]:
+        """The findings of the step just completed, less those that its inputs were already blamed for."""
         names = {finding.check.name for finding in reported}
-        findings = [f for f in self._judge.on_state(step) if f.check.name not in names]
-        return self._judge.violations(findings, self.window()) if findings else ()
+        new = [finding for finding in findings if finding.check.name not in names]
+        return self._judge.violations(new, self.window()) if new else ()

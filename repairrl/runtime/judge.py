@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 
-from repairrl.runtime.diagrams import ANY, NONE, Choices, Conjunction, Diagrams, least
+from repairrl.runtime.diagrams import (
+    ANY,
+    CLUSTER_LIMIT,
+    NONE,
+    Choices,
+    Conjunction,
+    Diagrams,
+    clustered,
+    least,
+)
 from repairrl.runtime.labels import Layout
 from repairrl.runtime.memo import remember
 from repairrl.runtime.tables import Check, Root, Tables
 from repairrl.runtime.violation import Violation
 from repairrl.variables import Side, Value, Window
-
-_FINDINGS_LIMIT = 1 << 12
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +31,11 @@ class Finding:
     ahead: bool
     echo: bool = False
     jointly: tuple[str, ...] = ()
+
+    @property
+    def side(self) -> Side:
+        # As in Spectra, it is the system that must keep a counter or a monitor going.
+        return "assumption" if self.check.side == "assumption" else "guarantee"
 
 
 class Judge:
@@ -47,8 +59,9 @@ class Judge:
         lawful = [*self.rules(c for c in ranked if c.name in assumed), *self._futures(self.assumptions)]
         self._lawful = self.conjunction(lawful, self.layout.inputs.free)
         self._spotless: dict[int, Conjunction] = {}
-        self._completions: dict[tuple[int, int], int] = {}
-        self._findings: dict[tuple[int, int], tuple[Finding, ...]] = {}
+        self._avoided = self.conjunction((conflict.avoided for conflict in tables.conflicts), 0)
+        self._completers: dict[int, tuple[int, dict[int, int], list[Root]]] = {}
+        self._input_findings: dict[int, tuple[Finding, ...]] = {}
 
     def __reduce__(self) -> tuple[type[Judge], tuple[Tables]]:
         return Judge, (self.tables,)
@@ -83,55 +96,89 @@ class Judge:
 
     def complete(self, step: int, free: int) -> int:
         """The step with values for its free bits that break as little as they can."""
-        known = self._completions.get((step, free))
+        known = self._completers.get(free)
         if known is None:
-            chosen = least(self.diagrams.prefer(self.valid(free), self.wishes, step, free))
-            known = remember(self._completions, (step, free), step | chosen, _FINDINGS_LIMIT)
-        return known
+            wishes = [wish for wish in self.wishes if self.diagrams.support(wish) & free]
+            known = remember(self._completers, free, (self.diagrams.support(*wishes), {}, wishes), 16)
+        mask, memo, wishes = known
+        chosen = memo.get(step & mask)
+        if chosen is None:
+            choices = self.diagrams.prefer(self.valid(free), wishes, step, free)
+            chosen = remember(memo, step & mask, least(choices), CLUSTER_LIMIT)
+        return step | chosen
 
     def on_inputs(self, step: int) -> tuple[Finding, ...]:
         """The assumptions that these inputs break, whatever the outputs."""
         if self._lawful.at(step) is not NONE:
             return ()
-        return self._diagnose(step, self.layout.inputs.free, self.assumptions)
-
-    def on_state(self, step: int) -> tuple[Finding, ...]:
-        """The assumptions and guarantees that this complete step breaks."""
-        return self._diagnose(step, 0, self._reported)
-
-    def _diagnose(self, step: int, free: int, checks: Sequence[Check]) -> tuple[Finding, ...]:
-        known = self._findings.get((step, free))
+        known = self._input_findings.get(step)
         if known is not None:
             return known
+        free = self.layout.inputs.free
         valid = self.valid(free)
-        findings = []
-        standing: dict[str, Choices] = {}
-        for check in checks:
-            if self._held_before(check.lost, step):
-                continue
-            base = valid
-            for name in check.needs if check.side == "assumption" else ():
-                base = self.diagrams.both(base, self.diagrams.at(self._rule[name], step, free))
-            rule = self.diagrams.both(base, self.diagrams.at(self._rule[check.name], step, free))
-            viable = self.diagrams.both(base, self.diagrams.at(check.viable, step, free))
-            met = self.diagrams.both(rule, viable)
-            if met is NONE:
-                echo = rule is NONE and viable is not NONE and self._doomed_before(check, step)
-                findings.append(Finding(check, ahead=rule is not NONE, echo=echo))
-            elif check.side == "assumption":
-                standing[check.name] = met
-        jointly = self._conflict(step, free, standing)
-        findings += [Finding(c, ahead=True, jointly=jointly) for c in self.assumptions if c.name in jointly]
-        return remember(self._findings, (step, free), tuple(findings), _FINDINGS_LIMIT)
+        watched = [check for check in self.assumptions if not self._is_lost(check, step)]
+        verdicts = {check.name: self._examine(check, step, free, valid) for check in watched}
+        findings = [verdict for verdict in verdicts.values() if isinstance(verdict, Finding)]
+        standing = {name: verdict for name, verdict in verdicts.items() if isinstance(verdict, Choices)}
+        findings += self._conflict(step, free, standing)
+        return remember(self._input_findings, step, tuple(findings), CLUSTER_LIMIT)
 
-    def _held_before(self, root: Root, step: int) -> bool:
-        return not step & self.layout.first and self.diagrams.holds(root, step >> self.layout.width)
+    def on_state(self, step: int) -> list[Finding]:
+        """The assumptions and guarantees that this complete step breaks."""
+        numbered: list[tuple[int, Finding]] = []
+        for mask, memo, numbers in self._panels:
+            part = memo.get(step & mask)
+            if part is None:
+                part = remember(memo, step & mask, tuple(self._broken(numbers, step)), CLUSTER_LIMIT)
+            numbered += part
+        findings = [finding for _, finding in sorted(numbered)]
+        if self._avoided.at(step) is NONE:
+            broken = {finding.check.name for finding in findings}
+            standing = [
+                c.name for c in self.assumptions if c.name not in broken and not self._is_lost(c, step)
+            ]
+            findings += self._conflict(step, 0, dict.fromkeys(standing, ANY))
+        return findings
 
-    def _doomed_before(self, check: Check, step: int) -> bool:
-        roots = [check.viable, *(c.avoided for c in self.tables.conflicts if check.name in c.names)]
-        return not step & self.layout.first and not all(self._held_before(root, step) for root in roots)
+    @cached_property
+    def _panels(self) -> list[tuple[int, dict[int, tuple[tuple[int, Finding], ...]], list[int]]]:
+        """The reported checks by number, in groups with a cache each, so that a faulty trace is quick too."""
+        support = self.diagrams.support
+        reads = {
+            number: support(*(self._rule[name] for name in (check.name, *check.needs)), check.viable)
+            | support(check.viable, check.lost) << self.layout.width
+            for number, check in enumerate(self._reported)
+        }
+        return [(mask, {}, numbers) for mask, numbers in clustered(reads)]
 
-    def _conflict(self, step: int, free: int, standing: dict[str, Choices]) -> tuple[str, ...]:
+    def _broken(self, numbers: Iterable[int], step: int) -> Iterator[tuple[int, Finding]]:
+        for number in numbers:
+            check = self._reported[number]
+            if not self._is_lost(check, step) and isinstance(
+                found := self._examine(check, step, 0, ANY), Finding
+            ):
+                yield number, found
+
+    def _examine(self, check: Check, step: int, free: int, choices: Choices) -> Choices | Finding:
+        """Those of the choices that let the formula go on or, if there are none, the finding."""
+        both, at = self.diagrams.both, self.diagrams.at
+        for name in check.needs if check.side == "assumption" else ():
+            choices = both(choices, at(self._rule[name], step, free))
+        legal = both(choices, at(self._rule[check.name], step, free))
+        viable = both(choices, at(check.viable, step, free))
+        if (met := both(legal, viable)) is not NONE:
+            return met
+        foreseen = not self._held_before(check.viable, step, at_start=True)
+        return Finding(check, ahead=legal is not NONE, echo=foreseen and legal is NONE and viable is not NONE)
+
+    def _is_lost(self, check: Check, step: int) -> bool:
+        """A formula that failed for good was reported then, and is not watched any more."""
+        return self._held_before(check.lost, step, at_start=False)
+
+    def _held_before(self, root: Root, step: int, at_start: bool) -> bool:
+        return at_start if step & self.layout.first else self.diagrams.holds(root, step >> self.layout.width)
+
+    def _conflict(self, step: int, free: int, standing: dict[str, Choices]) -> list[Finding]:
         """A minimal set of these assumptions that no choice lets go on together, if there is one."""
         conflicts = [(c.names, self.diagrams.at(c.avoided, step, free)) for c in self.tables.conflicts]
 
@@ -142,26 +189,21 @@ class Judge:
 
         culprits = list(standing)
         if not fail(culprits):
-            return ()
+            return []
         for name in standing:
             rest = [other for other in culprits if other != name]
             if fail(rest):
                 culprits = rest
-        return tuple(culprits)
+        return [
+            Finding(c, ahead=True, jointly=tuple(culprits)) for c in self.assumptions if c.name in culprits
+        ]
 
     def violations(self, findings: Iterable[Finding], window: Window) -> tuple[Violation, ...]:
         """The findings, placed at the window's last step."""
         return tuple(
-            Violation(
-                _side(f.check), f.check.name, window.step, _values(f, window), window, f.jointly, f.echo
-            )
+            Violation(f.side, f.check.name, window.step, _values(f, window), window, f.jointly, f.echo)
             for f in findings
         )
-
-
-def _side(check: Check) -> Side:
-    # As in Spectra, it is the system that must keep a counter or a monitor going.
-    return "assumption" if check.side == "assumption" else "guarantee"
 
 
 def _values(finding: Finding, window: Window) -> dict[str, Value]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from enum import Enum
+from operator import itemgetter
 from typing import Any
 
 from repairrl.errors import InputError
@@ -101,6 +102,9 @@ class Layout:
         for variable in variables:
             self.offsets[variable.name] = self.width
             self.width += variable.bits
+        self._fields = {
+            v.name: (v.name, v.values, self.offsets[v.name], (1 << v.bits) - 1) for v in variables
+        }
         self.everything = (1 << self.width) - 1
         self.first = 1 << 2 * self.width
         self.inputs = Packer(self, self.owned_by("env"))
@@ -116,11 +120,8 @@ class Layout:
         return values.index(value) << self.offsets[name]
 
     def unpack(self, state: int, names: Iterable[str] | None = None) -> dict[str, Value]:
-        result: dict[str, Value] = {}
-        for name in self.variables if names is None else names:
-            variable = self.variables[name]
-            result[name] = variable.values[state >> self.offsets[name] & (1 << variable.bits) - 1]
-        return result
+        fields = self._fields.values() if names is None else map(self._fields.__getitem__, names)
+        return {name: values[state >> offset & mask] for name, values, offset, mask in fields}
 
     def pack_known(self, labels: Labels) -> tuple[int, int]:
         """Whichever variables the labels have, packed, and the mask of the bits that they leave free."""
@@ -137,18 +138,22 @@ class Packer:
         self.names = tuple(names)
         self.free = layout.everything & ~layout.mask(names)
         self._layout = layout
+        self._values: Callable[[Labels], object] = itemgetter(*names) if names else lambda _: ()
+        self._packed: dict[object, int] = {}
         self._codes: tuple[tuple[str, dict[Value, int]], ...] = tuple((name, {}) for name in names)
 
     def pack(self, labels: Labels) -> int:
-        bits = 0
         try:
-            for name, codes in self._codes:
-                bits |= codes[labels[name]]
+            values = self._values(labels)
+            bits = self._packed.get(values)
+            if bits is None:
+                bits = 0
+                for name, codes in self._codes:
+                    bits |= codes[labels[name]]
+                remember(self._packed, values, bits)
         except (LookupError, TypeError):
-            pass
-        else:
-            return bits
-        return self._pack_unseen(labels)
+            bits = None
+        return self._pack_unseen(labels) if bits is None else bits
 
     def _pack_unseen(self, labels: Labels) -> int:
         flat = flattened(labels, self._layout.variables)

@@ -2,28 +2,54 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
+
 from repairrl.errors import InputError
-from repairrl.runtime.diagrams import NONE, Choices, Conjunction, least
+from repairrl.runtime.diagrams import NONE, Choices, least
 from repairrl.runtime.history import History
-from repairrl.runtime.judge import Judge
+from repairrl.runtime.judge import Finding, Judge
 from repairrl.runtime.labels import Labels, Packer, flattened
 from repairrl.runtime.memo import remember
 from repairrl.runtime.violation import Violation
 from repairrl.variables import Window
 
+_Outcome = tuple[int, tuple[Finding, ...]]
+"""A completed state, and what the step to it broke."""
+
 
 class _Reader:
-    """Reads labels that have the same keys as some that it has seen."""
+    """Reads labels that have the same keys as these, and works out the variables that they lack."""
 
     def __init__(self, judge: Judge, labels: Labels, *, inputs: bool) -> None:
         layout = judge.layout
         given = flattened(labels, layout.variables)
         names = [n for n, v in layout.variables.items() if (inputs if v.owner == "env" else n in given)]
+        packer = Packer(layout, names)
         self.keys = dict.fromkeys(labels).keys()
-        self.packer = Packer(layout, names)
-        self.free = self.packer.free & layout.inputs.free
-        self.spotless: Conjunction = judge.spotless(self.free)
-        self.chosen: dict[Choices, int] = {}
+        self.pack = packer.pack
+        self.outcomes: dict[int, _Outcome] = {}
+        self._judge = judge
+        self._free = packer.free & layout.inputs.free
+        self._spotless = judge.spotless(self._free)
+        self._least: dict[Choices, int] = {}
+
+    def fits(self, labels: Labels) -> bool:
+        try:
+            return labels.keys() == self.keys
+        except AttributeError:
+            return False
+
+    def complete(self, step: int) -> _Outcome:
+        """Work out an outcome that `outcomes` lacks."""
+        choices = self._spotless.at(step)
+        if choices is NONE:
+            whole = self._judge.complete(step, self._free)
+            findings = tuple(self._judge.on_state(whole))
+        else:
+            chosen = self._least.get(choices)
+            whole = step | (remember(self._least, choices, least(choices)) if chosen is None else chosen)
+            findings = ()
+        return remember(self.outcomes, step, (whole & self._judge.layout.everything, findings))
 
 
 class Monitor(History):
@@ -49,6 +75,7 @@ class Monitor(History):
 
     def observe(self, inputs: Labels) -> tuple[Violation, ...]:
         """The assumptions that these inputs break, whatever the outputs. The episode does not advance."""
+        self._observed = None
         self._observed = step = self._before | self._judge.layout.inputs.pack(inputs)
         findings = self._judge.on_inputs(step)
         return self._on_inputs(findings, step) if findings else ()
@@ -57,35 +84,60 @@ class Monitor(History):
         """Complete the observed step. Returns what it broke, beyond what `observe` reported."""
         observed, reader = self._observed, self._output_reader
         if observed is None:
-            raise InputError("Call observe() with the step's inputs before commit().")
-        if reader is None or not _same_keys(outputs, reader):
+            raise InputError("Call observe() with the step's inputs first.")
+        if reader is None or not reader.fits(outputs):
             reader = self._output_reader = _Reader(self._judge, outputs, inputs=False)
-        faulty = self._complete(observed | reader.packer.pack(outputs), reader)
-        return () if faulty is None else self._on_last_state(faulty, self._judge.on_inputs(observed))
+        step = observed | reader.pack(outputs)
+        state, findings = reader.outcomes.get(step) or reader.complete(step)
+        self._observed = None
+        self._advance(state)
+        return self._on_last_state(findings, self._judge.on_inputs(observed)) if findings else ()
 
     def step(self, state: Labels) -> tuple[Violation, ...]:
         """Take one whole state. Returns the assumptions and guarantees that it broke."""
+        findings = self._take(state)
+        return self._on_last_state(findings) if findings else ()
+
+    def _take(self, labels: Labels) -> tuple[Finding, ...]:
         reader = self._state_reader
-        if reader is None or not _same_keys(state, reader):
-            reader = self._state_reader = _Reader(self._judge, state, inputs=True)
-        faulty = self._complete(self._before | reader.packer.pack(state), reader)
-        return () if faulty is None else self._on_last_state(faulty)
-
-    def _complete(self, step: int, reader: _Reader) -> int | None:
-        """Fill in the unseen variables and advance. Returns the whole step if it is not spotless."""
-        choices = reader.spotless.at(step)
-        if choices is NONE:
-            step = self._judge.complete(step, reader.free)
-        else:
-            chosen = reader.chosen.get(choices)
-            step |= remember(reader.chosen, choices, least(choices)) if chosen is None else chosen
+        if reader is None or not reader.fits(labels):
+            reader = self._state_reader = _Reader(self._judge, labels, inputs=True)
+        step = self._before | reader.pack(labels)
+        state, findings = reader.outcomes.get(step) or reader.complete(step)
         self._observed = None
-        self._advance(step & self._judge.layout.everything)
-        return step if choices is NONE else None
+        self._advance(state)
+        return findings
 
 
-def _same_keys(labels: Labels, reader: _Reader) -> bool:
-    try:
-        return labels.keys() == reader.keys
-    except AttributeError:
-        return False
+class Scanner(Monitor):
+    """A monitor for whole recorded episodes. It builds a `Violation` only for the findings asked for."""
+
+    def findings(self, episode: Iterable[Labels]) -> Iterator[Finding]:
+        """Each finding of the episode. Its last state may hold inputs alone, if no action was taken on it."""
+        self.reset()
+        states = iter(episode)
+        last = next(states, None)
+        if last is None:
+            return
+        for state in states:
+            if found := self._take(last):
+                yield from found
+            last = state
+        layout = self._judge.layout
+        outputs = set(layout.owned_by("sys"))
+        if outputs and outputs.isdisjoint(flattened(last, layout.variables)):
+            self._observed = self._before | layout.inputs.pack(last)
+            yield from self._judge.on_inputs(self._observed)
+        else:
+            yield from self._take(last)
+
+    @property
+    def seen(self) -> int:
+        """The number of states so far, with one that has inputs alone."""
+        return self.steps + (self._observed is not None)
+
+    def violation(self, finding: Finding) -> Violation:
+        """The violation for the finding that was yielded last."""
+        if self._observed is None:
+            return self._on_last_state([finding])[0]
+        return self._on_inputs([finding], self._observed)[0]

@@ -53,9 +53,7 @@ class Policy:
         self._keeps_protected = judge.conjunction([*obeyed, *protected], self._free)
         self._region = judge.conjunction([tables.region], self._free)
         self._spotless = judge.spotless(self._free)
-        self.goal_bits = 0
-        for goal in tables.goals:
-            self.goal_bits |= self._diagrams.support(goal.met)
+        self.goal_bits = self._diagrams.support(*(goal.met for goal in tables.goals))
         self.moves: dict[int, Move] = {}
         self.met: dict[int, int] = {}
         self._shared: dict[tuple[object, ...], Move] = {}

@@ -28,11 +28,15 @@ def read_traces(
     if first is None:
         raise InputError(f"{path}: the trace has no steps.")
     outputs = {variable.name for variable in visible if variable.owner == "sys"}
-    return (_episode(path, episode, outputs) for _, episode in groupby(chain([first], rows), itemgetter(1)))
+    required = not outputs <= set(optional)
+    return (
+        _episode(path, episode, outputs, required)
+        for _, episode in groupby(chain([first], rows), itemgetter(1))
+    )
 
 
-def _episode(path: StrPath, rows: Iterator[Row], outputs: set[str]) -> Iterator[State]:
-    answered = False
+def _episode(path: StrPath, rows: Iterator[Row], outputs: set[str], answered: bool) -> Iterator[State]:
+    """The states. Once outputs are expected, as `answered` says they are, only the last may lack them."""
     previous = None
     for place, _, state in rows:
         unanswered = outputs.isdisjoint(state)
@@ -49,7 +53,7 @@ def read_actions(path: StrPath, variables: Sequence[Variable]) -> list[State]:
     """The outputs of each action, one a row. The shield chooses the system variables that it lacks."""
     outputs = [variable for variable in variables if variable.owner == "sys"]
     columns = Columns(str(path), outputs, [variable.name for variable in outputs], steps=False)
-    actions = [state for _, _, state in _rows(path, columns)]
+    actions: list[State] = [state for _, _, state in _rows(path, columns)]
     if not actions:
         raise InputError(f"{path}: the file lists no actions.")
     return actions

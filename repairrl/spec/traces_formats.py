@@ -7,15 +7,20 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
+from operator import itemgetter
 from typing import Any
 
 from repairrl.errors import InputError
-from repairrl.spec.traces_columns import Columns, Episodes, Row
+from repairrl.spec.traces_columns import Columns, Row
+from repairrl.spec.traces_episodes import Episodes, find_markers
 from repairrl.variables import Value
 
 _HEAD_LINES = 50
 _MOST_SPELLINGS = 1 << 16
-_COMMENTS = ("#", "%", "//")
+_MOST_KNOWN_VALUES = 1 << 17
+_MOST_RECORDS = 100
+_BATCH_LINES = 256
+_COMMENTS = ("#", "%", "//", "```")
 _FACT = re.compile(r"\s*(not_)?holds_at\s*\(\s*([^\s,]+)\s*,\s*(\d{1,9})\s*(?:,\s*([^\s,()]+)\s*)?\)\s*\.?")
 
 
@@ -43,59 +48,74 @@ def _is_empty(line: str) -> bool:
 
 
 class _Record:
-    """Reads rows that have one list of names."""
+    """Reads rows that have one list of names. `known` has the state for each `pick` of cells seen lately."""
 
     def __init__(self, columns: Columns, place: int, names: Sequence[str], *, last: bool = False) -> None:
         self._columns = columns
         positions = columns.match(place, names, last=last)
-        self.fields: list[tuple[str, int, dict[Any, Value]]] = [
-            (name, at, {}) for name, at in positions.items()
-        ]
+        self._fields: list[tuple[str, int, dict[Any, Value]]] = [(n, at, {}) for n, at in positions.items()]
         self._outputs = [at for name, at in positions.items() if columns.variables[name].owner == "sys"]
-        self.episode, self.step = columns.markers(names)
+        self.markers = find_markers(columns, names)
+        self.pick = itemgetter(*positions.values())
+        self.known: dict[object, dict[str, Value]] = {}
+        self._most_known = _MOST_KNOWN_VALUES // len(positions)
+
+    def is_header(self, cells: Sequence[str]) -> bool:
+        return all(cells[at].strip().casefold() == name.casefold() for name, at, _ in self._fields)
+
+    def recognise(self, cells: Sequence[Any]) -> dict[str, Value] | None:
+        """The state, if every cell is spelt in a way that `read` has seen."""
+        try:
+            state = {name: spellings[cells[at]] for name, at, spellings in self._fields}
+        except (KeyError, TypeError):
+            return None
+        if len(self.known) > self._most_known:
+            self.known.clear()
+        self.known[self.pick(cells)] = state
+        return state
 
     def read(self, place: int, cells: Sequence[Any]) -> dict[str, Value]:
-        """The slow way, which teaches `fields` each new spelling."""
-        unanswered = self._columns.steps and len(self._outputs) < len(self.fields)
+        unanswered = self._columns.steps and len(self._outputs) < len(self._fields)
         unanswered = unanswered and all(
             cells[at] is None or not str(cells[at]).strip() for at in self._outputs
         )
         state = {}
-        for name, at, spellings in self.fields:
+        for name, at, spellings in self._fields:
             if not (unanswered and at in self._outputs):
                 state[name] = self._columns.value(place, name, cells[at])
-                if len(spellings) < _MOST_SPELLINGS and isinstance(cells[at], str | int | float):
+                if len(spellings) < _MOST_SPELLINGS:
                     spellings[cells[at]] = state[name]
         return state
 
 
 def _csv(head: list[str], rest: Iterator[str], columns: Columns) -> Iterator[Row]:
     skipped, delimiter, header = _header(head, columns)
-    record = _Record(columns, skipped, header)
-    fields, width, episodes = record.fields, len(header), Episodes(columns)
+    record, width, episodes = _Record(columns, skipped, header), len(header), Episodes(columns)
+    known, pick, markers = record.known, record.pick, record.markers
     reader = csv.reader(chain(head[skipped:], rest), delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         for cells in reader:
             place = skipped + reader.line_num
-            try:
-                state = {name: spellings[cells[at]] for name, at, spellings in fields}
-            except LookupError:
-                state = None
-            if state is None or len(cells) != width or cells[0].startswith(_COMMENTS):
-                if _is_empty("".join(cells)):
+            state = known.get(pick(cells)) or record.recognise(cells) if len(cells) == width else None
+            if state is None:
+                if _is_no_step(cells, width):
                     continue
                 cells = _fitted(cells, width, place, columns)
-                if all(cells[at].strip().casefold() == name.casefold() for name, at, _ in fields):
-                    episodes.begin()
+                if record.is_header(cells):
+                    if markers is None or markers.step is None:
+                        episodes.begin()
                     continue
-                state = record.read(place, cells)
-            if record.episode is not None:
-                episodes.labelled(place, cells[record.episode].strip())
-            if record.step is not None:
-                episodes.counted(place, cells[record.step])
-            yield place, episodes.number, state
+                state = record.recognise(cells) or record.read(place, cells)
+            if markers:
+                episodes.follow(place, markers, cells)
+            yield place, episodes.number, state.copy()
     except csv.Error as error:
         raise columns.error(skipped + reader.line_num, f"this is not valid CSV: {error}.") from error
+
+
+def _is_no_step(cells: list[str], width: int) -> bool:
+    """A blank row or a comment. A full row is never a comment: its first cell may be `#1` or `#N/A`."""
+    return not "".join(cells).strip() or (len(cells) != width and cells[0].lstrip().startswith(_COMMENTS))
 
 
 def _fitted(cells: list[str], width: int, place: int, columns: Columns) -> list[str]:
@@ -124,59 +144,77 @@ def _header(head: Sequence[str], columns: Columns) -> tuple[int, str, list[str]]
     return best[1:]
 
 
-def _json(lines: Iterable[str], columns: Columns, opening: str) -> Iterator[Row]:
+def _json(lines: Iterator[str], columns: Columns, opening: str) -> Iterator[Row]:
     episodes = Episodes(columns)
     records: dict[tuple[str, ...], _Record] = {}
-    for place, item in _json_items(lines, columns, opening, episodes):
+    for place, item in _json_steps(lines, columns, opening, episodes):
         if not isinstance(item, dict):
             raise columns.error(place, "each step must be a JSON object with a key for each variable.")
-        if not {dict, list}.isdisjoint(map(type, item.values())):
-            item = dict(_flat(item, columns, place))
-        names, cells = tuple(item), list(item.values())
-        record = records.get(names)
-        if record is None:
-            if len(records) > 100:
+        record, cells = records.get(tuple(item)), tuple(item.values())
+        try:
+            state = record and (record.known.get(record.pick(cells)) or record.recognise(cells))
+        except TypeError:
+            state = None
+        if record is None or state is None:
+            flat = _flat(item, columns, place)
+            names, cells = tuple(flat), tuple(flat.values())
+            if len(records) > _MOST_RECORDS:
                 records.clear()
-            record = records[names] = _Record(columns, place, names, last=True)
-        try:
-            state = {name: spellings[cells[at]] for name, at, spellings in record.fields}
-        except LookupError:
-            state = record.read(place, cells)
-        if record.episode is not None:
-            episodes.labelled(place, cells[record.episode])
-        if record.step is not None:
-            episodes.counted(place, str(cells[record.step]))
-        yield place, episodes.number, state
+            record = records[names] = records.get(names) or _Record(columns, place, names, last=True)
+            state = record.recognise(cells) or record.read(place, cells)
+        if record.markers:
+            episodes.follow(place, record.markers, cells)
+        yield place, episodes.number, state.copy()
 
 
-def _json_items(
-    lines: Iterable[str], columns: Columns, opening: str, episodes: Episodes
+def _json_steps(
+    lines: Iterator[str], columns: Columns, opening: str, episodes: Episodes
 ) -> Iterator[tuple[int, object]]:
-    """Each step's JSON value: a line's, or an element of the one array that the file holds."""
-    numbered: Iterable[tuple[int, str]] = enumerate(lines, start=1)
+    """Each step with its line. A line or the whole file may be an array: an episode, or a list of them."""
     if opening.startswith("[") and not opening.endswith("]"):
-        numbered = [(1, "".join(lines))]
-    for place, line in numbered:
-        try:
-            item = json.loads(line)
-        except json.JSONDecodeError as error:
-            if _is_empty(line):
-                continue
-            where = place + min(error.lineno, len(line.splitlines())) - 1
-            raise columns.error(
-                where, f"this is not valid JSON: {error.msg}. Write one object a line."
-            ) from error
-        except (ValueError, RecursionError) as error:
-            raise columns.error(place, f"this JSON cannot be read: {error}.") from error
-        if isinstance(item, list):
-            for steps in item if all(isinstance(steps, list) for steps in item) else [item]:
-                episodes.begin()
-                yield from ((place, step) for step in steps)
+        lines = iter(["".join(lines)])
+    first = 1
+    while batch := list(islice(lines, _BATCH_LINES if opening.startswith("{") else 1)):
+        if items := _objects(batch):
+            yield from enumerate(items, start=first)
         else:
-            yield place, item
+            for place, line in enumerate(batch, start=first):
+                if not _is_empty(line) or "\n" in line.strip():
+                    yield from ((place, step) for step in _steps(_json_value(line, place, columns), episodes))
+        first += len(batch)
 
 
-def _flat(item: Mapping[str, Any], columns: Columns, place: int) -> Iterable[tuple[str, Any]]:
+def _objects(lines: list[str]) -> list[object] | None:
+    """Each line's object, if each has one. Parsing many lines in one call takes half the time."""
+    try:
+        items: list[object] = json.loads(f"[{','.join(lines)}]")
+    except (ValueError, RecursionError):
+        return None
+    return items if len(items) == len(lines) and set(map(type, items)) == {dict} else None
+
+
+def _json_value(text: str, place: int, columns: Columns) -> object:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        where = place + min(error.lineno, len(text.splitlines())) - 1
+        raise columns.error(
+            where, f"this is not valid JSON: {error.msg}. Write one object a line."
+        ) from error
+    except (ValueError, RecursionError) as error:
+        raise columns.error(place, f"this JSON cannot be read: {error}.") from error
+
+
+def _steps(item: object, episodes: Episodes) -> Iterator[object]:
+    if not isinstance(item, list):
+        yield item
+        return
+    for steps in item if all(isinstance(steps, list) for steps in item) else [item]:
+        episodes.begin()
+        yield from steps
+
+
+def _flat(item: Mapping[str, Any], columns: Columns, place: int) -> dict[str, Any]:
     """Arrays spread over `a[0]` and `a[1]`, and the variables in nested objects brought to the top."""
     flat: dict[str, Any] = {}
     pending = [(key, value, True) for key, value in item.items()]
@@ -187,7 +225,7 @@ def _flat(item: Mapping[str, Any], columns: Columns, place: int) -> Iterable[tup
             pending += [(f"{key}[{index}]", part, False) for index, part in enumerate(value)]
         elif (top or columns.lookup(key)) and flat.setdefault(key, value) != value:
             raise columns.error(place, f"{key} is given twice, with different values.")
-    return flat.items()
+    return flat
 
 
 def _facts(lines: Iterable[str], columns: Columns) -> Iterator[Row]:
