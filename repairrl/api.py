@@ -46,13 +46,18 @@ def explain(
 
 
 def synthesize(
-    specification: Source, *, actions: Sequence[State] | None = None, timeout: float | None = None
+    specification: Source,
+    *,
+    actions: Sequence[State] | None = None,
+    oracle: str = "embedded",
+    timeout: float | None = None,
 ) -> Shield:
     """The most permissive shield for these actions' outputs, or for all. Raises `UnrealizableError`."""
     from repairrl.game import synthesis
 
     spec = _loaded(specification)
-    return run_bounded(lambda _: synthesis.synthesize(spec, actions), timeout=timeout)
+    build = getattr(get_oracle(oracle), "synthesize", synthesis.synthesize)
+    return run_bounded(lambda _: build(spec, actions), timeout=timeout)
 
 
 def repair_specification(

@@ -73,7 +73,7 @@ class Search:
         outcomes: list[Outcome] = []
         for count, candidate in enumerate(tied):
             if outcomes and (count >= _MOST_TIED_ASSUMPTIONS or shop.spent(0.4)):
-                shop.exhaustive = False
+                shop.cut_short()
                 break
             if shop.judge.verdict(candidate.spec) == "won":
                 continue
@@ -96,7 +96,7 @@ class Search:
             failed = False
             for count, names in enumerate(sets):
                 if count >= _MOST_TIED_GUARANTEES or (count and shop.spent(0.4)):
-                    shop.exhaustive = False
+                    shop.cut_short()
                     return
                 dropped = _dropping(candidate, names)
                 if secure and not count and shop.spent(0.1) and shop.judge.verdict(dropped.spec) == "won":

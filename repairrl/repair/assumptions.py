@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from repairrl.game.cores import minimal_subset
-from repairrl.repair.conditions import Condition, Vocabulary
+from repairrl.game.game import Game
+from repairrl.repair.conditions import Condition
 from repairrl.repair.edits import Clause, Hypothesis, Response, rank_of
 from repairrl.repair.judge import Meaning, Verdict
 from repairrl.repair.sites import Failure, Site
@@ -62,6 +63,7 @@ class Candidates:
         self._windows: list[Window] = []
         self._sites: dict[Site, None] = {}
         self._tried: set[tuple[Meaning, ...]] = set()
+        self._lost: Game | None = None
         self._refusals = 0
         self._stage = "learning"
         self._require(shop.evidence.windows[0])
@@ -77,13 +79,15 @@ class Candidates:
                 self._stage = "bounded"
                 self._rule_out_exceptions()
             if self._stage != "stopped" and (self._refusals >= _MOST_REFUSALS or self._shop.spent(0.5)):
-                self._stage, self._shop.exhaustive = "stopped", False
-                self._space.allows = lambda item: not isinstance(item, Condition)
+                self._stage = "stopped"
+                self._space.give_up_exceptions()
                 if max_rank is None:
                     yield from self._pared_down()
             parts = self._space.propose(max_rank)
             if parts is None:
                 return
+            if self._learned_against(parts):
+                continue
             if candidate := self._examine(parts):
                 yield candidate
 
@@ -104,7 +108,8 @@ class Candidates:
             if verdict == "won":
                 return candidate
             self.closest = self.closest or spec
-            self._learn_from(candidate, spec, verdict)
+            if verdict in ("shield", "forced") and all(isinstance(part, Clause) for part in parts):
+                self._lost = shop.judge.solution(spec.kernel, verdict).game
         self._refusals += 1
         return None
 
@@ -118,12 +123,18 @@ class Candidates:
         self._space.require([failures], f"step {window.step} of a trace must be admitted")
         return True
 
-    def _learn_from(self, candidate: Candidate, spec: Specification, verdict: Verdict) -> None:
-        if verdict not in ("shield", "forced") or any(isinstance(part, Response) for part in candidate.parts):
-            return
-        game = self._shop.judge.solution(spec.kernel, verdict).game
-        if steps := strategy_steps(self._shop.reader, game, self._sites):
-            self._space.forbid(steps, "a counter-strategy must be excluded")
+    def _learned_against(self, parts: Hypothesis) -> bool:
+        """Make the last lost game an example, and say if that refutes `parts`.
+
+        A counter-strategy costs several solves, so it waits until there is a next exception to refute.
+        """
+        if self._lost is None or not any(isinstance(part, Clause) for part in parts):
+            return False
+        steps, self._lost = strategy_steps(self._shop.reader, self._lost, self._sites), None
+        if not steps:
+            return False
+        self._space.forbid(steps, "a counter-strategy must be excluded")
+        return all(self._space.excuses(parts, step) for step in steps)
 
     def _rule_out_exceptions(self) -> None:
         """If even admitting only the steps seen is too much, so is every exception and every widening."""
@@ -146,7 +157,7 @@ class Candidates:
             yield Candidate(parts, self._shop.edited(parts))
 
     def _facts(self) -> list[tuple[Failure, Condition]]:
-        vocabulary = Vocabulary(self._shop.reader)
+        vocabulary = self._shop.vocabulary()
         failures = [failure for window in self._windows for failure in self._shop.evidence.failures(window)]
         return [(failure, condition) for failure in failures for condition in vocabulary.true_at(failure)]
 

@@ -37,13 +37,17 @@ class Condition:
 class Vocabulary:
     """Variables, the comparisons and defines that the specification already uses, and constants seen.
 
+    `hidden` outputs, which no action sets, cannot be the cause of anything in the world.
     Conditions about `suspects` are preferred, if there are any.
     """
 
-    def __init__(self, reader: Reader, suspects: Collection[str] = ()) -> None:
+    def __init__(self, reader: Reader, hidden: Collection[str], suspects: Collection[str] = ()) -> None:
         self._reader = reader
         self._suspects = set(suspects)
-        self._variables = {v.name: v for v in reader.spec.variables if v.owner != "aux"}
+        self._variables = {
+            v.name: v for v in reader.spec.variables if v.owner != "aux" and v.name not in hidden
+        }
+        self._pairs: dict[tuple[Site, Expr, Op | None, int, bool], tuple[Condition, Condition] | None] = {}
         self._terms = [(reference(name), variable) for name, variable in self._variables.items()]
 
     def true_at(self, failure: Failure) -> list[Condition]:
@@ -75,11 +79,19 @@ class Vocabulary:
                 yield from ((atom, ranking.LIFTED) for atom in _bounds(term, seen, variable.values))
 
     def _condition(self, failure: Failure, atom: Expr, time: Op | None, rank: int) -> Condition | None:
-        site = failure.site
-        expr = atom if time is None else Unary(time, atom)
-        holds = failure.value(expr)
+        key = failure.site, atom, time, rank, time is Op.PREV and failure.t == 0
+        if key not in self._pairs:
+            self._pairs[key] = self._pair(*key)
+        pair = self._pairs[key]
+        holds = pair and failure.value(pair[True].expr)
+        return None if pair is None or holds is None else pair[bool(holds)]
+
+    def _pair(
+        self, site: Site, atom: Expr, time: Op | None, rank: int, before_start: bool
+    ) -> tuple[Condition, Condition] | None:
+        """The atom's negation and the atom, or None if this site may not mention it."""
         read = {variable.name for variable in self._reader.variables(atom, site.binders)}
-        if holds is None or not read or not read <= self._variables.keys():
+        if not read or not read <= self._variables.keys():
             return None
         if any(self._variables[name].owner == "sys" for name in read):
             if site.constraint.side == "guarantee":
@@ -88,12 +100,15 @@ class Vocabulary:
                 return None
             elif time is None and site.kind == "state" and not self._reads_outputs(site):
                 rank = max(rank, ranking.DOUBTFUL)  # The inputs of a step are chosen before its outputs.
-        if time is Op.PREV and failure.t == 0:
-            rank = max(rank, ranking.DOUBTFUL)
+        rank = max(rank, ranking.DOUBTFUL) if before_start else rank
         unrelated = bool(self._suspects) and not read & self._suspects
-        preference = {None: 0, Op.NEXT: 2, Op.PREV: 4}[time] + (not holds) + 3 * unrelated
-        expr = expr if holds else negate(expr)
-        return Condition(format_expr(expr), expr, rank, preference)
+        preference = {None: 0, Op.NEXT: 2, Op.PREV: 4}[time] + 3 * unrelated
+        expr = atom if time is None else Unary(time, atom)
+        denial = negate(expr)
+        return (
+            Condition(format_expr(denial), denial, rank, preference + 1),
+            Condition(format_expr(expr), expr, rank, preference),
+        )
 
     def _reads_outputs(self, site: Site) -> bool:
         read = self._reader.variables(site.formula, site.binders)

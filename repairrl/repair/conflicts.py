@@ -45,7 +45,7 @@ def corrections(
             cores.append(minimal_subset(rest, lambda kept: not wins_without(set(names) - set(kept))))
             logger.info("cannot keep %s", ", ".join(cores[-1]))
         else:
-            shop.exhaustive = False
+            shop.cut_short()
             if not found:
                 yield tuple(minimal_subset(sorted(names, key=losses.__getitem__), wins_without))
             return

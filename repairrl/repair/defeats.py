@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cache
 
 from repairrl.game.bdd import Bdd
 from repairrl.game.counter import counter_strategy
 from repairrl.game.game import Game, needed, rules
 from repairrl.game.plays import Play
+from repairrl.game.reach import Graph
 from repairrl.repair.judge import Judge, Reading
 from repairrl.repair.sites import Failure, Reader
 from repairrl.spec import Specification
@@ -53,7 +56,7 @@ class Defeat:
                 for bindings in reader.instances(goal.binders)
             )
             starved = (steps for steps in instances if not any(step.satisfies(goal.expr) for step in steps))
-            return [[failure] for steps in starved for failure in steps[:_MOST_STEPS]]
+            return [[failure] for steps in starved for failure in steps[:: 1 + len(steps) // _MOST_STEPS]]
         options = (
             [
                 f
@@ -96,12 +99,27 @@ class Defeat:
         return answers & self._safe & arena.cube(inputs) & arena.domain(self._game.names)
 
     def _approach(self, game: Game) -> list[Bdd]:
-        """The states at most 0, 1, 2... steps from the guarantee's goal, if the environment is kind."""
-        goals = rules(self._arena, self._formulas, "justice")
-        layers = [self._arena.all(goals) & game.legal] if goals else []
-        while (
-            layers
-            and (wider := layers[-1] | (game.graph.predecessors(layers[-1]) & game.legal)) != layers[-1]
-        ):
-            layers.append(wider)
-        return layers
+        """Where the system would like to be, best first: as near to the goal as it can make sure to come."""
+        arena = self._arena
+        goals = rules(arena, self._formulas, "justice")
+        if not goals:
+            return []
+        reckless = Graph(arena, game.names, (*game.env_steps, *rules(arena, self._helpers, "step")))
+        nearness = [layer & game.legal for layer in _rings(arena.all(goals), reckless.predecessors)]
+
+        @cache
+        def attractor(distance: int) -> list[Bdd]:
+            return _rings(nearness[distance], lambda states: game.legal & game.controllable(states))
+
+        def assured(distance: int) -> bool:
+            return game.lost_starts(attractor(distance)[-1]) == arena.false
+
+        distance = bisect_left(range(len(nearness) - 1), True, key=assured)
+        return [*nearness[:distance], *attractor(distance)]
+
+
+def _rings(centre: Bdd, around: Callable[[Bdd], Bdd]) -> list[Bdd]:
+    rings = [centre]
+    while (wider := rings[-1] | around(rings[-1])) != rings[-1]:
+        rings.append(wider)
+    return rings

@@ -83,14 +83,12 @@ class Weakener:
 
     def _learn(self, allows: Callable[[Condition | Edit], bool], *, harmless: bool) -> Hypothesis | None:
         shop = self._shop
-        space = shop.space(self._suspects())
-        space.allows = allows
+        space = shop.space(allows, self._suspects())
         for options in self._examples:
             space.require(options, f"a play must not defeat {self._name}")
         for rounds in range(2 * _MOST_ROUNDS):
             if rounds == _MOST_ROUNDS or shop.spent(0.7):
-                shop.exhaustive = False
-                space.allows = lambda item: allows(item) and not isinstance(item, Condition)
+                space.give_up_exceptions()
             parts = space.propose(_LONGEST_HARMLESS if harmless else None)
             if parts is None or self._constraint(parts) is None:
                 return parts

@@ -12,22 +12,42 @@ from repairrl._files import write_atomically
 from repairrl.repair.task import LearningTask
 
 
+# A limit in conflicts rather than seconds, so that the same input always gives the same repair.
+_MOST_CONFLICTS = 5000
+
+
+class TooHardError(Exception):
+    """The learner gave up on a task. That does not mean that it has no solution."""
+
+
 class Learner(Protocol):
     def learn(self, task: LearningTask) -> frozenset[int] | None:
-        """The numbers of the rules in a cheapest hypothesis that covers the examples, or None if none does."""
+        """The rules of a cheapest hypothesis that covers the examples, or None if none does."""
 
 
 class ClingoLearner:
     """Solves a task as one answer set program. The caller's deadline covers grounding: see `run_bounded`."""
 
     def learn(self, task: LearningTask) -> frozenset[int] | None:
-        control = clingo.Control(["--warn=none", "--opt-strategy=usc"])
+        control = clingo.Control(
+            [
+                "--warn=none",
+                "--models=0",
+                "--opt-strategy=usc,oll,disjoint,stratify",
+                f"--solve-limit={_MOST_CONFLICTS}",
+            ]
+        )
         control.add("base", [], task.for_clingo())
         control.ground([("base", [])])
         best = None
         with control.solve(yield_=True) as models:
             for model in models:
                 best = frozenset(atom.arguments[0].number for atom in model.symbols(shown=True))
+            if not models.get().exhausted:
+                raise TooHardError
+        # A bound inside the program would turn an easy search into a hard proof.
+        if best is None or sum(rule.cost for rule in task.rules if rule.number in best) > task.max_cost:
+            return None
         return best
 
 

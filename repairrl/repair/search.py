@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
@@ -36,7 +36,11 @@ Traces = Callable[[], Iterable[Iterable[State]]]
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """How to repair. `current` is the specification in force, if that is no longer the original."""
+    """How to repair.
+
+    `current` is the specification in force, if that is no longer the original. `unrecorded` names variables
+    whose values in the windows were filled in by the monitor.
+    """
 
     actions: Sequence[State] | None = None
     keep_guarantees: bool = False
@@ -47,6 +51,7 @@ class Options:
     learner: Learner | None = None
     current: Specification | None = None
     ranks: bool = False
+    unrecorded: Collection[str] = ()
 
 
 def prepare() -> None:
@@ -75,8 +80,11 @@ def repair_traces(original: Specification, traces: Traces, **options: Any) -> Re
                 publish(repair)
 
         windows = _violating(original, traces)
+        names = {variable.name for variable in original.variables}
+        first = next((state for episode in traces() for state in episode), {})
+        informed = replace(chosen, unrecorded=names - first.keys())
         while True:
-            repair = _Session(original, windows, chosen, replayed, jointly=False).run()
+            repair = _Session(original, windows, informed, replayed, jointly=False).run()
             if not repair.changes or not (missed := _violating(repair.specification, traces)):
                 return repair
             if all(window in windows for window in missed):
@@ -123,7 +131,10 @@ class _Session:
     ) -> None:
         reader, judge = Reader(original), Judge(original, options.actions, options.oracle)
         evidence = Evidence(judge.arena, reader, windows, jointly=jointly)
-        self._shop = Workshop(reader, judge, evidence, options.learner or ClingoLearner(), options.timeout)
+        outputs = {variable.name for variable in original.variables if variable.owner == "sys"}
+        hidden = {*options.unrecorded, *(outputs - options.actions[0].keys() if options.actions else ())}
+        learner = options.learner or ClingoLearner()
+        self._shop = Workshop(reader, judge, evidence, learner, options.timeout, hidden)
         self._explainer = Explainer(self._shop, options.current or original)
         self._options, self._publish = options, publish
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from repairrl.errors import ToolError
+from repairrl.errors import LimitError, ToolError
 from repairrl.repair import ranking
 from repairrl.repair.conditions import Condition, Vocabulary
 from repairrl.repair.edits import (
@@ -21,7 +21,7 @@ from repairrl.repair.edits import (
     rank_of,
     responses,
 )
-from repairrl.repair.learner import Learner
+from repairrl.repair.learner import Learner, TooHardError
 from repairrl.repair.sites import Failure, Reader, Site
 from repairrl.repair.task import Example, LearningTask, Rule
 from repairrl.repair.widening import comparisons, shifts_that_mend, spans, widen
@@ -59,11 +59,19 @@ _Choice = Edit | tuple[Site, int, Condition]
 class Space:
     """Only conditions and edits that would excuse a failure in some positive example enter the space.
 
-    `allows` narrows it further, and may be changed between proposals.
+    `allows` narrows it further. `on_cut` is told when the search stops being exhaustive.
     """
 
-    def __init__(self, reader: Reader, vocabulary: Vocabulary, learner: Learner) -> None:
-        self.allows: Callable[[Condition | Edit], bool] = lambda _: True
+    def __init__(
+        self,
+        reader: Reader,
+        vocabulary: Vocabulary,
+        learner: Learner,
+        allows: Callable[[Condition | Edit], bool],
+        on_cut: Callable[[], None],
+    ) -> None:
+        self._allows, self._on_cut = allows, on_cut
+        self._with_exceptions = True
         self._reader, self._vocabulary, self._learner = reader, vocabulary, learner
         self._offers: dict[Site, _Offer] = {}
         self._examples: list[tuple[bool, Sequence[Sequence[Situation]], str]] = []
@@ -76,6 +84,9 @@ class Space:
         self._examples.append((True, options, meaning))
         for failure in itertools.chain.from_iterable(options):
             self._extend(failure)
+        # One clause for each failure that may have to be excused is enough.
+        for site, offer in self._offers.items():
+            offer.failures += max(sum(failure.site is site for failure in option) for option in options)
 
     def forbid(self, situations: Sequence[Situation], meaning: str) -> None:
         """From now on, a hypothesis must not excuse all of these."""
@@ -84,6 +95,11 @@ class Space:
     def reject(self, parts: Iterable[Part]) -> None:
         """Never again propose these parts together, with or without others."""
         self._rejected.append(frozenset(parts))
+
+    def give_up_exceptions(self) -> None:
+        """Leave only the whole edits, which are few, so that the search soon ends."""
+        self._with_exceptions = False
+        self._on_cut()
 
     def excuses(self, parts: Iterable[Part], situation: Situation) -> bool:
         return any(
@@ -100,7 +116,13 @@ class Space:
         choices = [choice for choice in self._choices() if max_rank is None or _rank(choice) <= max_rank]
         if not choices:
             return None
-        picked = self._learner.learn(self._task(choices, max_rank))
+        try:
+            picked = self._learner.learn(self._task(choices, max_rank))
+        except TooHardError:
+            if not self._with_exceptions:
+                raise LimitError("The learner gave up before it found a repair. One may exist.") from None
+            self.give_up_exceptions()
+            return self.propose(max_rank)
         if picked is None:
             return None
         hypothesis = _hypothesis(choices[number] for number in picked)
@@ -117,7 +139,6 @@ class Space:
         if offer is None:
             offer = self._offers[site] = _Offer()
             offer.edits = dict.fromkeys([Deletion(site), *responses(reader, site)])
-        offer.failures += 1
         offer.conditions.update(dict.fromkeys(self._vocabulary.true_at(failure)))
         if site.kind in ("goal", "opaque"):
             return
@@ -128,8 +149,8 @@ class Space:
 
     def _choices(self) -> Iterator[_Choice]:
         for site, offer in self._offers.items():
-            yield from filter(self.allows, offer.edits)
-            conditions = list(filter(self.allows, offer.conditions))
+            yield from filter(self._allows, offer.edits)
+            conditions = list(filter(self._allows, offer.conditions)) if self._with_exceptions else []
             yield from ((site, clause, condition) for clause in offer.clauses for condition in conditions)
 
     def _applies(self, item: Condition | Edit, situation: Situation) -> bool:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 
-from repairrl.repair.conditions import Vocabulary
-from repairrl.repair.edits import Deletion, Part, apply
+from repairrl.repair.conditions import Condition, Vocabulary
+from repairrl.repair.edits import Deletion, Edit, Part, apply
 from repairrl.repair.evidence import Evidence
 from repairrl.repair.judge import Judge
 from repairrl.repair.learner import Learner
@@ -25,6 +25,7 @@ class Workshop:
     evidence: Evidence
     learner: Learner
     timeout: float | None
+    hidden: Collection[str] = ()
     started: float = field(default_factory=time.monotonic)
     exhaustive: bool = True
     _disguises: dict[frozenset[Part], bool] = field(default_factory=dict)
@@ -41,8 +42,16 @@ class Workshop:
         """Whether more than this share of the time allowed has passed."""
         return self.timeout is not None and time.monotonic() - self.started > share * self.timeout
 
-    def space(self, suspects: Collection[str] = ()) -> Space:
-        return Space(self.reader, Vocabulary(self.reader, suspects), self.learner)
+    def cut_short(self) -> None:
+        self.exhaustive = False
+
+    def vocabulary(self, suspects: Collection[str] = ()) -> Vocabulary:
+        return Vocabulary(self.reader, self.hidden, suspects)
+
+    def space(
+        self, allows: Callable[[Condition | Edit], bool] = lambda _: True, suspects: Collection[str] = ()
+    ) -> Space:
+        return Space(self.reader, self.vocabulary(suspects), self.learner, allows, self.cut_short)
 
     def edited(self, parts: Iterable[Part], base: Specification | None = None) -> Specification:
         return (base or self.original).edited(apply(self.reader, parts))
