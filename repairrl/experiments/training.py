@@ -44,7 +44,7 @@ def train(
 
     while model is None or log.steps < run.timesteps:
         started = time.process_time()
-        variant, end = _next_segment(run, log.steps, arm.keeps_learning)
+        variant, end = next_segment(run, log.steps)
         make = functools.partial(_training_env, run, variant, log)
         env = DummyVecEnv([make] * algorithms.ENVIRONMENTS[arm.algorithm])
         model = model or algorithms.new_model(arm.algorithm, env, run)
@@ -61,8 +61,9 @@ def train(
     return model, record
 
 
-def _next_segment(run: Run, done: int, keeps_learning: bool) -> tuple[Variant, int]:
+def next_segment(run: Run, done: int) -> tuple[Variant, int]:
     """Where the next segment is played, and the step at which it ends."""
+    keeps_learning = get_case(run.case).arm(run.arm).keeps_learning
     deployment_from = run.timesteps // 2 if keeps_learning else run.timesteps
     end = (done // run.checkpoint_steps + 1) * run.checkpoint_steps
     if done < deployment_from:
