@@ -64,9 +64,7 @@ def arms() -> None:
         evaluation = evaluate(budget("seaquest", "quick").run(arm.name, 0), CASE.script, 20)
         found = metrics.summary(evaluation.record.episodes) or {}
         repairs = [f"{repair.seconds:.2f} s" for repair in evaluation.repairs]
-        print(
-            f"| {arm.name} | {found['success']:.2f} | {found['fault_seen']} | {found['endings']} | {repairs} |"
-        )
+        print("", arm.name, found["success"], found["fault_seen"], found["endings"], repairs, "", sep=" | ")
 
 
 def bare_step(observation: ObservationKind) -> Callable[[int], None]:

@@ -32,6 +32,7 @@ ACTIONS = tuple(_NAMES.split())
 _SINKS = tuple(("DOWN" in name) - ("UP" in name) for name in ACTIONS)
 _FILLING_FRAMES = 128
 _START_FRAMES = 48
+_START_X = 76
 _START_DRIFT = 12
 
 Observation = NDArray[Any]
@@ -129,10 +130,9 @@ class SeaquestEnv(gymnasium.Env[Observation, np.int64]):
     ) -> tuple[Observation, dict[str, Any]]:
         super().reset(seed=seed)
         self.ale.restoreState(self._starts[self.np_random.integers(len(self._starts))])
-        # Memory and screen are stale after a restore, until frames have been played.
-        self._play(self._buttons[0])
         drift = int(self.np_random.integers(-_START_DRIFT, _START_DRIFT + 1))
-        self.ale.setRAM(views.PLAYER_X, self._read()[views.PLAYER_X] + drift)
+        self.ale.setRAM(views.PLAYER_X, _START_X + drift)
+        # Memory and screen are stale after a restore, until frames have been played.
         self._play(self._buttons[0])
         self._steps = 0
         self._fault_seen = False

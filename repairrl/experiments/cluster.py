@@ -59,5 +59,9 @@ def _connect(ray: Any, address: str, workers: int) -> None:
         return
     # Even with the dashboard and usage statistics off, Ray's API server asks three clouds' metadata addresses
     # where it is running, and so does the detection of TPUs. No option stops the former; tasks need neither.
-    with mock.patch("ray._private.node.Node.start_api_server"):
+    with (
+        mock.patch("ray._private.node.Node.start_api_server"),
+        # The loopback switch is read on import, which may have happened already.
+        mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+    ):
         ray.init("local", num_cpus=workers, resources={"TPU": 0}, include_dashboard=False, **quiet)

@@ -22,6 +22,12 @@ from repairrl.experiments.settings import Sweep
 from repairrl.experiments.tables import ArmResults
 
 _BINS = 25
+_FATES = {
+    "oxygen": "runs out of oxygen",
+    "surfaced": "reaches the surface",
+    "collision": "collides",
+    "time": "survives",
+}
 _LOST, _BEFORE, _BOTH = "#f2f2f2", "#f0a860", "#3b7ea1"
 
 
@@ -89,21 +95,32 @@ class Dive:
     def __init__(self, run: Run) -> None:
         self.frames: list[Image.Image] = []
         self.path: list[tuple[int, int]] = []
+        self.repaired_at: tuple[int, int] | None = None
         self._name = run.arm
         evaluation = evaluate(run, seaquest.CASE.script, 1, on_step=self._watch)
         assert evaluation.shield is not None
         self.shield = evaluation.shield
         self.ending = evaluation.record.episodes[0].ending
+        if self.ending == "surfaced":
+            # The last step only shows the game taking a life for bringing up no diver.
+            del self.frames[-1], self.path[-1]
+        _caption(self.frames[-1], f"{run.arm}: {_FATES[self.ending]}")
 
     def _watch(self, env: Env, log: EpisodeLog) -> None:
         labels = env.get_wrapper_attr("labels")
         self.path.append((labels["oxygen"], labels["depth"]))
         frame = Image.fromarray(np.asarray(env.render())).resize((320, 210), Image.Resampling.NEAREST)
-        status = "repaired" if env.get_wrapper_attr("repairs") else "original"
-        caption = f"{self._name}: oxygen {labels['oxygen']}, {status} specification"
-        ImageDraw.Draw(frame).rectangle((0, 193, 320, 210), fill="black")
-        ImageDraw.Draw(frame).text((18, 195), caption, fill="white")
+        if env.get_wrapper_attr("repairs"):
+            self.repaired_at = self.repaired_at or self.path[-1]
+        status = "repaired" if self.repaired_at else "original"
+        _caption(frame, f"{self._name}: oxygen {labels['oxygen']}, {status} specification")
         self.frames.append(frame)
+
+
+def _caption(frame: Image.Image, text: str) -> None:
+    draw = ImageDraw.Draw(frame)
+    draw.rectangle((0, 188, *frame.size), fill="black")
+    draw.text((18, 192), text, fill="white", font_size=12)
 
 
 def seaquest_regions(static: Dive, adaptive: Dive) -> bytes:
@@ -118,12 +135,16 @@ def seaquest_regions(static: Dive, adaptive: Dive) -> bytes:
         Patch(color=_BEFORE, label="winning only before it"),
     ]
     for dive, name, style in ((static, "static", "--"), (adaptive, "adaptive", "-")):
-        fate = "runs out of oxygen" if dive.ending == "oxygen" else "keeps its oxygen"
+        fate = _FATES[dive.ending]
         handles += axes.plot(
             *zip(*dive.path, strict=True), style, color="black", label=f"{name} shield: {fate}"
         )
     axes.set(xlabel="oxygen", ylabel="depth", title="Seaquest: a diver that only ever steers down")
-    axes.set_ylim(len(before), -1)
+    axes.set_ylim(len(before) - 0.5, -0.5)
+    if adaptive.repaired_at:
+        arrow = {"arrowstyle": "->", "color": "white"}
+        note = "oxygen falls faster:\nthe shield is repaired"
+        axes.annotate(note, adaptive.repaired_at, (34, 6), color="white", arrowprops=arrow)
     figure.legend(handles=handles, loc="outside lower center", ncols=2, frameon=False)
     return _png(figure)
 

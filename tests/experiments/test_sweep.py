@@ -37,6 +37,13 @@ def kill_a_worker(marker, killed):
         time.sleep(0.02)
 
 
+def connections(process):
+    try:
+        return process.net_connections()
+    except psutil.Error:
+        return []
+
+
 def survive(outcomes, marker):
     killed = []
     threading.Thread(target=kill_a_worker, args=(marker, killed), daemon=True).start()
@@ -65,5 +72,14 @@ def test_ray_survives_a_killed_worker_with_the_same_results(tmp_path, expected):
     from repairrl.experiments.cluster import run_on_ray
 
     jobs = jobs_of(SWEEP, tmp_path)
-    survive(run_on_ray(jobs, "local", 1), "ray::perform")
+
+    def outcomes():
+        for outcome in run_on_ray(jobs, "local", 1):
+            family = psutil.Process().children(recursive=True)
+            sockets = [c for child in family for c in connections(child) if c.status == psutil.CONN_LISTEN]
+            assert {c.laddr.ip for c in sockets} <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+            assert sockets
+            yield outcome
+
+    survive(outcomes(), "ray::perform")
     assert results(jobs) == expected
