@@ -13,16 +13,16 @@ import repairrl
 
 
 def main(timesteps: int) -> None:
-    lake = gymnasium.wrappers.RecordEpisodeStatistics(gymnasium.make("FrozenLake-v1", is_slippery=False))
     env = repairrl.ShieldWrapper(
-        lake,
+        gymnasium.make("FrozenLake-v1", is_slippery=False),
         Path(__file__).with_name("lake.spectra"),
         label_state=lambda obs, info: {"row": obs // 4, "col": obs % 4},
         label_action=lambda action: {"move": ["LEFT", "DOWN", "RIGHT", "UP"][action]},
     )
     print(repairrl.check_labels(env))
 
-    model = MaskablePPO("MlpPolicy", env, n_steps=256, learning_rate=1e-3, gamma=0.9, seed=0, device="cpu")
+    lake = gymnasium.wrappers.RecordEpisodeStatistics(env)
+    model = MaskablePPO("MlpPolicy", lake, n_steps=256, learning_rate=1e-3, gamma=0.9, seed=0, device="cpu")
     model.learn(timesteps)
     # An episode that ends early with no reward ended in a hole.
     episodes = list(zip(lake.return_queue, lake.length_queue, strict=True))

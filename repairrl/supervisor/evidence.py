@@ -33,11 +33,13 @@ class Evidence:
         self._seen: dict[Hashable, list[object]] = {}
         self._counts: dict[str, int] = {}
 
-    def add(self, version: int, violations: Sequence[Violation]) -> None:
+    def add(self, version: int, violations: Sequence[Violation]) -> bool:
         window = violations[0].window
-        if self._admit(violations, window):
-            self.sightings.append(Sighting(version=version, violations=Breach.of(violations), window=window))
-            self.unsaved = True
+        if not self._admit(violations, window):
+            return False
+        self.sightings.append(Sighting(version=version, violations=Breach.of(violations), window=window))
+        self.unsaved = True
+        return True
 
     def merge(self, sightings: Iterable[Sighting]) -> None:
         self.sightings.extend([s for s in sightings if self._admit(s.violations, s.window)])

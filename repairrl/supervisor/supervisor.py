@@ -75,9 +75,9 @@ class Supervisor:
             self._catch_up()
             yield
 
-    def remember(self, violations: Sequence[Violation]) -> None:
-        """Keep a step that breaks original assumptions, though the specification in force admits it."""
-        self._archive.evidence.add(self.version, violations)
+    def remember(self, violations: Sequence[Violation]) -> bool:
+        """Offer a step that only the original assumptions forbid. True if it was new enough to keep."""
+        return self._archive.evidence.add(self.version, violations)
 
     def wants_repair(self, violations: Sequence[Violation]) -> bool:
         """Whether to repair for these. If not, they are reported here."""

@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from repairrl.errors import NoSafeActionError
-from repairrl.runtime import Decision, Episode, Monitor, Violation
+from repairrl.runtime import Decision, Episode, Violation
 from repairrl.supervisor.supervisor import Supervisor
+from repairrl.supervisor.witness import Witness
 from repairrl.variables import State, Window
 
 logger = logging.getLogger(__name__)
@@ -17,11 +18,7 @@ _START = Window(-1, ())
 
 
 class Track:
-    """A step is `observe`, `settle`, `decision`, `commit`.
-
-    Under a repaired shield, the original's monitor runs beside it. Repairs are learnt from the original
-    specification, and only that monitor sees steps in its terms.
-    """
+    """A step is `observe`, `settle`, `decision`, `commit`. `version` is that of the shield it runs on."""
 
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
@@ -31,16 +28,15 @@ class Track:
         self._of_original: tuple[Violation, ...] = ()
         self._unsettled = False
         self._events: tuple[list[str], bool, bool] | None = None
-        self._monitor: Monitor | None = None
-        named = supervisor.shield.actions[0]
-        self._hidden = [
-            v.name for v in supervisor.shield.variables if v.owner == "sys" and v.name not in named
-        ]
+        self._witness: Witness | None = None
+        self.version = 0
         self._episode = self._resume(_START, None)
 
     def restart(self) -> None:
         """Forget the episode: the next observation is a first one, and no transition leads to it."""
-        self._decision = self._monitor = None
+        self._decision = None
+        if self._witness is not None:
+            self._witness.restart()
         self._violations = self._of_original = ()
         self._supervisor.synchronise()
         self._episode = self._resume(_START, None)
@@ -51,8 +47,8 @@ class Track:
             self._swap()
         decision = self._decision = self._episode.observe(inputs)
         self._inputs = dict(inputs)
-        if self._monitor is not None:
-            self._of_original += self._monitor.observe(inputs)
+        if self._witness is not None:
+            self._of_original += self._witness.observe(inputs)
         self._violations += decision.violations
         self._unsettled = bool(
             self._violations or self._of_original or decision.warnings or decision.recovering
@@ -74,7 +70,7 @@ class Track:
             names += [violation.name for violation in shown if violation.name not in names]
             self._events = names, repaired or was_repaired, failed or has_failed
         elif of_original and not violations:
-            self._supervisor.remember(of_original)
+            self._remember(of_original)
         decision = self.decision()
         if decision is not None and decision.recovering:
             self._note("Outside the winning region: recovering by the shortest way back")
@@ -82,11 +78,12 @@ class Track:
     def decision(self) -> Decision | None:
         """What the shield in force allows on the latest observation. None if there is none to decide on."""
         if self.version != self._supervisor.version and self._decision is not None:
-            assert self._inputs is not None
-            self._swap()
-            self._decision = self._episode.observe(self._inputs)
-            if self._monitor is not None:
-                self._monitor.observe(self._inputs)
+            found = self._look_again().violations
+            # A repair learnt for another copy may forbid a step that the last one admitted. After a
+            # rollback that is the point, and repairing at once would undo it.
+            if found and self._supervisor.history.entries[-1].kind == "repair":
+                self._violations, self._unsettled = found, True
+                self.settle()
         return self._decision
 
     def commit(self, action: int | State) -> tuple[Violation, ...]:
@@ -95,13 +92,8 @@ class Track:
         broken = self._episode.commit(action)
         if broken:
             self._violations = _assumptions(broken)
-        if self._monitor is not None:
-            outputs = self._episode.shield.actions[action] if isinstance(action, int) else action
-            if self._hidden:
-                state = self._episode.window().states[-1]
-                outputs = {**outputs, **{name: state[name] for name in self._hidden}}
-            if found := self._monitor.commit(outputs):
-                self._of_original = _assumptions(found)
+        if self._witness is not None and (found := self._witness.commit(self._episode, action)):
+            self._of_original = _assumptions(found)
         return broken
 
     def take_events(self) -> tuple[list[str], bool, bool]:
@@ -135,35 +127,45 @@ class Track:
         with supervisor.exclusive():
             if self.version != supervisor.version:
                 # Another copy got there first, and its repair may well cover this step.
-                decision = self.decision()
-                assert decision is not None
-                violations = [violation for violation in decision.violations if not violation.echo]
+                violations = [v for v in self._look_again().violations if not v.echo]
                 if not violations:
-                    supervisor.remember(of_original)
+                    self._remember(of_original)
                     return False, False
             windows: list[Window] = []
             windows += (v.window for v in of_original if v.window not in windows)
             repaired = supervisor.repair(violations, windows)
+        if repaired:
+            self._look_again()
         return repaired, not repaired
+
+    def _look_again(self) -> Decision:
+        """Decide on the latest observation once more, under the shield now in force."""
+        assert self._inputs is not None
+        self._swap()
+        self._decision = self._episode.observe(self._inputs)
+        if self._witness is not None:
+            self._witness.observe(self._inputs)
+        return self._decision
+
+    def _remember(self, of_original: Sequence[Violation]) -> None:
+        if self._supervisor.remember(of_original) and self._witness is not None:
+            self._witness.stay_awake()
 
     def _swap(self) -> None:
         window = self._episode.window()
-        if self._monitor is not None:
-            # Each knows the past of its own auxiliary variables. The original's win on a return to it.
-            pairs = zip(self._monitor.window().states, window.states, strict=True)
-            back = self._supervisor.version == 0
-            window = Window(
-                window.step, tuple({**now, **old} if back else {**old, **now} for old, now in pairs)
-            )
+        if self._witness is not None:
+            window = self._witness.complete(window, overrule=self._supervisor.version == 0)
         self._episode = self._resume(window, self._episode.waits)
 
     def _resume(self, window: Window, waits: dict[str, int] | None) -> Episode:
         supervisor, settings = self._supervisor, self._supervisor.settings
+        if supervisor.version == 0:
+            self._witness = None
+        elif supervisor.version != self.version:
+            changed = {change.name for entry in supervisor.history.lineage() for change in entry.changes}
+            self._witness = self._witness or Witness(supervisor.original, window)
+            self._witness.serve(supervisor.shield, changed, window)
         self.version = supervisor.version
-        if self.version == 0:
-            self._monitor = None
-        elif self._monitor is None:
-            self._monitor = supervisor.original.monitor(window)
         return supervisor.shield.resume(
             window,
             waits=waits,

@@ -7,13 +7,16 @@ import pickle
 import random
 
 import pytest
+from gymnasium.vector import SyncVectorEnv
 
 import repairrl
 from repairrl._resources import spec_path
 from repairrl.envs import minepump
 from repairrl.errors import InputError, LimitError, NoRepairError
 from repairrl.game.monitoring import scan
+from repairrl.game.synthesis import synthesize
 from repairrl.repair import search
+from repairrl.repair.result import Change, Repair
 from repairrl.spec import Specification
 from tests.wrappers.worlds import (
     BOTH,
@@ -23,7 +26,10 @@ from tests.wrappers.worlds import (
     HOVER,
     RISE,
     SUBMARINE,
+    TANK,
+    TANK_TEXT,
     WATER,
+    Script,
     Submarine,
     mine,
     play,
@@ -126,6 +132,53 @@ def test_evidence_is_bounded_however_long_the_drift_lasts(searches):
     for _ in range(201):
         play(env, 1)
     assert len(searches[1]) <= 5
+
+
+def test_a_new_kind_of_step_is_still_noticed_after_a_long_quiet_spell(searches):
+    env = tank([0, 3] + [0] * 3000 + [2, 0] * 300 + [4])
+    play(env, 1)
+    assert {window.states[-1]["level"] for window in searches[1]} == {2, 3, 4}
+
+
+def answer_with(monkeypatch, *texts):
+    """Make the searches give these specifications, in turn."""
+    answers = iter(texts)
+
+    def find_repair(original, evidence, *, actions, **options):
+        specification = Specification.parse(next(answers))
+        change = Change("assumption", "some", "before", None, "Given.")
+        return Repair(
+            changes=(change,), specification=specification, shield=synthesize(specification, actions)
+        )
+
+    monkeypatch.setattr(search, "find_repair", find_repair)
+
+
+@pytest.mark.parametrize("seen", [False, True])
+def test_the_past_of_a_dropped_formula_is_kept_for_a_rollback(monkeypatch, seen):
+    free = "module Door env boolean key; env boolean alarm; sys boolean open;"
+    answer_with(monkeypatch, free)
+    env = repairrl.ShieldWrapper(
+        Script([0, 1] + [0] * 2100 + [2 * seen] + [0] * 50),
+        Specification.parse(free + "asm quiet: G(!alarm); gar needs_key: G(open -> ONCE(key));"),
+        label_state=lambda obs, info: {"alarm": obs == 1, "key": obs == 2},
+        label_action=lambda action: {"open": action},
+    )
+    play(env, [0] * 2120)
+    assert env.version == 1
+    env.rollback(0)
+    assert env.action_masks()[1] == seen
+
+
+def test_a_repair_for_one_copy_that_forbids_anothers_step_is_repaired_too(monkeypatch):
+    rules = [f"next(level) <= level + {rule}" for rule in ("2", "1 | next(level) = level + 3", "3")]
+    answer_with(monkeypatch, *(TANK_TEXT.replace("next(level) <= level + 1", rule) for rule in rules))
+    envs = SyncVectorEnv([lambda: Script([0, 2, 4, 0]), lambda: Script([0, 1, 4, 0])])
+    envs = repairrl.ShieldVectorEnv(envs, Specification.parse(TANK_TEXT), **TANK)
+    envs.reset()
+    envs.step([1, 1])
+    assert envs.step([1, 1])[4]["shield"]["violations"].tolist() == [["fills"], ["fills"]]
+    assert envs.version == 3
 
 
 def test_on_repair_sees_the_repair_before_it_takes_effect():

@@ -1,14 +1,19 @@
 import copy
 import pickle
+import re
 
 import numpy as np
 import pytest
+from gymnasium import spaces
+from gymnasium.vector import SyncVectorEnv
+from gymnasium.wrappers import TransformObservation
 
 import repairrl
 from repairrl.errors import InputError
 from repairrl.spec import Specification
 from tests.wrappers.worlds import (
     DOWN,
+    EXAMPLES,
     RIGHT,
     TANK,
     TANK_TEXT,
@@ -147,6 +152,49 @@ def test_the_callback_logs_to_tensorboard(tmp_path):
         logged["shield/violations"] == logged["shield/repairs"] == logged["shield/winning_region"] == [1, 1]
     )
     assert any(overrides)
+
+
+def test_a_replay_buffer_stores_the_proposal_unless_it_follows_the_manual():
+    from stable_baselines3 import DQN
+    from stable_baselines3.common.buffers import ReplayBuffer
+
+    manual = (EXAMPLES.parent / "docs/wrappers.md").read_text()
+    names = {"ReplayBuffer": ReplayBuffer, "np": np}
+    exec(re.search(r"class ExecutedActions.*?\n\n", manual, re.S)[0], names)
+    for buffer, key in ((ReplayBuffer, "proposed"), (names["ExecutedActions"], "executed")):
+        reports = []
+        model = DQN("MlpPolicy", lake(), buffer_size=200, replay_buffer_class=buffer, seed=0, device="cpu")
+        model.learn(
+            96, callback=lambda local, _, seen=reports: seen.append(local["infos"][0]["shield"]) or True
+        )
+        assert any(report["overridden"] for report in reports)
+        assert model.replay_buffer.actions[:96].ravel().tolist() == [report[key] for report in reports]
+
+
+@pytest.mark.parametrize("kind", ["stable-baselines3", "gymnasium"])
+def test_dictionary_observations_and_box_actions_reach_the_labels_one_copy_at_a_time(kind):
+    def make():
+        script = Script([0, 1, 2, 3], action_space=spaces.Box(0, 1, (1,)))
+        return TransformObservation(
+            script, lambda obs: {"level": obs}, spaces.Dict(level=script.observation_space)
+        )
+
+    options = {
+        "label_state": lambda obs, info: obs,
+        "label_action": lambda action: {"open": action[0] > 0.5},
+        "fallback_actions": [[0.0], [1.0]],
+        "on_violation": "raise",
+    }
+    if kind == "gymnasium":
+        inner = SyncVectorEnv([make] * 2)
+        envs = repairrl.ShieldVectorEnv(inner, Specification.parse(TANK_TEXT), **options)
+    else:
+        inner = vec.DummyVecEnv([make] * 2)
+        envs = repairrl.ShieldVecEnv(inner, Specification.parse(TANK_TEXT), **options)
+    envs.reset()
+    for _ in range(6):
+        envs.step(np.array([[0.75], [1.0]], dtype=np.float32))
+    assert [{float(a[0]) for a in env.unwrapped.taken} for env in inner.envs] == [{0.75}, {1.0}]
 
 
 def test_the_callback_needs_a_shield():
