@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from repairrl.spec.evaluate import OPERATIONS, evaluate
 from repairrl.spec.syntax import Binary, Const, Expr, Op, Unary, Var
 from repairrl.spec.tree import conjunction, walk
-from repairrl.variables import Variable
+from repairrl.variables import Value, Variable
 
 MAX_CASES = 20_000
 
@@ -38,7 +38,7 @@ def bounds(term: Expr, variables: Mapping[str, Variable]) -> tuple[int, int]:
 def possible_values(term: Expr, variables: Mapping[str, Variable]) -> Sequence[int]:
     """The term's values: exactly these if its variables can be enumerated, and otherwise no others."""
     used = list(dict.fromkeys(node for node in walk(term) if isinstance(node, Var)))
-    domains = [variables[var.name].values for var in used]
+    domains: list[Sequence[Value]] = [variables[var.name].values for var in used]
     if isinstance(term, Var) or math.prod(map(len, domains)) > MAX_CASES:
         low, high = bounds(term, variables)
         return range(low, high + 1)

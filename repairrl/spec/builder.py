@@ -43,7 +43,7 @@ def _at(token: Any) -> Span:
 
 def _between(first: Any, last: Any) -> Span:
     left = _at(first) if isinstance(first, Token) else first.span
-    end = last.end_pos if isinstance(last, Token) else last.span.end
+    end: Any = last.end_pos if isinstance(last, Token) else last.span.end
     return Span(left.start, end, left.line, left.column)
 
 
@@ -348,4 +348,4 @@ class Builder(Formulas, Regexes, Types):
             span=_between(c[0], c[-1]),
         )
         # To Spectra, `reset:` is one reserved word.
-        return _loosened(constraint) if label and c[1] in _SETTINGS else constraint  # type: ignore[no-any-return]
+        return _loosened(constraint) if label and c[1] in _SETTINGS else constraint

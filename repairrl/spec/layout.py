@@ -40,7 +40,9 @@ def format_module(module: d.Module, source: Source) -> str:
         end = span.end
         comment = name_comment(statement, source) if isinstance(statement, s.Constraint) else None
         if source.comments(span.start, span.end) == ([comment] if comment else []):
-            patches.append(Patch(span.start, span.end, format_statement(statement, comment and comment.text)))
+            patches.append(
+                Patch(span.start, span.end, format_statement(statement, comment.text if comment else None))
+            )
     patches.append(
         Patch(end, len(source.text), _gap(source, end, len(source.text), first=False).rstrip() + "\n")
     )
@@ -49,7 +51,7 @@ def format_module(module: d.Module, source: Source) -> str:
 
 def _gap(source: Source, start: int, end: int, *, first: bool) -> str:
     """What separates two statements: comments, and at most one blank line at a time."""
-    pieces = []
+    pieces: list[str] = []
     shared_line = not first and source.one_line(start, end) and end < len(source.text)
     for comment in [*source.comments(start, end), None]:
         breaks = source.text.count("\n", start, comment.start if comment else end)

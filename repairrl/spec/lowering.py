@@ -20,7 +20,7 @@ from repairrl.spec.scope import Namespace, check_declarations
 from repairrl.spec.source import MAX_VARIABLES, TOO_DEEP, Fault
 from repairrl.spec.syntax import PAST, Binary, Constraint, Expr, Name, Node, Op, Temporal, Unary, Var
 from repairrl.spec.tree import children, conjunction, disjunction, mapped, negation, walk
-from repairrl.variables import BOOLEAN, Variable
+from repairrl.variables import BOOLEAN, Value, Variable
 
 _log = logging.getLogger(__name__)
 _MAX_OPEN_CASES = 4096
@@ -116,11 +116,12 @@ class Lowering:
             try:
                 plan = self.planner.tracker(declaration, home)
                 line = declaration.span.line if declaration.span and home is self.symbols.root else 0
-                draft = _Draft(declaration.name, "auxiliary", line, plan.variables)
+                clash = any(c.name == declaration.name for c in self.symbols.root.module.constraints)
+                draft = _Draft("counter " * clash + declaration.name, "auxiliary", line, plan.variables)
                 self._fill(draft, plan.clauses, declaration)
             except Fault as fault:
                 raise home.source.error(declaration, str(fault)) from None
-            self.trackers[declaration.name] = plan
+            self.trackers[draft.name] = plan
             self._shared.update({variable.name: draft for variable in plan.variables})
         return self._shared.get(name)
 
@@ -158,7 +159,7 @@ class Lowering:
         message = "An initial constraint cannot use 'next'. Is a G or an alw missing?"
         at = _first(origin, lambda node: _is_next(node) and self._is_variable(children(node)[0]))
         later = sorted(name for name, primed in survey(expr).variables if primed)
-        domains = [self.symbols.variables[name].values for name in later]
+        domains: list[Sequence[Value]] = [self.symbols.variables[name].values for name in later]
         if at is not origin or math.prod(map(len, domains)) > _MAX_OPEN_CASES:
             raise Fault(at, message)
         warning = f"{message} As in Spectra, this one says nothing about later steps."

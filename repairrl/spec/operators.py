@@ -75,7 +75,8 @@ def _check_value(constant: Const, variable: Variable, written: Expr) -> None:
 
 def _of_enum_variables(written: Binary, left: Var, right: Var, variables: Mapping[str, Variable]) -> Expr:
     """Two variables of one enum are ordered as their values are listed."""
-    op, ours, theirs = written.op, variables[left.name].values, variables[right.name].values
+    op = written.op
+    ours, theirs = ([str(value) for value in variables[side.name].values] for side in (left, right))
     equality = op is Op.EQ or op is Op.NE
     if ours == theirs and equality:
         return Binary(op, left, right)

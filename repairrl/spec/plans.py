@@ -24,6 +24,7 @@ from repairrl.spec.tree import FALSE, children, conjunction, disjunction, mapped
 from repairrl.spec.triggers import TriggerBuilder
 from repairrl.variables import BOOLEAN, Variable, format_value
 
+_BARE = (Temporal.NONE, Temporal.INITIALLY)
 _MISPLACED_F = "'F' is accepted only as a response under G, as in G(a -> F(b))."
 
 
@@ -106,7 +107,7 @@ class Planner:
             found = scope.namespace.names.get(body.name) if isinstance(body, s.Call) else None
             if isinstance(body, s.Trigger):
                 self._trigger(plan, name, body, constraint.temporal, expander, scope)
-            elif found and isinstance(found[0], d.Pattern) and constraint.temporal is Temporal.NONE:
+            elif found and isinstance(found[0], d.Pattern) and constraint.temporal in _BARE:
                 self._pattern(plan, name, constraint, (found[0], found[1]), expander, scope)
             else:
                 self._formula(plan, name, constraint, expander.boolean(body, scope))

@@ -10,10 +10,10 @@ from typing import TypeVar
 
 from repairrl.spec import declarations as d
 from repairrl.spec import syntax as s
-from repairrl.spec.scope import Argument, Domain, Local, Namespace, Scope, Shape
+from repairrl.spec.scope import Argument, Local, Namespace, Scope, Shape
 from repairrl.spec.source import MAX_DEPTH, MAX_DOMAIN, MAX_VARIABLES, TOO_DEEP, Fault
 from repairrl.spec.syntax import Const, Expr, Name, Var
-from repairrl.variables import BOOLEAN, Variable
+from repairrl.variables import BOOLEAN, Value, Variable
 
 _T = TypeVar("_T")
 
@@ -98,7 +98,7 @@ class Resolver(ABC):
             raise scope.error(kind, f"This range has more than {MAX_DOMAIN:,} values, which is the limit.")
         return range(low, high + 1)
 
-    def domain(self, kind: s.Type, scope: Scope) -> Domain:
+    def domain(self, kind: s.Type, scope: Scope) -> Sequence[Value]:
         shape = self.shape(kind, scope)
         if shape.sizes:
             raise scope.error(kind, "A quantified variable or a parameter cannot be an array.")

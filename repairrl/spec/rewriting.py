@@ -111,6 +111,28 @@ def _uses_f(statement: d.Statement, namespace: Namespace) -> bool:
     )
 
 
+def _fails_type_check(statement: d.Statement, namespace: Namespace) -> bool:
+    """Whether it passes a whole array or calculates with a monitor, which Spectra refuses."""
+
+    def meaning(expr: s.Expr) -> d.Declaration | None:
+        found = namespace.names.get(expr.name) if isinstance(expr, s.Name) and not expr.indices else None
+        return found[0] if found else None
+
+    def is_array(declaration: d.Declaration | None) -> bool:
+        kind = getattr(declaration, "type", None)
+        if isinstance(kind, s.NamedType) and (alias := namespace.types.get(kind.name)):
+            return alias[0] is not declaration and is_array(alias[0])
+        return isinstance(kind, s.ArrayType)
+
+    for node, _ in nodes(statement):
+        if isinstance(node, s.Call) and any(is_array(meaning(argument)) for argument in node.arguments):
+            return True
+        terms = (node.left, node.right) if isinstance(node, s.Binary) and node.op in s.ARITHMETIC else ()
+        if any(isinstance(meaning(term), d.Monitor) for term in terms):
+            return True
+    return False
+
+
 def _imported(root: Namespace) -> list[tuple[d.Declaration, Namespace]]:
     """The imported declarations that the file refers to, directly or not."""
     found: dict[int, tuple[d.Declaration, Namespace]] = {}
@@ -143,7 +165,7 @@ def is_portable(origin: Origin) -> bool:
     statements = [*root.module.statements, *(declaration for declaration, _ in _imported(root))]
     return not (
         any(plan.foreign for plan in plans)
-        or any(_is_loose(statement) or _uses_f(statement, root) for statement in statements)
+        or any(_is_loose(each) or _uses_f(each, root) or _fails_type_check(each, root) for each in statements)
         or _plain_spaces(root.source) != root.source.text
     )
 
@@ -166,6 +188,7 @@ def _needs_flattening(origin: Origin, imported: list[tuple[d.Declaration, Namesp
         any(plan.foreign for plan in _plans(origin))
         or any(part.plan.foreign and not _fits_in_place(part.plan) for part in origin.parts.values())
         or any(_uses_f(declaration, root) for declaration in declarations)
+        or any(_fails_type_check(each, root) for each in (*declarations, *root.module.constraints))
     )
 
 

@@ -14,7 +14,7 @@ from repairrl.errors import InputError
 from repairrl.spec import declarations as d
 from repairrl.spec import syntax as s
 from repairrl.spec.parser import parse_module
-from repairrl.spec.source import MAX_DEPTH, MAX_IMPORT_DEPTH, TOO_DEEP, Source, suggestion
+from repairrl.spec.source import MAX_DEPTH, MAX_IMPORT_DEPTH, TOO_DEEP, Source, span_of, suggestion
 from repairrl.variables import Owner, Variable
 
 Domain = range | tuple[bool, ...] | tuple[str, ...]
@@ -142,22 +142,29 @@ def _parse_import(text: str, label: str) -> d.Module:
 
 
 def _declare(namespace: Namespace) -> None:
-    source = namespace.source
-    seen: dict[tuple[bool, str], s.Node] = {}
-    for statement in namespace.module.statements:
-        if isinstance(statement, d.Import | d.Header):
-            continue
-        name = statement.label if isinstance(statement, s.Constraint) else statement.name
-        first = seen.setdefault((isinstance(statement, d.TypeAlias), name), statement) if name else statement
-        if first is not statement and first.span:
-            raise source.error(statement, f"The name '{name}' is already used on line {first.span.line}.")
-        if isinstance(statement, d.TypeAlias):
-            namespace.types[statement.name] = (statement, namespace)
-        elif isinstance(statement, d.Declaration):
-            namespace.names[statement.name] = (statement, namespace)
-        if isinstance(statement, d.TypeAlias | d.VariableDeclaration | d.Monitor):
-            kind = statement.type.element if isinstance(statement.type, s.ArrayType) else statement.type
-            namespace.literals.update(kind.values if isinstance(kind, s.EnumType) else ())
+    module = namespace.module
+    counters = {c.name for c in module.declarations if isinstance(c, d.Counter)}
+    seen: dict[tuple[str, bool], s.Node] = {}
+    for statement in module.statements:
+        name = statement.label if isinstance(statement, s.Constraint) else getattr(statement, "name", None)
+        if name and not isinstance(statement, d.Header | d.TypeAlias):
+            # Spectra lets a constraint have a counter's name, and no other.
+            first = seen.setdefault(
+                (name, isinstance(statement, s.Constraint) and name in counters), statement
+            )
+            if first is not statement:
+                line = span_of(first).line
+                raise namespace.source.error(statement, f"The name '{name}' is already used on line {line}.")
+    # Of two types of one name, Spectra takes the first.
+    for declaration in reversed(module.declarations):
+        if isinstance(declaration, d.TypeAlias):
+            namespace.types[declaration.name] = (declaration, namespace)
+        else:
+            namespace.names[declaration.name] = (declaration, namespace)
+        typed = declaration.parameters if isinstance(declaration, d.Predicate) else (declaration,)
+        for kind in (getattr(item, "type", None) for item in typed):
+            element = kind.element if isinstance(kind, s.ArrayType) else kind
+            namespace.literals.update(element.values if isinstance(element, s.EnumType) else ())
 
 
 def check_declarations(namespace: Namespace) -> None:

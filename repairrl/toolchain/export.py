@@ -83,7 +83,7 @@ def _locate(folder: Path, module: str) -> str:
 
 
 def _read_domains(path: Path) -> dict[str, Domain]:
-    import javaobj.v2 as javaobj
+    from javaobj.v2.main import loads
 
     try:
         data = path.read_bytes()
@@ -92,7 +92,7 @@ def _read_domains(path: Path) -> dict[str, Domain]:
     domains: dict[str, Domain] = {}
     first = 0
     try:
-        for row in javaobj.loads(data) if data.startswith(_JAVA_STREAM) else ():
+        for row in loads(data) if data.startswith(_JAVA_STREAM) else ():
             owner, name, *values = (string.value for string in row)
             domains[name] = Domain(name, owner.endswith("_env"), tuple(values), first)
             first += 2 * domains[name].bits

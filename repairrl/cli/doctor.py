@@ -1,0 +1,40 @@
+"""`repairrl doctor`."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import redirect_stdout
+from typing import Annotated
+
+import typer
+
+from repairrl.cli.common import JsonOption, print_json
+
+
+def doctor(
+    build_image: Annotated[
+        bool, typer.Option("--build-image", help="First build the Docker image that runs SPECTRA_JAR.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Show which engines and tools are usable, and how to get the rest. Exit 2 if one is broken."""
+    from repairrl.toolchain import launcher
+    from repairrl.toolchain.diagnosis import diagnose
+
+    if build_image:
+        with redirect_stdout(sys.stderr):
+            print(f"Built the image {launcher.build_image()}.")
+    findings = []
+    for finding in diagnose():
+        findings.append(finding)
+        if not as_json:
+            print(f"{finding.name:<9}{finding.status:<9}" + finding.detail.replace("\n", "\n" + " " * 18))
+    if as_json:
+        print_json(
+            {
+                f.name: {"available": f.status == "ok", "status": f.status, "detail": f.detail}
+                for f in findings
+            }
+        )
+    if any(finding.status == "broken" for finding in findings):
+        raise typer.Exit(2)
