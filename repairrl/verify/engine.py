@@ -54,7 +54,7 @@ def _turn(
         return Answer("sat", "search", witness), True
     if splitter.refuted:
         return Answer("unsat", "bounds"), True
-    if alone and (splitter.stalled or not cuts_well):
+    if alone and not cuts_well:
         seconds = math.inf
     answer = solve(splitter.remainder(), solver, seconds)
     return answer, answer.verdict != "unknown" or seconds > 1e6

@@ -139,7 +139,7 @@ def _constant(*, value: onnx.TensorProto | None = None) -> Affine:
 
 
 def _divide(a: Affine, b: Affine) -> Affine:
-    if not a.terms:
+    if not a.terms and not b.terms:  # integers would divide differently
         raise ValueError("a division of constants is not supported: fold them when you export the model")
     return a.mapped(lambda t: t / _fixed(b))
 

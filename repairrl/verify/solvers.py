@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
@@ -13,18 +14,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from repairrl._optional import require
-from repairrl.errors import InputError, ToolError
+from repairrl.errors import InputError, LimitError, ToolError
+from repairrl.limits import run_bounded
 from repairrl.verify.attack import polish
 from repairrl.verify.bounds import lower_planes
+from repairrl.verify.conditioning import SPAN, Conditioned, condition
 from repairrl.verify.query import Point, Query
 
 Verdict = Literal["sat", "unsat", "unknown"]
 SolverName = Literal["marabou", "z3"]
 
-# Marabou's "unsat" is taken only for constraints loosened by this much, well above its own tolerances.
+# Marabou's "unsat" is taken only for constraints loosened by this share of how much they vary on the box.
 MARABOU_MARGIN = 1e-5
-# Marabou treats numbers near 1e-10 as zero, so it is not asked about networks whose scale comes near that.
-MARABOU_RANGE = 1e7
+# When Marabou runs out of time, Z3 is worth a try up to this many undecided ReLUs.
+Z3_RELUS = 40
 
 
 @dataclass(frozen=True)
@@ -52,53 +55,57 @@ def choose_solver(name: str | None) -> SolverName:
 
 
 def solve(query: Query, solver: SolverName, seconds: float = math.inf, *, plain: bool = False) -> Answer:
-    """Ask a complete solver. `seconds` is a request, not a limit. `plain` gives Z3 no help from bounds."""
-    if solver == "marabou" and (answer := _marabou(query, seconds)):
+    """Give a complete solver `seconds`. Z3 takes what Marabou cannot; `plain` denies it help from bounds."""
+    answer = _marabou(query, seconds) if solver == "marabou" else None
+    if answer and answer.verdict != "unknown":
         return answer
     phases = query.box.phases if plain else lower_planes(query.network, query.box, query.rows).boxes.phases
+    if answer and np.count_nonzero(phases == 0) > Z3_RELUS:
+        return answer
     return _z3(query, phases[0], seconds)
 
 
 def _marabou(query: Query, seconds: float) -> Answer | None:
     """None when Marabou fails, or the question is too fine for floating point."""
-    if not _well_scaled(query):
+    with np.errstate(all="ignore"):
+        problem = condition(query)
+    if problem is None:
         return None
     for margin in (MARABOU_MARGIN, -MARABOU_MARGIN):
-        verdict, values = _run_marabou(query, margin, seconds)
+        verdict, values = _run_marabou(problem, margin, seconds)
         if verdict == "TIMEOUT":
             return Answer("unknown", "marabou")
         if verdict == "unsat" and margin > 0:
             return Answer("unsat", "marabou")
         if verdict != "sat":
             break
-        point = np.array([values[index] for index in range(query.network.inputs)])
+        point = problem.original(np.array(values))
         if np.isfinite(point).all() and (witness := polish(query, point)):
             return Answer("sat", "marabou", witness)
     return None
 
 
-def _well_scaled(query: Query) -> bool:
-    parts = [query.box.lower, query.box.upper]
-    parts += [part for layer in query.network.layers for part in (layer.weight, layer.bias)]
-    largest = sorted(max(float(np.abs(part).max()), 1.0) for part in parts)
-    return largest[-1] * largest[-2] <= MARABOU_RANGE
-
-
-def _run_marabou(query: Query, margin: float, seconds: float) -> tuple[str, dict[int, float]]:
+def _run_marabou(problem: Conditioned, margin: float, seconds: float) -> tuple[str, list[float]]:
+    """In a process of its own: Marabou can crash, and can spin without looking at its clock."""
     from maraboupy import MarabouCore
 
-    options = MarabouCore.Options()
-    options._verbosity = 0
-    options._timeoutInSeconds = math.ceil(seconds) if seconds < 1e9 else 0
+    def work(_: object) -> tuple[str, list[float]]:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # it prints, and stdout is the caller's
+        options = MarabouCore.Options()
+        options._verbosity = 0
+        verdict, values, _ = MarabouCore.solve(_marabou_query(MarabouCore, problem, margin), options, "")
+        return verdict, [values[index] for index in range(problem.network.inputs)] if values else []
+
     try:
-        verdict, values, _ = MarabouCore.solve(_marabou_query(MarabouCore, query, margin), options, "")
-    except RuntimeError:  # how its internal errors surface
-        return "ERROR", {}
-    return verdict, values
+        return run_bounded(work, timeout=seconds)
+    except LimitError:
+        return "TIMEOUT", []
+    except (ToolError, RuntimeError, IndexError):  # a crash, or a C++ exception
+        return "ERROR", []
 
 
-def _marabou_query(core: Any, query: Query, margin: float) -> Any:
-    network, rows = query.network, query.rows
+def _marabou_query(core: Any, problem: Conditioned, margin: float) -> Any:
+    network, rows = problem.network, problem.rows
     encoded = core.InputQuery()
     neurons = sum(len(layer.bias) for layer in network.hidden)
     encoded.setNumberOfVariables(network.inputs + 2 * neurons + network.outputs + len(rows.constants))
@@ -117,8 +124,8 @@ def _marabou_query(core: Any, query: Query, margin: float) -> Any:
     values = inputs = [next(free) for _ in range(network.inputs)]
     for variable in inputs:
         encoded.markInputVariable(variable, variable)
-        encoded.setLowerBound(variable, query.box.lower[0, variable])
-        encoded.setUpperBound(variable, query.box.upper[0, variable])
+        encoded.setLowerBound(variable, 0.0)
+        encoded.setUpperBound(variable, SPAN)
     for layer in network.layers:
         values = [
             affine(row, values, bias) for row, bias in zip(layer.weight.tolist(), layer.bias, strict=True)
@@ -128,10 +135,9 @@ def _marabou_query(core: Any, query: Query, margin: float) -> Any:
             for argument, value in zip(arguments, values, strict=True):
                 encoded.setLowerBound(value, 0.0)
                 core.addReluConstraint(encoded, argument, value)
-    for row, constant in zip(
-        np.hstack([rows.of_inputs, rows.of_outputs]).tolist(), rows.constants, strict=True
-    ):
-        encoded.setUpperBound(affine(row, inputs + values, 0.0), margin - constant)
+    limits = margin * SPAN + problem.errors - rows.constants
+    for row, limit in zip(np.hstack([rows.of_inputs, rows.of_outputs]).tolist(), limits, strict=True):
+        encoded.setUpperBound(affine(row, inputs + values, 0.0), limit)
     return encoded
 
 

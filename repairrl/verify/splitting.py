@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 import time
+from fractions import Fraction
 
 import numpy as np
 
 from repairrl.verify.attack import polish
 from repairrl.verify.bounds import Boxes, Planes, lower_planes
 from repairrl.verify.network import Floats
-from repairrl.verify.query import Point, Query
+from repairrl.verify.query import Constraint, Point, Query
 
 # A part that is still open at this relative width is on the constraints' very edge.
 SMALLEST = 1e-9
@@ -22,7 +24,7 @@ class Splitter:
 
     def __init__(self, query: Query) -> None:
         self._query = query
-        self._stack = [query.box]
+        self._stack = [] if any(_past_saturation(query, c) for c in query.constraints) else [query.box]
         widest = max(max(layer.weight.shape) for layer in query.network.layers)
         self._batch = int(np.clip(BATCH_NUMBERS // (widest * max(widest, len(query.constraints))), 16, 256))
         self.stalled = False
@@ -88,6 +90,28 @@ class Splitter:
             reach, end = (reach * (boxes.phases[:, start:end] >= 0)) @ np.abs(layer.weight), start
         influence: Floats = (reach + np.abs(rows.of_inputs).sum(axis=0)) * (boxes.upper - boxes.lower)
         return influence
+
+
+def _past_saturation(query: Query, constraint: Constraint) -> bool:
+    """Whether a strict constraint asks for more than a final ReLU or clip can give, as in `relu(x) < 0`.
+
+    The output sits exactly on such a limit, where no floating-point bound can tell. So this is exact.
+    """
+    network = query.network
+    if not constraint.strict or not network.hidden or min(constraint.terms) < network.inputs:
+        return False
+    hidden, last = network.layers[-2:]
+    terms = [(index - network.inputs, factor) for index, factor in constraint.terms.items()]
+    # A neuron that only subtracts other ReLUs' outputs from its bias is capped by it.
+    capped = (hidden.weight <= 0).all(axis=1) & (len(network.hidden) > 1)
+    least = constraint.constant + sum(factor * Fraction(last.bias[row]) for row, factor in terms)
+    for neuron, cap in enumerate(np.where(capped, np.maximum(hidden.bias, 0), math.inf)):
+        slope = sum(factor * Fraction(last.weight[row, neuron]) for row, factor in terms)
+        if slope < 0:
+            if cap == math.inf:
+                return False
+            least += slope * Fraction(cap)
+    return least >= 0
 
 
 def _shrunk(planes: Planes) -> Boxes:

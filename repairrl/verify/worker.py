@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -21,13 +20,10 @@ def run_in_worker(
     require("threadpoolctl", "verify")
     if timeout is not None and not timeout >= 0:
         raise InputError(f"The time limit must be zero or more seconds, not {timeout}.")
-    caller = os.getpid()
 
     def confined(report: Report) -> T:
         from threadpoolctl import threadpool_limits
 
-        if os.getpid() != caller:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Marabou prints, and stdout is the caller's
         with threadpool_limits(1):  # the matrices are small: more threads only spin
             return work(report)
 

@@ -25,7 +25,7 @@ HEIGHT_TOLERANCE = 1e-3
 ACTION_TOLERANCE = 1e-4
 # A cell with no real collision in sight is refined this much further before the solver takes it.
 FINER = 2
-SOLVER_SECONDS = 2
+SOLVER_SECONDS = 5
 BATCH = 2048
 
 # Feet of miss distance for one unit of v and of t1, at the least. They bound the size of a flagged cell.
