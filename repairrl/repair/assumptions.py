@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from repairrl.game.cores import minimal_subset
 from repairrl.game.game import Game
 from repairrl.repair.conditions import Condition
-from repairrl.repair.edits import Clause, Hypothesis, Response, rank_of
-from repairrl.repair.judge import Meaning, Verdict
+from repairrl.repair.edits import Clause, Hypothesis, Part, Response, rank_of
+from repairrl.repair.formulas import is_true
+from repairrl.repair.judge import Meaning
 from repairrl.repair.sites import Failure, Site
 from repairrl.repair.strategy_steps import strategy_steps
 from repairrl.repair.workshop import Workshop, without
@@ -20,7 +21,7 @@ from repairrl.variables import Window
 
 logger = logging.getLogger(__name__)
 
-_REFUSALS_BEFORE_NARROWEST = 12
+_REFUSALS_BEFORE_NARROWEST = 8
 _MOST_REFUSALS = 150
 
 
@@ -41,13 +42,20 @@ class Candidate:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class _AnyStep:
-    """Stands for the step itself, which every exception and every widening excuses."""
+class _Admitted:
+    """The steps that `part` admits at `site`. Without a part, only the step seen: all but a response do that."""
 
     site: Site
+    part: Clause | Response | None = None
+
+    @property
+    def passing(self) -> bool:
+        return isinstance(self.part, Response)
 
     def satisfies(self, expr: Expr) -> bool:
-        return True
+        if isinstance(self.part, Clause):
+            return is_true(expr) or any(expr is condition.expr for condition in self.part.conditions)
+        return self.part is None or is_true(expr)
 
 
 class Candidates:
@@ -63,6 +71,8 @@ class Candidates:
         self._windows: list[Window] = []
         self._sites: dict[Site, None] = {}
         self._tried: set[tuple[Meaning, ...]] = set()
+        self._tried_alone: set[Part] = set()
+        self._vocabulary = shop.vocabulary()
         self._lost: Game | None = None
         self._refusals = 0
         self._stage = "learning"
@@ -71,11 +81,7 @@ class Candidates:
     def up_to(self, max_rank: int | None) -> Iterator[Candidate]:
         """The candidates not yet handed out, as far as this rank."""
         while True:
-            if (
-                max_rank is None
-                and self._stage == "learning"
-                and self._refusals >= _REFUSALS_BEFORE_NARROWEST
-            ):
+            if self._stage == "learning" and self._refusals >= _REFUSALS_BEFORE_NARROWEST:
                 self._stage = "bounded"
                 self._rule_out_exceptions()
             if self._stage != "stopped" and (self._refusals >= _MOST_REFUSALS or self._shop.spent(0.5)):
@@ -108,6 +114,8 @@ class Candidates:
             if verdict == "won":
                 return candidate
             self.closest = self.closest or spec
+            if self._stage == "bounded" and len(self._sites) > 1:
+                self._rule_out_alone(parts)
             if verdict in ("shield", "forced") and all(isinstance(part, Clause) for part in parts):
                 self._lost = shop.judge.solution(spec.kernel, verdict).game
         self._refusals += 1
@@ -141,7 +149,23 @@ class Candidates:
         narrowest = self._admitting(self._facts())
         if narrowest is not None and not self._shop.judge.wins(narrowest.kernel, "forced"):
             self.closest = narrowest
-            self._space.forbid([_AnyStep(site) for site in self._sites], "the steps seen defeat the system")
+            self._space.forbid([_Admitted(site) for site in self._sites], "the steps seen defeat the system")
+
+    def _rule_out_alone(self, parts: Hypothesis) -> None:
+        """Find the parts that lose even with the narrowest edits elsewhere, so as not to try every pairing."""
+        for site in self._sites:
+            own = [part for part in parts if part.site is site]
+            if (
+                len(own) == 1
+                and isinstance(part := own[0], Clause | Response)
+                and part not in self._tried_alone
+            ):
+                self._tried_alone.add(part)
+                others = _clauses([fact for fact in self._facts() if fact[0].site is not site])
+                spec = without(self._shop.edited([part, *others]), self._ignored)
+                if not self._shop.judge.wins(spec.kernel, "forced"):
+                    steps = [_Admitted(other, part if other is site else None) for other in self._sites]
+                    self._space.forbid(steps, f"this edit to {site.constraint.name} loses by itself")
 
     def _pared_down(self) -> Iterator[Candidate]:
         """When the search for a shortest exception gives up, a minimal one: found in few steps, if longer."""
@@ -157,9 +181,10 @@ class Candidates:
             yield Candidate(parts, self._shop.edited(parts))
 
     def _facts(self) -> list[tuple[Failure, Condition]]:
-        vocabulary = self._shop.vocabulary()
         failures = [failure for window in self._windows for failure in self._shop.evidence.failures(window)]
-        return [(failure, condition) for failure in failures for condition in vocabulary.true_at(failure)]
+        return [
+            (failure, condition) for failure in failures for condition in self._vocabulary.true_at(failure)
+        ]
 
     def _admitting(self, facts: list[tuple[Failure, Condition]]) -> Specification | None:
         spec = without(self._shop.edited(_clauses(facts)), self._ignored)

@@ -154,6 +154,7 @@ class Failure:
     bindings: Bindings
     states: Sequence[State]
     t: int
+    passing = True
 
     def value(self, expr: Expr) -> Value | None:
         """The expression's value here, or None if it reads something that was not seen."""

@@ -27,8 +27,10 @@ from repairrl.repair.task import Example, LearningTask, Rule
 from repairrl.repair.widening import comparisons, shifts_that_mend, spans, widen
 from repairrl.spec.printer import format_constraint, format_expr
 from repairrl.spec.syntax import Expr
+from repairrl.spec.tree import TRUE
 
 _MOST_CLAUSES = 3
+_LONGEST_COMMENT = 200
 
 
 class Situation(Protocol):
@@ -37,23 +39,37 @@ class Situation(Protocol):
     @property
     def site(self) -> Site: ...
 
+    @property
+    def passing(self) -> bool:
+        """Whether a response excuses it: true of any one step, but not of a strategy that can repeat it."""
+
     def satisfies(self, expr: Expr) -> bool: ...
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Item:
+    """A condition or an edit, with an expression that is true where it applies. A response has none."""
+
+    choice: Condition | Edit
+    test: Expr | None
+    number: int
+    cost: int
+    meaning: str
+
+    def applies(self, situation: Situation) -> bool:
+        return situation.passing if self.test is None else situation.satisfies(self.test)
 
 
 @dataclass
 class _Offer:
-    """What may be done to one site. Each edit maps to an expression that is true where it mends the site."""
+    """What may be done to one site. A condition is a rule in each clause, numbered on from its item's."""
 
-    conditions: dict[Condition, None] = field(default_factory=dict)
-    edits: dict[Edit, Expr | None] = field(default_factory=dict)
-    failures: int = 0
+    first_clause: int
+    clauses: int = 0
+    items: dict[Condition | Edit, _Item] = field(default_factory=dict)
 
-    @property
-    def clauses(self) -> range:
-        return range(min(self.failures, _MOST_CLAUSES))
-
-
-_Choice = Edit | tuple[Site, int, Condition]
+    def numbers(self, item: _Item) -> range:
+        return range(item.number, item.number + (self.clauses if isinstance(item.choice, Condition) else 1))
 
 
 class Space:
@@ -70,14 +86,14 @@ class Space:
         allows: Callable[[Condition | Edit], bool],
         on_cut: Callable[[], None],
     ) -> None:
+        self._reader, self._vocabulary, self._learner = reader, vocabulary, learner
         self._allows, self._on_cut = allows, on_cut
         self._with_exceptions = True
-        self._reader, self._vocabulary, self._learner = reader, vocabulary, learner
         self._offers: dict[Site, _Offer] = {}
         self._examples: list[tuple[bool, Sequence[Sequence[Situation]], str]] = []
         self._rejected: list[Hypothesis] = []
-        self._truths: dict[tuple[Situation, Condition | Edit], bool] = {}
-        self._meanings: dict[Edit, str] = {}
+        self._truths: dict[Situation, dict[_Item, bool]] = {}
+        self._numbers = itertools.count(0, _MOST_CLAUSES)
 
     def require(self, options: Sequence[Sequence[Failure]], meaning: str) -> None:
         """From now on, a hypothesis must excuse all the failures of one of these options."""
@@ -86,7 +102,8 @@ class Space:
             self._extend(failure)
         # One clause for each failure that may have to be excused is enough.
         for site, offer in self._offers.items():
-            offer.failures += max(sum(failure.site is site for failure in option) for option in options)
+            more = max(sum(failure.site is site for failure in option) for option in options)
+            offer.clauses = min(offer.clauses + more, _MOST_CLAUSES)
 
     def forbid(self, situations: Sequence[Situation], meaning: str) -> None:
         """From now on, a hypothesis must not excuse all of these."""
@@ -102,32 +119,30 @@ class Space:
         self._on_cut()
 
     def excuses(self, parts: Iterable[Part], situation: Situation) -> bool:
+        items = self._offers[situation.site].items if situation.site in self._offers else {}
         return any(
-            all(
-                self._applies(item, situation)
-                for item in (part.conditions if isinstance(part, Clause) else [part])
-            )
+            all(self._applies(items[choice], situation) for choice in _choices(part))
             for part in parts
             if part.site is situation.site
         )
 
     def propose(self, max_rank: int | None = None) -> Hypothesis | None:
         """The best hypothesis that fits the examples so far."""
-        choices = [choice for choice in self._choices() if max_rank is None or _rank(choice) <= max_rank]
-        if not choices:
+        items = {site: self._available(offer, max_rank) for site, offer in self._offers.items()}
+        if not any(items.values()):
             return None
         try:
-            picked = self._learner.learn(self._task(choices, max_rank))
+            picked = self._learner.learn(self._task(items, max_rank))
         except TooHardError:
             if not self._with_exceptions:
                 raise LimitError("The learner gave up before it found a repair. One may exist.") from None
             self.give_up_exceptions()
             return self.propose(max_rank)
-        if picked is None:
+        hypothesis = None if picked is None else frozenset(self._parts(picked))
+        if hypothesis is None or (max_rank is not None and rank_of(hypothesis) > max_rank):
             return None
-        hypothesis = _hypothesis(choices[number] for number in picked)
-        if max_rank is not None and rank_of(hypothesis) > max_rank:
-            return None
+        if any(rejected <= hypothesis for rejected in self._rejected):
+            raise ToolError("The learner proposed a hypothesis that the task rules out.")
         for positive, options, meaning in self._examples:
             if any(all(self.excuses(hypothesis, s) for s in option) for option in options) != positive:
                 raise ToolError(f"The learner's hypothesis does not cover this example: {meaning}.")
@@ -135,118 +150,102 @@ class Space:
 
     def _extend(self, failure: Failure) -> None:
         site, reader = failure.site, self._reader
-        offer = self._offers.get(site)
-        if offer is None:
-            offer = self._offers[site] = _Offer()
-            offer.edits = dict.fromkeys([Deletion(site), *responses(reader, site)])
-        offer.conditions.update(dict.fromkeys(self._vocabulary.true_at(failure)))
-        if site.kind in ("goal", "opaque"):
-            return
-        new = [Widening(site, shifts) for shifts in shifts_that_mend(failure, comparisons(reader, site))]
-        single = [edit for edit in (*offer.edits, *new) if isinstance(edit, Widening) and not edit.span]
-        new += [Widening(site, span, True) for span in spans(s for edit in single for s in edit.shifts)]
-        offer.edits.update({e: widen(reader, site, e.shifts) for e in new if e not in offer.edits})
+        choices: list[Condition | Edit] = [*self._vocabulary.true_at(failure)]
+        if site not in self._offers:
+            self._offers[site] = _Offer(len(self._offers) * _MOST_CLAUSES)
+            choices += [Deletion(site), *responses(reader, site)]
+        items = self._offers[site].items
+        if site.kind not in ("goal", "opaque"):
+            choices += [Widening(site, s) for s in shifts_that_mend(failure, comparisons(reader, site))]
+            single = [edit for edit in (*items, *choices) if isinstance(edit, Widening) and not edit.span]
+            choices += [Widening(site, span, True) for span in spans(s for e in single for s in e.shifts)]
+        for choice in filter(self._allows, choices):
+            if choice not in items:
+                items[choice] = self._item(site, choice)
 
-    def _choices(self) -> Iterator[_Choice]:
-        for site, offer in self._offers.items():
-            yield from filter(self._allows, offer.edits)
-            conditions = list(filter(self._allows, offer.conditions)) if self._with_exceptions else []
-            yield from ((site, clause, condition) for clause in offer.clauses for condition in conditions)
+    def _item(self, site: Site, choice: Condition | Edit) -> _Item:
+        test: Expr | None
+        match choice:
+            case Condition():
+                test, preference, text = choice.expr, choice.preference, f"unless {choice.text}"
+            case Widening():
+                test = widen(self._reader, site, choice.shifts)
+                size = max((abs(s.amount) for s in choice.shifts if isinstance(s.amount, int)), default=0)
+                preference, text = min(size.bit_length(), ranking.LAST), format_expr(test)
+            case Response():
+                test, preference, text = None, ranking.LAST, format_constraint(choice.constraint)
+            case Deletion():
+                test, preference, text = TRUE, ranking.LAST, "delete"
+        meaning = f"{site.constraint.name}: {text}"[:_LONGEST_COMMENT]
+        return _Item(choice, test, next(self._numbers), choice.rank * ranking.SCALE + preference, meaning)
 
-    def _applies(self, item: Condition | Edit, situation: Situation) -> bool:
-        key = situation, item
-        if key not in self._truths:
-            if isinstance(item, Condition):
-                self._truths[key] = situation.satisfies(item.expr)
-            elif isinstance(item, Widening):
-                mended = self._offers[item.site].edits[item]
-                self._truths[key] = mended is not None and situation.satisfies(mended)
-            else:
-                # A response admits any one step, but not a strategy that repeats it for ever.
-                self._truths[key] = isinstance(item, Deletion) or isinstance(situation, Failure)
-        return self._truths[key]
+    def _available(self, offer: _Offer, max_rank: int | None) -> list[_Item]:
+        return [
+            item
+            for item in offer.items.values()
+            if (max_rank is None or item.choice.rank <= max_rank)
+            and (self._with_exceptions or not isinstance(item.choice, Condition))
+        ]
 
-    def _task(self, choices: Sequence[_Choice], max_rank: int | None) -> LearningTask:
-        numbers = {choice: number for number, choice in enumerate(choices)}
-        first_clause = {site: index * _MOST_CLAUSES for index, site in enumerate(self._offers)}
-        items: dict[Site, list[tuple[int, Condition | Edit]]] = {}
-        rules = []
-        for choice, number in numbers.items():
-            if isinstance(choice, tuple):
-                site, index, condition = choice
-                clause = first_clause[site] + index
-                cost = condition.rank * ranking.SCALE + condition.preference
-                meaning = f"{site.constraint.name}: unless {condition.text}"
-                rules.append(Rule(number, cost, meaning, clause, clause - 1 if index else None))
-                items.setdefault(site, []).append((number, condition))
-            else:
-                rules.append(
-                    Rule(number, choice.rank * ranking.SCALE + _preference(choice), self._say(choice))
-                )
-                items.setdefault(choice.site, []).append((number, choice))
+    def _applies(self, item: _Item, situation: Situation) -> bool:
+        truths = self._truths.setdefault(situation, {})
+        if item not in truths:
+            truths[item] = item.applies(situation)
+        return truths[item]
+
+    def _task(self, items: dict[Site, list[_Item]], max_rank: int | None) -> LearningTask:
+        rules = [rule for site, own in items.items() for item in own for rule in self._rules(site, item)]
+        known = {rule.number for rule in rules}
 
         def applying(situation: Situation) -> tuple[int, ...]:
-            return tuple(n for n, item in items.get(situation.site, ()) if self._applies(item, situation))
+            own = (item for item in items.get(situation.site, ()) if self._applies(item, situation))
+            return tuple(number for item in own for number in self._offers[situation.site].numbers(item))
 
         examples = [
-            Example(positive, tuple(tuple(map(applying, option)) for option in options), meaning)
+            Example(positive, tuple(dict.fromkeys(tuple(map(applying, o)) for o in options)), meaning)
             for positive, options, meaning in self._examples
         ]
-        rejected = [
-            tuple(sorted(numbers[choice] for choice in spelling))
-            for hypothesis in self._rejected
-            for spelling in self._spellings(hypothesis)
-            if all(choice in numbers for choice in spelling)
-        ]
+        rejected = [s for parts in self._rejected for s in self._spellings(parts) if known.issuperset(s)]
+        # Preferences add less than half to a hypothesis's cost.
         ceiling = sum(rule.cost for rule in rules) if max_rank is None else max_rank * ranking.SCALE * 3 // 2
         return LearningTask(tuple(rules), tuple(examples), tuple(rejected), ceiling)
 
-    def _spellings(self, hypothesis: Hypothesis) -> Iterator[list[_Choice]]:
+    def _rules(self, site: Site, item: _Item) -> Iterator[Rule]:
+        offer = self._offers[site]
+        if not isinstance(item.choice, Condition):
+            yield Rule(item.number, item.cost, item.meaning)
+            return
+        for index, number in enumerate(offer.numbers(item)):
+            clause = offer.first_clause + index
+            yield Rule(number, item.cost, item.meaning, clause, clause - 1 if index else None)
+
+    def _spellings(self, hypothesis: Hypothesis) -> list[tuple[int, ...]]:
         """The sets of rules that stand for this hypothesis: a site's clauses can come in any order."""
-        edits: list[_Choice] = [part for part in hypothesis if not isinstance(part, Clause)]
         by_site = []
         for site, offer in self._offers.items():
-            clauses = [part for part in hypothesis if isinstance(part, Clause) and part.site is site]
+            own = [part for part in hypothesis if part.site is site]
+            edits = [offer.items[part].number for part in own if not isinstance(part, Clause)]
+            clauses = [[offer.items[c].number for c in p.conditions] for p in own if isinstance(p, Clause)]
+            orders = itertools.permutations(range(offer.clauses), len(clauses))
             by_site.append(
                 [
-                    [
-                        (site, slot, c)
-                        for slot, clause in zip(order, clauses, strict=True)
-                        for c in clause.conditions
-                    ]
-                    for order in itertools.permutations(offer.clauses, len(clauses))
+                    edits + [n + at for at, ns in zip(order, clauses, strict=True) for n in ns]
+                    for order in orders
                 ]
             )
-        for spelling in itertools.product(*by_site):
-            yield [*edits, *itertools.chain.from_iterable(spelling)]
+        return sorted(tuple(sorted(itertools.chain(*spelling))) for spelling in itertools.product(*by_site))
 
-    def _say(self, edit: Edit) -> str:
-        if edit not in self._meanings:
-            mended = self._offers[edit.site].edits[edit]
-            result = format_constraint(edit.constraint) if isinstance(edit, Response) else "delete"
-            self._meanings[edit] = (
-                f"{edit.site.constraint.name}: {format_expr(mended) if mended else result}"[:200]
-            )
-        return self._meanings[edit]
-
-
-def _rank(choice: _Choice) -> int:
-    return (choice[2] if isinstance(choice, tuple) else choice).rank
+    def _parts(self, picked: frozenset[int]) -> Iterator[Part]:
+        for site, offer in self._offers.items():
+            clauses: dict[int, set[Condition]] = {}
+            for item in offer.items.values():
+                for number in picked.intersection(offer.numbers(item)):
+                    if isinstance(item.choice, Condition):
+                        clauses.setdefault(number - item.number, set()).add(item.choice)
+                    else:
+                        yield item.choice
+            yield from (Clause(site, frozenset(conditions)) for conditions in clauses.values())
 
 
-def _preference(edit: Edit) -> int:
-    if not isinstance(edit, Widening):
-        return ranking.LAST
-    sizes = [abs(shift.amount) for shift in edit.shifts if isinstance(shift.amount, int)]
-    return min(max(sizes, default=0).bit_length(), ranking.LAST)
-
-
-def _hypothesis(choices: Iterable[_Choice]) -> Hypothesis:
-    parts: list[Part] = []
-    clauses: dict[tuple[Site, int], set[Condition]] = {}
-    for choice in choices:
-        if isinstance(choice, tuple):
-            clauses.setdefault(choice[:2], set()).add(choice[2])
-        else:
-            parts.append(choice)
-    return frozenset([*parts, *(Clause(site, frozenset(own)) for (site, _), own in clauses.items())])
+def _choices(part: Part) -> Iterable[Condition | Edit]:
+    return part.conditions if isinstance(part, Clause) else (part,)

@@ -27,6 +27,7 @@ class StrategySteps:
     reader: Reader
     game: Game
     steps: Bdd
+    passing = False
 
     def satisfies(self, expr: Expr) -> bool:
         compiled = _compile(self.reader, self.game, expr)
