@@ -183,12 +183,15 @@ def _needs_flattening(origin: Origin, imported: list[tuple[d.Declaration, Namesp
         hidden = visible[declaration.name][0] is not declaration or declaration.name in labels
         if hidden or isinstance(declaration, d.VariableDeclaration):
             return True
-    declarations = [*root.module.declarations, *(declaration for declaration, _ in imported)]
+    declarations: list[d.Statement] = [
+        *root.module.declarations,
+        *(declaration for declaration, _ in imported),
+    ]
     return (
         any(plan.foreign for plan in _plans(origin))
         or any(part.plan.foreign and not _fits_in_place(part.plan) for part in origin.parts.values())
         or any(_uses_f(declaration, root) for declaration in declarations)
-        or any(_fails_type_check(each, root) for each in (*declarations, *root.module.constraints))
+        or any(_fails_type_check(each, root) for each in [*declarations, *root.module.constraints])
     )
 
 

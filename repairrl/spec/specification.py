@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -60,10 +62,11 @@ class Specification:
         file = None if path is None else Path(path)
         loader = Loader(file.parent if file else Path(), imports)
         source = Source(text.removeprefix("\ufeff"), str(file or "<specification>"))
-        namespace = loader.load(source, (file.name if file else "",))
-        namespace.module = _with_eventually(namespace)
-        lowering = Lowering(namespace)
-        parts = {c.name: lowering.lower(c, span_of(c).line) for c in namespace.module.constraints}
+        with _without_collection():
+            namespace = loader.load(source, (file.name if file else "",))
+            namespace.module = _with_eventually(namespace)
+            lowering = Lowering(namespace)
+            parts = {c.name: lowering.lower(c, span_of(c).line) for c in namespace.module.constraints}
         specification = cls(Origin(file, loader.texts, namespace, lowering, parts), parts)
         specification.kernel  # noqa: B018 - the last checks are made here
         return specification
@@ -237,6 +240,18 @@ class Specification:
     def __repr__(self) -> str:
         counts = f"{len(self.assumptions)} assumptions, {len(self.guarantees)} guarantees"
         return f"<Specification {self.name}: {counts}>"
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """A parse makes many nodes and no garbage, and the collector would scan them again and again."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def _restore(

@@ -6,7 +6,8 @@ TEXT = "spec M // caf\u00e9\ninput boolean e;sys boolean s;\nguarantee -- answer
 def test_format_prints_the_standard_layout(cli, tmp_path):
     (tmp_path / "m.spectra").write_text(TEXT, encoding="utf-8")
     assert cli("format", "m.spectra").stdout == (
-        "module M // caf\u00e9\nenv boolean e;\nsys boolean s;\nguarantee -- answer\n    G(e -> F(!(PREV(s))));\n"
+        "module M // caf\u00e9\nenv boolean e;\nsys boolean s;\n"
+        "guarantee -- answer\n    G(e -> F(!(PREV(s))));\n"
     )
 
 

@@ -13,8 +13,8 @@ from repairrl.spec.tree import walk
 
 HEAD = """module M
 type Colour = {RED, GREEN, BLUE};
-env boolean p; env boolean q; env Int(0..5) x; env Int(1..2) y; env Int(0..2)[3] a; env Colour c; env Colour d;
-sys boolean s;
+env boolean p; env boolean q; env Int(0..5) x; env Int(1..2) y; env Int(0..2)[3] a;
+env Colour c; env Colour d; sys boolean s;
 define big := x > 3; steps[3] := {4, 0, 2}; GREEN := 7;
 predicate later(boolean b): next(b);
 predicate first(Int(0..2)[3] cells, Int(0..2) n): cells[0] = n;

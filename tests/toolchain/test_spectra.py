@@ -103,7 +103,8 @@ def test_a_counter_strategy_of_another_game_is_refused(replaying, recordings):
 def test_a_core_takes_repeated_checks(spectra):
     spectra(
         "text = Path(sys.argv[2]).read_text()\n"
-        "print('Result: Specification is', 'un' * ('gar go_on:' in text and 'gar stop:' in text) + 'realizable')"
+        "conflict = 'gar go_on:' in text and 'gar stop:' in text\n"
+        "print('Result: Specification is', 'un' * conflict + 'realizable')"
     )
     text = SIMPLE + "guarantee -- go on\n G s; gar other: GF s; gar stop: G !s;"
     assert SpectraOracle().core(Specification.parse(text)) == ("go on", "stop")
