@@ -8,7 +8,7 @@ from operator import and_, or_
 
 from repairrl.game.arithmetic import Arithmetic, Number
 from repairrl.game.bdd import Bdd, BitSet, new_engine, nodes
-from repairrl.game.compiler import Compiler, combine
+from repairrl.game.compiler import Compiler, combine, conjuncts
 from repairrl.game.order import first_order, interleave
 from repairrl.spec.kernel import Kernel, Rule
 from repairrl.spec.syntax import Expr
@@ -32,6 +32,7 @@ class Arena:
         self.variables: dict[str, Variable] = {}
         self._bits: dict[str, tuple[int, ...]] = {}
         self._rules: dict[Rule, Bdd] = {}
+        self._conjuncts: dict[Rule, tuple[Bdd, ...]] = {}
         self._domains: dict[tuple[tuple[str, ...], bool], Bdd] = {}
         self._bit_sets: dict[tuple[tuple[str, ...], bool], BitSet] = {}
         self._allocate(kernel.variables, order)
@@ -59,8 +60,16 @@ class Arena:
         """The rule's formula, compiled once."""
         compiled = self._rules.get(rule)
         if compiled is None:
-            compiled = self._rules[rule] = self.compile(rule.expr)
+            compiled = self._rules[rule] = self.all(self.conjuncts(rule))
         return compiled
+
+    def conjuncts(self, rule: Rule) -> tuple[Bdd, ...]:
+        """The rule's formula as parts, so that a long conjunction need never be built."""
+        parts = self._conjuncts.get(rule)
+        if parts is None:
+            exprs, compiler = conjuncts(rule.expr), Compiler(self.engine, self.variables, self._bits)
+            parts = self._conjuncts[rule] = tuple(map(compiler.formula, exprs))
+        return parts
 
     def all(self, functions: Iterable[Bdd]) -> Bdd:
         return combine(and_, functions, self.true)

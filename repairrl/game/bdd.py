@@ -51,6 +51,9 @@ class Engine(Protocol):
 
     def support(self, function: Bdd) -> set[int]: ...
 
+    def simplify(self, function: Bdd, care: Bdd) -> Bdd:
+        """A function that agrees with this one on `care`, reads no more bits, and is often smaller."""
+
     def count(self, function: Bdd, bits: int) -> int:
         """The exact number of models over `bits` bits, which include all that `function` reads."""
 
@@ -120,6 +123,8 @@ class _Cudd:
         _retired.clear()
         self._cudd = _library("cudd")
         self._manager = self._cudd.BDD(2**28, 2 ** min(18, 10 + pairs // 4))
+        # Sifting gives up on a direction early: a thorough search costs more than it finds.
+        self._manager.configure(max_growth=1.05)
         weakref.finalize(self, _retired.append, self._manager)
         self.true: Bdd = self._manager.true
         self.false: Bdd = self._manager.false
@@ -160,6 +165,10 @@ class _Cudd:
 
     def support(self, function: Bdd) -> set[int]:
         return set(map(int, self._manager.support(function)))
+
+    def simplify(self, function: Bdd, care: Bdd) -> Bdd:
+        result: Bdd = self._cudd.restrict(function, care)
+        return result
 
     def count(self, function: Bdd, bits: int) -> int:
         if bits <= sys.float_info.mant_dig:
@@ -228,7 +237,12 @@ class _Oxidd:
         return int(function.node_count())
 
     def support(self, function: Any) -> set[int]:
+        if function.node_count() < len(self._bits):
+            return {number for _, number, _, _ in nodes(self, [function])}
         return {number for number, bit in enumerate(self._bits) if function.exists(bit) != function}
+
+    def simplify(self, function: Bdd, care: Bdd) -> Bdd:
+        return function  # OxiDD has no such operator.
 
     def count(self, function: Any, bits: int) -> int:
         return int(function.sat_count(len(self._bits))) >> (len(self._bits) - bits)

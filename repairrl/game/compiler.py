@@ -31,6 +31,20 @@ def combine(operator: Callable[[Bdd, Bdd], Bdd], operands: Iterable[Bdd], unit: 
     return level[0]
 
 
+def conjuncts(expr: Expr) -> list[Expr]:
+    """The operands of the conjunctions at the top of a formula. Those that defines share are listed once."""
+    found, seen, pending = [], set(), [expr]
+    while pending:
+        expr = pending.pop()
+        if id(expr) not in seen:
+            seen.add(id(expr))
+            if isinstance(expr, Junction) and expr.op is Op.AND:
+                pending += reversed(expr.operands)
+            else:
+                found.append(expr)
+    return found
+
+
 class Compiler:
     """Compiles a few formulas. It remembers their parts, since expanded defines share theirs."""
 

@@ -144,4 +144,4 @@ def _trap(game: Game, won: Bdd, goal: Bdd) -> _Layer:
 
 
 def _forceable(game: Game, target: Bdd) -> Bdd:
-    return ~game.controllable(~target)
+    return game.legal & ~game.controllable(~target)

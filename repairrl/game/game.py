@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from repairrl.game.arena import Arena
 from repairrl.game.bdd import Bdd
+from repairrl.game.predecessor import Predecessor
 from repairrl.game.reach import Graph
 from repairrl.game.relation import Relation
 from repairrl.spec.kernel import Formula, Kernel, RuleKind
@@ -21,6 +22,7 @@ class Game:
     Each player's steps are the conjuncts of its transition relation, and keep its variables in their domains.
     A side with no justice has the one goal `true`. `alive` holds the states from which the assumptions can
     still be met, and a state outside `legal` is lost. Spectra's reading puts every state in both.
+    `care`, if given, holds every successor of a legal state, so that a target matters only there.
     """
 
     arena: Arena
@@ -33,6 +35,7 @@ class Game:
     sys_goals: tuple[Bdd, ...]
     alive: Bdd
     legal: Bdd
+    care: Bdd | None = None
 
     @cached_property
     def inputs(self) -> tuple[str, ...]:
@@ -60,6 +63,11 @@ class Game:
     def _sys(self) -> Relation:
         return Relation(self.arena, self.sys_steps, self.arena.bit_numbers(self.outputs, True))
 
+    @cached_property
+    def _predecessor(self) -> Predecessor:
+        inputs, outputs = (self.arena.bit_numbers(names, True) for names in (self.inputs, self.outputs))
+        return Predecessor(self.arena, self.env_steps, self.sys_steps, inputs, outputs, self.legal)
+
     def answerable(self, target: Bdd) -> Bdd:
         """The pairs of a state and next inputs that the system can answer with a step into `target`."""
         return self._sys.product(self.arena.prime(target))
@@ -69,8 +77,18 @@ class Game:
         return self._env.product(moves)
 
     def controllable(self, target: Bdd) -> Bdd:
-        """The states from which the system can make the next state one of `target`."""
-        return ~self.playable(~self.answerable(target))
+        """Among legal states: those from which the system can make the next state one of `target`."""
+        return self._predecessor(
+            target if self.care is None else self.arena.engine.simplify(target, self.care)
+        )
+
+    def confined(self, states: Bdd) -> Game:
+        """The same game on a set of states that holds the initial ones and that no play can leave."""
+        env_steps, sys_steps = (
+            tuple(self.arena.engine.simplify(part, states) for part in steps)
+            for steps in (self.env_steps, self.sys_steps)
+        )
+        return replace(self, env_steps=env_steps, sys_steps=sys_steps, legal=self.legal & states, care=states)
 
     def lost_starts(self, region: Bdd) -> Bdd:
         """The first inputs that the system cannot answer with a state in `region`."""
@@ -82,14 +100,24 @@ def rules(arena: Arena, formulas: Iterable[Formula], *kinds: RuleKind) -> list[B
     return [arena.rule(rule) for formula in formulas for rule in formula.rules if rule.kind in kinds]
 
 
+def _parts(arena: Arena, formulas: Iterable[Formula], *kinds: RuleKind) -> list[Bdd]:
+    return [
+        part for f in formulas for rule in f.rules if rule.kind in kinds for part in arena.conjuncts(rule)
+    ]
+
+
+def _domains(arena: Arena, names: Iterable[str]) -> list[Bdd]:
+    return [domain for name in names if (domain := arena.domain([name])) != arena.true]
+
+
 def spectra_game(arena: Arena, kernel: Kernel) -> Game:
     """The game as Spectra reads it: `G p` binds the source of each step, and a stuck player loses."""
     arena.declare(kernel.variables)
 
     def player(formulas: Sequence[Formula], names: Sequence[str]) -> tuple[Bdd, tuple[Bdd, ...]]:
-        invariants = [arena.domain(names), *rules(arena, formulas, "invariant")]
-        steps = (*map(arena.prime, invariants), *rules(arena, formulas, "step", "state"))
-        return arena.all([*invariants, *rules(arena, formulas, "initial")]), steps
+        invariants = [*_domains(arena, names), *_parts(arena, formulas, "invariant")]
+        steps = (*map(arena.prime, invariants), *_parts(arena, formulas, "step", "state"))
+        return arena.narrow(arena.all(rules(arena, formulas, "initial")), invariants), steps
 
     system = _system(kernel)
     env_initial, env_steps = player(kernel.assumptions, _inputs(kernel))
@@ -113,16 +141,16 @@ def shield_game(
 
     env_initial = arena.all(rules(arena, kernel.assumptions, "initial"))
     env_initial &= arena.and_exists(alive, arena.all(rules(arena, helpers, "initial")), outputs)
-    completion = Relation(arena, rules(arena, helpers, "step"), arena.bit_numbers(outputs, True))
-    env_steps = [completion.product(arena.prime(alive)), *rules(arena, kernel.assumptions, "step")]
+    completion = Relation(arena, _parts(arena, helpers, "step"), arena.bit_numbers(outputs, True))
+    env_steps = [completion.product(arena.prime(alive)), *_parts(arena, kernel.assumptions, "step")]
 
-    bounds = [arena.domain(_names(kernel)), *rules(arena, system, "invariant", "state")]
+    bounds = [*_domains(arena, _names(kernel)), *_parts(arena, system, "invariant", "state")]
     if actions is not None:
         bounds.append(arena.any(arena.cube(action) for action in actions))
     (env_steps if forced else bounds).append(alive)
     legal = arena.all(bounds)
     sys_initial = legal & arena.all(rules(arena, system, "initial"))
-    sys_steps = (*map(arena.prime, bounds), *rules(arena, system, "step"))
+    sys_steps = (*map(arena.prime, bounds), *_parts(arena, system, "step"))
     goals = _goals(arena, kernel.assumptions), _goals(arena, system)
     return Game(arena, kernel, env_initial, sys_initial, tuple(env_steps), sys_steps, *goals, alive, legal)
 
@@ -138,7 +166,7 @@ def assumption_graph(arena: Arena, kernel: Kernel, assumptions: Sequence[Formula
     formulas = [*assumptions, *needed(kernel, assumptions)]
     names = _names(kernel)
     states = arena.all([arena.domain(names), *rules(arena, formulas, "invariant", "state")])
-    return Graph(arena, names, rules(arena, formulas, "step")), states
+    return Graph(arena, names, _parts(arena, formulas, "step")), states
 
 
 def viable_states(arena: Arena, kernel: Kernel, assumptions: Sequence[Formula]) -> Bdd:

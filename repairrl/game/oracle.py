@@ -9,7 +9,7 @@ from repairrl.game.cores import unrealizable_core
 from repairrl.game.counter import counter_strategy
 from repairrl.game.game import spectra_game
 from repairrl.game.plays import Play
-from repairrl.game.solver import solve
+from repairrl.game.solver import is_realizable
 from repairrl.game.vacuity import well_separated
 
 if TYPE_CHECKING:
@@ -39,15 +39,15 @@ class EmbeddedOracle:
     name = "embedded"
 
     def realizable(self, spec: Specification) -> bool:
-        return solve(spectra_game(Arena(spec.kernel), spec.kernel)).realizable
+        return is_realizable(spectra_game(Arena(spec.kernel), spec.kernel))
 
     def counter_play(self, spec: Specification) -> Play | None:
         game = spectra_game(Arena(spec.kernel), spec.kernel)
-        return None if solve(game).realizable else counter_strategy(game).play()
+        return None if is_realizable(game) else counter_strategy(game).play()
 
     def core(self, spec: Specification) -> tuple[str, ...]:
         arena = Arena(spec.kernel)
-        if solve(spectra_game(arena, spec.kernel)).realizable:
+        if is_realizable(spectra_game(arena, spec.kernel)):
             return ()
         return unrealizable_core(arena, spec.kernel)
 

@@ -1,11 +1,23 @@
-"""The first order of an arena's bits, read from the shape of its formulas."""
+"""The first order of an arena's bits, read from the shape of its formulas.
+
+A diagram is small when few variables above a level still matter below it. So variables are placed one by one,
+each time the one that most settles those already placed.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 
+from repairrl.game.compiler import conjuncts
 from repairrl.spec.kernel import Kernel
+from repairrl.spec.syntax import Binary, Expr, Junction, Op, Unary, Var
 from repairrl.variables import Variable
+
+_FEW_BITS = 10
+_WIDE_BITS = 6
+_CROWD = 24
+_COMPARISONS = {Op.EQ, Op.NE, Op.LT, Op.LE, Op.GT, Op.GE}
 
 
 def interleave(group: Sequence[Variable]) -> list[tuple[str, int]]:
@@ -15,4 +27,85 @@ def interleave(group: Sequence[Variable]) -> list[tuple[str, int]]:
 
 
 def first_order(kernel: Kernel) -> list[tuple[str, int]]:
-    return [bit for variable in kernel.variables for bit in interleave([variable])]
+    """Each bit as its variable's name and its position, from the top level down."""
+    if sum(variable.bits for variable in kernel.variables) <= _FEW_BITS:
+        return [bit for variable in kernel.variables for bit in interleave([variable])]
+    reader = _Reader()
+    edges = []
+    for formula in kernel.formulas:
+        for rule in formula.rules:
+            sets = [reader.names(expr) for expr in conjuncts(rule.expr)]
+            edges += sets if rule.kind != "initial" else ()
+    blocks = _blocks(kernel.variables, reader.compared)
+    block_of = {variable.name: index for index, block in enumerate(blocks) for variable in block}
+    ties = _ties(frozenset(block_of[name] for name in edge) for edge in edges)
+    return [bit for index in _arrange(len(blocks), ties) for bit in interleave(blocks[index])]
+
+
+class _Reader:
+    """Finds the variables of formulas, and notes in `compared` those that meet in one comparison."""
+
+    def __init__(self) -> None:
+        self.compared: set[frozenset[str]] = set()
+        self._names: dict[int, frozenset[str]] = {}
+
+    def names(self, expr: Expr) -> frozenset[str]:
+        if isinstance(expr, Var):
+            return frozenset((expr.name,))
+        if isinstance(expr, Unary):
+            return self.names(expr.operand)
+        found = self._names.get(id(expr), frozenset())
+        if not found and isinstance(expr, Junction):
+            found = self._names[id(expr)] = found.union(*map(self.names, expr.operands))
+        elif not found and isinstance(expr, Binary):
+            found = self._names[id(expr)] = self.names(expr.left) | self.names(expr.right)
+            if expr.op in _COMPARISONS:
+                self.compared.add(found)
+        return found
+
+
+def _blocks(variables: Sequence[Variable], compared: Iterable[frozenset[str]]) -> list[list[Variable]]:
+    """Wide integers that meet in a comparison share a block: apart, it would need a node for each value."""
+    wide = {v.name: frozenset((v.name,)) for v in variables if v.bits >= _WIDE_BITS}
+    for names in compared:
+        joined = frozenset[str]().union(*(wide[name] for name in names if name in wide))
+        wide.update(dict.fromkeys(joined, joined))
+    blocks: dict[object, list[Variable]] = defaultdict(list)
+    for variable in variables:
+        blocks[wide.get(variable.name, variable.name)].append(variable)
+    return list(blocks.values())
+
+
+def _ties(edges: Iterable[frozenset[int]]) -> dict[int, dict[int, float]]:
+    """How strongly the formulas tie each two blocks. A formula over a crowd says little about any two."""
+    ties: dict[int, dict[int, float]] = defaultdict(lambda: defaultdict(float))
+    for edge, count in Counter(edge for edge in edges if 1 < len(edge) <= _CROWD).items():
+        for one in edge:
+            for other in edge - {one}:
+                ties[one][other] += count**0.5 / (len(edge) - 1)
+    return ties
+
+
+def _arrange(count: int, ties: Mapping[int, Mapping[int, float]]) -> list[int]:
+    total = [sum(ties[block].values()) for block in range(count)]
+    unsettled = list(total)
+    waiting = dict.fromkeys(sorted(range(count), key=lambda block: -total[block]))
+    pulls: dict[int, dict[int, float]] = defaultdict(dict)
+    merit: dict[int, float] = {}
+    order = []
+    while waiting:
+        block = max(merit, key=merit.__getitem__) if merit else next(iter(waiting))
+        del waiting[block]
+        merit.pop(block, None)
+        order.append(block)
+        for other, tie in ties[block].items():
+            unsettled[other] -= tie
+            if other in waiting:
+                merit[other] = merit.get(other, 0) + tie / total[other]
+        for placed in (block, *(other for other in ties[block] if other not in waiting)):
+            for other, tie in ties[placed].items():
+                if other in waiting:
+                    pull = tie / max(unsettled[placed], tie)
+                    merit[other] += pull - pulls[placed].get(other, 0)
+                    pulls[placed][other] = pull
+    return order

@@ -13,6 +13,9 @@ from repairrl.game.relation import Relation
 if TYPE_CHECKING:
     from repairrl.game.game import Game
 
+_CHEAP_STEPS = 300
+_CHEAP_NODES = 6000
+
 
 class Graph:
     """The states over `names`, joined by the steps that meet every one of `steps`."""
@@ -75,6 +78,22 @@ def successors(game: Game, states: Bdd) -> Bdd:
 def reachable(game: Game, start: Bdd | None = None, *, within: Bdd | None = None) -> Bdd:
     """The states of plays that keep both players' safety formulas, from `start` or the initial states."""
     return game.graph.reachable(game.env_initial & game.sys_initial if start is None else start, within)
+
+
+def cheaply_reachable(game: Game) -> Bdd | None:
+    """`reachable(game)`, or None as soon as that needs a large diagram or many steps."""
+    arena = game.arena
+    forward = Relation(arena, (*game.env_steps, *game.sys_steps), arena.bit_numbers(game.names))
+    seen = frontier = game.env_initial & game.sys_initial
+    for _ in range(_CHEAP_STEPS):
+        for image in forward.stages(frontier):
+            if arena.engine.size(image) > _CHEAP_NODES:
+                return None
+        wider = seen | arena.unprime(image)
+        if wider == seen:
+            return seen
+        frontier, seen = min(wider, wider & ~seen, key=arena.engine.size), wider
+    return None
 
 
 def fair_states(game: Game, goals: Sequence[Bdd] | None = None, *, within: Bdd | None = None) -> Bdd:

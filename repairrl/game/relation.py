@@ -2,12 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 from repairrl.game.arena import Arena
 from repairrl.game.bdd import Bdd, BitSet
 
-CLUSTER_NODES = 2500
+WHOLE_NODES = 200
+"""A relation that is no larger is kept whole, because planning would cost more than it saves."""
+
+CLUSTER_NODES = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """A conjunct, and the bits that it reads or may read."""
+
+    function: Bdd
+    reads: frozenset[int]
+
+
+def whole(arena: Arena, functions: Iterable[Bdd]) -> Bdd | None:
+    """The conjunction, if it stays small."""
+    result = arena.true
+    for function in functions:
+        result &= function
+        if arena.engine.size(result) > WHOLE_NODES:
+            return None
+    return result
+
+
+def grouped(arena: Arena, functions: Iterable[Bdd], bits: frozenset[int]) -> list[Part]:
+    """The functions as parts. Those that read the same ones of `bits` are joined, as far as they stay small."""
+    groups: dict[frozenset[int], list[Part]] = defaultdict(list)
+    for function in dict.fromkeys(functions):
+        reads = frozenset(arena.engine.support(function))
+        groups[reads & bits].append(Part(function, reads))
+    return [part for group in groups.values() for part in _clustered(arena, group)]
 
 
 class Relation:
@@ -15,23 +47,55 @@ class Relation:
 
     def __init__(self, arena: Arena, parts: Iterable[Bdd], bits: Iterable[int]) -> None:
         self._engine = engine = arena.engine
-        clusters = [arena.true]
-        for part in parts:
-            merged = clusters[-1] & part
-            if clusters[-1] == arena.true or engine.size(merged) <= CLUSTER_NODES:
-                clusters[-1] = merged
-            else:
-                clusters.append(part)
+        functions, quantified = tuple(parts), frozenset(bits)
+        single = whole(arena, functions)
+        if single is None:
+            clusters = _clustered(arena, _ordered(grouped(arena, functions, quantified), quantified))
+        else:
+            clusters = [Part(single, quantified)]
         self._schedule: list[tuple[Bdd, BitSet]] = []
-        remaining = set(bits)
-        for cluster in reversed(clusters[1:]):
-            last_read = remaining & engine.support(cluster)
-            self._schedule.append((cluster, engine.bit_set(last_read)))
-            remaining -= last_read
-        self._schedule.append((clusters[0], engine.bit_set(remaining)))
-        self._schedule.reverse()
+        for cluster in reversed(clusters):
+            last_read = quantified if cluster is clusters[0] else quantified & cluster.reads
+            self._schedule.insert(0, (cluster.function, engine.bit_set(last_read)))
+            quantified -= last_read
 
     def product(self, function: Bdd) -> Bdd:
         for cluster, bits in self._schedule:
             function = self._engine.and_exists(function, cluster, bits)
         return function
+
+    def stages(self, function: Bdd) -> Iterator[Bdd]:
+        """The diagrams on the way to `product`, which is the last."""
+        for cluster, bits in self._schedule:
+            function = self._engine.and_exists(function, cluster, bits)
+            yield function
+
+
+def _ordered(parts: Sequence[Part], bits: frozenset[int]) -> list[Part]:
+    """Greedily, the parts that come closest to freeing a bit and bring in the fewest new ones."""
+    waiting = list(parts)
+    readers = Counter(bit for part in parts for bit in part.reads & bits)
+    present = set(bits)
+    order = []
+
+    def merit(index: int) -> float:
+        reads = waiting[index].reads
+        return sum(1 / readers[bit] for bit in reads & bits) - len(reads - present)
+
+    while waiting:
+        part = waiting.pop(max(range(len(waiting)), key=merit))
+        readers.subtract(part.reads & bits)
+        present |= part.reads
+        order.append(part)
+    return order
+
+
+def _clustered(arena: Arena, parts: Sequence[Part]) -> list[Part]:
+    clusters = list(parts[:1])
+    for part in parts[1:]:
+        joined = clusters[-1].function & part.function
+        if arena.engine.size(joined) <= CLUSTER_NODES:
+            clusters[-1] = Part(joined, clusters[-1].reads | part.reads)
+        else:
+            clusters.append(part)
+    return clusters

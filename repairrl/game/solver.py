@@ -6,6 +6,8 @@ Z = nu Z. and_j mu Y. or_i nu X. (goal_j & cpre Z) | cpre Y | (!assumption_i & c
 from __future__ import annotations
 
 import logging
+import math
+import time
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,8 +15,11 @@ from itertools import cycle
 
 from repairrl.game.bdd import Bdd
 from repairrl.game.game import Game
+from repairrl.game.reach import cheaply_reachable
 
 logger = logging.getLogger(__name__)
+
+_PLAIN_SECONDS = 0.7
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,28 +44,56 @@ class Rank:
 
 def solve(game: Game, *, within: Bdd | None = None, complete: bool = False) -> Solution:
     """Solve the game. `within` is a warm start: a set known to contain the winning region."""
-    false = game.arena.false
-    z = game.legal if within is None else game.legal & within
-    goals = [goal for goal in dict.fromkeys(game.sys_goals) if goal != game.arena.true]
-    turns = cycle(enumerate(goals, 1))
-    confirmed = 0
-    while complete or game.lost_starts(z) == false:
-        if confirmed == 0 and (safe := z & game.controllable(z)) != z:
-            z = safe
-            continue
-        if confirmed == len(goals):
+    for z in _regions(game, game.legal if within is None else game.legal & within):
+        realizable = game.lost_starts(z) == game.arena.false
+        if not (realizable or complete):
             break
-        number, goal = next(turns)
-        logger.info("justice guarantee %d of %d, %d confirmed", number, len(goals), confirmed)
-        y = deque(_layers(game, goal, z), maxlen=1)[0].y
-        confirmed = confirmed + 1 if y == z else 0
-        z = y
-    return Solution(game, game.lost_starts(z) == false, z)
+    return Solution(game, realizable, z)
+
+
+def is_realizable(game: Game) -> bool:
+    """The verdict alone. A long solve goes on in the reachable states only, if they are cheap to find."""
+    patience = time.process_time() + _PLAIN_SECONDS if _goals(game) else math.inf
+    for z in _regions(game, game.legal):
+        if game.lost_starts(z) != game.arena.false:
+            return False
+        if time.process_time() >= patience:
+            patience = math.inf
+            states = cheaply_reachable(game)
+            if states is not None:
+                game = game.confined(states)
+                return solve(game, within=z).realizable
+    return True
 
 
 def ranks(game: Game, region: Bdd) -> tuple[tuple[Rank, ...], ...]:
     """For each of the system's goals, the growing layers of the winning region. The last is all of it."""
     return tuple(tuple(_layers(game, goal, region)) for goal in game.sys_goals)
+
+
+def _regions(game: Game, z: Bdd) -> Iterator[Bdd]:
+    """The fixpoint over Z: ever smaller sets that hold the winning region. The last is the region."""
+    goals = _goals(game)
+    turns = cycle(enumerate(goals, 1))
+    confirmed = 0
+    while True:
+        yield z
+        if confirmed == 0 and (safe := z & game.controllable(z)) != z:
+            z = safe
+            continue
+        if confirmed == len(goals):
+            return
+        number, goal = next(turns)
+        logger.info("justice guarantee %d of %d, %d confirmed", number, len(goals), confirmed)
+        y = deque(_layers(game, goal, z), maxlen=1)[0].y
+        confirmed = confirmed + 1 if y == z else 0
+        z = y
+
+
+def _goals(game: Game) -> list[Bdd]:
+    """From both ends in turn. Neighbours tend to be alike, and a goal that shrinks Z is best met early."""
+    goals = [goal for goal in game.sys_goals if goal != game.arena.true]
+    return list(dict.fromkeys(goal for pair in zip(goals, reversed(goals), strict=True) for goal in pair))
 
 
 def _layers(game: Game, goal: Bdd, z: Bdd) -> Iterator[Rank]:
