@@ -14,7 +14,7 @@ from repairrl.game.cores import minimal_subset, unrealizable_core
 from repairrl.game.game import Game, shield_game, spectra_game
 from repairrl.game.monitoring_tables import Lookahead
 from repairrl.game.solver import Solution, solve
-from repairrl.game.synthesis_layers import progress_layers, recovery_layers
+from repairrl.game.synthesis_layers import progress_layers, ways_back
 from repairrl.game.vacuity import assumptions_satisfiable, forced_win
 from repairrl.runtime import Shield
 from repairrl.runtime.labels import checked_actions
@@ -78,14 +78,15 @@ def _tables(
     lookahead = Lookahead(arena, spec.kernel)
     playable = arena.true if actions is None else arena.any(map(arena.cube, actions))
     logger.info("computing the ways back into the winning region")
-    recovery = recovery_layers(game, region, playable, lookahead)
+    recovery = ways_back(game, region, playable, lookahead)
     goals = list(_goals(arena, spec.kernel))
     progress: dict[Bdd, list[Bdd]] = {}
     if ranks and any(formula.side != "assumption" for _, formula, _ in goals):
         logger.info("computing the ways to the goals")
         progress = dict(zip(game.sys_goals, progress_layers(game, region), strict=True))
     logger.info("exporting the shield")
-    layers = [layer for chain in (*recovery.values(), *progress.values()) for layer in chain]
+    layers = [layer for way in recovery for layer in (*way.layers, way.unless)]
+    layers += [layer for chain in progress.values() for layer in chain]
     monitor, root = lookahead.export([playable, region, *layers, *(met for _, _, met in goals)])
     return ShieldTables(
         monitor=monitor,
@@ -94,7 +95,7 @@ def _tables(
         actions=actions,
         playable=root[playable],
         region=root[region],
-        recovery=tuple(Recovery(keeps, tuple(root[b] for b in chain)) for keeps, chain in recovery.items()),
+        recovery=tuple(Recovery(w.keeps, tuple(root[b] for b in w.layers), root[w.unless]) for w in recovery),
         goals=tuple(
             Goal(name, "assumption", root[met], ())
             if formula.side == "assumption"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import accumulate, islice
 from operator import or_
 from typing import Literal
@@ -14,8 +14,6 @@ from repairrl.game.monitoring_tables import Lookahead
 from repairrl.game.reach import Graph
 from repairrl.game.solver import ranks, solve
 from repairrl.spec.kernel import Formula
-
-Keeps = Literal["all", "protected", "none"]
 
 LONGEST_RECOVERY = 1000
 
@@ -82,22 +80,35 @@ def _backwards(graph: Graph, target: Bdd, within: Bdd) -> Iterator[Bdd]:
         yield (target := wider)
 
 
-def recovery_layers(game: Game, region: Bdd, playable: Bdd, lookahead: Lookahead) -> dict[Keeps, list[Bdd]]:
-    """For each set of guarantees, the states by distance from the region if the environment is kind."""
+@dataclass(frozen=True, slots=True)
+class WaysBack:
+    """The runtime's `Recovery`, before it is exported."""
+
+    keeps: Literal["all", "protected", "none"]
+    layers: list[Bdd]
+    unless: Bdd
+
+
+def ways_back(game: Game, region: Bdd, playable: Bdd, lookahead: Lookahead) -> list[WaysBack]:
+    """The states by distance from the region if the environment is kind, keeping ever fewer guarantees."""
     arena, kernel = game.arena, game.kernel
     # A kind environment keeps each assumption that it still can, and does not doom them anew.
     steps = [arena.all(rules(arena, [f], "step")) | ~lookahead.viable(f) for f in kernel.assumptions]
     steps += [~game.alive | arena.prime(game.alive), arena.prime(playable)]
     steps += map(lookahead.later, kernel.auxiliaries)
 
-    def layers(guarantees: Sequence[Formula]) -> list[Bdd]:
-        graph = Graph(arena, game.names, [*steps, *map(lookahead.later, guarantees)])
+    def keeping(guarantees: Sequence[Formula]) -> Graph:
+        return Graph(arena, game.names, [*steps, *map(lookahead.later, guarantees)])
+
+    def layers(graph: Graph) -> list[Bdd]:
         return list(islice(_backwards(graph, region, playable), LONGEST_RECOVERY + 1))
 
+    result = [WaysBack("all", layers(keeping(kernel.guarantees)), arena.false)]
     protected = [formula for formula in kernel.guarantees if formula.protected]
-    result: dict[Keeps, list[Bdd]] = {"all": layers(kernel.guarantees)}
-    if 0 < len(protected) < len(kernel.guarantees):
-        result["protected"] = layers(protected)
-    if kernel.guarantees:
-        result["none"] = layers(())
-    return result
+    if not protected:
+        return [*result, WaysBack("none", layers(keeping(())), arena.false)]
+    careful = keeping(protected)
+    if len(protected) < len(kernel.guarantees):
+        result.append(WaysBack("protected", layers(careful), arena.false))
+    # Better no way back than one through a breach of a protected guarantee that could be avoided.
+    return [*result, WaysBack("none", layers(keeping(())), careful.fair_states(()))]

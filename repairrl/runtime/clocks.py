@@ -22,6 +22,7 @@ class Clocks:
         self._began = [0] * len(goals)
         self._guarantees = [index for index, goal in enumerate(goals) if goal.side == "guarantee"]
         self._assumptions = [index for index, goal in enumerate(goals) if goal.side == "assumption"]
+        self._urgent: tuple[int, ...] | None = None
         self._patience = math.inf if patience is None else patience
         self._warn_after = math.inf if warn_after is None else warn_after
 
@@ -31,7 +32,7 @@ class Clocks:
     def record(self, met: int, steps: int) -> None:
         """The state after `steps` others meets exactly these formulas."""
         dropped = self.met & ~met
-        self.met = met
+        self.met, self._urgent = met, None
         while dropped:
             index = dropped.bit_length() - 1
             self._began[index] = steps
@@ -45,7 +46,9 @@ class Clocks:
 
     def by_urgency(self, steps: int) -> tuple[int, ...]:
         """The guarantees, longest wait first."""
-        return tuple(sorted(self._guarantees, key=lambda index: -self._wait(index, steps)))
+        if self._urgent is None:
+            self._urgent = tuple(sorted(self._guarantees, key=lambda index: -self._wait(index, steps)))
+        return self._urgent
 
     def ring(self, steps: int) -> tuple[int | None, tuple[str, ...]]:
         """The guarantee to enforce now, if any, and the warnings that fall due. Sets the next alarm."""

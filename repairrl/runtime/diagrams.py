@@ -17,6 +17,7 @@ from repairrl.runtime.tables import Root, Tables
 
 T = TypeVar("T")
 
+_CALLER_DEPTH = 600
 _CLUSTER_BITS = 12
 CLUSTER_LIMIT = 1 << 13
 
@@ -74,8 +75,10 @@ def least(choices: Choices) -> int:
 
     def visit(node: Choices) -> int:
         if node not in best:
-            branches = ((node.low, 0), (node.high, node.bit))
-            best[node] = min(visit(child) | bit for child, bit in branches if child is not NONE)
+            options = [] if node.low is NONE else [visit(node.low)]
+            if node.high is not NONE:
+                options.append(visit(node.high) | node.bit)
+            best[node] = min(options)
         return best[node]
 
     return visit(choices)
@@ -89,6 +92,10 @@ class Diagrams:
             1 << layout.offsets[name] + index + (0 if now else layout.width)
             for name, index, now in tables.levels
         ]
+        # The operations recurse once for each free bit, in Python alone.
+        depth = layout.inputs.free.bit_count() + _CALLER_DEPTH
+        if depth > sys.getrecursionlimit():
+            sys.setrecursionlimit(depth)
         self._first = layout.first
         self._levels = [-1, -1, *tables.nodes[0::3]]
         self._bits = [0, 0, *(positions[level] for level in self._levels[2:])]

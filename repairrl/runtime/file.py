@@ -114,7 +114,7 @@ def _check_references(tables: ShieldTables) -> None:
         *monitor.domains,
         *(root for c in monitor.checks for root in (c.first, c.later, c.viable, c.lost)),
         *(conflict.avoided for conflict in monitor.conflicts),
-        *(layer for recovery in tables.recovery for layer in recovery.layers),
+        *(layer for recovery in tables.recovery for layer in (*recovery.layers, recovery.unless)),
         *(root for goal in tables.goals for root in (goal.met, *goal.ranks)),
     ]
     if any(not 0 <= root < len(monitor.nodes) // 3 + 2 for root in roots):

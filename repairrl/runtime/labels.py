@@ -155,6 +155,13 @@ class Packer:
             bits = None
         return self._pack_unseen(labels) if bits is None else bits
 
+    def recall(self, labels: Labels) -> int | None:
+        """What `pack` gave lately for these labels, if they hold these variables and nothing else."""
+        try:
+            return self._packed.get(self._values(labels)) if len(labels) == len(self.names) else None
+        except (LookupError, TypeError):
+            return None
+
     def _pack_unseen(self, labels: Labels) -> int:
         flat = flattened(labels, self._layout.variables)
         bits = 0

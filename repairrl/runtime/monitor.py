@@ -26,7 +26,7 @@ class _Reader:
         names = [n for n, v in layout.variables.items() if (inputs if v.owner == "env" else n in given)]
         packer = Packer(layout, names)
         self.keys = dict.fromkeys(labels).keys()
-        self.pack = packer.pack
+        self.pack, self.recall = packer.pack, packer.recall
         self.outcomes: dict[int, _Outcome] = {}
         self._judge = judge
         self._free = packer.free & layout.inputs.free
@@ -100,9 +100,12 @@ class Monitor(History):
 
     def _take(self, labels: Labels) -> tuple[Finding, ...]:
         reader = self._state_reader
-        if reader is None or not reader.fits(labels):
-            reader = self._state_reader = _Reader(self._judge, labels, inputs=True)
-        step = self._before | reader.pack(labels)
+        bits = None if reader is None else reader.recall(labels)
+        if reader is None or bits is None:
+            if reader is None or not reader.fits(labels):
+                reader = self._state_reader = _Reader(self._judge, labels, inputs=True)
+            bits = reader.pack(labels)
+        step = self._before | bits
         state, findings = reader.outcomes.get(step) or reader.complete(step)
         self._observed = None
         self._advance(state)
@@ -119,8 +122,9 @@ class Scanner(Monitor):
         last = next(states, None)
         if last is None:
             return
+        take = self._take
         for state in states:
-            if found := self._take(last):
+            if found := take(last):
                 yield from found
             last = state
         layout = self._judge.layout

@@ -83,6 +83,8 @@ class Policy:
         """The first steps of the shortest ways back that keep the most."""
         for recovery in self.tables.recovery:
             legal = (self._keeps_all if recovery.keeps == "all" else self._keeps_protected).at(step)
+            if self._diagrams.both(legal, self._diagrams.at(recovery.unless, step, self._free)) is not NONE:
+                continue
             shortest = self._diagrams.nearest(legal, recovery.layers, step, self._free)
             if shortest is not NONE:
                 return self._diagrams.prefer(
@@ -119,9 +121,8 @@ class Policy:
             code = step & self._free
             remember(move.settled, code, code | single, 64)
             return single, True
-        goals = [self.tables.goals[index] for index in urgent]
-        choices = self._diagrams.prefer(choices, (goal.met for goal in goals), step, self.hidden)
-        for goal in goals:
+        for goal in (self.tables.goals[index] for index in urgent):
+            choices = self._diagrams.prefer(choices, [goal.met], step, self.hidden)
             nearer = self._diagrams.nearest(choices, goal.ranks, step, self.hidden)
             choices = choices if nearer is NONE else nearer
         return remember(self._choices, key, (least(choices), spotless), _RARE_LIMIT)

@@ -73,10 +73,14 @@ class Tables:
 
 @dataclass(frozen=True, slots=True)
 class Recovery:
-    """`layers[n]` holds the states at most n steps from the winning region, if the environment is kind."""
+    """`layers[n]` holds the states at most n steps from the winning region, if the environment is kind.
+
+    These ways back are not taken while some action leads into `unless`.
+    """
 
     keeps: Literal["all", "protected", "none"]
     layers: tuple[Root, ...]
+    unless: Root = 0
 
 
 @dataclass(frozen=True, slots=True)

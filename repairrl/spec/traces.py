@@ -38,8 +38,9 @@ def read_traces(
 def _episode(path: StrPath, rows: Iterator[Row], outputs: set[str], answered: bool) -> Iterator[State]:
     """The states. Once outputs are expected, as `answered` says they are, only the last may lack them."""
     previous = None
+    probe = min(outputs, default="")
     for place, _, state in rows:
-        unanswered = outputs.isdisjoint(state)
+        unanswered = probe not in state and outputs.isdisjoint(state)
         if previous is not None and (answered or not unanswered):
             raise InputError(
                 f"{path}:{previous}: this step has no outputs, but only an episode's last step may lack them."

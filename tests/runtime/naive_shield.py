@@ -2,14 +2,14 @@
 
 import itertools
 from dataclasses import dataclass
+from typing import NamedTuple
 
 DECLARATIONS = "module Random\nenv boolean a;\nenv Int(0..2) n;\nsys {L, M, R} move;\nsys boolean flag;\n"
 INPUTS = [{"a": a, "n": n} for a in (False, True) for n in range(3)]
 MOVES = ["L", "M", "R"]
 
 
-@dataclass(frozen=True)
-class State:
+class State(NamedTuple):
     a: bool
     n: int
     move: str
@@ -40,7 +40,7 @@ def _clause(rng, names, state, size):
     return f"({spectra.join(a for a, _ in atoms)})", f"({python.join(p for _, p in atoms)})"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Formula:
     side: str
     name: str
@@ -103,6 +103,7 @@ class Naive:
         self._allowed = {
             f: {s: {t for t in self._after[s] if f.allows(s, t)} for s in self.states} for f in formulas
         }
+        self._go_on = {}
         self.viable = {f: self.go_on([f]) for f in formulas}
         self.alive = self.go_on(self.assumptions)
         self.region = self._solve()
@@ -116,6 +117,11 @@ class Naive:
 
     def go_on(self, formulas):
         """The states from which the safety formulas can be kept together, and each goal met on its own."""
+        if tuple(formulas) not in self._go_on:
+            self._go_on[tuple(formulas)] = self._endless(formulas)
+        return self._go_on[tuple(formulas)]
+
+    def _endless(self, formulas):
         states = {s for s in self.states if all(f.test(s, None) for f in formulas if f.kind == "G")}
         for goal in (f for f in formulas if f.kind == "GF"):
             # Every state is within two steps of every other, so a goal is lost only if no state meets it.
@@ -178,6 +184,8 @@ class Naive:
         protected = [f for f in self.guarantees if f.protected]
         for kept, now in ((self.guarantees, self.guarantees), (protected, protected), ([], protected)):
             first = self._legal(before, self.completions(before, inputs), now)
+            if protected and not kept and first & self._sheltered(protected):
+                break
             after = self._successors(kept)
             layer, seen = self.region, None
             while layer != seen:
@@ -190,6 +198,11 @@ class Naive:
                     if s.move in self.moves and any(self._kind(s, t) for t in after[s] & seen)
                 }
         return set()
+
+    def _sheltered(self, protected):
+        after = self._successors(protected)
+        after = {s: {t for t in after[s] if t.move in self.moves and self._kind(s, t)} for s in self.states}
+        return _fixpoint(lambda z: {s for s in z if after[s] & z}, self.states)
 
     def _kind(self, s, t):
         steps = (f for f in self.assumptions if f.kind == "step" and s in self.viable[f])

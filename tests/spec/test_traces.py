@@ -1,0 +1,169 @@
+import json
+
+import pytest
+
+from repairrl.errors import InputError
+from repairrl.spec.traces import read_actions, read_traces
+from repairrl.variables import BOOLEAN, Variable
+
+VARIABLES = [
+    Variable("level", "env", range(2001)),
+    Variable("mode", "env", ("LOW", "HIGH")),
+    Variable("pump", "sys", BOOLEAN),
+    Variable("PREV(pump)", "aux", BOOLEAN),
+]
+FLAGS = [Variable("wet", "env", BOOLEAN), Variable("pump", "sys", BOOLEAN)]
+A, B = {"level": 1, "mode": "LOW", "pump": False}, {"level": 20, "mode": "HIGH", "pump": True}
+JA, JB = json.dumps(A), json.dumps(B)
+HEAD = "level,mode,pump\n"
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content):
+        path = tmp_path / "trace.txt"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return save
+
+
+def read(path, variables=VARIABLES, **options):
+    return [list(episode) for episode in read_traces(path, variables, **options)]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        HEAD + "1,LOW,false\n20,HIGH,true\n",
+        "\ufeffLevel;MODE;Pump\r\n1;low;FALSE\r\n20;High;TRUE",
+        "pump\tmode\tlevel\r0\tLOW\t1.0\r1.0\tHIGH\t2e1\r",
+        'Log of the pump level\n\n"level", "mode", "pump"\n\n 1 , LOW , no\n,,\n# later\n20,"HIGH",yes,\n\n',
+        'sep=;\ntime;level;mode;pump;note\n0,5;1,0;LOW;0;"a;\nb"\n1,5;20,0;HIGH;1\n',
+        "id,step,level,mode,pump,done\n#1,7,1,LOW,False,False\n#N/A,8,20,HIGH,True,True\n",
+        "# level mode pump\n1 LOW 0\n20  HIGH 1\n",
+        "episode,level,mode,pump\n1,1,LOW,0\n1.0,20,HIGH,1\n",
+        "episode,level,mode,pump\nfirst,1,LOW,0\n,20,HIGH,1\n",
+        "step,level,mode,pump\n0,1,LOW,0\nstep,level,mode,pump\n1,20,HIGH,1\n",
+        f"{JA}\n\n{JB}",
+        f'{JA}\r\n{{"PUMP": "TRUE", "mode": "high", "level": 20.0, "at": [1, {{}}]}}\r\n',
+        f'{{"state": {JA}, "info": {{"step": 5}}}}\n{{"state": {JB}, "info": {{"step": 5}}}}\n',
+        json.dumps([A, B]),
+        json.dumps([A, B], indent=2),
+    ],
+)
+def test_a_trace_as_people_save_it_reads_like_a_clean_one(saved, content):
+    assert repr(read(saved(content))) == repr([[A, B]])
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Episode,level,mode,pump\n0,1,LOW,0\n0,20,HIGH,1\n1,1,LOW,0\n",
+        "step,level,mode,pump\n0,1,LOW,0\n1,20,HIGH,1\n0,1,LOW,0\n",
+        "episode,timestep,level,mode,pump\n0,5,1,LOW,0\n0,6,20,HIGH,1\n1,7,1,LOW,0\n",
+        "level,mode,pump,terminated,truncated\n1,LOW,0,0,0\n20,HIGH,1,0,1\n1,LOW,0,0,0\n",
+        HEAD + "1,LOW,0\n20,HIGH,1\n" + HEAD + "1,LOW,0\n",
+        "".join(json.dumps({"episode": n, **state}) + "\n" for n, state in [(0, A), (0, B), (1, A)]),
+        f"[{JA}, {JB}]\n[{JA}]\n",
+        json.dumps([[A, B], [A]], indent=1),
+    ],
+)
+def test_several_episodes(saved, content):
+    assert read(saved(content)) == [[A, B], [A]]
+
+
+def test_facts_in_any_order_and_letter_case(saved):
+    content = """% two traces
+        holds_at(wet,1,t0). not_holds_at( WET, 0, t1 ).holds_at(pump,0,t1).
+
+        not_holds_at(wet,0,t0).  % dry
+        not_holds_at(Pump,0,t0). holds_at(other,0,t0).
+    """
+    expected = [[{"wet": False, "pump": False}, {"wet": True}], [{"wet": False, "pump": True}]]
+    assert read(saved(content), FLAGS) == expected
+
+
+def test_arrays_and_names_that_differ_only_in_case(saved):
+    variables = [Variable(name, "env", BOOLEAN) for name in ("a[0]", "a[1]", "x", "X")]
+    expected = [[{"a[0]": True, "a[1]": False, "x": False, "X": True}]]
+    assert read(saved('{"a": [1, 0], "X": 1, "x": 0}'), variables) == expected
+    assert read(saved("X,A[0],a[1],x\n1,1,0,0"), variables) == expected
+
+
+@pytest.mark.parametrize("content", [HEAD + "1,LOW,0\n20,HIGH,\n", f'{JA}\n{{"level": 20, "mode": "HIGH"}}'])
+def test_the_last_step_may_lack_outputs(saved, content):
+    assert read(saved(content)) == [[A, {"level": 20, "mode": "HIGH"}]]
+
+
+def test_optional_outputs_may_be_absent_but_not_misspelt(saved, caplog):
+    assert read(saved("wet\n1\n0\n"), FLAGS, optional={"pump"}) == [[{"wet": True}, {"wet": False}]]
+    assert "no values for pump" in caplog.text
+    with pytest.raises(InputError, match="Is 'pumps' meant to be pump"):
+        read(saved("wet,pumps\n1,0\n"), FLAGS, optional={"pump"})
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "no steps"),
+        (HEAD, "no steps"),
+        ("1,LOW,0\n", "no header line"),
+        ("levl,mode,pump\n1,LOW,0\n", ":1: there are no values for level. Is 'levl' meant to be level"),
+        ("level,mode\n1,LOW\n", ":1: there are no values for pump"),
+        ("level,mode,pump,pump\n1,LOW,0,1\n", "pump is given twice"),
+        (HEAD + "1,LOW,0\n\n2001,LOW,0\n", ":4: level is '2001', which is not an integer from 0 to 2000"),
+        (HEAD + "1.5,LOW,0\n", "level is '1.5'"),
+        (HEAD + "1e999999999,LOW,0\n", "not an integer"),
+        (HEAD + '"1,000",LOW,0\n', "ambiguous"),
+        (HEAD + "1,MID,0\n", "not one of LOW, HIGH"),
+        (HEAD + "1,LOW,2\n", "not true, false, 1 or 0"),
+        (HEAD + ",LOW,0\n", ":2: level has no value"),
+        (HEAD + "1,LOW,\n1,LOW,0\n", ":2: this step has no outputs"),
+        (HEAD + "1,LOW,0\n1,LOW,0,5\n", ":3: this row has 4 cells"),
+        (HEAD + '1,"LOW,0\n', "not valid CSV"),
+        ("step,level,mode,pump\n0,1,LOW,0\n2,1,LOW,0\n", ":3: the step is '2', after step 0"),
+        ("step,level,mode,pump\n0,1,LOW,0\n0,1,LOW,0\n", ":3: the step is '0', after step 0"),
+        ("episode,level,mode,pump\n0,1,LOW,0\n1,1,LOW,0\n0,1,LOW,0\n", ":4: episode 0 had ended"),
+        ("episode,level,mode,pump\n0,1,LOW,0\nn/a,1,LOW,0\n", ":3: the episode is 'n/a' here and 0 before"),
+        (f"{JA}\n" * 300 + JB[:-1], ":301: this is not valid JSON"),
+        (f"{JA}\n7\n", ":2: each step must be a JSON object"),
+        (f'{JA}\n{{"level": [1], "mode": "LOW", "pump": 0}}', ":2: there are no values for level"),
+        ('{"level": 1, "mode": "LOW"}\n' * 2, ":1: this step has no outputs"),
+        (f'{{"before": {JA}, "after": {JB}}}', "level is given twice"),
+        ((HEAD + "1,LOW,0").encode("utf-16"), "UTF-8"),
+        ((HEAD + "1,LOW,0").encode("utf-16-le"), "UTF-8"),
+    ],
+    ids=lambda value: repr(value)[-30:],
+)
+def test_a_faulty_trace_gets_the_line_and_the_cause(saved, content, message):
+    with pytest.raises(InputError, match=message):
+        read(saved(content))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("holds_at(wet,0,t).\nnot_holds_at(wet,0,t).", ":2: wet both holds and does not"),
+        ("holds_at(wet,1,t).", "none for step 0"),
+        ("holds_at(pump,0,t).", "step 0: there are no values for wet"),
+        ("holds_at(wet,0,t).\nholds(wet,1,t).", ":2: 'holds.*is not a fact"),
+    ],
+)
+def test_faulty_facts(saved, content, message):
+    with pytest.raises(InputError, match=message):
+        read(saved(content), FLAGS)
+
+
+def test_a_trace_is_streamed(saved):
+    episode = next(read_traces(saved(HEAD + "1,LOW,0\n" * 1000 + "nonsense\n"), VARIABLES))
+    assert next(episode) == A
+
+
+def test_actions_may_leave_out_hidden_variables(saved):
+    variables = [*FLAGS, Variable("flag", "sys", BOOLEAN)]
+    for content in ("action,pump\noff,0\non,1\n", '[{"pump": false}, {"pump": true}]', "pump\nfalse\ntrue"):
+        assert read_actions(saved(content), variables) == [{"pump": False}, {"pump": True}]
+    for content, message in [("pump,flags\n0,0\n", "Is 'flags' meant"), ("pump\n", "lists no actions")]:
+        with pytest.raises(InputError, match=message):
+            read_actions(saved(content), variables)
