@@ -15,17 +15,11 @@ from repairrl.spec.builder import Builder
 from repairrl.spec.declarations import Module
 from repairrl.spec.naming import named
 from repairrl.spec.printer import RESERVED
-from repairrl.spec.source import MAX_CHARACTERS, Fault, Source
+from repairrl.spec.source import MAX_CHARACTERS, UNSUPPORTED, Fault, Source
 
-_WEIGHTS = "Weights make an energy game, which is not supported."
-_EXISTENTIAL = "Existential guarantees (GE, GEF) are not supported."
-_UNSUPPORTED = {
-    "weight": _WEIGHTS,
-    "GE": _EXISTENTIAL,
-    "GEF": _EXISTENTIAL,
-    "regtest": "Tests of regular expressions are not supported.",
-    "@feature": "Features are not supported.",
-}
+_UNSUPPORTED = re.compile(
+    r"(?:[;}]|\b(?:module|spec)\s+\w+)\s*(weight\b|regtest\b|@feature)|(?:\bgar|\bguarantee|:)\s*(GEF?)\b"
+)
 _LOOKALIKES = {"&&": "&", "||": "|", "==": "=", "=>": "->", "<>": "!="}
 _MARKS = {"SEMI": ";", "RPAR": ")", "RSQB": "]", "RBRACE": "}"}
 _OPENERS = re.compile(
@@ -70,11 +64,9 @@ def _refusal(source: Source, offset: int, fault: Fault) -> InputError:
         code[comment.start : comment.end] = " " * len(comment.text)
     text = "".join(code)
     start = text.rfind(";", 0, offset) + 1
-    for match in re.finditer(r"(?<![\w^])(weight|GEF?|regtest)\b(?!\s*;)|@feature", text[start:]):
-        if start + match.start() <= offset:
-            return source.error(
-                source.span(start + match.start(), start + match.end()), _UNSUPPORTED[match[0]]
-            )
+    match = _UNSUPPORTED.search(text, max(0, start - 1))
+    if match and match.start(word := match.lastindex or 0) <= offset:
+        return source.error(source.span(*match.span(word)), UNSUPPORTED[match[word]])
     return source.error(fault.span, str(fault))
 
 

@@ -54,6 +54,9 @@ def binding(expr: Expr) -> int:
         return PRECEDENCE[expr.op]
     if isinstance(expr, s.Unary):
         return _PREFIX if expr.op in s.PAST else _PRIMARY
+    if isinstance(expr, s.Var) and not expr.primed:
+        # A past operator's variable is named by its text.
+        return PRECEDENCE[Op.SINCE] if " " in expr.name else _PREFIX if "(" in expr.name else _PRIMARY
     if isinstance(expr, s.Membership):
         return MEMBERSHIP
     return QUANTIFIER if isinstance(expr, s.Quantified) else _PRIMARY

@@ -18,14 +18,13 @@ from repairrl.spec.naming import name_comment
 from repairrl.spec.official import flatten, official
 from repairrl.spec.plans import Plan
 from repairrl.spec.scope import Namespace, nodes
-from repairrl.spec.source import Source, span_of
+from repairrl.spec.source import UNSUPPORTED, Source, span_of
 
 if TYPE_CHECKING:
     from repairrl.spec.specification import Origin
 
 # Typed by accident, and white space to everyone but Spectra.
 _ODD_SPACE = re.compile(r"[^\S \t\r\n]")
-_RESERVED_BY_SPECTRA = frozenset({"weight", "GE", "GEF", "regtest"})
 
 
 def edited_text(origin: Origin, parts: Mapping[str, Lowered]) -> str:
@@ -98,7 +97,7 @@ def _reprinted(source: Source, statement: d.Statement) -> Iterator[Patch]:
 def _is_loose(statement: d.Statement) -> bool:
     for node, _ in nodes(statement):
         words = node.values if isinstance(node, s.EnumType) else [getattr(node, "name", "")]
-        if isinstance(node.span, s.LooseSpan) or not _RESERVED_BY_SPECTRA.isdisjoint(words):
+        if isinstance(node.span, s.LooseSpan) or not UNSUPPORTED.keys().isdisjoint(words):
             return True
     return False
 

@@ -14,7 +14,15 @@ from repairrl.errors import InputError
 from repairrl.spec import declarations as d
 from repairrl.spec import syntax as s
 from repairrl.spec.parser import parse_module
-from repairrl.spec.source import MAX_DEPTH, MAX_IMPORT_DEPTH, TOO_DEEP, Source, span_of, suggestion
+from repairrl.spec.source import (
+    MAX_DEPTH,
+    MAX_IMPORT_DEPTH,
+    TOO_DEEP,
+    UNSUPPORTED,
+    Source,
+    span_of,
+    suggestion,
+)
 from repairrl.variables import Owner, Variable
 
 Domain = range | tuple[bool, ...] | tuple[str, ...]
@@ -44,6 +52,8 @@ class Namespace:
     missing: list[str] = field(default_factory=list)
 
     def unknown(self, node: s.Node, name: str, what: str = "name") -> InputError:
+        if name in ("GE", "GEF"):
+            return self.source.error(node, UNSUPPORTED[name])
         known = self.types if what == "type" else [*self.names, *self.literals]
         lost = "".join(f" The import '{path}' was not found." for path in self.missing)
         return self.source.error(node, f"Unknown {what} '{name}'.{lost or suggestion(name, known)}")

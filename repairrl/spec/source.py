@@ -22,6 +22,14 @@ MAX_IMPORT_DEPTH = 32
 TOO_DEEP = f"This is nested more than {MAX_DEPTH} levels deep, which is the limit."
 TOO_LARGE = f"This expands to more than {MAX_TERMS:,} terms, which is the limit."
 
+UNSUPPORTED = {
+    "weight": "Weights make an energy game, which is not supported.",
+    "GE": "Existential guarantees are not supported.",
+    "GEF": "Existential guarantees are not supported.",
+    "regtest": "Tests of regular expressions are not supported.",
+    "@feature": "Features are not supported.",
+}
+
 _COMMENT = re.compile(r"""((?://|--)[^\r\n]*|/\*.*?\*/)|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""", re.DOTALL)
 _CONTEXT = 60
 

@@ -1,9 +1,13 @@
 """Mistakes get their file, line, column and text. Input past a limit is refused."""
 
+import random
+import re
+
 import pytest
 
 from repairrl.errors import InputError
 from repairrl.spec import Specification
+from tests.spec.test_printer import EVERYTHING
 
 HEAD = "module M\nenv boolean e; env Int(0..3) x; env {A, B} m; sys boolean s; sys boolean[2] a;\n"
 
@@ -59,6 +63,8 @@ def refusal(text, **options):
         ("gar trig [next(e)] |=> [s];", "next(e)", "cannot hold 'next'"),
         ("weight -1 s;", "weight", "not supported"),
         ("gar g: GEF [s]*;", "GEF", "not supported"),
+        ("gar GE (s);", "GE (s)", "not supported"),
+        ("env Int(0..9) weight; gar weight - 1 s;", "s", "Expected ';'"),
         ("gar GE s, e;", "GE", "not supported"),
         ("gar x < 99999999999;", "99999999999", "limit"),
         ("env Int(0..2000000) y;", "0..2000000", "limit"),
@@ -140,3 +146,20 @@ def test_a_mistake_in_an_import_is_located_there():
     assert refusal('import "lib.spectra"' + HEAD + "gar p(e);", imports=library).startswith(
         "lib.spectra:2:25:"
     )
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_damaged_file_is_refused_with_a_place_or_prints_back(seed):
+    tokens, rng = re.findall(r"\w+|->|<->|\.\.|:=|\|=>|//.*\n|--.*\n|\s+|.", EVERYTHING), random.Random(seed)
+    words = [token for token in tokens if token.strip()]
+    for _ in range(40):
+        damaged = list(tokens)
+        for at in rng.sample(range(len(tokens)), rng.choice([1, 1, 2])):
+            damaged[at] = rng.choice(["", rng.choice(words), f"{damaged[at]} {rng.choice(words)} "])
+        try:
+            spec = Specification.parse("".join(damaged))
+        except InputError as error:
+            assert re.match(r"<specification>:\d+:\d+: ", str(error))
+            continue
+        assert Specification.parse(spec.formatted()).module == spec.module
+        assert Specification.parse(spec.portable_text()).portable
