@@ -88,6 +88,8 @@ def _run(sweep: Sweep, folder: Path, workers: int | None, ray: str | None, *, qu
     make_folder(folder)
     sweep.save(folder / "settings.json")
     workers = workers or default_workers()
+    if not waiting:
+        return {}
     minutes = estimated_seconds(waiting, workers) / 60
     estimate = f"{minutes / 60:.0f} hours" if minutes > 180 else f"{max(minutes, 1):.0f} min"
     print(f"{sweep.case}: {sweep.label}.", file=sys.stderr)

@@ -31,7 +31,7 @@ class _PPO(_Segmented, PPO):
     pass
 
 
-class _MaskablePPO(_Segmented, MaskablePPO):  # type: ignore[misc]
+class _MaskablePPO(_Segmented, MaskablePPO):
     pass
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
@@ -67,8 +68,8 @@ def _binned(record: RunRecord, measure: str, edges: NDArray[Any]) -> NDArray[Any
     steps = [episode.step - 1 for episode in record.episodes]
     values = [float(getattr(episode, measure)) for episode in record.episodes]
     counts = np.histogram(steps, edges)[0]
-    totals: NDArray[Any] = np.histogram(steps, edges, weights=values)[0]
-    return totals / np.where(counts, counts, np.nan)
+    totals = np.histogram(steps, edges, weights=values)[0]
+    return np.asarray(totals / np.where(counts, counts, np.nan))
 
 
 def minepump_regions(run: Run) -> bytes:
@@ -130,7 +131,7 @@ def seaquest_regions(static: Dive, adaptive: Dive) -> bytes:
     axes = figure.subplots()
     colours = ListedColormap([_LOST, _BEFORE, _BOTH])
     axes.imshow(np.where(after, 2, before), cmap=colours, vmin=0, vmax=2, aspect="auto")
-    handles = [
+    handles: list[Artist] = [
         Patch(color=_BOTH, label="winning after the repair"),
         Patch(color=_BEFORE, label="winning only before it"),
     ]
@@ -153,7 +154,7 @@ def dive_animation(dives: Sequence[Dive]) -> bytes:
     """The dives side by side. One that has ended stays on its last frame."""
     length = max(len(dive.frames) for dive in dives)
     frames = [
-        Image.fromarray(np.hstack([dive.frames[min(i, len(dive.frames) - 1)] for dive in dives]))
+        Image.fromarray(np.hstack([np.asarray(dive.frames[min(i, len(dive.frames) - 1)]) for dive in dives]))
         for i in range(length)
     ]
     file = io.BytesIO()

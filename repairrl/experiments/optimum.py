@@ -31,7 +31,7 @@ def best_return(allowed: Allowed, variant: Variant, *, steps: int = mine.EPISODE
     """The expected return of the best policy that sees the whole state and keeps to `allowed`."""
     waters = [_GRID * level for level in range(int(mine.MAX_WATER / _GRID) + 1)]
     flags = [(False, True)] * 4
-    states = [_State(*values) for values in itertools.product(waters, range(3), range(2), *flags)]
+    states = [_State._make(values) for values in itertools.product(waters, range(3), range(2), *flags)]
     index = {state: i for i, state in enumerate(states)}
     deployed = is_deployment(variant)
     moves = np.array(

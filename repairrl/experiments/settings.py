@@ -77,7 +77,7 @@ class Sweep(Stored):
 def budget(case: CaseName, name: str) -> Sweep:
     """`quick` takes about 15 minutes on two cores. `paper` is the paper's protocol."""
     budgets = {
-        ("minepump", "quick"): Sweep(case="minepump", seeds=(0, 1, 2, 3), timesteps=200_000),
+        ("minepump", "quick"): Sweep(case="minepump", seeds=tuple(range(5)), timesteps=200_000),
         ("minepump", "paper"): Sweep(case="minepump", seeds=tuple(range(10)), timesteps=200_000),
         ("seaquest", "quick"): Sweep(case="seaquest", seeds=(0, 1, 2), timesteps=200_000),
         ("seaquest", "paper"): Sweep(

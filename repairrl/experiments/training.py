@@ -22,6 +22,7 @@ from threadpoolctl import threadpool_limits
 
 from repairrl._files import write_atomically
 from repairrl.envs._variants import Variant
+from repairrl.errors import InputError
 from repairrl.experiments import algorithms
 from repairrl.experiments.cases import get_case
 from repairrl.experiments.recorder import Env, EpisodeLog, RecordEpisodes
@@ -34,7 +35,12 @@ def train(
     """Train, or carry on from the checkpoint in `folder`, which ends up with model.zip and training.json."""
     torch.set_num_threads(1)
     arm = get_case(run.case).arm(run.arm)
-    model, record = _resume(run, arm.algorithm, folder)
+    try:
+        model, record = _resume(run, arm.algorithm, folder)
+    except InputError:
+        raise
+    except (OSError, KeyError, ValueError, zipfile.BadZipFile) as error:
+        raise InputError(f"{folder}: cannot resume ({error}). Remove this folder to train afresh.") from error
     log = EpisodeLog(record.steps, record.episodes)
 
     def report(*_: object) -> bool:

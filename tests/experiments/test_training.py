@@ -39,6 +39,15 @@ def test_a_resumed_run_equals_an_uninterrupted_one(tmp_path, case, arm, checkpoi
         train(run.model_copy(update={"seed": 4}), tmp_path)
 
 
+def test_a_damaged_checkpoint_is_named_and_left_alone(tmp_path):
+    from repairrl.experiments.training import train
+
+    (tmp_path / "checkpoint.zip").write_bytes(b"PK")
+    with pytest.raises(InputError, match="cannot resume"):
+        train(Run(case="minepump", arm="none", seed=0, timesteps=8, checkpoint_steps=8), tmp_path)
+    assert (tmp_path / "checkpoint.zip").read_bytes() == b"PK"
+
+
 def test_the_continual_arm_learns_on_in_deployment_and_is_never_overridden():
     from repairrl.experiments.evaluation import evaluate, trained_agent
     from repairrl.experiments.minepump import CASE
