@@ -64,7 +64,9 @@ class FlightGuard(gymnasium.Wrapper[Array, Array, Array, Array]):
             "overridden": acceleration_of(executed) != proposed,
             "in_winning_region": avoidable,
             "recovering": False,
-            "violations": (),
+            "violations": [],
+            "repaired": False,
+            "repair_failed": False,
             "proved": proved,
         }
         return observation, reward, terminated, truncated, info

@@ -30,7 +30,9 @@ BATCH = 2048
 
 # Feet of miss distance for one unit of v and of t1, at the least. They bound the size of a flagged cell.
 _LEAST_WEIGHTS = np.array([1.0, CONFLICT, 20.0])
-_SAMPLES = np.array([*itertools.product((0.0, 1.0), repeat=3), (0.5, 0.5, 0.5)])
+# Where in a cell to look for a witness before asking the solver.
+_CORNERS = np.array([*itertools.product((0.0, 1.0), repeat=3), (0.5, 0.5, 0.5)])
+_SCATTERED = np.arange(64)[:, None] * [1, 19, 27] % 64 / 64
 _ACTION_AND_NEGATION = Rows(np.zeros((2, 3)), np.array([[1.0], [-1.0]]), np.zeros(2))
 
 
@@ -118,21 +120,28 @@ class Refiner:
         self, lower: Floats, upper: Floats, last: NDArray[np.bool_]
     ) -> tuple[NDArray[np.uint8], Floats]:
         """The status and witness of small undecided cells. Those that are not `last` may be split again."""
-        points = (lower[:, None] + _SAMPLES * (upper - lower)[:, None]).reshape(-1, 3)
-        commanded, (low, high) = accelerations(self.policy, points), band(points, points)
-        depth = np.minimum(commanded - low, high - commanded)
-        depth[(high >= MAX_ACCELERATION) & (low <= -MAX_ACCELERATION)] = -np.inf
-        depth, commanded = depth.reshape(-1, len(_SAMPLES)), commanded.reshape(-1, len(_SAMPLES))
-        low, high = band(lower, upper)
-        in_band = (low[:, None] <= commanded) & (commanded <= high[:, None])
-        best = np.where(in_band, np.maximum(depth, -1e9), -np.inf).argmax(axis=1)
-        witness = points[np.arange(len(lower)) * len(_SAMPLES) + best]
-
-        status = np.where(last | (depth.max(axis=1) > 0), Status.FLAGGED, Status.SPLIT).astype(np.uint8)
-        for cell in np.flatnonzero(last & ~in_band.any(axis=1)):
+        witness, depth = self._deepest(lower, upper, _CORNERS)
+        unseen = np.flatnonzero(last & (depth == -np.inf))
+        witness[unseen], depth[unseen] = self._deepest(lower[unseen], upper[unseen], _SCATTERED)
+        status = np.where(last | (depth > 0), Status.FLAGGED, Status.SPLIT).astype(np.uint8)
+        for cell in np.flatnonzero(last & (depth == -np.inf)):
             status[cell], witness[cell] = self._solve(lower[cell], upper[cell])
         witness[status != Status.FLAGGED] = np.nan
         return status, witness
+
+    def _deepest(self, lower: Floats, upper: Floats, samples: Floats) -> tuple[Floats, Floats]:
+        """In each cell, the sample whose action is deepest in its own band, and how deep.
+
+        The depth is negative if the action is only in the cell's wider band or the state is not avoidable,
+        and -inf if no sample's action is in the cell's band at all.
+        """
+        points = (lower[:, None] + samples * (upper - lower)[:, None]).reshape(-1, 3)
+        commanded, (low, high) = accelerations(self.policy, points), band(points, points)
+        avoidable = (high < MAX_ACCELERATION) | (low > -MAX_ACCELERATION)
+        depth = np.where(avoidable, np.minimum(commanded - low, high - commanded), -np.inf).clip(min=-1e9)
+        low, high = np.repeat(band(lower, upper), len(samples), axis=1)
+        depth = np.where((low <= commanded) & (commanded <= high), depth, -np.inf).reshape(-1, len(samples))
+        return points[np.arange(len(lower)) * len(samples) + depth.argmax(axis=1)], depth.max(axis=1)
 
     def _solve(self, lower: Floats, upper: Floats) -> tuple[Status, Floats | float]:
         answer = solve(cell_query(self.policy, lower, upper), self.solver, SOLVER_SECONDS)

@@ -1,0 +1,53 @@
+import json
+
+import pytest
+
+pytest.importorskip("onnx", reason="needs the 'verify' extra")
+
+from tests.verify.networks import vnnlib, write_onnx
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path):
+    write_onnx(tmp_path / "relu.onnx", [("Relu", "x", "y")], {}, [1, 1])
+    (tmp_path / "sat.vnnlib").write_text(vnnlib([(-1, 1)], 1, "(>= Y_0 1)"), encoding="utf-8-sig")
+    (tmp_path / "unsat.vnnlib").write_text(vnnlib([(-1, 1)], 1, "(< Y_0 0)"))
+
+
+def test_verdicts_and_exit_codes(cli):
+    sat = cli("verify", "relu.onnx", "sat.vnnlib")
+    assert sat.code == 1 and sat.stdout.startswith("sat\n") and "X_0 = 1.0" in sat.stdout
+    unsat = cli("verify", "relu.onnx", "unsat.vnnlib", "--json")
+    assert (unsat.code, unsat.json["result"]) == (0, "unsat")
+    stopped = cli("verify", "relu.onnx", "unsat.vnnlib", "--json", "--timeout", "0")
+    assert (stopped.code, stopped.json["result"]) == (3, "unknown")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("sat.vnnlib sat.vnnlib", "not a valid ONNX model"),
+        ("relu.onnx", "Give a property too"),
+        ("relu.onnx sat.vnnlib --seed 0", "--seed is for `verify flight`"),
+        ("flight --policy relu.onnx", "3 inputs and 1 output"),
+    ],
+)
+def test_bad_input_is_exit_2(cli, arguments, message):
+    outcome = cli("verify", *arguments.split())
+    assert outcome.code == 2 and message in outcome.stderr
+
+
+def test_flight_writes_its_folder(cli, tmp_path):
+    outcome = cli("verify", "flight", "--resolution", "100", "--out", "out", "--json")
+    out = tmp_path / "out"
+    assert outcome.code == 1
+    assert outcome.json == json.loads((out / "result.json").read_text()) | {"path": "out"}
+    assert (out / "map.png").read_bytes().startswith(b"\x89PNG") and (out / "proof.npz").exists()
+    encounters = json.loads((out / "counterexamples.json").read_text())["encounters"]
+    assert all(encounter["held"]["collision"] for encounter in encounters)
+    assert {encounter["closed_loop"]["collision"] for encounter in encounters} == {True, False}
+
+
+def test_time_out_stops_training(cli):
+    outcome = cli("verify", "flight", "--train", "--timeout", "0.5", "--json")
+    assert (outcome.code, outcome.json["result"]) == (3, "unknown")
