@@ -78,7 +78,7 @@ def random_text(seed, *, justice=True, booleans_only=False):
 
 @cache
 def random_spec(seed, *, max_states=48, **options):
-    """The first of the seed's specifications that has at most `max_states` states, auxiliary ones included."""
+    """The seed's first specification with at most `max_states` states, auxiliary ones included."""
     for attempt in range(1000):
         spec = Specification.parse(random_text(f"{seed}/{attempt}", **options))
         if math.prod(len(variable.values) for variable in spec.variables) <= max_states:

@@ -203,3 +203,19 @@ def _attractor(target, player, nodes, edges, owner):
 def listed(arena, naive, states):
     """A symbolic set of states as an explicit one."""
     return {s for s in naive.states if arena.restrict(states, naive.named(s)) == arena.true}
+
+
+def replay(play, naive):
+    """Assert that the play follows the rules, and that the environment wins it."""
+    states = [tuple(state[name] for name in naive.names) for state in play.states]
+    offers = naive.starts
+    for state in states if play.loop is None else [*states, states[play.loop]]:
+        assert state in offers[naive.inputs(state)]
+        offers = naive.moves[state]
+    if play.loop is None:
+        assert offers[tuple(play.stuck_on.values())] == set()
+    else:
+        cycle = set(states[play.loop :])
+        assert play.stuck_on is None
+        assert all(cycle & goal for goal in naive.env_goals)
+        assert not all(cycle & goal for goal in naive.sys_goals)

@@ -26,7 +26,8 @@ def spell(expr: Expr, names: Mapping[str, str]) -> str:
         case Junction():
             return "(" + f" {SPELLING[expr.op]} ".join(spell(e, names) for e in expr.operands) + ")"
         case Binary():
-            return f"({spell(expr.left, names)} {SPELLING.get(expr.op, expr.op.value)} {spell(expr.right, names)})"
+            operator = SPELLING.get(expr.op, expr.op.value)
+            return f"({spell(expr.left, names)} {operator} {spell(expr.right, names)})"
     sys.exit("omega has no enums.")
 
 

@@ -24,14 +24,14 @@ def run_with_progress(
 ) -> T:
     """Run `work` in a child process and return its result, which must pickle.
 
-    After a second, stderr shows `label`, the time taken and the last message that the library logged at INFO
-    level: in place on a terminal, and otherwise as a line every ten seconds.
+    Stderr shows `label`, the time taken, and the library's last INFO and DEBUG messages: on a terminal in
+    place after a second, and otherwise as a line every ten seconds.
     """
     line = _StatusLine(label)
 
     def relayed(report: Report) -> T:
         logger = logging.getLogger("repairrl")
-        logger.setLevel(logging.INFO)
+        logger.setLevel(logging.DEBUG)
         logger.handlers, logger.propagate = [_Relay(report)], False
         return work()
 
@@ -56,7 +56,7 @@ class _Relay(logging.Handler):
 
 class _StatusLine:
     def __init__(self, label: str) -> None:
-        self._label, self._detail = label, ""
+        self._label, self._stage, self._detail = label, "", ""
         self._terminal = sys.stderr.isatty()
         self._start = time.monotonic()
         self._due = _QUIET_SECONDS if self._terminal else _LOG_PERIOD
@@ -64,8 +64,10 @@ class _StatusLine:
 
     def take(self, record: tuple[str, int, str]) -> None:
         name, level, message = record
-        if level <= logging.INFO:
+        if level < logging.INFO:
             self._detail = message
+        elif level == logging.INFO:
+            self._stage, self._detail = message, ""
         else:
             self.clear()
             logging.getLogger(name).log(level, "%s", message)
@@ -74,7 +76,7 @@ class _StatusLine:
         elapsed = time.monotonic() - self._start
         if elapsed < self._due:
             return
-        text = f"{self._label}, {elapsed:.0f} s" + (f": {self._detail}" if self._detail else "")
+        text = ": ".join(filter(None, [f"{self._label}, {elapsed:.0f} s", self._stage, self._detail]))
         if self._terminal:
             width = shutil.get_terminal_size().columns - 1
             print(f"\r{text[:width]}\x1b[K", end="", file=sys.stderr, flush=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import reduce
-from operator import and_, or_
+from operator import or_
 
 from repairrl.game.arithmetic import Arithmetic, Number
 from repairrl.game.bdd import Bdd, BitSet, new_engine, nodes
@@ -72,14 +72,14 @@ class Arena:
         return parts
 
     def all(self, functions: Iterable[Bdd]) -> Bdd:
-        return combine(and_, functions, self.true)
+        return combine(self.engine.conjoin, functions, self.true)
 
     def any(self, functions: Iterable[Bdd]) -> Bdd:
         return combine(or_, functions, self.false)
 
     def narrow(self, small: Bdd, parts: Iterable[Bdd]) -> Bdd:
         """`small & all(parts)`, without building the conjunction of the parts alone."""
-        return reduce(and_, parts, small)
+        return reduce(self.engine.conjoin, parts, small)
 
     def ite(self, condition: Bdd, then: Bdd, otherwise: Bdd) -> Bdd:
         return self.engine.ite(condition, then, otherwise)

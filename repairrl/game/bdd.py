@@ -6,18 +6,24 @@ Bits come in pairs, numbered from 0: an even bit is read now, and the odd one af
 from __future__ import annotations
 
 import importlib
+import logging
 import os
 import sys
 import weakref
-from collections.abc import Collection, Iterable
+from collections import Counter, deque
+from collections.abc import Collection, Iterable, Sequence
 from functools import cache
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from typing import Any, Protocol
 
 from repairrl.errors import InputError, ToolError
+from repairrl.game.sifting import MAX_GROWTH, sift
 
 ENGINE_VARIABLE = "REPAIRRL_BDD"
+
+_FIRST_SIFT_NODES = 20_000
+_FIRST_SWEEP_NODES = 2_000_000
 
 
 class Bdd(Protocol):
@@ -50,6 +56,9 @@ class Engine(Protocol):
     def size(self, function: Bdd) -> int: ...
 
     def support(self, function: Bdd) -> set[int]: ...
+
+    def conjoin(self, left: Bdd, right: Bdd) -> Bdd:
+        """`left & right` where it may grow large, which gives the engine a chance to reorder its bits."""
 
     def simplify(self, function: Bdd, care: Bdd) -> Bdd:
         """A function that agrees with this one on `care`, reads no more bits, and is often smaller."""
@@ -102,6 +111,7 @@ def new_engine(pairs: int) -> Engine:
 def _library(name: str) -> Any:
     if name == "oxidd":
         return importlib.import_module("oxidd")
+    logging.getLogger("dd.cudd").setLevel(logging.WARNING)  # It announces every new manager.
     # dd imports networkx if it can, only to draw graphs, and that takes longer than most solves.
     hidden = "networkx" not in sys.modules
     if hidden:
@@ -123,8 +133,7 @@ class _Cudd:
         _retired.clear()
         self._cudd = _library("cudd")
         self._manager = self._cudd.BDD(2**28, 2 ** min(18, 10 + pairs // 4))
-        # Sifting gives up on a direction early: a thorough search costs more than it finds.
-        self._manager.configure(max_growth=1.05)
+        self._manager.configure(max_growth=MAX_GROWTH)
         weakref.finalize(self, _retired.append, self._manager)
         self.true: Bdd = self._manager.true
         self.false: Bdd = self._manager.false
@@ -166,6 +175,9 @@ class _Cudd:
     def support(self, function: Bdd) -> set[int]:
         return set(map(int, self._manager.support(function)))
 
+    def conjoin(self, left: Bdd, right: Bdd) -> Bdd:
+        return left & right
+
     def simplify(self, function: Bdd, care: Bdd) -> Bdd:
         result: Bdd = self._cudd.restrict(function, care)
         return result
@@ -188,11 +200,16 @@ class _Cudd:
 
 
 class _Oxidd:
+    """OxiDD neither reorders nor, before its table is full, collects garbage. So this class asks it to."""
+
     def __init__(self, pairs: int) -> None:
         oxidd = _library("oxidd")
         self._and = oxidd.util.BooleanOperator.AND
         self._substitution = oxidd.bcdd.BCDDFunction.make_substitution
-        self._manager = oxidd.bcdd.BCDDManager(2**26, 2 ** min(22, 10 + pairs // 3), 1)
+        self._new_manager = lambda cache: oxidd.bcdd.BCDDManager(2**27, cache, 1)
+        self._manager = self._new_manager(2 ** min(20, 10 + pairs // 3))
+        self._recent: deque[Bdd] = deque(maxlen=32)
+        self._sift_at, self._sweep_at = _FIRST_SIFT_NODES, _FIRST_SWEEP_NODES
         self.true: Bdd = self._manager.true()
         self.false: Bdd = self._manager.false()
         self._bits: list[Bdd] = []
@@ -217,8 +234,41 @@ class _Oxidd:
         return result
 
     def and_exists(self, left: Any, right: Bdd, bits: BitSet) -> Bdd:
-        result: Bdd = left.apply_exists(self._and, right, bits)
+        return self._watched(left.apply_exists(self._and, right, bits), right)
+
+    def conjoin(self, left: Bdd, right: Bdd) -> Bdd:
+        return self._watched(left & right, right)
+
+    def _watched(self, result: Bdd, operand: Bdd) -> Bdd:
+        self._recent.append(operand)
+        if self._manager.approx_num_inner_nodes() > self._sweep_at:
+            self._manager.gc()
+            self._sweep_at = max(_FIRST_SWEEP_NODES, 2 * self._manager.num_inner_nodes())
+        if self.size(result) > self._sift_at:
+            self._sift([result, *self._recent])
+            self._sift_at = max(self._sift_at * 5 // 4, 2 * self.size(result))
         return result
+
+    def _sift(self, roots: Collection[Bdd]) -> None:
+        """Search in a copy that has no cache, because every change of order clears the whole cache."""
+        scratch = self._new_manager(1)
+        bits = [scratch.var(number) for number in scratch.add_vars(len(self._bits))]
+        scratch.set_var_order(self.order())
+        copies = {self.true: scratch.true(), self.false: scratch.false()}
+        widths: Counter[int] = Counter()
+        for node, number, low, high in nodes(self, roots):
+            copies[node] = bits[number].ite(copies[high], copies[low])
+            widths[number & ~1] += 1
+
+        def size(pairs: Sequence[int]) -> int:
+            scratch.set_var_order([number for pair in pairs for number in (pair, pair + 1)])
+            return int(scratch.num_inner_nodes())
+
+        copies = {root: copies[root] for root in roots}
+        scratch.gc()
+        pairs = sift(self.order()[::2], (pair for pair, _ in widths.most_common()), size)
+        self._manager.gc()
+        self._manager.set_var_order([number for pair in pairs for number in (pair, pair + 1)])
 
     def prime(self, function: Bdd) -> Bdd:
         return self._rename(function, 0)

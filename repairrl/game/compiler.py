@@ -80,9 +80,9 @@ class Compiler:
             case Unary(op=Op.NEGATE):
                 term = self._arithmetic.negate(self._number(self._term(expr.operand)))
             case Junction(op=Op.AND):
-                term = combine(lambda a, b: a & b, [self.formula(e) for e in expr.operands], engine.true)
+                term = combine(engine.conjoin, [self.formula(e) for e in expr.operands], engine.true)
             case Junction(op=Op.OR):
-                term = combine(lambda a, b: a | b, [self.formula(e) for e in expr.operands], engine.false)
+                term = ~combine(engine.conjoin, [~self.formula(e) for e in expr.operands], engine.true)
             case Binary():
                 term = self._binary(expr.op, self._term(expr.left), self._term(expr.right))
             case _:

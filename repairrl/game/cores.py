@@ -44,7 +44,7 @@ def minimal_formulas(
     names = [formula.name for formula in candidates]
 
     def holds_with(kept: list[str]) -> bool:
-        logger.info("trying %d of %d %ss", len(kept), len(names), candidates[0].side)
+        logger.debug("trying %d of %d %ss", len(kept), len(names), candidates[0].side)
         return holds(kernel.without(set(names).difference(kept)))
 
     found = set(minimal_subset(names, holds_with)) if names else set()
@@ -56,7 +56,7 @@ def unrealizable_core(
 ) -> tuple[str, ...]:
     """Guarantees of an unrealizable specification that cannot be kept together, though any fewer can.
 
-    Of several such sets, it prefers one with `suspects`, and then one without justice, which is cheap to find.
+    Of several such sets it prefers one with `suspects`, then one without justice, which is cheap to find.
     """
     regions: list[tuple[frozenset[Formula], Bdd]] = []
 
@@ -69,15 +69,15 @@ def unrealizable_core(
             regions.append((kept, solution.region))
         return not solution.realizable
 
-    candidates = sorted(kernel.guarantees, key=lambda f: (f.name not in suspects, _has_justice(f)))
+    candidates = sorted(kernel.guarantees, key=lambda f: (f.name not in suspects, has_justice(f)))
     return minimal_formulas(kernel, candidates, unrealizable)
 
 
 def needed_assumptions(arena: Arena, kernel: Kernel) -> tuple[str, ...]:
     """Assumptions of a realizable specification that keep it realizable, though any fewer do not."""
-    candidates = sorted(kernel.assumptions, key=_has_justice)
+    candidates = sorted(kernel.assumptions, key=has_justice)
     return minimal_formulas(kernel, candidates, lambda part: solve(spectra_game(arena, part)).realizable)
 
 
-def _has_justice(formula: Formula) -> bool:
+def has_justice(formula: Formula) -> bool:
     return any(rule.kind == "justice" for rule in formula.rules)

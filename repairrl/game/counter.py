@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from repairrl.game.bdd import Bdd
 from repairrl.game.game import Game
 from repairrl.game.plays import Play
+from repairrl.game.solver import achieving
 from repairrl.variables import State
 
 
@@ -15,12 +17,13 @@ from repairrl.variables import State
 class _Layer:
     """`won` adds to the layer below. In a trap, `rings[i]` grow outward from assumption i.
 
-    A layer without rings is one step from the layer below. In a trap the environment keeps one of the
-    system's goals false while it meets its own in turn, unless the system flees to a lower layer.
+    A layer without rings is one step from the layer below. In a trap the environment keeps the system's
+    goal `denied` false while it meets its own in turn, unless the system flees to a lower layer.
     """
 
     won: Bdd
     rings: tuple[tuple[Bdd, ...], ...] = ()
+    denied: Bdd | None = None
 
 
 class CounterStrategy:
@@ -48,21 +51,31 @@ class CounterStrategy:
         """One play. The system answers in the first of `prefer` that it can, and otherwise holds out."""
         game, arena = self.game, self.game.arena
         states: list[State] = []
-        seen: dict[tuple[object, ...], int] = {}
+        seen: dict[Bdd, int] = {}
+        last_met = [-1] * len(game.env_goals)
         inputs: State = self._first_inputs
         answers, memory = game.sys_initial & self.initial, 0
         while answers != arena.false:
             answers = next((both for wish in prefer if (both := answers & wish) != arena.false), answers)
             state = arena.pick(self._highest(answers), game.names, near=states[-1] if states else None)
-            key = (memory, *state.values())
-            if key in seen:
-                return Play(tuple(states), loop=seen[key])
-            seen[key] = len(states)
+            here = arena.cube(state)
+            # Layers never rise, so a cycle stays in one trap. It wins if it meets every assumption.
+            if seen.setdefault(here, len(states)) <= min(last_met):
+                return Play(tuple(states), loop=seen[here])
+            for i, goal in enumerate(game.env_goals):
+                last_met[i] = last_met[i] if here & goal == arena.false else len(states)
             states.append(state)
             inputs, memory = self.inputs(state, memory)
-            steps = arena.narrow(arena.cube(state) & arena.cube(inputs, True), game.sys_steps)
+            steps = arena.narrow(here & arena.cube(inputs, True), game.sys_steps)
             answers = arena.unprime(arena.restrict(steps, state))
         return Play(tuple(states), stuck_on=inputs)
+
+    def denied(self, play: Play) -> Bdd | None:
+        """The system's goal that the strategy keeps false on the cycle of one of its plays."""
+        if play.loop is None:
+            return None
+        here = self.game.arena.cube(play.states[-1])
+        return next(layer.denied for layer in self._layers if here & layer.won != self.game.arena.false)
 
     def moves(self) -> Bdd:
         """The pairs of a state and next inputs that occur in some play of this strategy."""
@@ -114,33 +127,30 @@ class CounterStrategy:
 def counter_strategy(game: Game) -> CounterStrategy:
     """The environment's strategy. If it can leave the system without a move, it does so as soon as it can."""
     layers = [_Layer(~game.legal)]
+    goals = deque(game.sys_goals)
     while game.lost_starts(~layers[-1].won) == game.arena.false:
         won = layers[-1].won
-        layer = next((layer for layer in _wider(game, won) if layer.won != won), None)
-        if layer is None:
-            raise ValueError("the game is realizable: it has no counter-strategy")
-        layers.append(layer)
+        wider = won | _forceable(game, won)
+        layers.append(_Layer(wider) if wider != won else _trap(game, won, goals))
     return CounterStrategy(game, layers)
 
 
-def _wider(game: Game, won: Bdd) -> Iterator[_Layer]:
-    yield _Layer(won | _forceable(game, won))
-    for goal in game.sys_goals:
-        yield _trap(game, won, goal)
+def _trap(game: Game, won: Bdd, goals: deque[Bdd]) -> _Layer:
+    """The trap for the next of the system's goals that has one."""
+    for _ in range(len(goals)):
+        goals.rotate(-1)
+        trap = ~achieving(game, goals[-1], ~won)
+        if trap != won:
+            rings = tuple(_rings(game, won | (trap & met), trap) for met in game.env_goals)
+            return _Layer(trap, rings, goals[-1])
+    raise ValueError("the game is realizable: it has no counter-strategy")
 
 
-def _trap(game: Game, won: Bdd, goal: Bdd) -> _Layer:
-    trap = won | ~goal
-    while True:
-        before, rings = trap, []
-        for assumption in game.env_goals:
-            ring = [won | (trap & assumption & _forceable(game, trap))]
-            while (wider := ring[-1] | (trap & _forceable(game, ring[-1]))) != ring[-1]:
-                ring.append(wider)
-            rings.append(tuple(ring))
-            trap = ring[-1]
-        if trap == before:
-            return _Layer(trap, tuple(rings))
+def _rings(game: Game, centre: Bdd, trap: Bdd) -> tuple[Bdd, ...]:
+    rings = [centre]
+    while (wider := rings[-1] | (trap & _forceable(game, rings[-1]))) != rings[-1]:
+        rings.append(wider)
+    return tuple(rings)
 
 
 def _forceable(game: Game, target: Bdd) -> Bdd:

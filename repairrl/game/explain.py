@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from repairrl.game.arena import Arena
 from repairrl.game.bdd import Bdd
-from repairrl.game.cores import Reading, minimal_formulas, needed_assumptions, unrealizable_core
+from repairrl.game.cores import Reading, has_justice, minimal_formulas, needed_assumptions, unrealizable_core
 from repairrl.game.counter import counter_strategy
 from repairrl.game.explanation import Explanation, Source
 from repairrl.game.game import Game, rules, shield_game, spectra_game
@@ -88,39 +88,30 @@ def _with_loss(
     logger.info("finding the environment's play")
     play, broken = _losing_play(reading(arena, kernel), reading)
     core = unrealizable_core(arena, kernel, reading, suspects=broken)
-    if not set(broken) <= set(core):
-        # The specification has more than one conflict, and the play showed another.
-        part = kernel.without({formula.name for formula in kernel.guarantees}.difference(core))
-        play, broken = _losing_play(reading(arena, part), reading)
+    others = [formula for formula in kernel.guarantees if formula.name not in core]
+    for dropped in ([formula for formula in others if has_justice(formula)], others):
+        # With more than one conflict the play may show another. Set aside as little as it takes.
+        if not set(broken) <= set(core):
+            play, broken = _losing_play(reading(arena, kernel.without({f.name for f in dropped})), reading)
     return replace(found, core=core, play=play, broken=broken)
 
 
 def _with_external_loss(found: Explanation, spec: Specification, oracle: Oracle) -> Explanation:
-    return replace(found, core=oracle.core(spec), play=oracle.counter_play(spec))
+    core = oracle.core(spec)
+    part = spec.edited({guarantee.name: None for guarantee in spec.guarantees if guarantee.name not in core})
+    return replace(found, core=core, play=oracle.counter_play(part), broken=core)
 
 
 def _losing_play(game: Game, reading: Reading) -> tuple[Play, tuple[str, ...]]:
     """A play, and the guarantees that it breaks. The system tries for the goal that it is denied."""
     strategy = counter_strategy(game)
     play = strategy.play()
-    if play.loop is not None:
-        _, goal = _starved(game, play)
+    if (goal := strategy.denied(play)) is not None:
         play = strategy.play(_distances(game, goal))
-    if play.loop is None:
+    if (goal := strategy.denied(play)) is None:
         return play, _conflict(game, play, reading)
-    return play, _starved(game, play)[0]
-
-
-def _starved(game: Game, play: Play) -> tuple[tuple[str, ...], Bdd]:
-    """The first justice guarantee that the play's cycle never meets, unless it is auxiliary, and its goal."""
-    arena = game.arena
-    cycle = arena.any(arena.cube(state) for state in play.states[play.loop :])
-    return next(
-        ((formula.name,) if formula.side == "guarantee" else (), goal)
-        for formula in (*game.kernel.guarantees, *game.kernel.auxiliaries)
-        for goal in rules(arena, [formula], "justice")
-        if goal & cycle == arena.false
-    )
+    owners = [f.name for f in game.kernel.guarantees if goal in rules(game.arena, [f], "justice")]
+    return play, tuple(owners[:1])
 
 
 def _distances(game: Game, goal: Bdd) -> list[Bdd]:

@@ -132,13 +132,14 @@ class Explanation:
         elif self.core:
             yield self._listing("This guarantee cannot be kept, even alone:", self.core)
         else:
-            yield "No guarantee is to blame: an assumption uses a monitor, counter or pattern that can get stuck."
+            yield "No guarantee is to blame: a monitor, counter or pattern in an assumption can get stuck."
         yield "The environment wins like this:\n" + play_table(self.play, self.inputs, self.outputs)
         names = _join(self.broken) or "every rule of the system"
         if self.play.loop is None:
             yield f"At step {len(self.play.states)}, no output keeps {names}."
         else:
-            yield f"The play then returns to step {self.play.loop} for ever, and never again meets {names}."
+            failure = "never again meets" if len(self.broken) == 1 else "so does not keep"
+            yield f"The play then returns to step {self.play.loop} for ever, and {failure} {names}."
 
     def _assumptions(self) -> Iterator[str]:
         if self.unsatisfiable_assumptions:
@@ -158,7 +159,11 @@ class Explanation:
             yield from self._needs(self.needed_assumptions)
         if self.vacuous:
             notes = {name: _VACUITY[kind] for name, kind in self.vacuous.items()}
-            yield self._listing("These formulas are vacuous:", self.vacuous, notes)
+            yield self._listing(
+                "These formulas are vacuous: without any one of them, the same traces are allowed.",
+                self.vacuous,
+                notes,
+            )
         elif self.realizable:
             yield "No formula is vacuous."
 

@@ -54,14 +54,14 @@ class _Reader:
             return frozenset((expr.name,))
         if isinstance(expr, Unary):
             return self.names(expr.operand)
-        found = self._names.get(id(expr), frozenset())
-        if not found and isinstance(expr, Junction):
-            found = self._names[id(expr)] = found.union(*map(self.names, expr.operands))
-        elif not found and isinstance(expr, Binary):
-            found = self._names[id(expr)] = self.names(expr.left) | self.names(expr.right)
+        if not isinstance(expr, Junction | Binary):
+            return frozenset()
+        if id(expr) not in self._names:
+            operands = expr.operands if isinstance(expr, Junction) else (expr.left, expr.right)
+            self._names[id(expr)] = frozenset[str]().union(*map(self.names, operands))
             if expr.op in _COMPARISONS:
-                self.compared.add(found)
-        return found
+                self.compared.add(self._names[id(expr)])
+        return self._names[id(expr)]
 
 
 def _blocks(variables: Sequence[Variable], compared: Iterable[frozenset[str]]) -> list[list[Variable]]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from repairrl.variables import State, format_value
 
 _COLUMNS = 6
+_ROWS = 24
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,12 +26,19 @@ class Play:
 
 
 def play_table(play: Play, inputs: Sequence[str], outputs: Sequence[str]) -> str:
-    """One row a step, inputs left of the bar. A wide table lists the variables that never change below it."""
+    """One row a step, inputs left of the bar.
+
+    A wide table lists the variables that never change below it, and a long one folds its steady stretches.
+    """
     steps = _steps(play)
     constant = _constants(steps, (*inputs, *outputs)) if len(inputs) + len(outputs) > _COLUMNS else {}
     left, right = ([name for name in names if name not in constant] for names in (inputs, outputs))
     rows = [["step", *left, "|", *right]]
     for number, state in enumerate(steps):
+        if len(steps) > _ROWS and number != play.loop and _is_steady(steps, number, [*left, *right]):
+            if rows[-1][0] != "...":
+                rows.append(["...", *[""] * len(left), "|", *[""] * len(right)])
+            continue
         cells = [[format_value(state.get(name, "?")) for name in names] for names in (left, right)]
         rows.append([f"{number}{' <-' if number == play.loop else ''}", *cells[0], "|", *cells[1]])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -59,6 +67,20 @@ def play_dot(play: Play, inputs: Sequence[str], outputs: Sequence[str], broken: 
 
 def _steps(play: Play) -> tuple[State, ...]:
     return play.states if play.stuck_on is None else (*play.states, play.stuck_on)
+
+
+def _is_steady(steps: Sequence[State], number: int, names: Iterable[str]) -> bool:
+    """Whether only integers change around this step, each by as much after it as before it."""
+    if not 0 < number < len(steps) - 1:
+        return False
+    for name in names:
+        before, now, after = (state.get(name) for state in steps[number - 1 : number + 2])
+        if type(before) is int and type(now) is int and type(after) is int:
+            if now - before != after - now:
+                return False
+        elif not before == now == after:
+            return False
+    return True
 
 
 def _constants(steps: Sequence[State], names: Iterable[str]) -> State:

@@ -3,8 +3,8 @@
     cpre(target) = forall inputs'. env_steps -> exists outputs'. sys_steps & target'
 
 Most outputs of a real specification are monitors: the state and the next inputs leave them one value at most.
-For such an output `exists` and `forall` agree, so it is handed to the environment's side. There the inputs can
-be quantified before the monitors' definitions bring in the current state, which keeps the diagrams small.
+For such an output `exists` and `forall` agree, so it is handed to the environment's side. There the inputs
+can be quantified before the monitors' definitions bring in the current state, which keeps the diagrams small.
 """
 
 from __future__ import annotations

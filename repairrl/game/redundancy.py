@@ -62,7 +62,7 @@ class _Traces:
         return arena.prime(target) & arena.all(rules(arena, [formula], "step"))
 
     def _implied(self, parts: Sequence[Bdd], context: Bdd) -> Iterator[bool]:
-        """For each part, whether `context` and the other parts imply it. Halving shares their conjunctions."""
+        """For each part, whether `context` and the other parts imply it. Halving shares the work."""
         arena = self._arena
         if len(parts) <= 1 or all(part == arena.true for part in parts):
             yield from (context & ~part == arena.false for part in parts)

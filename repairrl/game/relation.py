@@ -34,7 +34,7 @@ def whole(arena: Arena, functions: Iterable[Bdd]) -> Bdd | None:
 
 
 def grouped(arena: Arena, functions: Iterable[Bdd], bits: frozenset[int]) -> list[Part]:
-    """The functions as parts. Those that read the same ones of `bits` are joined, as far as they stay small."""
+    """The functions as parts. Those that read the same ones of `bits` are joined while they stay small."""
     groups: dict[frozenset[int], list[Part]] = defaultdict(list)
     for function in dict.fromkeys(functions):
         reads = frozenset(arena.engine.support(function))

@@ -71,6 +71,11 @@ def ranks(game: Game, region: Bdd) -> tuple[tuple[Rank, ...], ...]:
     return tuple(tuple(_layers(game, goal, region)) for goal in game.sys_goals)
 
 
+def achieving(game: Game, goal: Bdd, z: Bdd) -> Bdd:
+    """The part of `z`, a set that the system can stay in, where it can meet the goal or need not."""
+    return deque(_layers(game, goal, z), maxlen=1)[0].y
+
+
 def _regions(game: Game, z: Bdd) -> Iterator[Bdd]:
     """The fixpoint over Z: ever smaller sets that hold the winning region. The last is the region."""
     goals = _goals(game)
@@ -84,8 +89,8 @@ def _regions(game: Game, z: Bdd) -> Iterator[Bdd]:
         if confirmed == len(goals):
             return
         number, goal = next(turns)
-        logger.info("justice guarantee %d of %d, %d confirmed", number, len(goals), confirmed)
-        y = deque(_layers(game, goal, z), maxlen=1)[0].y
+        logger.debug("justice guarantee %d of %d, %d confirmed", number, len(goals), confirmed)
+        y = achieving(game, goal, z)
         confirmed = confirmed + 1 if y == z else 0
         z = y
 

@@ -30,7 +30,7 @@ class Verdict:
 
 
 def check(spec: Specification, *, oracle: Oracle | None = None, cross_check: Oracle | None = None) -> Verdict:
-    """Decide realizability as Spectra reads the specification. Two oracles that disagree are a `ToolError`."""
+    """Decide realizability as Spectra reads the specification. Oracles that disagree are a `ToolError`."""
     oracle = oracle or EmbeddedOracle()
     start = time.perf_counter()
     realizable = oracle.realizable(spec)

@@ -1,5 +1,6 @@
 import pytest
 
+from repairrl.game import order, relation, solver
 from repairrl.game.bdd import ENGINE_VARIABLE, available_engines
 
 
@@ -10,3 +11,13 @@ def engine(request, monkeypatch):
         pytest.skip(f"{request.param} is not installed")
     monkeypatch.setenv(ENGINE_VARIABLE, request.param)
     return request.param
+
+
+@pytest.fixture
+def as_if_large(monkeypatch):
+    """Apply to small games what is otherwise kept for large ones."""
+    monkeypatch.setattr(relation, "WHOLE_NODES", 0)
+    monkeypatch.setattr(relation, "CLUSTER_NODES", 6)
+    monkeypatch.setattr(order, "_FEW_BITS", 0)
+    monkeypatch.setattr(order, "_WIDE_BITS", 2)
+    monkeypatch.setattr(solver, "_PLAIN_SECONDS", 0)

@@ -10,7 +10,7 @@ from repairrl.game.game import shield_game, spectra_game
 from repairrl.game.solver import solve
 from repairrl.spec import Specification
 from tests.generators import random_spec
-from tests.naive import NaiveGame, endless
+from tests.naive import NaiveGame, endless, replay
 
 
 def lost_games(shield):
@@ -36,23 +36,10 @@ def unfold(strategy, naive):
     return successors, played
 
 
-def replay(play, naive):
-    states = [tuple(state[name] for name in naive.names) for state in play.states]
-    offers = naive.starts
-    for state in states if play.loop is None else [*states, states[play.loop]]:
-        assert state in offers[naive.inputs(state)]
-        offers = naive.moves[state]
-    if play.loop is None:
-        assert offers[tuple(play.stuck_on.values())] == set()
-    else:
-        cycle = set(states[play.loop :])
-        assert play.stuck_on is None
-        assert all(cycle & goal for goal in naive.env_goals)
-        assert not all(cycle & goal for goal in naive.sys_goals)
-
-
 @pytest.mark.parametrize("shield", [False, True])
-def test_every_counter_strategy_beats_every_system(engine, shield):
+def test_every_counter_strategy_beats_every_system(engine, shield, request):
+    if shield:
+        request.getfixturevalue("as_if_large")
     endings = Counter()
     for game, naive in lost_games(shield):
         arena, strategy = game.arena, counter_strategy(game)

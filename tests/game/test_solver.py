@@ -3,11 +3,10 @@ from functools import cache
 
 import pytest
 
-from repairrl.game import relation
 from repairrl.game.arena import Arena
 from repairrl.game.game import shield_game, spectra_game
-from repairrl.game.reach import fair_states, reachable
-from repairrl.game.solver import ranks, solve
+from repairrl.game.reach import cheaply_reachable, fair_states, reachable
+from repairrl.game.solver import is_realizable, ranks, solve
 from repairrl.spec import Specification
 from tests.generators import random_actions, random_spec
 from tests.naive import NaiveGame, endless, listed
@@ -51,11 +50,13 @@ def test_regions_and_verdicts_match_the_naive_solver(engine, reading):
 
 
 @pytest.mark.parametrize("reading", ["spectra", "forced"])
-def test_transitions_in_many_parts_give_the_same_regions(engine, reading, monkeypatch):
-    monkeypatch.setattr(relation, "CLUSTER_NODES", 3)
+def test_the_methods_for_large_games_give_the_same_answers(engine, reading, as_if_large):
     for seed in SEEDS:
-        naive, region, _ = expected(seed, reading)
+        naive, region, realizable = expected(seed, reading)
         game = symbolic(seed, reading)
+        assert is_realizable(game) == realizable, random_spec(seed).text
+        confined = solve(game.confined(cheaply_reachable(game)), complete=True).region
+        assert listed(game.arena, naive, confined) == region & naive.reachable(), random_spec(seed).text
         assert listed(game.arena, naive, solve(game, complete=True).region) == region, random_spec(seed).text
         assert listed(game.arena, naive, reachable(game)) == naive.reachable(), random_spec(seed).text
 
