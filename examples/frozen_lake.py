@@ -30,7 +30,7 @@ def main(timesteps: int) -> None:
     print(f"Of the last {len(episodes)} training episodes, {falls} ended in a hole.")
 
     obs, _ = env.reset()
-    path, reward, done = [obs], 0.0, False
+    path, done = [obs], False
     while not done:
         action, _ = model.predict(obs, action_masks=env.action_masks(), deterministic=True)
         obs, reward, terminated, truncated, _ = env.step(action)

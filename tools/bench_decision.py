@@ -28,12 +28,11 @@ EPISODES = 10
 PASSES = 5
 
 
-class Dive(gymnasium.Env[Labels, int]):
+class Dive(gymnasium.Env[Labels, Any]):
     """Seaquest as its specification sees it. Actions are hover, up and down."""
 
-    action_space = gymnasium.spaces.Discrete(3)
-
     def __init__(self, rates: tuple[int, ...]) -> None:
+        self.action_space = gymnasium.spaces.Discrete(3)
         self.rates = rates
 
     def reset(self, *, seed: int | None = None, options: Labels | None = None) -> tuple[Labels, Labels]:
@@ -79,14 +78,14 @@ def shielded(case: str, drift: bool) -> repairrl.ShieldWrapper:
         return repairrl.ShieldWrapper(dive, spec_path(case), label_state=as_given, label_action=steer)
     mine = minepump.MinepumpEnv(variant="deployment" if drift else "training", episode_steps=10**9)
     labelled = gymnasium.wrappers.TransformObservation(mine, lambda obs: minepump.label_state(obs, {}), None)
-    labels = {"label_state": as_given, "label_action": minepump.label_action}
+    labels: dict[str, Any] = {"label_state": as_given, "label_action": minepump.label_action}
     return repairrl.ShieldWrapper(labelled, spec_path(case), **labels)
 
 
 def proposals(env: gymnasium.Env[Any, Any], seed: int) -> list[int]:
     # Diving more often than rising takes the submarine to where the shield has work to do. The mine
     # is pumped seldom, so that it floods.
-    weights = (1, 1, 2) if env.action_space.n == 3 else (9, 1)
+    weights = (1, 1, 2) if isinstance(env.unwrapped, Dive) else (9, 1)
     return random.Random(seed).choices(range(len(weights)), weights, k=EPISODE_STEPS)
 
 
@@ -147,7 +146,7 @@ def measure(case: str, drift: bool) -> str:
 
 
 def memory(steps: int) -> None:
-    """Fresh episodes of the repaired Seaquest, whose states are too many for the caches to hold."""
+    """Fresh episodes of the repaired Seaquest, which fill the caches and the evidence alike."""
     env, process = shielded("seaquest", True), psutil.Process()
     episodes = steps // EPISODE_STEPS
     print("\n| Steps | Resident memory (MB) |\n| --- | --- |")

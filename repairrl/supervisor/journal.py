@@ -149,7 +149,8 @@ def _parse(path: Path, text: str) -> Index:
             "Upgrade RepairRL."
         )
     try:
-        index = Index.model_validate(content)
+        # Strictly, or a value written as 0.0 would be read as false.
+        index = Index.model_validate_json(text, strict=True)
         for entry in index.entries:
             if entry.report is not None:
                 read_report(entry)

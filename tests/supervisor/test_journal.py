@@ -131,6 +131,7 @@ def intact(tmp_path_factory):
         (edit_index(lambda content: content["entries"][1].update(parent=1)), "does not follow"),
         (edit_index(lambda content: content["entries"][1].update(kind="other")), "entries.1.kind"),
         (edit_index(lambda content: content["entries"][1].update(report={})), "damaged"),
+        (rewrite("journal.json", lambda data: data.replace(b'"level": 0', b'"level": 0.0')), "level"),
         (rewrite("journal.json", lambda data: data[:100]), "damaged"),
         (rewrite("journal.json", lambda data: b"[]"), "not a RepairRL journal"),
         (lambda folder: (folder / "journal.json").unlink(), "no journal.json"),
