@@ -5,37 +5,35 @@ from __future__ import annotations
 import logging
 import math
 from collections.abc import Callable
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import onnx
 import onnxruntime
-from onnx import helper, numpy_helper
 
 from repairrl._files import StrPath
 from repairrl.errors import InputError
 from repairrl.verify.graph import Affine, Graph, constant
 from repairrl.verify.network import Floats, Model, Network
+from repairrl.verify.onnx_file import attribute_value, decode, tensor_values
+
+if TYPE_CHECKING:
+    import onnx
 
 logger = logging.getLogger(__name__)
 
-_INPUT_TYPES: dict[int, Any] = {onnx.TensorProto.FLOAT: np.float32, onnx.TensorProto.DOUBLE: np.float64}
+_INPUT_TYPES = {1: np.float32, 11: np.float64}  # TensorProto.FLOAT and DOUBLE
 
 
 def read_onnx(path: StrPath) -> Model:
     """The model in an ONNX file. Its inputs and outputs are numbered in row-major order."""
-    try:
-        proto = onnx.load(path, format="protobuf")
-    except OSError as error:
-        raise InputError(f"{path}: cannot read it: {error.strerror or error}") from error
-    except Exception as error:  # protobuf's and ONNX's errors share no base class
-        raise InputError(f"{path}: not a valid ONNX model: {error}") from error
+    proto = decode(path)
     try:
         name, shape, dtype = _input(proto.graph)
-        network = _network(proto.graph, name, shape)
+        network = _network(proto.graph, name, shape, Path(path).parent)
     except (ValueError, TypeError) as error:
         raise InputError(f"{path}: {error}") from error
-    return Model(network, _runner(proto, name, shape, dtype))
+    return Model(network, _runner(path, name, shape, dtype))
 
 
 def _input(graph: onnx.GraphProto) -> tuple[str, tuple[int, ...], Any]:
@@ -48,15 +46,14 @@ def _input(graph: onnx.GraphProto) -> tuple[str, tuple[int, ...], Any]:
         )
     name, tensor = inputs[0].name, inputs[0].type.tensor_type
     if tensor.elem_type not in _INPUT_TYPES:
-        kind = onnx.TensorProto.DataType.Name(tensor.elem_type)
-        raise ValueError(f"the input '{name}' has type {kind}, and must be FLOAT or DOUBLE")
+        raise ValueError(f"the input '{name}' must be a tensor of float32 or float64")
     sizes = [dimension.dim_value for dimension in tensor.shape.dim]
     if not tensor.HasField("shape") or any(size <= 0 for size in sizes[1:]):
         raise ValueError(f"the input '{name}' needs a fixed shape, apart from the batch size")
     return name, tuple(max(size, 1) for size in sizes), _INPUT_TYPES[tensor.elem_type]
 
 
-def _network(proto: onnx.GraphProto, name: str, shape: tuple[int, ...]) -> Network:
+def _network(proto: onnx.GraphProto, name: str, shape: tuple[int, ...], folder: Path) -> Network:
     operators = [f"{n.domain}.{n.op_type}".removeprefix("ai.onnx").removeprefix(".") for n in proto.node]
     if unsupported := sorted(set(operators) - {"Relu", *_OPERATORS}):
         raise ValueError(
@@ -64,24 +61,25 @@ def _network(proto: onnx.GraphProto, name: str, shape: tuple[int, ...]) -> Netwo
             f"{', '.join(sorted({'Relu', *_OPERATORS}))}."
         )
     graph = Graph(shape)
-    tensors = {tensor.name: constant(numpy_helper.to_array(tensor)) for tensor in proto.initializer}
+    tensors = {tensor.name: constant(tensor_values(tensor, folder)) for tensor in proto.initializer}
     tensors[name] = graph.input
     for operator, node in zip(operators, proto.node, strict=True):
         try:
             (result,) = node.output
             if result in tensors:
                 raise ValueError(f"the tensor '{result}' is defined twice")
-            tensors[result] = _apply(
-                graph.relu if operator == "Relu" else _OPERATORS[operator], node, tensors
-            )
+            apply = graph.relu if operator == "Relu" else _OPERATORS[operator]
+            tensors[result] = _apply(apply, node, tensors, folder)
         except (ValueError, TypeError, IndexError) as error:
             raise ValueError(f"{operator} node '{node.name or ','.join(node.output)}': {error}") from error
     return graph.network(_tensor(tensors, proto.output[0].name))
 
 
-def _apply(operator: Callable[..., Affine], node: onnx.NodeProto, tensors: dict[str, Affine]) -> Affine:
+def _apply(
+    operator: Callable[..., Affine], node: onnx.NodeProto, tensors: dict[str, Affine], folder: Path
+) -> Affine:
     # Attributes are keyword-only parameters, so one that we do not know is an error and is never ignored.
-    attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+    attributes = {attribute.name: attribute_value(attribute, folder) for attribute in node.attribute}
     if unknown := sorted(attributes.keys() - (operator.__kwdefaults__ or {}).keys()):
         raise ValueError(f"unsupported attribute {', '.join(unknown)}")
     names = list(node.input)
@@ -132,10 +130,10 @@ def _transpose(tensor: Affine, *, perm: list[int] | None = None) -> Affine:
     return tensor.mapped(lambda t: np.transpose(t, perm))
 
 
-def _constant(*, value: onnx.TensorProto | None = None) -> Affine:
+def _constant(*, value: object = None) -> Affine:
     if value is None:
         raise ValueError("it has no value")
-    return constant(numpy_helper.to_array(value))
+    return constant(value)
 
 
 def _divide(a: Affine, b: Affine) -> Affine:
@@ -160,13 +158,13 @@ _OPERATORS: dict[str, Callable[..., Affine]] = {
 
 
 def _runner(
-    proto: onnx.ModelProto, name: str, shape: tuple[int, ...], dtype: Any
+    path: StrPath, name: str, shape: tuple[int, ...], dtype: Any
 ) -> Callable[[Floats], Floats] | None:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
     try:
-        session = onnxruntime.InferenceSession(proto.SerializeToString(), options, ["CPUExecutionProvider"])
+        session = onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
         session.run(None, {name: np.zeros(shape, dtype)})
     except Exception as error:  # its errors share no base class; it refuses opsets too old or too new
         logger.warning("ONNX Runtime cannot run this model, so the result is not cross-checked: %s", error)

@@ -114,6 +114,14 @@ def test_external_weights_are_read_and_missed(tmp_path):
         read_onnx(path)
 
 
+@pytest.mark.parametrize("kind", ["FLOAT", "DOUBLE", "FLOAT16", "INT64", "INT32"])
+def test_tensors_stored_as_lists(kind, tmp_path):
+    tensor = onnx.helper.make_tensor("t", getattr(onnx.TensorProto, kind), [3], [1, -2, 3])
+    nodes = [("Constant", "", "c", {"value": tensor}), ("Add", "x c", "y")]
+    model = read_onnx(write_onnx(tmp_path / "net.onnx", nodes, {}, [3]))
+    assert model.network(np.zeros(3)).tolist() == [1, -2, 3]
+
+
 def test_cross_check_catches_a_misreading(tmp_path):
     model = read_onnx(write_onnx(tmp_path / "net.onnx", GRAPHS["gemm"][1], WEIGHTS, [1, 3]))
     model.cross_check(np.ones(3))
