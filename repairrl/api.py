@@ -38,7 +38,7 @@ def explain(
     oracle: str = "embedded",
     timeout: float | None = None,
 ) -> Explanation:
-    """A core and a winning play of the environment, or what is vacuous, forced or needed. Print the result."""
+    """A core and the environment's winning play, or what is vacuous, forced or needed. It prints as text."""
     from repairrl.game import explain as explaining
 
     spec, engine = _loaded(specification), get_oracle(oracle)

@@ -41,7 +41,7 @@ class Row:
 
 
 def faults(original: Specification, repaired: Specification, trace: Path) -> list[str]:
-    """Which of a repair's properties the text lacks. Implication is checked by the repair and by the tests."""
+    """Which of a repair's properties the text lacks. Implication is left to the repair and its tests."""
     found = []
     episodes = read_traces(trace, repaired.variables, optional=unassumed_outputs(repaired))
     if any(v.side == "assumption" and not v.jointly for v in scan(repaired, episodes)):
@@ -97,7 +97,8 @@ def summarise(rows: list[Row]) -> None:
         repaired = [row for row in group if row.outcome == "repaired"]
         seconds = [row.seconds for row in repaired] or [0.0]
         print(
-            f"| {title} | {len(group)} | {len(repaired)} | {sum(row.outcome == 'unchanged' for row in group)} "
+            f"| {title} | {len(group)} | {len(repaired)} "
+            f"| {sum(row.outcome == 'unchanged' for row in group)} "
             f"| {sum(row.guarantees > 0 for row in repaired)} | {sum(not row.best for row in repaired)} "
             f"| {statistics.median(seconds):.3f} | {max(seconds):.2f} |"
         )

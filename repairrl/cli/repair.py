@@ -64,7 +64,7 @@ def repair(
     memory: MemoryOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Weaken a specification until it admits the traces. Exit 1 if no repair keeps the protected guarantees."""
+    """Weaken a specification until it admits the traces. Exit 1 if protected guarantees forbid it."""
     from repairrl.api import repair_specification
     from repairrl.cli.progress import run_with_progress
     from repairrl.spec import Specification

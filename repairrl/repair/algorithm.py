@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
@@ -12,6 +12,7 @@ from repairrl.game.cores import minimal_subset
 from repairrl.repair.assumptions import Candidate, Candidates
 from repairrl.repair.conflicts import Loss, corrections, loss_of
 from repairrl.repair.guarantees import Severity, Weakening, weaken_all
+from repairrl.repair.judge import Verdict
 from repairrl.repair.workshop import Workshop, without
 from repairrl.spec import Specification
 
@@ -86,13 +87,14 @@ class Search:
                 if outcome is outcomes[0] and shop.spent(0.1):
                     self._secure(outcome)
         yield from map(self._simplified, outcomes)
+        yield from outcomes
 
     def _weakenings(self, candidate: Candidate, bound: Loss | None, *, secure: bool) -> Iterator[Outcome]:
-        """The shield's game alone guides the search. Only if that proves too little is it run again in full."""
+        """The shield's game alone guides the search. If that proves too little, it runs again in full."""
         shop = self._shop
         for thorough in (False, True):
             verdict = partial(shop.judge.verdict, thorough=thorough)
-            sets = corrections(shop, lambda names: verdict(without(candidate.spec, names)) == "won", bound)  # noqa: B023
+            sets = corrections(shop, partial(_wins_without, verdict, candidate.spec), bound)
             failed = False
             for count, names in enumerate(sets):
                 if count >= _MOST_TIED_GUARANTEES or (count and shop.spent(0.4)):
@@ -131,7 +133,8 @@ class Search:
         shop, spec = self._shop, possible.closest
         if not shop.exhaustive:
             return LimitError(
-                "The search stopped before it found a repair that keeps the protected guarantees. One may exist."
+                "The search stopped before it found a repair that keeps the protected guarantees. "
+                "One may exist."
             )
         names = [guarantee.name for guarantee in shop.original.guarantees if guarantee.protected]
         conflict = []
@@ -145,11 +148,17 @@ class Search:
             )
         what = f"{', '.join(conflict)} together" if len(conflict) > 1 else conflict[0]
         return NoRepairError(
-            f"No repair keeps the protected guarantees: once the trace is admitted, no shield can keep {what}.",
+            f"No repair keeps the protected guarantees: with the trace admitted, no shield keeps {what}.",
             tuple(conflict),
         )
 
 
-def _dropping(candidate: Candidate, names: list[str] | tuple[str, ...]) -> Outcome:
+def _wins_without(
+    verdict: Callable[[Specification], Verdict], spec: Specification, names: Collection[str]
+) -> bool:
+    return verdict(without(spec, names)) == "won"
+
+
+def _dropping(candidate: Candidate, names: Collection[str]) -> Outcome:
     weakenings = tuple(Weakening(name, None, Severity.DELETED, None) for name in names)
     return Outcome(without(candidate.spec, names), candidate, weakenings)

@@ -43,7 +43,7 @@ class Candidate:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class _Admitted:
-    """The steps that `part` admits at `site`. Without a part, only the step seen: all but a response do that."""
+    """The steps that `part` admits at `site`. Without one, just the step seen, as any exception does."""
 
     site: Site
     part: Clause | Response | None = None
@@ -152,7 +152,7 @@ class Candidates:
             self._space.forbid([_Admitted(site) for site in self._sites], "the steps seen defeat the system")
 
     def _rule_out_alone(self, parts: Hypothesis) -> None:
-        """Find the parts that lose even with the narrowest edits elsewhere, so as not to try every pairing."""
+        """Find the parts that lose even with the narrowest edits elsewhere, to spare trying each pairing."""
         for site in self._sites:
             own = [part for part in parts if part.site is site]
             if (

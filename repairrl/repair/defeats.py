@@ -9,9 +9,10 @@ from functools import cache
 
 from repairrl.game.bdd import Bdd
 from repairrl.game.counter import counter_strategy
-from repairrl.game.game import Game, needed, rules
+from repairrl.game.game import needed, rules
 from repairrl.game.plays import Play
 from repairrl.game.reach import Graph
+from repairrl.game.solver import Solution, ranks, solve
 from repairrl.repair.judge import Judge, Reading
 from repairrl.repair.sites import Failure, Reader
 from repairrl.spec import Specification
@@ -42,7 +43,9 @@ class Defeat:
             sys_steps=(*game.sys_steps, arena.prime(self._safe)),
             legal=game.legal & self._safe,
         )
-        self.play: Play = counter_strategy(self._game).play(self._approach(self._game))
+        self.play: Play = counter_strategy(self._game).play(
+            self._approach(judge.solution(judge.original.kernel, reading))
+        )
 
     def ways_out(self, reader: Reader) -> list[list[Failure]]:
         """Sets of failures of the guarantee as first written. Excusing any one set would undo this play."""
@@ -98,24 +101,31 @@ class Defeat:
             answers = arena.unprime(arena.all(arena.restrict(step, state) for step in steps))
         return answers & self._safe & arena.cube(inputs) & arena.domain(self._game.names)
 
-    def _approach(self, game: Game) -> list[Bdd]:
-        """Where the system would like to be, best first: as near to the goal as it can make sure to come."""
-        arena = self._arena
+    def _approach(self, original: Solution) -> list[Bdd]:
+        """Where the system would like to be, best first: as near to the goal as it can always come back to.
+
+        There it tries what used to reach the goal, so the environment must break an assumption to stop it.
+        """
+        arena, game = self._arena, self._game
         goals = rules(arena, self._formulas, "justice")
         if not goals:
             return []
+        goal = next((g for g in goals[:-1] if not solve(replace(game, sys_goals=(g,))).realizable), goals[-1])
         reckless = Graph(arena, game.names, (*game.env_steps, *rules(arena, self._helpers, "step")))
-        nearness = [layer & game.legal for layer in _rings(arena.all(goals), reckless.predecessors)]
+        nearness = [layer & game.legal for layer in _rings(goal, reckless.predecessors)]
 
         @cache
-        def attractor(distance: int) -> list[Bdd]:
-            return _rings(nearness[distance], lambda states: game.legal & game.controllable(states))
+        def returning(distance: int) -> Solution:
+            return solve(replace(game, env_goals=(arena.true,), sys_goals=(nearness[distance],)))
 
-        def assured(distance: int) -> bool:
-            return game.lost_starts(attractor(distance)[-1]) == arena.false
-
-        distance = bisect_left(range(len(nearness) - 1), True, key=assured)
-        return [*nearness[:distance], *attractor(distance)]
+        distance = bisect_left(range(len(nearness) - 1), True, key=lambda d: returning(d).realizable)
+        way = ranks(returning(distance).game, returning(distance).region)[0]
+        former = ranks(replace(original.game, sys_goals=(goal,)), original.region)[0]
+        return [
+            *nearness[:distance],
+            *(nearness[distance] & rank.y for rank in former),
+            *(rank.y for rank in way),
+        ]
 
 
 def _rings(centre: Bdd, around: Callable[[Bdd], Bdd]) -> list[Bdd]:

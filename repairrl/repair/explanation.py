@@ -81,7 +81,7 @@ class Explainer:
         )
 
     def _conflict(self, outcome: Outcome, name: str) -> tuple[str, ...]:
-        """The fewest other guarantees with which this one, as first written, is lost. Protected ones first."""
+        """The fewest other guarantees with which this one, as first written, is lost. Protected first."""
         judge, spec = self._shop.judge, outcome.candidate.spec
         others = [g.name for g in sorted(spec.guarantees, key=lambda g: not g.protected) if g.name != name]
         thorough = judge.verdict(spec, thorough=False) == "won"
@@ -142,8 +142,13 @@ class Explainer:
 
         before, after = region(self._current), region(repaired)
         lost = before & ~after
-        counts = (arena.count(states, names) for states in (before, after, lost, after & ~before))
-        return RegionChange(*counts, lost_example=None if lost == arena.false else arena.pick(lost, names))
+        return RegionChange(
+            before=arena.count(before, names),
+            after=arena.count(after, names),
+            lost=arena.count(lost, names),
+            gained=arena.count(after & ~before, names),
+            lost_example=None if lost == arena.false else arena.pick(lost, names),
+        )
 
 
 def _why_edited(outcome: Outcome, name: str, deleted: bool) -> str:

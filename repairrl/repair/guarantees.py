@@ -135,7 +135,7 @@ class Weakener:
         unchanged = replace(old, temporal=temporal, body=Binary(Op.IMPLIES, after, before))
         kernel = self._shop.original.edited({self._name: unchanged}).kernel
 
-        # The nearer the step is to one that must be excused, the more irrelevant conditions it rules out.
+        # The nearer this step is to one that must be excused, the more idle conditions it rules out.
         model = next(f for option in self._examples[-1] for f in option if space.excuses(parts, f))
         near: list[State] = [
             model.states[t] if 0 <= t < len(model.states) else {} for t in range(model.t - 1, model.t + 2)
@@ -164,7 +164,7 @@ class Weakener:
             if rest and wins(rest):
                 parts = rest
             elif isinstance(part, Widening):
-                parts = rest | {_narrowest(part, lambda edit, rest=rest: wins(rest | {edit}))}  # type: ignore[misc]
+                parts = rest | {_narrowest(part, rest, wins)}
         return parts
 
     def _constraint(self, parts: Hypothesis) -> Constraint | None:
@@ -180,7 +180,7 @@ class Weakener:
         }
 
 
-def _narrowest(widening: Widening, wins: Callable[[Widening], bool]) -> Widening:
+def _narrowest(widening: Widening, rest: Hypothesis, wins: Callable[[Hypothesis], bool]) -> Widening:
     """Bisect each widened bound."""
     for shift in sorted(widening.shifts, key=lambda shift: shift.comparison.path):
         if shift.comparison.op is Op.EQ or not isinstance(shift.amount, int):
@@ -190,7 +190,7 @@ def _narrowest(widening: Widening, wins: Callable[[Widening], bool]) -> Widening
         while abs(won - lost) > 1:
             middle = (won + lost) // 2
             trial = replace(widening, shifts=others | {replace(shift, amount=middle)})
-            lost, won, widening = (lost, middle, trial) if wins(trial) else (middle, won, widening)
+            lost, won, widening = (lost, middle, trial) if wins(rest | {trial}) else (middle, won, widening)
     return widening
 
 

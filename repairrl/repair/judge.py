@@ -69,7 +69,7 @@ class Judge:
         return self.solution(kernel, reading).realizable
 
     def verdict(self, spec: Specification, *, thorough: bool = True) -> Verdict:
-        """Whether the specification is fit to be a repair. Unless `thorough`, only the shield's game counts."""
+        """Whether this is fit to be a repair. Unless `thorough`, only the shield's game counts."""
         kernel = spec.kernel
         honest = self.wins(kernel, "shield")
         if not honest and not self._original_forces_safety:

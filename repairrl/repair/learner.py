@@ -11,7 +11,6 @@ import clingo
 from repairrl._files import write_atomically
 from repairrl.repair.task import LearningTask
 
-
 # A limit in conflicts rather than seconds, so that the same input always gives the same repair.
 _MOST_CONFLICTS = 5000
 

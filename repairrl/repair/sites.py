@@ -101,7 +101,7 @@ class Reader:
         return self._wholes[name]
 
     def failures(self, name: str, states: Sequence[State], t: int, *, first: bool) -> list[Failure]:
-        """Where this safety constraint is known to be false at `states[t]`. `first`: that is an episode's start."""
+        """Where this safety constraint is false at `states[t]`. `first`: that step starts an episode."""
         kinds = ("state", "step", "initial") if first else ("state", "step")
         places = (
             Failure(self, site, bindings, states, t)
@@ -139,8 +139,8 @@ class Reader:
             case Binary(Op.IMPLIES, guard, consequent):
                 parts = self._conjuncts(replace(inside(1, consequent), guards=(*site.guards, guard)))
             case other:
-                body = self.spec.unfold(other)
-                parts = [] if body is None else self._conjuncts(inside(UNFOLD, body))
+                meaning = self.spec.unfold(other)
+                parts = [] if meaning is None else self._conjuncts(inside(UNFOLD, meaning))
         splits = len(parts) > 1 or any(part.binders != site.binders for part in parts)
         return parts if splits else [site]
 
@@ -168,7 +168,7 @@ class Failure:
 
 
 def rewrite(spec: Specification, expr: Expr, changes: Mapping[Path, Callable[[Expr], Expr]]) -> Expr:
-    """Apply each change to the part at its path, inner ones first. Only defines on those paths are unfolded."""
+    """Apply each change to the part at its path, inner ones first. Defines on the way are unfolded."""
     below: dict[int, dict[Path, Callable[[Expr], Expr]]] = {}
     for path, change in changes.items():
         if path:

@@ -1,4 +1,4 @@
-"""A counter-strategy as one negative example: everything that its assumption-breaking steps have in common."""
+"""A counter-strategy as one negative example: what its assumption-breaking steps have in common."""
 
 from __future__ import annotations
 

@@ -143,7 +143,7 @@ def _least_shift(failure: Failure, comparison: Comparison) -> Shift | None:
 
 
 def _widened(comparison: Comparison, amounts: Collection[Value], written: Expr) -> Expr:
-    values = [*_integers(amounts), *sorted(value for value in amounts if isinstance(value, str))]
+    values: list[Value] = [*_integers(amounts), *sorted(value for value in amounts if isinstance(value, str))]
     if isinstance(written, Membership):
         return Membership(written.element, (*written.members, *map(constant, values)), written.negated)
     limit, offsets = comparison.limit or Const(0), _integers(amounts)

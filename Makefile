@@ -1,0 +1,60 @@
+VENV ?= .venv
+BIN := $(VENV)/bin
+PYTHON ?= python3
+EXTRAS := rl,atari,verify,ray,dev
+
+.PHONY: demo test lint corpus bench bench-repair bench-verify reproduce-minepump reproduce-seaquest docker-test
+
+demo: $(VENV)/.rl
+	$(BIN)/repairrl run minepump $(ARGS)
+
+test: $(VENV)/.all
+	$(BIN)/pytest -n 2 $(ARGS)
+
+lint: $(VENV)/.all
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+corpus: $(VENV)/.all
+	$(BIN)/python tools/corpus.py $(ARGS)
+
+bench: $(VENV)/.bench
+	$(BIN)/python tools/bench_solver.py $(ARGS)
+	$(BIN)/python tools/bench_monitor.py
+	$(BIN)/python tools/bench_decision.py
+
+bench-repair: $(VENV)/.all
+	$(BIN)/python tools/bench_repair.py
+	$(BIN)/python tools/bench_closed_loop.py
+
+bench-verify: $(VENV)/.all
+	$(BIN)/python tools/bench_verify.py $(ARGS)
+
+reproduce-minepump: $(VENV)/.rl
+	$(BIN)/repairrl reproduce minepump $(ARGS)
+
+reproduce-seaquest: $(VENV)/.all
+	$(BIN)/repairrl reproduce seaquest $(ARGS)
+
+docker-test:
+	docker/test.sh
+
+# Each stamp records that the virtual environment holds one set of extras.
+$(VENV)/.rl: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[rl]'
+	$(BIN)/python -m compileall -q repairrl
+	touch $@
+
+$(VENV)/.all: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[$(EXTRAS)]'
+	$(BIN)/python -m compileall -q repairrl
+	touch $@ $(VENV)/.rl
+
+$(VENV)/.bench: $(VENV)/.all
+	$(BIN)/pip install --quiet omega
+	touch $@
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)

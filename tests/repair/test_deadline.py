@@ -1,0 +1,49 @@
+import time
+
+import pytest
+
+from repairrl import check
+from repairrl.errors import LimitError
+from repairrl.repair.algorithm import Search
+from repairrl.repair.learner import ClingoLearner, TooHardError
+from tests.repair.worlds import MINEPUMP, after, mine, repaired
+
+
+def hang(*_):
+    time.sleep(600)
+
+
+def test_a_deadline_gives_the_sound_fallback_and_says_so(monkeypatch):
+    monkeypatch.setattr(Search, "_lossy", hang)
+    repair = repaired(MINEPUMP, mine("000", "110"), timeout=3)
+    assert not repair.best
+    assert "may not be the best" in repair.explain()
+    assert "guarantee2" not in after(repair)
+    assert check(repair.specification)
+    assert repair.shield.is_winning({"highwater": True, "methane": True})
+
+
+def test_a_deadline_with_nothing_secured_is_a_limit_and_not_a_no(monkeypatch):
+    monkeypatch.setattr(ClingoLearner, "learn", hang)
+    with pytest.raises(LimitError):
+        repaired(MINEPUMP, mine("000", "110"), timeout=0.3)
+
+
+def test_a_task_too_hard_for_the_learner_leaves_the_whole_edits(monkeypatch):
+    learn = ClingoLearner.learn
+
+    def feeble(self, task):
+        if any(rule.clause is not None for rule in task.rules):
+            raise TooHardError
+        return learn(self, task)
+
+    monkeypatch.setattr(ClingoLearner, "learn", feeble)
+    repair = repaired(MINEPUMP, mine("000", "110"))
+    assert not repair.best
+    assert check(repair.specification)
+
+
+def test_a_long_trace_full_of_violations_is_admitted():
+    text = "module M env Int(0..99) x; sys boolean y; asm a: G(next(x) <= x + 1); gar g: GF(y);"
+    values = [value for low in range(90) for jump in range(2, 9) for value in (low, low + jump)] + [0, 50]
+    assert after(repaired(text, [{"x": x, "y": False} for x in values])) == {"a": "G(next(x) <= x + 50)"}

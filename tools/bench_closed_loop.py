@@ -1,0 +1,193 @@
+"""An environment that obeys `ideal.spectra` plays against the shield, until it breaks no more assumptions.
+
+python tools/bench_closed_loop.py [--filter REGEX]
+"""
+
+from __future__ import annotations
+
+import argparse
+import logging
+import os
+import random
+import re
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import repairrl
+from repairrl.game.arena import Arena
+from repairrl.game.bdd import Bdd
+from repairrl.game.cores import minimal_subset
+from repairrl.game.game import Game, rules, shield_game
+from repairrl.game.monitoring import build_monitor, scan
+from repairrl.game.solver import Solution, solve
+from repairrl.repair.formulas import join, reference
+from repairrl.repair.workshop import without
+from repairrl.spec import Specification
+from repairrl.spec.kernel import Formula
+from repairrl.spec.syntax import Expr, Op, Unary
+from repairrl.spec.tree import negation, walk
+from repairrl.variables import State
+
+CASES = Path(os.environ.get("REPAIRRL_SHARED", "../shared")) / "repair" / "cases"
+EPISODES, STEPS, MOST_REPAIRS = 30, 20, 25
+
+Trace = list[State]
+Method = Callable[[Specification, Specification, list[Trace]], Specification]
+"""From the original, the specification in force and all violating traces, to the next specification."""
+
+
+@dataclass(frozen=True)
+class Run:
+    repairs: int
+    quiet: bool
+    guarantees_lost: int
+    ideal: bool
+
+
+def shielded(arena: Arena, spec: Specification) -> Solution:
+    solution = solve(shield_game(arena, spec.kernel))
+    return solution if solution.realizable else solve(shield_game(arena, spec.kernel, forced=True))
+
+
+def episode(world: Game, shield: Solution, rng: random.Random) -> Iterator[State]:
+    """Random inputs that the ideal assumptions allow, and random outputs that the shield allows."""
+
+    def choose(game: Game, options: Bdd, names: tuple[str, ...]) -> dict[str, bool | int | str]:
+        wish = {name: rng.choice(game.arena.variables[name].values) for name in names}
+        return game.arena.pick(options, rng.sample(names, len(names)), near=wish)
+
+    def after(game: Game, steps: tuple[Bdd, ...], state: State) -> Bdd:
+        return game.arena.unprime(game.arena.all(game.arena.restrict(step, state) for step in steps))
+
+    game, declared = shield.game, [v.name for v in world.kernel.variables if v.owner != "aux"]
+    moves, completions, answers = world.env_initial, world.sys_initial, game.sys_initial
+    for _ in range(STEPS):
+        if moves == world.arena.false:
+            return
+        inputs = choose(world, moves, world.inputs)
+        answers &= game.arena.cube(inputs)
+        # Outside the winning region, the shield still keeps what it can.
+        tiers = (answers & shield.region, answers, game.arena.cube(inputs))
+        own = choose(game, next(tier for tier in tiers if tier != game.arena.false), game.names)
+        state = {name: own[name] for name in declared}
+        completions &= world.arena.cube(state)
+        if completions == world.arena.false:
+            return  # The outputs have made the ideal assumptions impossible to meet.
+        yield state
+        seen = world.arena.pick(completions, world.names)
+        moves, completions = (after(world, steps, seen) for steps in (world.env_steps, world.sys_steps))
+        answers = after(game, game.sys_steps, own)
+
+
+def violating_trace(world: Game, spec: Specification, rng: random.Random) -> Trace | None:
+    arena = Arena(spec.kernel)
+    shield, monitor = shielded(arena, spec), build_monitor(spec, arena=arena)
+    for _ in range(EPISODES):
+        monitor.reset()
+        trace = []
+        for state in episode(world, shield, rng):
+            trace.append(state)
+            if any(v.side == "assumption" and not v.jointly for v in monitor.step(state)):
+                return trace
+    return None
+
+
+def learn(original: Specification, _: Specification, traces: list[Trace]) -> Specification:
+    return repairrl.repair_specification(original, traces).specification
+
+
+def delete_violated(_: Specification, current: Specification, traces: list[Trace]) -> Specification:
+    return winnable(without(current, violated(current, traces[-1])))
+
+
+def admit_the_step(_: Specification, current: Specification, traces: list[Trace]) -> Specification:
+    def cube(state: State, names: list[str]) -> Expr:
+        return join(Op.AND, [reference(n) if state[n] else negation(reference(n)) for n in names])
+
+    trace, changes = traces[-1], {}
+    inputs = [v.name for v in current.variables if v.owner == "env"]
+    for name in violated(current, trace):
+        old = current.constraint(name)
+        if len(trace) > 1 and any(getattr(node, "op", None) is Op.NEXT for node in walk(old.body)):
+            step = join(Op.AND, [cube(trace[-2], list(trace[-2])), Unary(Op.NEXT, cube(trace[-1], inputs))])
+        else:
+            step = cube(trace[-1], list(trace[-1]) if old.temporal.value in ("G", "alw") else inputs)
+        changes[name] = replace(old, body=join(Op.OR, [old.body, step]))
+    return winnable(current.edited(changes))
+
+
+def violated(spec: Specification, trace: Trace) -> set[str]:
+    return {v.name for v in scan(spec, [trace]) if v.side == "assumption" and not v.jointly}
+
+
+def winnable(spec: Specification) -> Specification:
+    """The baselines delete a minimal set of guarantees when the game is lost."""
+    arena, names = Arena(spec.kernel), [guarantee.name for guarantee in spec.guarantees]
+    return without(spec, minimal_subset(names, lambda gone: shielded(arena, without(spec, gone)).realizable))
+
+
+def same_assumptions(spec: Specification, ideal: Specification) -> bool:
+    arena = Arena(ideal.kernel)
+    arena.declare(spec.variables)
+
+    def meaning(assumptions: tuple[Formula, ...]) -> tuple[object, ...]:
+        safety = rules(arena, assumptions, "step", "state", "invariant")
+        initial, justice = rules(arena, assumptions, "initial"), rules(arena, assumptions, "justice")
+        return arena.all(initial), arena.all(safety), set(justice) - {arena.true}
+
+    return meaning(spec.kernel.assumptions) == meaning(ideal.kernel.assumptions)
+
+
+def closed_loop(original: Specification, ideal: Specification, method: Method) -> Run:
+    environment = ideal.kernel.without([guarantee.name for guarantee in ideal.guarantees])
+    world = shield_game(Arena(environment), environment)
+    rng, spec = random.Random(0), original
+    traces: list[Trace] = []
+    while (trace := violating_trace(world, spec, rng)) and len(traces) < MOST_REPAIRS:
+        traces.append(trace)
+        spec = method(original, spec, traces)
+    lost = len(set(original.guarantees) - set(spec.guarantees))
+    return Run(len(traces), trace is None, lost, same_assumptions(spec, ideal))
+
+
+def pairs(pattern: str) -> dict[str, list[tuple[Specification, Specification]]]:
+    """The distinct pairs of a strong and an ideal specification over the same variables, by family."""
+    families, seen = defaultdict(list), set()
+    for folder in sorted(CASES.iterdir()):
+        if re.search(pattern, folder.name) and (folder / "ideal.spectra").exists():
+            strong, ideal = (Specification.load(folder / f"{kind}.spectra") for kind in ("strong", "ideal"))
+            variables = [{v for v in spec.variables if v.owner != "aux"} for spec in (strong, ideal)]
+            if (strong.text, ideal.text) not in seen and variables[0] == variables[1]:
+                seen.add((strong.text, ideal.text))
+                families[folder.name.removeprefix("seams_").split("_")[0]].append((strong, ideal))
+    return families
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--filter", default="", help="only the cases that match this regular expression")
+    logging.disable(logging.WARNING)
+    methods = {
+        "RepairRL": learn,
+        "delete what was violated": delete_violated,
+        "admit only that step": admit_the_step,
+    }
+    print("| Family | Method | Quiet | Mean repairs | Guarantees weakened or lost | Ideal assumptions |")
+    print("| --- | --- | --- | --- | --- | --- |")
+    for family, cases in pairs(parser.parse_args().filter).items():
+        for title, method in methods.items():
+            runs = [closed_loop(strong, ideal, method) for strong, ideal in cases]
+            print(
+                f"| {family} | {title} | {sum(run.quiet for run in runs)}/{len(runs)} "
+                f"| {statistics.mean(run.repairs for run in runs):.1f} "
+                f"| {sum(run.guarantees_lost for run in runs)} "
+                f"| {sum(run.ideal for run in runs)}/{len(runs)} |",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()
