@@ -38,7 +38,8 @@ _ACTION_AND_NEGATION = Rows(np.zeros((2, 3)), np.array([[1.0], [-1.0]]), np.zero
 
 def largest_flagged_cell(resolution: float) -> Floats:
     """No side (z, v, t1) of a flagged cell is longer than this."""
-    return np.divide(resolution, _LEAST_WEIGHTS, dtype=float)
+    sides: Floats = resolution / _LEAST_WEIGHTS
+    return sides
 
 
 def forbidden_outputs(lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
