@@ -65,9 +65,9 @@ class Explainer:
         return tuple(sorted(changes, key=lambda change: change.side))
 
     def _weakened(self, change: Change, outcome: Outcome, weakening: Weakening, detailed: bool) -> Change:
-        if not detailed:
+        if not detailed and weakening.play is None:
             return replace(change, reason="It is set aside: time ran out before a narrower edit was found.")
-        conflict = self._conflict(outcome, weakening.name)
+        conflict = self._conflict(outcome, weakening.name) if detailed else ()
         company = f" together with {', '.join(conflict)}" if conflict else ""
         causes = ", ".join(outcome.candidate.names)
         problem = f"With {causes} weakened, no shield can keep this{company}."

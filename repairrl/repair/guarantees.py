@@ -154,7 +154,7 @@ class Weakener:
         return None if Traces(self._shop.judge.arena, kernel, self._name).can_break() else parts
 
     def _tightened(self, parts: Hypothesis) -> Hypothesis:
-        """Plays may ask for more than is needed: drop the parts, and narrow the bounds, that can be spared."""
+        """Plays may ask for more than is needed: drop the parts and narrow the bounds that can go."""
 
         def wins(edit: frozenset[Part]) -> bool:
             return self._verdict(self._shop.edited(edit, self._spec)) == "won"

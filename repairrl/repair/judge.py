@@ -45,6 +45,7 @@ class Judge:
         self.arena = Arena(original.kernel)
         self.external = None if isinstance(oracle, EmbeddedOracle) else oracle
         self._solutions: dict[_Solved, Solution] = {}
+        self._confirmed: set[_Solved] = set()
         self._hollow: dict[_Solved, bool] = {}
 
     def solution(self, kernel: Kernel, reading: Reading) -> Solution:
@@ -107,7 +108,11 @@ class Judge:
 
     def _passes_check(self, spec: Specification) -> bool:
         embedded = self.wins(spec.kernel, "check")
-        if self.external is not None and self.external.realizable(spec) != embedded:
+        key = _key(spec.kernel, "check")
+        if self.external is None or key in self._confirmed:
+            return embedded
+        self._confirmed.add(key)
+        if self.external.realizable(spec) != embedded:
             raise ToolError(
                 f"The {self.external.name} oracle and the embedded solver disagree on a candidate repair. "
                 f"Compare them with `repairrl check --cross-check` on this text:\n{spec.text}"
