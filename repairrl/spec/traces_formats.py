@@ -152,7 +152,7 @@ def _json(lines: Iterator[str], columns: Columns, opening: str) -> Iterator[Row]
             raise columns.error(place, "each step must be a JSON object with a key for each variable.")
         record, cells = records.get(tuple(item)), tuple(item.values())
         try:
-            state = record and (record.known.get(record.pick(cells)) or record.recognise(cells))
+            state = record.known.get(record.pick(cells)) or record.recognise(cells) if record else None
         except TypeError:
             state = None
         if record is None or state is None:
