@@ -22,6 +22,8 @@ from repairrl.game.sifting import MAX_GROWTH, sift
 
 ENGINE_VARIABLE = "REPAIRRL_BDD"
 
+_MANY_PAIRS = 64
+_NODES_PER_PAIR = 60
 _FIRST_SIFT_NODES = 20_000
 _FIRST_SWEEP_NODES = 2_000_000
 
@@ -133,7 +135,9 @@ class _Cudd:
         _retired.clear()
         self._cudd = _library("cudd")
         self._manager = self._cudd.BDD(2**28, 2 ** min(18, 10 + pairs // 4))
-        self._manager.configure(max_growth=MAX_GROWTH)
+        # CUDD first sifts at a few thousand nodes. With many bits that is slow, and too early to be needed.
+        self._sift_at = _NODES_PER_PAIR * pairs if pairs > _MANY_PAIRS else 0
+        self._manager.configure(max_growth=MAX_GROWTH, reordering=not self._sift_at)
         weakref.finalize(self, _retired.append, self._manager)
         self.true: Bdd = self._manager.true
         self.false: Bdd = self._manager.false
@@ -157,11 +161,16 @@ class _Cudd:
         return frozenset(map(str, numbers))
 
     def ite(self, condition: Bdd, then: Bdd, otherwise: Bdd) -> Bdd:
-        result: Bdd = self._manager.ite(condition, then, otherwise)
+        return self._watched(self._manager.ite(condition, then, otherwise))
+
+    def _watched(self, result: Bdd) -> Bdd:
+        if self._sift_at and self.size(result) > self._sift_at:
+            self._sift_at = 0
+            self._manager.configure(reordering=True)
         return result
 
     def and_exists(self, left: Bdd, right: Bdd, bits: BitSet) -> Bdd:
-        return self._cudd.and_exists(left, right, bits) if bits else left & right
+        return self._watched(self._cudd.and_exists(left, right, bits) if bits else left & right)
 
     def prime(self, function: Bdd) -> Bdd:
         return self._manager.let(self._to_next, function) if self._bits else function
@@ -176,7 +185,7 @@ class _Cudd:
         return set(map(int, self._manager.support(function)))
 
     def conjoin(self, left: Bdd, right: Bdd) -> Bdd:
-        return left & right
+        return self._watched(left & right)
 
     def simplify(self, function: Bdd, care: Bdd) -> Bdd:
         result: Bdd = self._cudd.restrict(function, care)

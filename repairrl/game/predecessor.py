@@ -13,7 +13,7 @@ from collections.abc import Sequence
 
 from repairrl.game.arena import Arena
 from repairrl.game.bdd import Bdd
-from repairrl.game.relation import Part, Relation, grouped, whole
+from repairrl.game.relation import Part, Relation, grouped, readers_of, whole
 
 _MONITOR_BITS = 12
 
@@ -56,20 +56,28 @@ def _split(
 ) -> tuple[list[Bdd], list[Bdd], frozenset[int]]:
     """The parts that determine outputs, the other parts that read outputs, and the outputs left to choose."""
     monitors: list[Bdd] = []
-    choices = [part for part in parts if part.reads & outputs]
-    free, tried = outputs, set()
-    while candidates := {part.reads & free for part in choices} - tried - {frozenset()}:
-        bits = min(candidates, key=lambda bits: (len(bits), sorted(bits)))
-        if len(bits) > _MONITOR_BITS:
-            break
-        tried.add(bits)
-        own = [part for part in choices if part.reads & free and part.reads & free <= bits]
-        if _determines(arena, arena.all(part.function for part in own), bits, states):
-            monitors += [part.function for part in own]
-            choices = [part for part in choices if part not in own]
-            free -= bits
-            tried = {other for other in tried if not any(p.reads & bits and p.reads & other for p in choices)}
-    return monitors, [part.function for part in choices], free
+    choices = dict.fromkeys(part for part in parts if part.reads & outputs)
+    readers = readers_of(choices)
+    free, found = set(outputs), True
+    tried: set[tuple[Part, ...]] = set()
+    while found:
+        found = False
+        for bits in sorted(
+            {part.reads & free for part in choices}, key=lambda bits: (len(bits), sorted(bits))
+        ):
+            if not 0 < len(bits) <= _MONITOR_BITS or not bits <= free:
+                continue
+            own = tuple(
+                dict.fromkeys(p for bit in sorted(bits) for p in readers[bit] if p.reads & free <= bits)
+            )
+            if own not in tried and _determines(arena, arena.all(p.function for p in own), bits, states):
+                for part in own:
+                    monitors.append(part.function)
+                    del choices[part]
+                free -= bits
+                found = True
+            tried.add(own)
+    return monitors, [part.function for part in choices], frozenset(free)
 
 
 def _determines(arena: Arena, relation: Bdd, bits: frozenset[int], states: Bdd) -> bool:

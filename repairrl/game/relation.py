@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -15,7 +15,7 @@ WHOLE_NODES = 200
 CLUSTER_NODES = 1000
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Part:
     """A conjunct, and the bits that it reads or may read."""
 
@@ -40,6 +40,14 @@ def grouped(arena: Arena, functions: Iterable[Bdd], bits: frozenset[int]) -> lis
         reads = frozenset(arena.engine.support(function))
         groups[reads & bits].append(Part(function, reads))
     return [part for group in groups.values() for part in _clustered(arena, group)]
+
+
+def readers_of(parts: Iterable[Part]) -> dict[int, list[Part]]:
+    readers = defaultdict(list)
+    for part in parts:
+        for bit in part.reads:
+            readers[bit].append(part)
+    return readers
 
 
 class Relation:
@@ -73,20 +81,23 @@ class Relation:
 
 def _ordered(parts: Sequence[Part], bits: frozenset[int]) -> list[Part]:
     """Greedily, the parts that come closest to freeing a bit and bring in the fewest new ones."""
-    waiting = list(parts)
-    readers = Counter(bit for part in parts for bit in part.reads & bits)
+    readers = readers_of(parts)
     present = set(bits)
+
+    def merit(part: Part) -> float:
+        return sum(1 / len(readers[bit]) for bit in part.reads & bits) - len(part.reads - present)
+
+    merits = {part: merit(part) for part in parts}
     order = []
-
-    def merit(index: int) -> float:
-        reads = waiting[index].reads
-        return sum(1 / readers[bit] for bit in reads & bits) - len(reads - present)
-
-    while waiting:
-        part = waiting.pop(max(range(len(waiting)), key=merit))
-        readers.subtract(part.reads & bits)
-        present |= part.reads
+    while merits:
+        part = max(merits, key=merits.__getitem__)
         order.append(part)
+        del merits[part]
+        changed = (part.reads & bits) | (part.reads - present)
+        present |= part.reads
+        for bit in part.reads:
+            readers[bit].remove(part)
+        merits.update({other: merit(other) for other in {p for bit in changed for p in readers[bit]}})
     return order
 
 

@@ -9,7 +9,7 @@ from repairrl.variables import BOOLEAN, Variable
 
 def test_partners_are_placed_side_by_side_however_they_were_declared(engine):
     kernel = Specification.parse(
-        "module M env boolean[40] ask; sys boolean[40] give; gar G forall i in Int(0..39). ask[i] <-> give[i];"
+        "module M env boolean[40] ask; sys boolean[40] give; gar G forall i in Int(0..39). ask[i] = give[i];"
     ).kernel
     names = [name for name, _ in first_order(kernel)]
     assert all(abs(names.index(f"ask[{i}]") - names.index(f"give[{i}]")) == 1 for i in range(40))
