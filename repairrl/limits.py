@@ -27,6 +27,7 @@ Report = Callable[[Any], None]
 
 _LENGTH = struct.Struct("Q")
 _TICK_SECONDS = 0.02
+_CENSUS_SECONDS = 0.5
 _GRACE_SECONDS = 0.5
 _PR_SET_PDEATHSIG = 1
 
@@ -84,6 +85,8 @@ class _Child:
         self._buffer = bytearray()
         self._finished = False
         self._status: int | None = None
+        self._watched: list[psutil.Process] = []
+        self._next_census = 0.0
         parent = os.getpid()
         self._pid = os.fork()
         if self._pid == 0:
@@ -117,8 +120,11 @@ class _Child:
     def resident_bytes(self) -> int:
         import psutil
 
+        # Finding descendants reads the whole process table, which is too slow to do at every tick.
+        if time.monotonic() >= self._next_census:
+            self._watched, self._next_census = self._tree(), time.monotonic() + _CENSUS_SECONDS
         total = 0
-        for process in self._tree():
+        for process in self._watched:
             with contextlib.suppress(psutil.Error):
                 total += process.memory_info().rss
         return total

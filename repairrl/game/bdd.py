@@ -12,7 +12,7 @@ import sys
 import weakref
 from collections import Counter, deque
 from collections.abc import Collection, Iterable, Sequence
-from functools import cache
+from functools import cache, partial
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from typing import Any, Protocol
@@ -215,8 +215,8 @@ class _Oxidd:
         oxidd = _library("oxidd")
         self._and = oxidd.util.BooleanOperator.AND
         self._substitution = oxidd.bcdd.BCDDFunction.make_substitution
-        self._new_manager = lambda cache: oxidd.bcdd.BCDDManager(2**27, cache, 1)
-        self._manager = self._new_manager(2 ** min(20, 10 + pairs // 3))
+        self._new_manager = partial(oxidd.bcdd.BCDDManager, 2**27, threads=1)
+        self._manager = self._new_manager(apply_cache_capacity=2 ** min(20, 10 + pairs // 3))
         self._recent: deque[Bdd] = deque(maxlen=32)
         self._sift_at, self._sweep_at = _FIRST_SIFT_NODES, _FIRST_SWEEP_NODES
         self.true: Bdd = self._manager.true()
@@ -260,7 +260,7 @@ class _Oxidd:
 
     def _sift(self, roots: Collection[Bdd]) -> None:
         """Search in a copy that has no cache, because every change of order clears the whole cache."""
-        scratch = self._new_manager(1)
+        scratch = self._new_manager(apply_cache_capacity=1)
         bits = [scratch.var(number) for number in scratch.add_vars(len(self._bits))]
         scratch.set_var_order(self.order())
         copies = {self.true: scratch.true(), self.false: scratch.false()}

@@ -63,7 +63,7 @@ class Explanation:
 
     def to_dot(self) -> str | None:
         """The environment's play for Graphviz, if there is one."""
-        return self.play and play_dot(self.play, self.inputs, self.outputs, self.broken)
+        return None if self.play is None else play_dot(self.play, self.inputs, self.outputs, self.broken)
 
     def to_json(self) -> dict[str, object]:
         needed = self.needed_assumptions

@@ -31,7 +31,7 @@ def first_order(kernel: Kernel) -> list[tuple[str, int]]:
     if sum(variable.bits for variable in kernel.variables) <= _FEW_BITS:
         return [bit for variable in kernel.variables for bit in interleave([variable])]
     reader = _Reader()
-    edges = []
+    edges: list[frozenset[str]] = []
     for formula in kernel.formulas:
         for rule in formula.rules:
             sets = [reader.names(expr) for expr in conjuncts(rule.expr)]
