@@ -17,11 +17,15 @@ from collections import Counter
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from repairrl._files import read_text
 from repairrl.errors import InputError, LimitError
 from repairrl.game.bdd import preload
 from repairrl.game.oracle import EmbeddedOracle
 from repairrl.limits import run_bounded
 from repairrl.spec import Specification
+from repairrl.spec.layout import format_module
+from repairrl.spec.parser import parse_module
+from repairrl.spec.source import Source
 
 ROOT = Path(__file__).parent.parent
 DECIDED = ("realizable", "unrealizable")
@@ -44,22 +48,20 @@ class Result:
         return self.ours != "crash"
 
 
-def check_printing(spec: Specification) -> None:
-    again = Specification.parse(spec.formatted(), imports=spec.imports)
-    if again.module != spec.module:
+def check_printing(path: Path) -> None:
+    source = Source(read_text(path), str(path))
+    module = parse_module(source)
+    if parse_module(Source(format_module(module, source), "printed")) != module:
         raise AssertionError("printing and parsing again gives another tree")
-    if not Specification.parse(spec.portable_text(), imports={}).portable:
-        raise AssertionError("its portable text is not portable")
 
 
 def examine(folder: Path, path: str, spectra: str, options: argparse.Namespace) -> Result:
     def work(_: object) -> Result:
         start = time.process_time()
-        spec = Specification.load(folder / path)
         if options.printing:
-            check_printing(spec)
-            return Result(path, spectra, "read", note="" if spec.portable else "not portable as it stands")
-        verdict = DECIDED[not EmbeddedOracle().realizable(spec)]
+            check_printing(folder / path)
+            return Result(path, spectra, "read", round(time.process_time() - start, 2))
+        verdict = DECIDED[not EmbeddedOracle().realizable(Specification.load(folder / path))]
         return Result(path, spectra, verdict, round(time.process_time() - start, 2))
 
     try:

@@ -96,7 +96,13 @@ def nodes(root: s.Node) -> Iterator[tuple[s.Node, int]]:
             stack += [(part, depth) for part in item]
         elif isinstance(item, s.Node):
             yield item, depth
-            stack += [(getattr(item, f.name), depth + 1) for f in fields(item) if f.compare]
+            kind: type = type(item)
+            stack += [(getattr(item, name), depth + 1) for name in _parts(kind)]
+
+
+@functools.cache
+def _parts(kind: type) -> tuple[str, ...]:
+    return tuple(f.name for f in fields(kind) if f.compare and f.type not in ("str", "Op", "Value"))
 
 
 class Loader:
