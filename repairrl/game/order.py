@@ -39,14 +39,21 @@ def first_order(kernel: Kernel) -> list[tuple[str, int]]:
     blocks = _blocks(kernel.variables, reader.compared)
     block_of = {variable.name: index for index, block in enumerate(blocks) for variable in block}
     ties = _ties(frozenset(block_of[name] for name in edge) for edge in edges)
-    return [bit for index in _arrange(len(blocks), ties) for bit in interleave(blocks[index])]
+    arranged = [blocks[index] for index in _arrange(len(blocks), ties)]
+    # Below the values that it selects between, a selector would make the diagram remember them all.
+    arranged.sort(key=lambda block: sum(reader.selects[variable.name] for variable in block) <= 0)
+    return [bit for block in arranged for bit in interleave(block)]
 
 
 class _Reader:
-    """Finds the variables of formulas, and notes in `compared` those that meet in one comparison."""
+    """Finds the variables of formulas, and notes in `compared` those that meet in one comparison.
+
+    In `i = 0 -> x = y`, `selects` goes up for `i` and down for `x` and `y`.
+    """
 
     def __init__(self) -> None:
         self.compared: set[frozenset[str]] = set()
+        self.selects: Counter[str] = Counter()
         self._names: dict[int, frozenset[str]] = {}
 
     def names(self, expr: Expr) -> frozenset[str]:
@@ -61,7 +68,15 @@ class _Reader:
             self._names[id(expr)] = frozenset[str]().union(*map(self.names, operands))
             if expr.op in _COMPARISONS:
                 self.compared.add(self._names[id(expr)])
+            elif expr.op is Op.IMPLIES:
+                self._note_selection(*operands)
         return self._names[id(expr)]
+
+    def _note_selection(self, condition: Expr, consequence: Expr) -> None:
+        for part in conjuncts(consequence):
+            if isinstance(part, Binary) and part.op in _COMPARISONS and len(self.names(part)) > 1:
+                self.selects.update(self.names(condition))
+                self.selects.subtract(self.names(part))
 
 
 def _blocks(variables: Sequence[Variable], compared: Iterable[frozenset[str]]) -> list[list[Variable]]:

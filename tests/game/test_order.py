@@ -44,3 +44,11 @@ def test_an_engine_recovers_from_a_bad_order_and_keeps_its_functions(engine, mon
     assert arena.engine.size(same) < 2**14
     assert arena.count(same & early, arena.variables) == 2**16
     assert arena.unprime(arena.prime(same)) == same
+
+
+def test_a_selector_goes_above_what_it_selects_between():
+    kernel = Specification.parse(
+        "module M env Int(0..7)[6] cells; sys Int(0..7) held; sys Int(0..5) at;"
+        "gar G forall i in Int(0..5). at = i -> held = cells[i];"
+    ).kernel
+    assert [name for name, _ in first_order(kernel)[:3]] == ["at"] * 3
