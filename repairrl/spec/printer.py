@@ -66,6 +66,8 @@ def operands(expr: s.Binary | s.Junction) -> list[tuple[Expr, int]]:
     """An infix node's operands, each with the level below which it needs parentheses."""
     level = PRECEDENCE[expr.op]
     if isinstance(expr, s.Binary):
+        if expr.op is Op.MOD:  # Spectra reads `x + 1 mod 4` as `(x + 1) mod 4`, which few readers would.
+            return [(expr.left, _PREFIX), (expr.right, _PREFIX)]
         to_the_right = expr.op is Op.IMPLIES
         left = level + (to_the_right or expr.op in UNCHAINED)
         return [(expr.left, left), (expr.right, level + (not to_the_right))]

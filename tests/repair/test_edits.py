@@ -24,7 +24,7 @@ def numbers(*values):
         ("G(next(x) <= x + 1)", (0, 3, 5), "G(next(x) <= x + 3)"),
         ("G(next(x) > x - 2)", (9, 5), "G(next(x) > x - 5)"),
         ("G(next(x) <= x + 1 & next(x) >= x - 1)", (9, 6), "G(next(x) <= x + 1 & next(x) >= x - 3)"),
-        ("G(next(x) = (x + 1) mod 4)", (3, 1), "G(next(x) = x + 1 mod 4 | next(x) = x + 2 mod 4)"),
+        ("G(next(x) = (x + 1) mod 4)", (3, 1), "G(next(x) = (x + 1) mod 4 | next(x) = (x + 2) mod 4)"),
         ("G(next(x) = 0 | next(x) = x)", (5, 7), "G(next(x) = 0 | next(x) = x | next(x) = x + 2)"),
         ("alw x < 5", (0, 7, 6), "alw(x < 8)"),
         ("alw !(x > 5)", (7,), "alw(!(x > 7))"),

@@ -54,7 +54,7 @@ def test_printing_gives_official_text_of_the_same_tree(expr):
         ("a -> (b -> c)", "a -> b -> c"),
         ("a or b xor c and d", "a | b xor c & d"),
         ("a | (b xor c)", "a | (b xor c)"),
-        ("x = (y + 1) % 4", "x = y + 1 mod 4"),
+        ("x = (y + 1) % 4", "x = (y + 1) mod 4"),
         ("x - (y - 1) = -(-z)", "x - (y - 1) = -(-z)"),
         ("alwEv !Y a", "GF(!(PREV(a)))"),
         ("G a -> F b", "G(a -> F(b))"),
