@@ -27,6 +27,7 @@ bench: $(VENV)/.bench
 
 bench-repair: $(VENV)/.all
 	$(BIN)/python tools/bench_repair.py
+	$(BIN)/python tools/bench_live_repair.py
 	$(BIN)/python tools/bench_closed_loop.py
 
 bench-verify: $(VENV)/.all

@@ -1,0 +1,65 @@
+"""How long an agent waits: the whole `step()` on which a repair happens, re-synthesis and swap included.
+
+python tools/bench_live_repair.py
+"""
+
+from __future__ import annotations
+
+import importlib
+import logging
+import os
+import statistics
+import time
+from pathlib import Path
+
+import gymnasium
+
+import repairrl
+from repairrl._resources import spec_path
+from repairrl.envs import minepump
+from repairrl.variables import State
+
+SEAQUEST = Path(os.environ.get("REPAIRRL_SHARED", "../shared")) / "spectra/seaquest/seaquest.spectra"
+
+
+def minepump_wait(seed: int) -> float:
+    env = repairrl.ShieldWrapper(
+        gymnasium.make("repairrl.envs:repairrl/MinepumpDeployment-v0"),
+        spec_path("minepump"),
+        label_state=minepump.label_state,
+        label_action=minepump.label_action,
+    )
+    env.reset(seed=seed)
+    while True:
+        started = time.perf_counter()
+        info = env.step(0)[-1]
+        if info["shield"]["repaired"]:
+            return time.perf_counter() - started
+
+
+def dive(fall: int) -> list[State]:
+    """Fill the tank and dive, until oxygen falls from 48 by more than one."""
+    rows = [(oxygen, 0, oxygen == 64) for oxygen in range(65)]
+    rows += [(65 - depth, depth, True) for depth in range(1, 18)] + [(48 - fall, 18, False)]
+    divers = {f"diver{lane}": False for lane in range(1, 5)}
+    return [{"oxygen": o, "depth": d, "up": False, "down": down, **divers} for o, d, down in rows]
+
+
+def show(title: str, seconds: list[float]) -> None:
+    print(f"| {title} | {len(seconds)} | {statistics.median(seconds):.3f} | {max(seconds):.3f} |", flush=True)
+
+
+def main() -> None:
+    logging.disable(logging.WARNING)
+    print("| Repair | Runs | Median s | Most s |\n| --- | --- | --- | --- |")
+    show("Minepump, live", [minepump_wait(seed) for seed in range(20)])
+    if SEAQUEST.exists():
+        for fall in (2, 3):
+            runs = [repairrl.repair_specification(SEAQUEST, [dive(fall)]).seconds for _ in range(3)]
+            show(f"Seaquest, a fall of {fall}", runs)
+    importlib.import_module("stable_baselines3")  # A larger process takes longer to fork.
+    show("Minepump, live, with torch loaded", [minepump_wait(seed) for seed in range(20)])
+
+
+if __name__ == "__main__":
+    main()
