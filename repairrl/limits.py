@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import gc
 import math
 import os
 import pickle
@@ -29,6 +30,7 @@ _LENGTH = struct.Struct("Q")
 _TICK_SECONDS = 0.02
 _CENSUS_SECONDS = 0.5
 _GRACE_SECONDS = 0.5
+_REAP_SECONDS = 0.002
 _PR_SET_PDEATHSIG = 1
 
 
@@ -131,9 +133,14 @@ class _Child:
 
     def end(self) -> None:
         try:
-            if not self._finished and self._status is None:
+            if self._finished:
+                # The copy of a large parent takes the system many milliseconds to free: do not wait for that.
+                reaper = threading.Thread(target=self._reap, args=(0,))
+                reaper.start()
+                reaper.join(_REAP_SECONDS)
+            elif self._status is None:
                 self._stop_tree()
-            self._reap(0)
+                self._reap(0)
         finally:
             os.close(self._pipe)
 
@@ -188,6 +195,7 @@ def _serve(work: Callable[[Report], object], pipe: int, parent: int) -> NoReturn
             view = view[os.write(pipe, view) :]
 
     try:
+        gc.freeze()  # A collection would write to, and so copy, every page of the parent's heap.
         # The parent answers Ctrl-C. Python's own handlers would wait for a native call to return.
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -32,6 +32,13 @@ def test_only_a_limit_moves_the_work_to_a_child():
     assert run_bounded(lambda _: os.getppid(), timeout=60) == os.getpid()
 
 
+def test_a_finished_child_leaves_no_zombie():
+    pid = run_bounded(lambda _: os.getpid(), timeout=60)
+    for _ in range(500):
+        time.sleep(0.01 * psutil.pid_exists(pid))
+    assert not psutil.pid_exists(pid)
+
+
 def test_reports_arrive_in_order_and_a_large_result_arrives_whole():
     def work(report):
         for number in range(100):
