@@ -64,7 +64,8 @@ def arms() -> None:
         evaluation = evaluate(budget("seaquest", "quick").run(arm.name, 0), CASE.script, 20)
         found = metrics.summary(evaluation.record.episodes) or {}
         repairs = [f"{repair.seconds:.2f} s" for repair in evaluation.repairs]
-        print("", arm.name, found["success"], found["fault_seen"], found["endings"], repairs, "", sep=" | ")
+        cells = arm.name, f"{found['success']:.2f}", found["fault_seen"], found["endings"], repairs
+        print("|", " | ".join(map(str, cells)), "|")
 
 
 def bare_step(observation: ObservationKind) -> Callable[[int], None]:
@@ -117,7 +118,7 @@ def speed(rounds: int = 40, steps: int = 500) -> None:
                     step(action)
                 seconds[i] += time.process_time() - started
         ours, bare = (rounds * steps / spent for spent in seconds)
-        print(f"| {observation} | {bare:,.0f} | {ours:,.0f} | {ours / bare:.0%} |")
+        print(f"| {observation} | {bare:,.0f} | {ours:,.0f} | {ours / bare:.1%} |")
 
 
 if __name__ == "__main__":

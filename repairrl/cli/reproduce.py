@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import logging
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -51,7 +52,12 @@ def reproduce(
     sweep = _sweep(case, budget, settings)
     folder = out or Path("runs") / f"{case}-{settings.stem if settings else budget or BudgetName.quick}"
     failures = _run(sweep, folder, workers, ray, quiet=json_output)
-    tables = write_report(sweep, folder)
+    # The pictures break an assumption on purpose, which is nothing to warn of.
+    logging.disable(logging.WARNING)
+    try:
+        tables = write_report(sweep, folder)
+    finally:
+        logging.disable(logging.NOTSET)
     if json_output:
         rows = [dataclasses.asdict(table) for table in tables]
         print_json({"budget": sweep.label, "path": str(folder), "tables": rows, "failures": failures})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -46,12 +47,14 @@ def learning_curves(sweep: Sweep, results: Sequence[ArmResults]) -> bytes:
     # Arms that share a model share a curve.
     trained = {r.train[0].run.arm: r for r in results if r.train and r.arm.algorithm != "symbolic"}
     for axes, measure in zip(both, ("reward", "success"), strict=True):
-        for name, result in trained.items():
+        for (name, result), marker in zip(trained.items(), itertools.cycle("osx+^")):
             curves = np.ma.masked_invalid([_binned(record, measure, edges) for record in result.train])
             seen = curves.count(0) > 0
             mean = curves.mean(0)[seen]
             error = (curves.std(0, ddof=1) / np.sqrt(curves.count(0)))[seen].filled(0)
-            axes.plot(edges[1:][seen], mean, label=get_case(sweep.case).arm(name).label, marker=".")
+            label = get_case(sweep.case).arm(name).label
+            # Hollow markers keep curves that coincide apart.
+            axes.plot(edges[1:][seen], mean, label=label, marker=marker, fillstyle="none", linewidth=1)
             axes.fill_between(edges[1:][seen], mean - error, mean + error, alpha=0.2)
         axes.set(xlabel="steps", ylabel=f"training {measure}")
         axes.locator_params(axis="x", nbins=5)
