@@ -13,20 +13,18 @@ if TYPE_CHECKING:
     from repairrl.errors import RepairRLError
     from repairrl.runtime import Shield
     from repairrl.spec import Specification
-    from repairrl.verify import verify_network
-    from repairrl.verify.flight.guard import FlightGuard
+    from repairrl.verify import verify_network as verify_network
+    from repairrl.verify.flight.guard import FlightGuard as FlightGuard
     from repairrl.wrappers.labels_check import check_labels
-    from repairrl.wrappers.sb3 import ShieldVecEnv
-    from repairrl.wrappers.sb3_callback import ShieldCallback
+    from repairrl.wrappers.sb3 import ShieldVecEnv as ShieldVecEnv
+    from repairrl.wrappers.sb3_callback import ShieldCallback as ShieldCallback
     from repairrl.wrappers.single import ShieldWrapper
     from repairrl.wrappers.vector import ShieldVectorEnv
 
+# The names that need an extra are left out, so that `import *` and `help()` work on a core install.
 __all__ = [
-    "FlightGuard",
     "RepairRLError",
     "Shield",
-    "ShieldCallback",
-    "ShieldVecEnv",
     "ShieldVectorEnv",
     "ShieldWrapper",
     "Specification",
@@ -35,7 +33,6 @@ __all__ = [
     "explain",
     "repair_specification",
     "synthesize",
-    "verify_network",
 ]
 
 _HOMES = {

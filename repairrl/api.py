@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from repairrl._files import StrPath
 from repairrl.engines import get_learner, get_oracle
+from repairrl.errors import InputError
 from repairrl.limits import run_bounded
 from repairrl.spec import Specification
 from repairrl.variables import State
@@ -62,7 +64,7 @@ def synthesize(
 
 def repair_specification(
     specification: Source,
-    traces: StrPath | Sequence[StrPath | Sequence[State]],
+    traces: StrPath | Iterable[StrPath | Iterable[State]],
     *,
     protect: Iterable[str] = (),
     actions: Sequence[State] | None = None,
@@ -80,27 +82,21 @@ def repair_specification(
     raised. `NoRepairError` names the protected guarantees that conflict. Each learning task is also written
     to `tasks_folder`, in ILASP's format.
     """
-    from repairrl.game.monitoring import unassumed_outputs
     from repairrl.repair.learner import RecordingLearner
     from repairrl.repair.search import repair_traces
-    from repairrl.spec.traces import read_traces
+    from repairrl.runtime.labels import checked_actions
 
     spec = _loaded(specification)
-    sources = [traces] if isinstance(traces, str | os.PathLike) else traces
-
-    def episodes() -> Iterator[Iterable[State]]:
-        for source in sources:
-            if isinstance(source, str | os.PathLike):
-                yield from read_traces(source, spec.variables, optional=unassumed_outputs(spec))
-            else:
-                yield source
+    episodes = _rereadable(spec, [traces] if isinstance(traces, str | os.PathLike) else traces)
+    if alternatives < 0:
+        raise InputError(f"alternatives must be 0 or more, not {alternatives}.")
 
     engine = get_learner(learner)
     protected = spec.protecting(protect)
     repair = repair_traces(
         protected,
         episodes,
-        actions=actions,
+        actions=None if actions is None else checked_actions(spec.variables, actions),
         keep_guarantees=keep_guarantees,
         alternatives=alternatives,
         learner=engine if tasks_folder is None else RecordingLearner(engine, Path(tasks_folder)),
@@ -111,6 +107,25 @@ def repair_specification(
     # `protect` holds for this repair only: it leaves no mark in the user's text.
     kept = {constraint.name: constraint for constraint in repair.specification.constraints}
     return replace(repair, specification=spec.edited({c.name: kept.get(c.name) for c in repair.changes}))
+
+
+def _rereadable(
+    spec: Specification, traces: Iterable[StrPath | Iterable[State]]
+) -> Callable[[], Iterator[Iterable[State]]]:
+    """A repair replays its traces. A file is read again each time; a pipe or a generator has to be kept."""
+    from repairrl.game.monitoring import unassumed_outputs
+    from repairrl.spec.traces import read_traces
+
+    read = partial(read_traces, variables=spec.variables, optional=unassumed_outputs(spec))
+    sources: list[Path | list[State]] = []
+    for trace in traces:
+        if isinstance(trace, Mapping):
+            raise InputError("Expected a list of traces, and found a state. Write one trace as [states].")
+        if not isinstance(trace, str | os.PathLike):
+            sources.append(list(trace))
+        else:
+            sources += [Path(trace)] if Path(trace).is_file() else map(list, read(trace))
+    return lambda: (episode for s in sources for episode in (read(s) if isinstance(s, Path) else [s]))
 
 
 def _loaded(specification: Source) -> Specification:

@@ -1,0 +1,88 @@
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import repairrl
+from repairrl._resources import spec_path
+from repairrl.errors import InputError, LimitError, UnrealizableError
+
+ROOT = Path(__file__).parent.parent
+MINEPUMP = spec_path("minepump")
+
+
+def python(source):
+    done = subprocess.run([sys.executable, "-c", source], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_the_core_names_load_no_optional_package():
+    loaded = python("import sys; from repairrl import *; print(*sys.modules)").split()
+    assert not {"torch", "stable_baselines3", "onnx", "ray", "ale_py"} & set(loaded)
+
+
+def test_the_readmes_example_runs():
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    assert "'overridden': False" in python(example)
+
+
+def test_every_link_in_the_docs_leads_somewhere():
+    def anchors(page):
+        titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+        for path, anchor in re.findall(r"\]\((?!http)([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name}: {path}"
+            assert not anchor or anchor in anchors(target), f"{page.name}: {path}#{anchor}"
+
+
+@pytest.mark.parametrize("timeout", [None, 60])
+def test_the_commands_as_functions(timeout):
+    broken = repairrl.Specification.load(MINEPUMP).edited({"assumption2": None})
+    assert repairrl.check(MINEPUMP, timeout=timeout)
+    assert not repairrl.check(broken, timeout=timeout)
+    assert repairrl.explain(broken, timeout=timeout).core == ("guarantee1", "guarantee2")
+    assert not repairrl.synthesize(MINEPUMP, timeout=timeout).is_winning({"highwater": True, "methane": True})
+    with pytest.raises(UnrealizableError):
+        repairrl.synthesize(broken, timeout=timeout)
+
+
+def test_a_limit_is_neither_yes_nor_no():
+    with pytest.raises(LimitError):
+        repairrl.check(MINEPUMP, timeout=0)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"learner": "ilsap"}, "Unknown learner"),
+        ({"oracle": "jar"}, "Unknown oracle"),
+        ({"alternatives": -1}, "alternatives"),
+        ({"actions": [{"pmup": True}]}, "pmup"),
+        ({"traces": [{"highwater": True, "methane": True, "pump": False}]}, "list of traces"),
+        ({"traces": [[{"highwater": True, "methane": 7, "pump": False}]]}, "methane"),
+    ],
+)
+def test_a_wrong_argument_to_a_repair_is_named(options, message):
+    trace = [{"highwater": True, "methane": True, "pump": False}]
+    with pytest.raises(InputError, match=message):
+        repairrl.repair_specification(MINEPUMP, **{"traces": [trace], **options})
+
+
+def test_a_trace_may_be_a_generator():
+    steps = ({"highwater": both, "methane": both, "pump": False} for both in (False, True))
+    assert len(repairrl.repair_specification(MINEPUMP, [steps]).changes) == 2
+
+
+def test_a_trace_may_come_through_a_pipe():
+    source, sink = os.pipe()
+    os.write(sink, b"highwater,methane,pump\n0,0,0\n1,1,0\n")
+    os.close(sink)
+    assert len(repairrl.repair_specification(MINEPUMP, f"/dev/fd/{source}").changes) == 2
+    os.close(source)
