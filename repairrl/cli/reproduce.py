@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import logging
 import sys
@@ -99,9 +100,13 @@ def _run(sweep: Sweep, folder: Path, workers: int | None, ray: str | None, *, qu
     minutes = estimated_seconds(waiting, workers) / 60
     estimate = f"{minutes / 60:.0f} hours" if minutes > 180 else f"{max(minutes, 1):.0f} min"
     print(f"{sweep.case}: {sweep.label}.", file=sys.stderr)
-    print(f"{len(waiting)} of {len(jobs)} runs to do: about {estimate} on {workers} cores.", file=sys.stderr)
+    print(
+        f"{len(waiting)} of {len(jobs)} runs to do: about {estimate} with {workers} at a time.",
+        file=sys.stderr,
+    )
     failures = {}
-    with progress_bar(quiet=quiet) as bar:
+    # Ray prints news of its workers on standard output.
+    with contextlib.redirect_stdout(sys.stderr), progress_bar(quiet=quiet) as bar:
         task = bar.add_task("Runs", total=len(jobs), completed=len(jobs) - len(waiting))
         for job, problem in run_on_ray(waiting, ray, workers) if ray else run_locally(waiting, workers):
             if problem:

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import logging
 import os
+import socket
 from collections.abc import Iterator, Sequence
 from typing import Any
 from unittest import mock
+from urllib.parse import urlsplit
 
 from repairrl._optional import require
 from repairrl.errors import ToolError
 from repairrl.experiments.jobs import Job, perform, save
 from repairrl.experiments.sweep import RETRIES, Outcome, describe_failure
+
+_LOOPBACK = ("127.", "localhost:", "[::1]:")
 
 
 def run_on_ray(jobs: Sequence[Job], address: str, workers: int) -> Iterator[Outcome]:
@@ -21,8 +25,9 @@ def run_on_ray(jobs: Sequence[Job], address: str, workers: int) -> Iterator[Outc
     """
     require("ray", "ray")
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    if address == "local":
-        # Despite its name, this is Ray's switch for keeping to the loopback interface on any system.
+    if address == "local" or address.startswith(_LOOPBACK):
+        # Despite its name, this keeps Ray to the loopback interface on any system. Without it Ray finds its
+        # own address by asking for a route to a public DNS server.
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
     import ray
 
@@ -49,12 +54,20 @@ def run_on_ray(jobs: Sequence[Job], address: str, workers: int) -> Iterator[Outc
         ray.shutdown()
 
 
+def _knock(address: str) -> None:
+    """Ray goes on trying a wrong address for many minutes."""
+    parts = urlsplit(address if "://" in address else f"//{address}")
+    if parts.port:
+        socket.create_connection((parts.hostname, parts.port), timeout=10).close()
+
+
 def _connect(ray: Any, address: str, workers: int) -> None:
     quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
     if address != "local":
         try:
+            _knock(address)
             ray.init(address, **quiet)
-        except (ConnectionError, ValueError) as error:
+        except (OSError, ValueError, ImportError) as error:
             raise ToolError(f"Cannot reach a Ray cluster at '{address}': {error}") from error
         return
     # Even with the dashboard and usage statistics off, Ray's API server asks three clouds' metadata addresses

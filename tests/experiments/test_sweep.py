@@ -1,9 +1,11 @@
+import socket
 import threading
 import time
 
 import psutil
 import pytest
 
+from repairrl.errors import ToolError
 from repairrl.experiments.jobs import jobs_of, perform
 from repairrl.experiments.settings import Sweep
 from repairrl.experiments.sweep import run_locally
@@ -65,6 +67,17 @@ def test_a_failed_run_does_not_lose_the_others(tmp_path, expected):
     assert "cannot make this folder" in problems[failing]
     assert (problems[other], other.is_done(), failing.is_done()) == (None, True, False)
     assert results([other]) == expected[1:]
+
+
+def test_a_ray_address_where_nothing_listens_is_refused(tmp_path):
+    pytest.importorskip("ray")
+    from repairrl.experiments.cluster import run_on_ray
+
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{closed.getsockname()[1]}"
+        with pytest.raises(ToolError, match=f"Cannot reach a Ray cluster at '{address}'"):
+            next(run_on_ray(jobs_of(SWEEP, tmp_path), address, 1))
 
 
 def test_ray_survives_a_killed_worker_with_the_same_results(tmp_path, expected):
