@@ -21,7 +21,7 @@ from repairrl.variables import Window
 
 logger = logging.getLogger(__name__)
 
-_REFUSALS_BEFORE_NARROWEST = 8
+_REFUSALS_BEFORE_NARROWEST = 2
 _MOST_REFUSALS = 150
 
 

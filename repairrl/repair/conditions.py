@@ -8,7 +8,7 @@ from functools import cached_property
 
 from repairrl.errors import InputError
 from repairrl.repair import ranking
-from repairrl.repair.formulas import OPPOSITE, constant, negate, reference
+from repairrl.repair.formulas import OPPOSITE, constant, negate, operands, reference
 from repairrl.repair.sites import Failure, Reader, Site
 from repairrl.spec.printer import format_expr
 from repairrl.spec.syntax import Binary, Call, Expr, Junction, Membership, Name, Op, Unary, Var
@@ -63,7 +63,9 @@ class Vocabulary:
             for atom, rank in self._atoms(failure, time)
             if (condition := self._condition(failure, atom, time, rank))
         ]
-        return list(dict.fromkeys([*found, *_selectors(failure)]))
+        # Where `p | q` fails, `!p` is bound to hold: as an exception it would only delete the formula.
+        implied = _implied(site)
+        return [c for c in dict.fromkeys([*found, *_selectors(failure)]) if c.text not in implied]
 
     def _atoms(self, failure: Failure, time: Op | None) -> Iterator[tuple[Expr, int]]:
         """Statements about one state. Each is then taken as it is or negated, whichever is true."""
@@ -145,6 +147,17 @@ class Vocabulary:
                 if _is_statement(expanded) and (named or read & integers):
                     phrases[node] = None
         return list(phrases)
+
+
+def _implied(site: Site) -> set[str]:
+    """The conditions that the site's failure plainly entails."""
+    premises, rest = list(site.guards), site.expr
+    while isinstance(rest, Binary) and rest.op is Op.IMPLIES:
+        premises.append(rest.left)
+        rest = rest.right
+    premises += map(negate, operands(Op.OR, rest))
+    facts = (fact for premise in premises for fact in operands(Op.AND, premise))
+    return {format_expr(fact) for fact in facts if not isinstance(fact, Junction)}
 
 
 def _is_statement(expanded: Expr) -> bool:
