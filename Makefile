@@ -1,6 +1,7 @@
 VENV ?= .venv
 BIN := $(VENV)/bin
 PYTHON ?= python3
+BUDGET ?= quick
 EXTRAS := rl,atari,verify,ray,dev
 
 .PHONY: demo test lint corpus bench bench-repair bench-verify reproduce-minepump reproduce-seaquest docker-test
@@ -34,10 +35,10 @@ bench-verify: $(VENV)/.all
 	$(BIN)/python tools/bench_verify.py $(ARGS)
 
 reproduce-minepump: $(VENV)/.rl
-	$(BIN)/repairrl reproduce minepump $(ARGS)
+	$(BIN)/repairrl reproduce minepump --budget $(BUDGET) $(ARGS)
 
 reproduce-seaquest: $(VENV)/.all
-	$(BIN)/repairrl reproduce seaquest $(ARGS)
+	$(BIN)/repairrl reproduce seaquest --budget $(BUDGET) $(ARGS)
 
 docker-test:
 	docker/test.sh
