@@ -22,11 +22,15 @@ _MOST_TIED_GUARANTEES = 8
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """A repaired specification, and the edits that led to it."""
+    """A repaired specification, and the edits that led to it.
+
+    `passed_over` is a better edit to the assumptions, under which the environment would win.
+    """
 
     spec: Specification
     candidate: Candidate
     weakenings: tuple[Weakening, ...] = ()
+    passed_over: Candidate | None = None
 
 
 class Search:
@@ -39,13 +43,24 @@ class Search:
     def __init__(
         self, shop: Workshop, secure: Callable[[Outcome], None], *, keep_guarantees: bool, every: bool
     ) -> None:
-        self._shop, self._secure = shop, secure
+        self._shop, self._publish = shop, secure
         self._keep_guarantees, self._every = keep_guarantees, every
+        self._lossless, self._possible = Candidates(shop), Candidates(shop, shop.unprotected)
 
     def ranked(self) -> Iterator[Outcome]:
-        shop = self._shop
-        lossless = Candidates(shop)
-        possible = Candidates(shop, shop.unprotected)
+        return map(self._with_doubt, self._ranked())
+
+    def _secure(self, outcome: Outcome) -> None:
+        self._publish(self._with_doubt(outcome))
+
+    def _with_doubt(self, outcome: Outcome) -> Outcome:
+        likeliest = self._possible.likeliest or (None if outcome.weakenings else self._lossless.likeliest)
+        if likeliest is None or likeliest.rank >= outcome.candidate.rank:
+            return outcome
+        return replace(outcome, passed_over=likeliest)
+
+    def _ranked(self) -> Iterator[Outcome]:
+        shop, lossless, possible = self._shop, self._lossless, self._possible
         head = next(possible.up_to(None), None)
         if head is None:
             raise self._failure(possible)

@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from repairrl.game.cores import minimal_subset
 from repairrl.game.game import Game
 from repairrl.repair.conditions import Condition
-from repairrl.repair.edits import Clause, Hypothesis, Part, Response, rank_of
+from repairrl.repair.edits import Clause, Hypothesis, Response, Widening, rank_of
 from repairrl.repair.formulas import is_true
 from repairrl.repair.judge import Meaning
 from repairrl.repair.sites import Failure, Site
 from repairrl.repair.strategy_steps import strategy_steps
+from repairrl.repair.widening import widen
 from repairrl.repair.workshop import Workshop, without
 from repairrl.spec import Specification
 from repairrl.spec.syntax import Expr
@@ -23,6 +24,7 @@ logger = logging.getLogger(__name__)
 
 _REFUSALS_BEFORE_NARROWEST = 2
 _MOST_REFUSALS = 150
+_MOST_EXAMPLES = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,35 +45,32 @@ class Candidate:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class _Admitted:
-    """The steps that `part` admits at `site`. Without one, just the step seen, as any exception does."""
+    """Steps at `site` of which only `truths` are known. With None, the steps seen, which any edit admits."""
 
     site: Site
-    part: Clause | Response | None = None
-
-    @property
-    def passing(self) -> bool:
-        return isinstance(self.part, Response)
+    truths: tuple[Expr, ...] | None = None
+    passing: bool = False
 
     def satisfies(self, expr: Expr) -> bool:
-        if isinstance(self.part, Clause):
-            return is_true(expr) or any(expr is condition.expr for condition in self.part.conditions)
-        return self.part is None or is_true(expr)
+        return self.truths is None or is_true(expr) or expr in self.truths
 
 
 class Candidates:
     """The edits to the assumptions, best first, under which all guarantees but the `ignored` can be kept.
 
     `closest` is the strongest refuted candidate: when there is no candidate, it shows what conflicts.
+    `likeliest` is the best edit of all, if the environment wins under it.
     """
 
     def __init__(self, shop: Workshop, ignored: Collection[str] = ()) -> None:
         self.closest: Specification | None = None
+        self.likeliest: Candidate | None = None
         self._shop, self._ignored = shop, ignored
         self._space = shop.space()
         self._windows: list[Window] = []
         self._sites: dict[Site, None] = {}
         self._tried: set[tuple[Meaning, ...]] = set()
-        self._tried_alone: set[Part] = set()
+        self._losing: dict[Hypothesis, bool] = {}
         self._vocabulary = shop.vocabulary()
         self._lost: Game | None = None
         self._refusals = 0
@@ -84,12 +83,14 @@ class Candidates:
             if self._stage == "learning" and self._refusals >= _REFUSALS_BEFORE_NARROWEST:
                 self._stage = "bounded"
                 self._rule_out_exceptions()
-            if self._stage != "stopped" and (self._refusals >= _MOST_REFUSALS or self._shop.spent(0.5)):
-                self._stage = "stopped"
+            if self._refusals >= _MOST_REFUSALS or self._shop.spent(0.5):
                 self._space.give_up_exceptions()
+            parts = self._space.propose(max_rank)
+            if self._stage != "stopped" and not self._space.with_exceptions:
+                self._stage = "stopped"
                 if max_rank is None:
                     yield from self._pared_down()
-            parts = self._space.propose(max_rank)
+                    continue
             if parts is None:
                 return
             if self._learned_against(parts):
@@ -114,10 +115,12 @@ class Candidates:
             if verdict == "won":
                 return candidate
             self.closest = self.closest or spec
-            if self._stage == "bounded" and len(self._sites) > 1:
-                self._rule_out_alone(parts)
+            if len(self._tried) == 1 and verdict in ("shield", "forced"):
+                self.likeliest = candidate
             if verdict in ("shield", "forced") and all(isinstance(part, Clause) for part in parts):
                 self._lost = shop.judge.solution(spec.kernel, verdict).game
+            if self._stage != "learning" and len(self._sites) > 1:
+                self._blame(parts)
         self._refusals += 1
         return None
 
@@ -126,10 +129,15 @@ class Candidates:
         if any(window is known for known in self._windows):
             return False
         self._windows.append(window)
+        self._losing.clear()
         failures = self._shop.evidence.failures(window)
         self._sites.update(dict.fromkeys(failure.site for failure in failures))
         self._space.require([failures], f"step {window.step} of a trace must be admitted")
         return True
+
+    def _require_many(self) -> None:
+        for window in self._shop.evidence.windows[:_MOST_EXAMPLES]:
+            self._require(window)
 
     def _learned_against(self, parts: Hypothesis) -> bool:
         """Make the last lost game an example, and say if that refutes `parts`.
@@ -146,38 +154,64 @@ class Candidates:
 
     def _rule_out_exceptions(self) -> None:
         """If even admitting only the steps seen is too much, so is every exception and every widening."""
-        narrowest = self._admitting(self._facts())
-        if narrowest is not None and not self._shop.judge.wins(narrowest.kernel, "forced"):
-            self.closest = narrowest
-            self._space.forbid([_Admitted(site) for site in self._sites], "the steps seen defeat the system")
+        self._require_many()
+        if self._loses_narrowed(frozenset()):
+            self.closest = self._narrowed(frozenset())
+            self._forbid(frozenset(), "the steps seen defeat the system")
 
-    def _rule_out_alone(self, parts: Hypothesis) -> None:
-        """Find the parts that lose even with the narrowest edits elsewhere, to spare trying each pairing."""
-        for site in self._sites:
-            own = [part for part in parts if part.site is site]
-            if (
-                len(own) == 1
-                and isinstance(part := own[0], Clause | Response)
-                and part not in self._tried_alone
-            ):
-                self._tried_alone.add(part)
-                others = _clauses([fact for fact in self._facts() if fact[0].site is not site])
-                spec = without(self._shop.edited([part, *others]), self._ignored)
-                if not self._shop.judge.wins(spec.kernel, "forced"):
-                    steps = [_Admitted(other, part if other is site else None) for other in self._sites]
-                    self._space.forbid(steps, f"this edit to {site.constraint.name} loses by itself")
+    def _blame(self, parts: Hypothesis) -> None:
+        """Find the sites whose parts lose even with the narrowest edits elsewhere, to spare each pairing."""
+
+        def at(sites: Collection[Site]) -> Hypothesis:
+            return frozenset(part for part in parts if part.site in sites)
+
+        sites = list(self._sites)
+        culprits = [[site] for site in sites if self._loses_narrowed(at([site]))]
+        if not culprits and len(sites) > 2 and self._loses_narrowed(parts):
+            culprits = [minimal_subset(sites, lambda some: self._loses_narrowed(at(some)))]
+        for some in culprits:
+            names = ", ".join(sorted({site.constraint.name for site in some}))
+            self._forbid(at(some), f"this edit to {names} loses whatever is done elsewhere")
+        if culprits and not any(isinstance(part, Response) for part in at(culprits[0])):
+            self._lost = self._shop.judge.solution(self._narrowed(at(culprits[0])).kernel, "forced").game
+
+    def _narrowed(self, parts: Hypothesis) -> Specification:
+        """With these parts at their sites, and at the others only the steps seen."""
+        edited = {part.site for part in parts}
+        others = _clauses([fact for fact in self._facts() if fact[0].site not in edited])
+        return without(self._shop.edited(parts | others), self._ignored)
+
+    def _loses_narrowed(self, parts: Hypothesis) -> bool:
+        if parts not in self._losing:
+            self._losing[parts] = not self._shop.judge.wins(self._narrowed(parts).kernel, "forced")
+        return self._losing[parts]
+
+    def _forbid(self, parts: Hypothesis, meaning: str) -> None:
+        """Rule out whatever admits as much as `_narrowed(parts)`."""
+        edited = {part.site for part in parts}
+        steps = [_Admitted(site) for site in self._sites if site not in edited]
+        for part in parts:
+            truths: tuple[Expr, ...] = ()
+            if isinstance(part, Clause):
+                truths = tuple(condition.expr for condition in part.conditions)
+            elif isinstance(part, Widening):
+                truths = (widen(self._shop.reader, part.site, part.shifts),)
+            steps.append(_Admitted(part.site, truths, passing=isinstance(part, Response)))
+        self._space.forbid(steps, meaning)
 
     def _pared_down(self) -> Iterator[Candidate]:
         """When the search for a shortest exception gives up, a minimal one: found in few steps, if longer."""
 
         def wins(facts: list[tuple[Failure, Condition]]) -> bool:
             covered = {failure for failure, _ in facts} == {failure for failure, _ in every}
-            spec = self._admitting(facts) if covered else None
+            late = len(facts) < len(every) and self._shop.spent(0.75)
+            spec = self._admitting(facts) if covered and not late else None
             return spec is not None and self._shop.judge.verdict(spec) == "won"
 
+        self._require_many()
         every = sorted(self._facts(), key=lambda fact: (fact[1].rank, fact[1].preference))
-        if wins(every) and wins(few := minimal_subset(every, wins)):
-            parts = _clauses(few)
+        if wins(every):
+            parts = _clauses(minimal_subset(every, wins))
             yield Candidate(parts, self._shop.edited(parts))
 
     def _facts(self) -> list[tuple[Failure, Condition]]:

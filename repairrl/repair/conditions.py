@@ -102,6 +102,9 @@ class Vocabulary:
                 return None
             elif time is None and site.kind == "state" and not self._reads_outputs(site):
                 rank = max(rank, ranking.DOUBTFUL)  # The inputs of a step are chosen before its outputs.
+        chosen = Op.NEXT if site.kind == "step" else None
+        if site.constraint.side == "assumption" and time is chosen and atom in self._promised:
+            rank = max(rank, ranking.WISHFUL)
         rank = max(rank, ranking.DOUBTFUL) if before_start else rank
         unrelated = bool(self._suspects) and not read & self._suspects
         preference = {None: 0, Op.NEXT: 2, Op.PREV: 4}[time] + 3 * unrelated
@@ -126,6 +129,15 @@ class Vocabulary:
                 if array != name and all(f"{array}[{index}]" in self._variables for index in indices):
                     row = reference(array)
                     yield Name(row.name, (*row.indices, Name(binder.name))), variable
+
+    @cached_property
+    def _promised(self) -> set[Expr]:
+        """The phrases that the guarantees are written in."""
+        spec = self._reader.spec
+        nodes = {
+            node for guarantee in filter(spec.is_formula, spec.guarantees) for node in walk(guarantee.body)
+        }
+        return nodes.intersection(self._phrases)
 
     @cached_property
     def _phrases(self) -> list[Expr]:

@@ -10,7 +10,7 @@ from repairrl.game.cores import minimal_subset
 from repairrl.game.plays import Play
 from repairrl.repair import ranking
 from repairrl.repair.algorithm import Outcome
-from repairrl.repair.edits import Clause, Part, Response, Widening
+from repairrl.repair.edits import Clause, Part, Response, Widening, apply
 from repairrl.repair.guarantees import Severity, Weakening
 from repairrl.repair.result import Breach, Change, RegionChange, Report
 from repairrl.repair.workshop import Workshop, without
@@ -44,6 +44,7 @@ class Explainer:
             changes=self.changes(outcome, detailed=detailed),
             violations=self._breaches(),
             region=self._region(outcome.spec) if detailed else None,
+            passed_over=self._passed_over(outcome),
             inputs=self._inputs,
             outputs=self._outputs,
         )
@@ -63,6 +64,23 @@ class Explainer:
                 change = replace(change, reason="All the violations together call for another edit.")
             changes.append(change)
         return tuple(sorted(changes, key=lambda change: change.side))
+
+    def _passed_over(self, outcome: Outcome) -> tuple[Change, ...]:
+        """As changes to the original, for the assumptions that the outcome treats in another way."""
+        if (rival := outcome.passed_over) is None:
+            return ()
+        disputed = {part.site.constraint.name for part in rival.parts - outcome.candidate.parts}
+        return tuple(
+            Change(
+                "assumption",
+                name,
+                _text(self._shop.original.constraint(name)),
+                _text(edited),
+                _why_edited(Outcome(rival.spec, rival), name, edited is None),
+            )
+            for name, edited in sorted(apply(self._shop.reader, rival.parts).items())
+            if name in disputed
+        )
 
     def _weakened(self, change: Change, outcome: Outcome, weakening: Weakening, detailed: bool) -> Change:
         if not detailed and weakening.play is None:

@@ -24,6 +24,9 @@ DOUBTFUL = 15
 OWN_EXCUSE = 25
 """A condition on outputs in a guarantee's exception, with which the agent could excuse itself."""
 
+WISHFUL = 25
+"""A guarantee's own words about the environment's move, as in "the ice slips, but never into a hole"."""
+
 LATE_GUARANTEE = 40
 """A guarantee's invariant becomes a response."""
 

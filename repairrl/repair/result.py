@@ -56,6 +56,7 @@ class Report:
     """`best` is false if a limit cut the search short: the repair is sound, but a better one may exist.
 
     `alternatives` holds the changes of the runners-up. A repair without `changes` was not needed.
+    `passed_over` is a simpler edit that admits the same steps, but under which the guarantees cannot be kept.
     """
 
     changes: tuple[Change, ...] = ()
@@ -65,6 +66,7 @@ class Report:
     forced_win: bool = False
     region: RegionChange | None = None
     alternatives: tuple[tuple[Change, ...], ...] = ()
+    passed_over: tuple[Change, ...] = ()
     inputs: tuple[str, ...] = field(default=(), repr=False)
     outputs: tuple[str, ...] = field(default=(), repr=False)
 

@@ -88,7 +88,7 @@ class Space:
     ) -> None:
         self._reader, self._vocabulary, self._learner = reader, vocabulary, learner
         self._allows, self._on_cut = allows, on_cut
-        self._with_exceptions = True
+        self.with_exceptions = True
         self._offers: dict[Site, _Offer] = {}
         self._examples: list[tuple[bool, Sequence[Sequence[Situation]], str]] = []
         self._rejected: list[Hypothesis] = []
@@ -115,7 +115,7 @@ class Space:
 
     def give_up_exceptions(self) -> None:
         """Leave only the whole edits, which are few, so that the search soon ends."""
-        self._with_exceptions = False
+        self.with_exceptions = False
         self._on_cut()
 
     def excuses(self, parts: Iterable[Part], situation: Situation) -> bool:
@@ -134,7 +134,7 @@ class Space:
         try:
             picked = self._learner.learn(self._task(items, max_rank))
         except TooHardError:
-            if not self._with_exceptions:
+            if not self.with_exceptions:
                 raise LimitError("The learner gave up before it found a repair. One may exist.") from None
             self.give_up_exceptions()
             return self.propose(max_rank)
@@ -184,7 +184,7 @@ class Space:
             item
             for item in offer.items.values()
             if (max_rank is None or item.choice.rank <= max_rank)
-            and (self._with_exceptions or not isinstance(item.choice, Condition))
+            and (self.with_exceptions or not isinstance(item.choice, Condition))
         ]
 
     def _applies(self, item: _Item, situation: Situation) -> bool:

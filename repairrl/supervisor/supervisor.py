@@ -160,6 +160,12 @@ class Supervisor:
         edits = ", ".join(f"{c.name} {'deleted' if c.after is None else 'rewritten'}" for c in changes)
         broken = ", ".join(breach.name for breach in cause.violations)
         logger.warning("The environment broke %s. Repaired as version %d: %s.", broken, version, edits)
+        if repair.passed_over:
+            logger.warning(
+                "Version %d may be wishful: a simpler edit to %s fits too, and no shield wins under it.",
+                version,
+                ", ".join(change.name for change in repair.passed_over),
+            )
         if not repair.best:
             logger.warning("The search was cut short: version %d is sound, but may not be the best.", version)
 

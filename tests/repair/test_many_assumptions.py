@@ -1,0 +1,69 @@
+"""Several assumptions break, and only some pairings of their edits can be won."""
+
+import random
+from pathlib import Path
+
+import pytest
+
+from repairrl.repair.assumptions import Candidates
+from repairrl.repair.result import Report
+from tests.repair.worlds import TANK, after, repaired, trace
+
+LAKE = (Path(__file__).parents[2] / "examples" / "lake.spectra").read_text()
+# Each episode ends with a slip. On the top row, UP never leads down: that is the one safe move.
+SLIPS = [
+    [(0, 0, "UP"), (0, 1, "UP")],
+    [(0, 0, "RIGHT"), (0, 1, "LEFT"), (0, 1, "UP")],
+    [(0, 0, "RIGHT"), (0, 0, "UP")],
+    [(0, 0, "RIGHT"), (0, 1, "UP"), (0, 0, "UP")],
+    [(0, 0, "LEFT"), (1, 0, "UP")],
+    [(0, 0, "DOWN"), (0, 1, "UP")],
+    [(0, 0, "RIGHT"), (1, 0, "UP")],
+]
+
+
+def on_ice(episodes):
+    return repaired(LAKE, *(trace("row col move", *rows) for rows in episodes))
+
+
+def test_slippery_ice_leaves_the_one_safe_move():
+    repair = on_ice(SLIPS)
+    assert repair.best
+    assert after(repair)["keeps_row"].endswith("& move = UP -> next(row) = row)")
+    assert after(repair)["arrive"] is None
+    moves = ["LEFT", "DOWN", "RIGHT", "UP"]
+    assert [move for move in moves if repair.shield.is_winning({"row": 0, "col": 1, "move": move})] == ["UP"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_blaming_a_site_never_costs_the_best_edit(seed, monkeypatch):
+    episodes = [SLIPS[4], *random.Random(seed).sample(SLIPS[:4] + SLIPS[5:6], 2)]
+    examine, blame, ranks, blamed = Candidates._examine, Candidates._blame, [], []
+
+    def noting(self, parts):
+        if (candidate := examine(self, parts)) and self._ignored:
+            ranks.append(candidate.rank)
+        return candidate
+
+    monkeypatch.setattr(Candidates, "_examine", noting)
+    monkeypatch.setattr(Candidates, "_blame", lambda self, parts: blamed.append(blame(self, parts)))
+    on_ice(episodes)
+    pruned, ranks = ranks[0], []
+    monkeypatch.setattr(Candidates, "_blame", lambda self, parts: None)
+    on_ice(episodes)
+    assert blamed
+    assert pruned == ranks[0]
+
+
+def test_an_edit_that_was_passed_over_for_a_protected_guarantee_is_shown():
+    repair = on_ice([SLIPS[0], SLIPS[4]])
+    (rival,) = repair.passed_over
+    assert rival.after.endswith("-> next(col) = col | next(col) = col + 1)")
+    assert f"they can fail:\n  keeps_col: {rival.after}\n" in repair.explain()
+    assert Report.from_json(repair.to_json()).passed_over == (rival,)
+
+
+@pytest.mark.parametrize("keep", [False, True])
+def test_keeping_guarantees_says_what_it_passed_over(keep):
+    repair = repaired(TANK, trace("level drain", (2, False), (4, False)), keep_guarantees=keep)
+    assert [change.name for change in repair.passed_over] == (["fills"] if keep else [])
