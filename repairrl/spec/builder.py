@@ -228,7 +228,8 @@ class Types:
         return c[1]
 
     def enum_type(self, c: Children) -> s.Type:
-        return s.EnumType(tuple(map(_word, c[1:-1])), span=_between(c[0], c[-1]))
+        values = tuple(_word(token).lstrip("0") or "0" for token in c[1:-1])  # 05 is the number 5.
+        return s.EnumType(values, span=_between(c[0], c[-1]))
 
     def named_type(self, c: Children) -> s.Type:
         return s.NamedType(_word(c[0]), span=_at(c[0]))

@@ -178,6 +178,7 @@ class Expander(Resolver):
         else:
             left = self.term(expr.left, scope)
             right = self.value_of(left, expr.right, scope) or self.term(expr.right, scope)
+        left, right = self._numbered(left, right, scope), self._numbered(right, left, scope)
         result = compared(expr, left, right, self.variables)
         for side in (left, right):
             if isinstance(side, Const) and side.span and isinstance(side.value, bool):
@@ -186,6 +187,18 @@ class Expander(Resolver):
         if isinstance(result, Binary) and trips_spectra(expr.op, left, right, self.variables):
             self.foreign = True
         return result
+
+    def _numbered(self, term: Expr, other: Expr, scope: Scope) -> Expr:
+        """A number beside an enum that lists numbers is one of its values."""
+        if not isinstance(term, Const) or type(term.value) is not int:
+            return term
+        if kind_of(other, self.variables) != "enum":
+            return term
+        listed = self.variables[other.name].values if isinstance(other, s.Var) else scope.namespace.literals
+        if not any(map(s.is_numeral, listed)):
+            return term
+        self.foreign = True
+        return Const(str(term.value))
 
     def _divided(self, expr: Binary, left: Expr, right: Expr) -> Expr:
         low, high = arithmetic.bounds(right, self.variables)

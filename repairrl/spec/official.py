@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from repairrl._resources import render
+from repairrl.errors import InputError
 from repairrl.spec.kernel import Formula, Kernel, Rule
 from repairrl.spec.plans import identifier
 from repairrl.spec.printer import format_clause, format_expr, format_name
-from repairrl.spec.syntax import COMPARISONS, Binary, Const, Expr, Op, Temporal, Unary, Var
+from repairrl.spec.syntax import COMPARISONS, Binary, Const, Expr, Op, Temporal, Unary, Var, is_numeral
 from repairrl.spec.tree import mapped, negation, primed, walk
 from repairrl.variables import Variable
 
@@ -28,6 +29,8 @@ def official(expr: Expr, variables: Mapping[str, Variable], names: Mapping[str, 
     if isinstance(expr, Var):
         return Var(names.get(expr.name, expr.name), expr.primed) if names else expr
     if isinstance(expr, Const):
+        if is_numeral(expr.value):
+            raise InputError(f"Spectra cannot refer to the enum value {expr.value}. Give that value a name.")
         negative = isinstance(expr.value, int) and expr.value < 0
         return Binary(Op.SUB, Const(0), Const(-int(expr.value))) if negative else expr
     if isinstance(expr, Binary) and expr.op in COMPARISONS:

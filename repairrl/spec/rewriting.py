@@ -56,8 +56,10 @@ def _fits_in_place(plan: Plan) -> bool:
     own = all(
         [v.name for v in h.variables] == [h.name] and h.variables[0].kind == "boolean" for h in plan.helpers
     )
+    clauses = [*plan.clauses, *(clause for helper in plan.helpers for clause in helper.clauses)]
+    unnamed = any(isinstance(n, s.Const) and s.is_numeral(n.value) for c in clauses for n, _ in nodes(c.body))
     names = [n.name for clause in plan.clauses for n, _ in nodes(clause.body) if isinstance(n, s.Var)]
-    return own and not plan.variables and not any("." in name for name in names)
+    return own and not unnamed and not plan.variables and not any("." in name for name in names)
 
 
 def _spelt_out(origin: Origin, old: s.Constraint, part: Lowered) -> Iterator[Patch]:

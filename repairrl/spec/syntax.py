@@ -102,6 +102,11 @@ class Const(Expr):
     value: Value
 
 
+def is_numeral(value: Value) -> bool:
+    """Whether this is an enum's value that is written as a number. Spectra has no way to refer to one."""
+    return isinstance(value, str) and value.isdecimal()
+
+
 @dataclass(frozen=True, slots=True)
 class Name(Expr):
     """A variable, define, parameter or enum value as written, with its indices if it has any."""
