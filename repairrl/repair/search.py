@@ -76,7 +76,8 @@ def repair_traces(original: Specification, traces: Traces, **options: Any) -> Re
 
     def work(publish: Callable[[Repair], None]) -> Repair:
         def replayed(repair: Repair) -> None:
-            if len(windows) < _MOST_WINDOWS or not _violating(repair.specification, traces):
+            # The windows are only a sample, and a changed guarantee can change their auxiliary values.
+            if not _violating(repair.specification, traces):
                 publish(repair)
 
         windows = _violating(original, traces)

@@ -47,3 +47,14 @@ def test_a_long_trace_full_of_violations_is_admitted():
     text = "module M env Int(0..99) x; sys boolean y; asm a: G(next(x) <= x + 1); gar g: GF(y);"
     values = [value for low in range(90) for jump in range(2, 9) for value in (low, low + jump)] + [0, 50]
     assert after(repaired(text, [{"x": x, "y": False} for x in values])) == {"a": "G(next(x) <= x + 50)"}
+
+
+def test_a_fallback_that_the_monitor_would_refuse_is_not_given(monkeypatch):
+    # Without `copy`, nothing ties `seen` to the values on which the edit was learnt.
+    text = """module M env Int(0..9) x; aux Int(0..9) seen; sys boolean y;
+    asm a: G(next(x) = seen); gar copy: alw seen = x;"""
+    steps = [{"x": x, "y": False} for x in (6, 6, 7)]
+    assert after(repaired(text, steps)) == {"a": "G(next(x) = seen | next(x) = seen + 1)"}
+    monkeypatch.setattr(Search, "_honest_first", hang)
+    with pytest.raises(LimitError):
+        repaired(text, steps, timeout=2)
