@@ -9,10 +9,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from repairrl._files import StrPath
+from repairrl._support.files import StrPath
+from repairrl._support.limits import run_bounded
 from repairrl.engines import get_learner, get_oracle
 from repairrl.errors import InputError
-from repairrl.limits import run_bounded
 from repairrl.spec import Specification
 from repairrl.variables import State
 
@@ -114,7 +114,7 @@ def _rereadable(
 ) -> Callable[[], Iterator[Iterable[State]]]:
     """A repair replays its traces. A file is read again each time; a pipe or a generator has to be kept."""
     from repairrl.game.monitoring import unassumed_outputs
-    from repairrl.spec.traces import read_traces
+    from repairrl.traces.reading import read_traces
 
     read = partial(read_traces, variables=spec.variables, optional=unassumed_outputs(spec))
     sources: list[Path | list[State]] = []

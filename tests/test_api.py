@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import repairrl
-from repairrl._resources import spec_path
+from repairrl._support.resources import spec_path
 from repairrl.errors import InputError, LimitError, UnrealizableError
 
 ROOT = Path(__file__).parent.parent

@@ -17,7 +17,7 @@ import gymnasium
 import psutil
 
 import repairrl
-from repairrl._resources import spec_path
+from repairrl._support.resources import spec_path
 from repairrl.envs import minepump
 from repairrl.runtime import Shield
 

@@ -15,7 +15,7 @@ from pathlib import Path
 import gymnasium
 
 import repairrl
-from repairrl._resources import spec_path
+from repairrl._support.resources import spec_path
 from repairrl.envs import minepump
 from repairrl.variables import State
 

@@ -24,7 +24,7 @@ from repairrl.game.solver import solve
 from repairrl.game.vacuity import assumptions_satisfiable, forced_win
 from repairrl.repair.search import prepare
 from repairrl.spec import Specification
-from repairrl.spec.traces import read_traces
+from repairrl.traces.reading import read_traces
 
 CASES = Path(os.environ.get("REPAIRRL_SHARED", "../shared")) / "repair"
 

@@ -17,11 +17,11 @@ from collections import Counter
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from repairrl._files import read_text
+from repairrl._support.files import read_text
+from repairrl._support.limits import run_bounded
 from repairrl.errors import InputError, LimitError
 from repairrl.game.bdd import preload
 from repairrl.game.oracle import EmbeddedOracle
-from repairrl.limits import run_bounded
 from repairrl.spec import Specification
 from repairrl.spec.layout import format_module
 from repairrl.spec.parser import parse_module

@@ -35,14 +35,14 @@ def explain(
     as_json: JsonOption = False,
 ) -> None:
     """Show why a specification is unrealizable (exit 1), or what its realizability rests on (exit 0)."""
-    from repairrl._files import write_atomically
+    from repairrl._support.files import write_atomically
     from repairrl.cli.progress import run_with_progress
     from repairrl.engines import get_oracle
     from repairrl.errors import InputError
     from repairrl.game import explain as analysis
     from repairrl.game.explanation import Explanation
     from repairrl.spec import Specification
-    from repairrl.spec.traces import read_actions
+    from repairrl.traces.reading import read_actions
 
     if dot is not None and dot.resolve() in [path.resolve() for path in (spec, actions) if path]:
         raise InputError(f"{dot}: --dot would overwrite an input. Choose another file.")

@@ -22,7 +22,7 @@ def format(
     json: JsonOption = False,
 ) -> None:
     """Print a specification in a standard layout, with its comments."""
-    from repairrl._files import write_atomically
+    from repairrl._support.files import write_atomically
     from repairrl.spec import Specification
 
     specification = Specification.load(spec)

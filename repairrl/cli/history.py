@@ -19,7 +19,7 @@ def history(
     as_json: JsonOption = False,
 ) -> None:
     """Print every violation, repair and rollback in a journal."""
-    from repairrl._files import write_atomically
+    from repairrl._support.files import write_atomically
     from repairrl.errors import InputError
     from repairrl.supervisor.story import Story
 

@@ -36,7 +36,7 @@ def monitor(
     from repairrl.cli.progress import run_with_progress
     from repairrl.game.monitoring import summarize, unassumed_outputs
     from repairrl.spec import Specification
-    from repairrl.spec.traces import read_actions, read_traces
+    from repairrl.traces.reading import read_actions, read_traces
 
     most = limit or (1000 if as_json else 10)
 

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from repairrl.limits import Report, run_bounded
+from repairrl._support.limits import Report, run_bounded
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from repairrl._files import write_atomically
+from repairrl._support.files import write_atomically
 from repairrl.cli.common import (
     ActionsOption,
     JsonOption,
@@ -68,7 +68,7 @@ def repair(
     from repairrl.api import repair_specification
     from repairrl.cli.progress import run_with_progress
     from repairrl.spec import Specification
-    from repairrl.spec.traces import read_actions
+    from repairrl.traces.reading import read_actions
 
     if output is not None:
         check_output(output, [*traces, actions])

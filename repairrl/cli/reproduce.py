@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from repairrl._optional import require
+from repairrl._support.optional import require
 from repairrl.cli.common import JsonOption, print_json
 from repairrl.cli.run import CaseArgument, CaseName, progress_bar, require_training
 from repairrl.errors import InputError

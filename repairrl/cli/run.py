@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from repairrl._files import write_atomically
-from repairrl._optional import require
+from repairrl._support.files import write_atomically
+from repairrl._support.optional import require
 from repairrl.cli.common import JsonOption, print_json
 from repairrl.errors import InputError
 

@@ -51,7 +51,7 @@ def synth(
     from repairrl.game.synthesis import synthesize
     from repairrl.runtime import Shield
     from repairrl.spec import Specification
-    from repairrl.spec.traces import read_actions
+    from repairrl.traces.reading import read_actions
 
     def work() -> Shield:
         specification = Specification.load(spec)

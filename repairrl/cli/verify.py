@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
-from repairrl._files import write_atomically
-from repairrl._optional import require
+from repairrl._support.files import write_atomically
+from repairrl._support.optional import require
 from repairrl.cli.common import JsonOption, TimeoutOption, print_json
 from repairrl.errors import InputError, LimitError
 

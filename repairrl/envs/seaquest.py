@@ -9,8 +9,8 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from repairrl._optional import require
-from repairrl._resources import render
+from repairrl._support.optional import require
+from repairrl._support.resources import render
 from repairrl.envs import _seaquest_views as views
 from repairrl.envs._variants import Variant, is_deployment
 from repairrl.errors import InputError

@@ -10,7 +10,7 @@ from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
 
-from repairrl._optional import require
+from repairrl._support.optional import require
 from repairrl.errors import ToolError
 from repairrl.experiments.jobs import Job, perform, save
 from repairrl.experiments.sweep import RETRIES, Outcome, describe_failure

@@ -9,7 +9,7 @@ import gymnasium
 from gymnasium.wrappers import TransformObservation, TransformReward
 
 import repairrl
-from repairrl._resources import spec_path
+from repairrl._support.resources import spec_path
 from repairrl.envs._variants import Variant
 from repairrl.envs.minepump import MinepumpEnv, label_action, label_state
 from repairrl.experiments.cases import Arm, Case, Policy

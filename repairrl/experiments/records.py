@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
-from repairrl._files import read_text, write_atomically
+from repairrl._support.files import read_text, write_atomically
 from repairrl.envs.seaquest import FAULT_LEVEL, FAULT_RATE
 from repairrl.errors import InputError
 

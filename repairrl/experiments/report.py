@@ -8,8 +8,8 @@ import io
 from dataclasses import dataclass
 from pathlib import Path
 
-from repairrl._files import write_atomically
-from repairrl._resources import render
+from repairrl._support.files import write_atomically
+from repairrl._support.resources import render
 from repairrl.experiments import figures
 from repairrl.experiments.settings import Sweep, budget
 from repairrl.experiments.tables import ArmResults, Table, collect, tables_of

@@ -9,7 +9,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, StrictInt, ValidationError, model_validator
 
-from repairrl._files import read_text
+from repairrl._support.files import read_text
 from repairrl.envs.seaquest import FAULT_LEVEL, FAULT_RATE, TANK
 from repairrl.errors import InputError
 from repairrl.experiments.cases import Arm, get_case

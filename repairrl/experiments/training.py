@@ -20,7 +20,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import DummyVecEnv
 from threadpoolctl import threadpool_limits
 
-from repairrl._files import write_atomically
+from repairrl._support.files import write_atomically
 from repairrl.envs._variants import Variant
 from repairrl.errors import InputError
 from repairrl.experiments import algorithms

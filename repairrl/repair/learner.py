@@ -8,7 +8,7 @@ from typing import Protocol
 
 import clingo
 
-from repairrl._files import write_atomically
+from repairrl._support.files import write_atomically
 from repairrl.repair.task import LearningTask
 
 # A limit in conflicts rather than seconds, so that the same input always gives the same repair.

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
-from repairrl._resources import render
+from repairrl._support.resources import render
 from repairrl.game.plays import Play, play_table
 from repairrl.runtime import Shield
 from repairrl.spec import Specification

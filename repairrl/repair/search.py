@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
+from repairrl._support.limits import run_bounded
 from repairrl.errors import LimitError
 from repairrl.game.bdd import preload
 from repairrl.game.monitoring import scan
 from repairrl.game.oracle import Oracle
 from repairrl.game.synthesis import synthesize
-from repairrl.limits import run_bounded
 from repairrl.repair.algorithm import Outcome, Search
 from repairrl.repair.evidence import Evidence
 from repairrl.repair.explanation import Explainer

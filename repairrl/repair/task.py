@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from repairrl._resources import render
+from repairrl._support.resources import render
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from repairrl._files import StrPath, write_atomically
+from repairrl._support.files import StrPath, write_atomically
 from repairrl.errors import InputError
 from repairrl.runtime import file
 from repairrl.runtime.clocks import Clocks

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from repairrl._resources import render
+from repairrl._support.resources import render
 from repairrl.errors import InputError
 from repairrl.spec.kernel import Formula, Kernel, Rule
 from repairrl.spec.plans import identifier

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 
-from repairrl._files import read_text
+from repairrl._support.files import read_text
 from repairrl.errors import InputError
 from repairrl.spec import declarations as d
 from repairrl.spec import syntax as s

@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
 
-from repairrl._files import StrPath, read_text
+from repairrl._support.files import StrPath, read_text
 from repairrl.errors import InputError
 from repairrl.spec import declarations as d
 from repairrl.spec.expansion import Expander

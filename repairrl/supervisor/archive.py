@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from repairrl._files import StrPath
+from repairrl._support.files import StrPath
 from repairrl.errors import InputError
 from repairrl.runtime import Shield
 from repairrl.supervisor.evidence import Evidence

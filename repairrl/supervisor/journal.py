@@ -15,7 +15,7 @@ from typing import Literal, Self
 from filelock import FileLock
 from pydantic import ValidationError, model_validator
 
-from repairrl._files import StrPath, read_text, write_atomically
+from repairrl._support.files import StrPath, read_text, write_atomically
 from repairrl.errors import InputError
 from repairrl.runtime import Shield
 from repairrl.supervisor.history import Entry, Record, Sighting, read_report

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from repairrl._files import StrPath
+from repairrl._support.files import StrPath
 from repairrl.errors import InputError
 
 if TYPE_CHECKING:

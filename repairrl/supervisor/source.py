@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from repairrl._files import StrPath, read_text
+from repairrl._support.files import StrPath, read_text
 from repairrl.errors import InputError
 from repairrl.runtime import Shield
 from repairrl.variables import State

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from repairrl._files import StrPath
-from repairrl._resources import render
+from repairrl._support.files import StrPath
+from repairrl._support.resources import render
 from repairrl.supervisor.history import Breach, Entry, History
 from repairrl.supervisor.journal import Journal
 from repairrl.variables import Window, format_value

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from repairrl._files import StrPath, read_text
+from repairrl._support.files import StrPath, read_text
 from repairrl.errors import InputError
 
 SELECTORS = ("util_In", "util_Jn", "util_Rn", "util_0", "Zn")

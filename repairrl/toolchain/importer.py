@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from repairrl._files import StrPath
+from repairrl._support.files import StrPath
 from repairrl.errors import InputError, UnrealizableError
 from repairrl.game.arena import Arena
 from repairrl.game.bdd import Bdd

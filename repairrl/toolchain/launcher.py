@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from repairrl._resources import _root
+from repairrl._support.resources import _root
 from repairrl.errors import ToolError
 from repairrl.toolchain.process import find_program
 

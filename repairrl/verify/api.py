@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from repairrl._files import StrPath, read_text
+from repairrl._support.files import StrPath, read_text
 from repairrl.errors import LimitError
 from repairrl.verify.engine import decide
 from repairrl.verify.models import reader_for

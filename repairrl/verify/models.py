@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from repairrl._optional import require
+from repairrl._support.optional import require
 from repairrl.verify.network import Model
 
 

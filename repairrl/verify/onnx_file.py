@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from repairrl._files import StrPath
+from repairrl._support.files import StrPath
 from repairrl.errors import InputError, ToolError
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import onnxruntime
 
-from repairrl._files import StrPath
+from repairrl._support.files import StrPath
 from repairrl.errors import InputError
 from repairrl.verify.graph import Affine, Graph, constant
 from repairrl.verify.network import Floats, Model, Network

@@ -13,9 +13,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from repairrl._optional import require
+from repairrl._support.limits import run_bounded
+from repairrl._support.optional import require
 from repairrl.errors import InputError, LimitError, ToolError
-from repairrl.limits import run_bounded
 from repairrl.verify.attack import polish
 from repairrl.verify.bounds import lower_planes
 from repairrl.verify.conditioning import SPAN, Conditioned, condition

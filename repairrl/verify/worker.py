@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from repairrl._optional import require
+from repairrl._support.limits import Report, run_bounded
+from repairrl._support.optional import require
 from repairrl.errors import InputError, LimitError
-from repairrl.limits import Report, run_bounded
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from repairrl._optional import require
+from repairrl._support.optional import require
 from repairrl.supervisor.source import Source
 from repairrl.wrappers.batch import ShieldedBatch, Sight
 from repairrl.wrappers.options import Options

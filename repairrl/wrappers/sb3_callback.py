@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from repairrl._optional import require
+from repairrl._support.optional import require
 from repairrl.errors import InputError
 
 require("stable_baselines3", "rl")

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 from numpy.typing import NDArray
 
-from repairrl._files import StrPath
+from repairrl._support.files import StrPath
 from repairrl.supervisor.settings import Liveness, OnViolation
 from repairrl.supervisor.source import Source
 from repairrl.wrappers.options import LabelAction, LabelState, Options, Replace

@@ -1,6 +1,6 @@
 import pytest
 
-from repairrl._resources import spec_path
+from repairrl._support.resources import spec_path
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 import shutil
 
-from repairrl._resources import spec_path
+from repairrl._support.resources import spec_path
 from repairrl.runtime import Shield
 
 MINEPUMP = spec_path("minepump")

@@ -4,7 +4,7 @@ import gymnasium
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from repairrl._resources import spec_path
+from repairrl._support.resources import spec_path
 from repairrl.envs import _seaquest_views as views
 from repairrl.envs.seaquest import ACTIONS, SeaquestEnv, label_action, specification_text, steer
 from repairrl.game.monitoring import build_monitor

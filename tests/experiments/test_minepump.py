@@ -2,7 +2,7 @@ import functools
 
 import pytest
 
-from repairrl._resources import spec_path
+from repairrl._support.resources import spec_path
 from repairrl.experiments import metrics
 from repairrl.experiments.evaluation import evaluate, random_agent
 from repairrl.experiments.minepump import CASE, Controller, exact_returns, shield

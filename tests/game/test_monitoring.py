@@ -4,7 +4,7 @@ import pytest
 
 from repairrl.game.monitoring import build_monitor, scan, summarize, unassumed_outputs
 from repairrl.spec import Specification
-from repairrl.spec.traces import read_traces
+from repairrl.traces.reading import read_traces
 
 NEVER_AGAIN = """
 pattern never(p) { var boolean seen; seen = p; G(next(seen) = (seen | next(p))); GF !seen; }

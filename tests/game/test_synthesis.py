@@ -2,7 +2,7 @@ import logging
 
 import pytest
 
-from repairrl._resources import spec_path
+from repairrl._support.resources import spec_path
 from repairrl.errors import UnrealizableError
 from repairrl.game.arena import Arena
 from repairrl.game.synthesis import synthesize

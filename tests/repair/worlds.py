@@ -1,7 +1,7 @@
 """Small specifications and traces that the repair tests share."""
 
 from repairrl import repair_specification
-from repairrl._resources import spec_path
+from repairrl._support.resources import spec_path
 from repairrl.spec import Specification
 
 MINEPUMP = spec_path("minepump").read_text()

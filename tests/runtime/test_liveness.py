@@ -1,6 +1,6 @@
 import pytest
 
-from repairrl._resources import spec_path
+from repairrl._support.resources import spec_path
 from repairrl.errors import InputError
 from repairrl.game.synthesis import synthesize
 from repairrl.spec import Specification

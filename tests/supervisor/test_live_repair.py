@@ -10,7 +10,7 @@ import pytest
 from gymnasium.vector import SyncVectorEnv
 
 import repairrl
-from repairrl._resources import spec_path
+from repairrl._support.resources import spec_path
 from repairrl.envs import minepump
 from repairrl.errors import InputError, LimitError, NoRepairError
 from repairrl.game.monitoring import scan

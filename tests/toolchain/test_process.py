@@ -6,8 +6,8 @@ import tracemalloc
 import psutil
 import pytest
 
+from repairrl._support.limits import run_bounded
 from repairrl.errors import LimitError, ToolError
-from repairrl.limits import run_bounded
 from repairrl.toolchain.process import Workspace
 from tests.standins import program
 

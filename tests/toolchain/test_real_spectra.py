@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from repairrl._resources import spec_path
+from repairrl._support.resources import spec_path
 from repairrl.game.oracle import EmbeddedOracle
 from repairrl.game.synthesis import synthesize
 from repairrl.spec import Specification

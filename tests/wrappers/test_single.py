@@ -8,7 +8,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import repairrl
-from repairrl._resources import spec_path
+from repairrl._support.resources import spec_path
 from repairrl.errors import AssumptionViolationError, InputError, NoSafeActionError
 from repairrl.game.synthesis import synthesize
 from repairrl.spec import Specification

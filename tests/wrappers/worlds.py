@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 import repairrl
-from repairrl._resources import spec_path
+from repairrl._support.resources import spec_path
 from repairrl.spec import Specification
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

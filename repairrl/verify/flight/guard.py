@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from repairrl._files import StrPath
+from repairrl._support.files import StrPath
 from repairrl.envs.flight import MARGIN, MAX_ACCELERATION, FlightEnv, FlightState, acceleration_of
 from repairrl.errors import InputError, NoSafeActionError
 from repairrl.verify.flight.geometry import band

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from repairrl._optional import require
+from repairrl._support.optional import require
 from repairrl.envs.flight import MAX_ACCELERATION, SCALES, FlightEnv
 from repairrl.errors import InputError
 from repairrl.verify.flight.geometry import sample_critical

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from repairrl._files import StrPath, write_atomically
+from repairrl._support.files import StrPath, write_atomically
 from repairrl.errors import InputError
 from repairrl.verify.flight.cells import Cells, Status
 from repairrl.verify.flight.geometry import DOMAIN, sample_critical

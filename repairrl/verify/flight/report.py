@@ -12,7 +12,7 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from repairrl._files import write_atomically
+from repairrl._support.files import write_atomically
 from repairrl.envs.flight import CONFLICT, MARGIN, MAX_TIME, STEP, FlightState
 from repairrl.verify.flight.cells import Status
 from repairrl.verify.flight.geometry import is_critical

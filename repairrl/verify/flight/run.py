@@ -10,8 +10,8 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 
+from repairrl._support.limits import Report
 from repairrl.errors import InputError, LimitError, ToolError
-from repairrl.limits import Report
 from repairrl.verify.flight.cells import Cells, Status
 from repairrl.verify.flight.geometry import DOMAIN
 from repairrl.verify.flight.policy import load_policy

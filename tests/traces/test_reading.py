@@ -3,7 +3,7 @@ import json
 import pytest
 
 from repairrl.errors import InputError
-from repairrl.spec.traces import read_actions, read_traces
+from repairrl.traces.reading import read_actions, read_traces
 from repairrl.variables import BOOLEAN, Variable
 
 VARIABLES = [

@@ -10,9 +10,9 @@ import time
 import psutil
 import pytest
 
+from repairrl._support.limits import run_bounded
 from repairrl.cli import progress
 from repairrl.errors import InputError, LimitError, NoRepairError, ToolError
-from repairrl.limits import run_bounded
 
 
 def ends(pid):
@@ -133,7 +133,7 @@ def test_it_works_in_a_daemonic_worker():
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
 def test_the_child_ends_with_its_parent(ending):
     code = (
-        "import os, signal, time; from repairrl.limits import run_bounded\n"
+        "import os, signal, time; from repairrl._support.limits import run_bounded\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "run_bounded(lambda report: (report(os.getpid()), time.sleep(60)), timeout=60, on_report=print)"
     )

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from repairrl.spec.traces_columns import BOOLEANS, Columns, folded, whole_number
+from repairrl.traces.columns import BOOLEANS, Columns, folded, whole_number
 
 _EPISODE_NAMES = ("episode", "episode_id", "episode_index", "ep", "trace", "trace_id")
 _STEP_NAMES = ("step", "timestep", "time_step")

@@ -11,8 +11,8 @@ from operator import itemgetter
 from typing import Any
 
 from repairrl.errors import InputError
-from repairrl.spec.traces_columns import Columns, Row
-from repairrl.spec.traces_episodes import Episodes, find_markers
+from repairrl.traces.columns import Columns, Row
+from repairrl.traces.episodes import Episodes, find_markers
 from repairrl.variables import Value
 
 _HEAD_LINES = 50

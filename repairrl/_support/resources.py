@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 def _root() -> Path:
     # A wheel carries both folders under _data; a checkout has them beside the package.
-    package = Path(__file__).parent
+    package = Path(__file__).parents[1]
     return package / "_data" if (package / "_data").is_dir() else package.parent
 
 

@@ -7,10 +7,10 @@ from itertools import chain, groupby
 from operator import itemgetter
 from pathlib import Path
 
-from repairrl._files import StrPath
+from repairrl._support.files import StrPath
 from repairrl.errors import InputError
-from repairrl.spec.traces_columns import Columns, Row
-from repairrl.spec.traces_formats import parse
+from repairrl.traces.columns import Columns, Row
+from repairrl.traces.formats import parse
 from repairrl.variables import State, Variable
 
 
