@@ -8,7 +8,7 @@ from collections import defaultdict
 from functools import lru_cache
 from itertools import product
 
-from repairrl.spec.syntax import Const, Junction, Op, Unary, Var
+from repairrl.spec.syntax.nodes import Const, Junction, Op, Unary, Var
 
 SYSTEM, ENVIRONMENT = 0, 1
 

@@ -27,8 +27,8 @@ from repairrl.repair.formulas import join, reference
 from repairrl.repair.workshop import without
 from repairrl.spec import Specification
 from repairrl.spec.kernel import Formula
-from repairrl.spec.syntax import Expr, Op, Unary
-from repairrl.spec.tree import negation, walk
+from repairrl.spec.syntax.nodes import Expr, Op, Unary
+from repairrl.spec.syntax.tree import negation, walk
 from repairrl.variables import State
 
 CASES = Path(os.environ.get("REPAIRRL_SHARED", "../shared")) / "repair" / "cases"

@@ -23,9 +23,9 @@ from repairrl.errors import InputError, LimitError
 from repairrl.game.bdd import preload
 from repairrl.game.oracle import EmbeddedOracle
 from repairrl.spec import Specification
-from repairrl.spec.layout import format_module
-from repairrl.spec.parser import parse_module
-from repairrl.spec.source import Source
+from repairrl.spec.printing.layout import format_module
+from repairrl.spec.syntax.parser import parse_module
+from repairrl.spec.syntax.source import Source
 
 ROOT = Path(__file__).parent.parent
 DECIDED = ("realizable", "unrealizable")

@@ -10,7 +10,7 @@ from omega.symbolic import temporal
 
 from repairrl.spec import Specification
 from repairrl.spec.kernel import Formula, Kernel
-from repairrl.spec.syntax import Binary, Const, Expr, Junction, Op, Unary, Var
+from repairrl.spec.syntax.nodes import Binary, Const, Expr, Junction, Op, Unary, Var
 
 SPELLING = {Op.AND: "/\\", Op.OR: "\\/", Op.IMPLIES: "=>", Op.IFF: "<=>", Op.XOR: "^", Op.MOD: "%"}
 

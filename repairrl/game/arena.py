@@ -11,7 +11,7 @@ from repairrl.game.bdd import Bdd, BitSet, new_engine, nodes
 from repairrl.game.compiler import Compiler, combine, conjuncts
 from repairrl.game.order import first_order, interleave
 from repairrl.spec.kernel import Kernel, Rule
-from repairrl.spec.syntax import Expr
+from repairrl.spec.syntax.nodes import Expr
 from repairrl.variables import State, Value, Variable
 
 Bit = tuple[str, int, bool]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from repairrl.game.arithmetic import Arithmetic, Number
 from repairrl.game.bdd import Bdd, Engine
-from repairrl.spec.syntax import Binary, Const, Expr, Junction, Op, Unary, Var
+from repairrl.spec.syntax.nodes import Binary, Const, Expr, Junction, Op, Unary, Var
 from repairrl.variables import Value, Variable
 
 

@@ -20,7 +20,7 @@ from repairrl.game.redundancy import vacuous_formulas
 from repairrl.game.solver import solve
 from repairrl.game.vacuity import assumptions_satisfiable, forceable_assumptions, forced_win, well_separated
 from repairrl.spec.kernel import Kernel
-from repairrl.spec.printer import format_constraint
+from repairrl.spec.syntax.printer import format_constraint
 from repairrl.variables import State
 
 if TYPE_CHECKING:

@@ -12,8 +12,8 @@ from repairrl.game.game import needed, rules
 from repairrl.game.reach import Graph
 from repairrl.runtime.tables import Check, Conflict, Root, Tables
 from repairrl.spec.kernel import Formula, Kernel
-from repairrl.spec.syntax import Var
-from repairrl.spec.tree import walk
+from repairrl.spec.syntax.nodes import Var
+from repairrl.spec.syntax.tree import walk
 
 # Past this many sets of conflicting assumptions, the remaining states blame a set that may not be minimal.
 _MOST_CONFLICTS = 32

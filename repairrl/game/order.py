@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from repairrl.game.compiler import conjuncts
 from repairrl.spec.kernel import Kernel
-from repairrl.spec.syntax import Binary, Expr, Junction, Op, Unary, Var
+from repairrl.spec.syntax.nodes import Binary, Expr, Junction, Op, Unary, Var
 from repairrl.variables import Variable
 
 _FEW_BITS = 10

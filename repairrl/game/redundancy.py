@@ -10,7 +10,7 @@ from repairrl.game.bdd import Bdd
 from repairrl.game.game import needed, rules
 from repairrl.game.reach import Graph
 from repairrl.spec.kernel import Formula, Kernel
-from repairrl.spec.syntax import Binary, Op
+from repairrl.spec.syntax.nodes import Binary, Op
 
 Vacuity = Literal["tautology", "never_triggered", "implied"]
 

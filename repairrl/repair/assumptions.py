@@ -17,7 +17,7 @@ from repairrl.repair.strategy_steps import strategy_steps
 from repairrl.repair.widening import widen
 from repairrl.repair.workshop import Workshop, without
 from repairrl.spec import Specification
-from repairrl.spec.syntax import Expr
+from repairrl.spec.syntax.nodes import Expr
 from repairrl.variables import Window
 
 logger = logging.getLogger(__name__)

@@ -10,9 +10,9 @@ from repairrl.errors import InputError
 from repairrl.repair import ranking
 from repairrl.repair.formulas import OPPOSITE, constant, negate, operands, reference
 from repairrl.repair.sites import Failure, Reader, Site
-from repairrl.spec.printer import format_expr
-from repairrl.spec.syntax import Binary, Call, Expr, Junction, Membership, Name, Op, Unary, Var
-from repairrl.spec.tree import is_past, walk
+from repairrl.spec.syntax.nodes import Binary, Call, Expr, Junction, Membership, Name, Op, Unary, Var
+from repairrl.spec.syntax.printer import format_expr
+from repairrl.spec.syntax.tree import is_past, walk
 from repairrl.variables import Value, Variable
 
 _ARITHMETIC = (Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.MOD, Op.NEGATE)

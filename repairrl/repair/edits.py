@@ -11,8 +11,8 @@ from repairrl.repair.conditions import Condition
 from repairrl.repair.formulas import is_true, join, negate, operands
 from repairrl.repair.sites import Reader, Site, rewrite
 from repairrl.repair.widening import Shift, widen
-from repairrl.spec.syntax import Binary, Constraint, Expr, Junction, Op, Quantified, Temporal, Unary
-from repairrl.spec.tree import TRUE, walk
+from repairrl.spec.syntax.nodes import Binary, Constraint, Expr, Junction, Op, Quantified, Temporal, Unary
+from repairrl.spec.syntax.tree import TRUE, walk
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,8 +15,8 @@ from repairrl.repair.guarantees import Severity, Weakening
 from repairrl.repair.result import Breach, Change, RegionChange, Report
 from repairrl.repair.workshop import Workshop, without
 from repairrl.spec import Specification
-from repairrl.spec.printer import format_constraint, format_expr
-from repairrl.spec.syntax import Constraint
+from repairrl.spec.syntax.nodes import Constraint
+from repairrl.spec.syntax.printer import format_constraint, format_expr
 from repairrl.variables import Value, Window
 
 _MOST_BREACHES = 10

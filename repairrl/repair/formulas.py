@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from repairrl.spec.syntax import Binary, Const, Expr, Junction, Name, Op, Unary
+from repairrl.spec.syntax.nodes import Binary, Const, Expr, Junction, Name, Op, Unary
 from repairrl.variables import Value
 
 OPPOSITE = {Op.EQ: Op.NE, Op.NE: Op.EQ, Op.LT: Op.GE, Op.GE: Op.LT, Op.GT: Op.LE, Op.LE: Op.GT}

@@ -18,7 +18,7 @@ from repairrl.repair.space import Space
 from repairrl.repair.witness import Traces
 from repairrl.repair.workshop import Workshop, without
 from repairrl.spec import Specification
-from repairrl.spec.syntax import Binary, Constraint, Op, Temporal
+from repairrl.spec.syntax.nodes import Binary, Constraint, Op, Temporal
 from repairrl.variables import State
 
 logger = logging.getLogger(__name__)

@@ -11,8 +11,8 @@ from repairrl.game.reach import Graph
 from repairrl.repair.workshop import Workshop
 from repairrl.spec import Specification
 from repairrl.spec.kernel import Kernel, Rule
-from repairrl.spec.syntax import Constraint, Expr, Var
-from repairrl.spec.tree import mapped
+from repairrl.spec.syntax.nodes import Constraint, Expr, Var
+from repairrl.spec.syntax.tree import mapped
 
 
 def verify(shop: Workshop, repaired: Specification) -> None:

@@ -9,7 +9,7 @@ from typing import Literal
 
 from repairrl.spec import Specification
 from repairrl.spec.evaluate import evaluate
-from repairrl.spec.syntax import (
+from repairrl.spec.syntax.nodes import (
     Binary,
     Binder,
     Constraint,
@@ -21,7 +21,7 @@ from repairrl.spec.syntax import (
     Unary,
     Var,
 )
-from repairrl.spec.tree import children, walk, with_children
+from repairrl.spec.syntax.tree import children, walk, with_children
 from repairrl.variables import State, Value
 
 Path = tuple[int, ...]

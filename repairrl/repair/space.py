@@ -25,9 +25,9 @@ from repairrl.repair.learner import Learner, TooHardError
 from repairrl.repair.sites import Failure, Reader, Site
 from repairrl.repair.task import Example, LearningTask, Rule
 from repairrl.repair.widening import comparisons, shifts_that_mend, spans, widen
-from repairrl.spec.printer import format_constraint, format_expr
-from repairrl.spec.syntax import Expr
-from repairrl.spec.tree import TRUE
+from repairrl.spec.syntax.nodes import Expr
+from repairrl.spec.syntax.printer import format_constraint, format_expr
+from repairrl.spec.syntax.tree import TRUE
 
 _MOST_CLAUSES = 3
 _LONGEST_COMMENT = 200

@@ -11,8 +11,8 @@ from repairrl.game.game import Game, needed, rules
 from repairrl.game.reach import Graph
 from repairrl.repair.sites import Reader, Site
 from repairrl.spec.evaluate import past_variable
-from repairrl.spec.syntax import Expr, Op, Unary, Var
-from repairrl.spec.tree import is_past, mapped, primed
+from repairrl.spec.syntax.nodes import Expr, Op, Unary, Var
+from repairrl.spec.syntax.tree import is_past, mapped, primed
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -8,7 +8,7 @@ from functools import partial
 
 from repairrl.repair.formulas import OPPOSITE, constant, join, negate, plus
 from repairrl.repair.sites import UNFOLD, Failure, Path, Reader, Site, rewrite
-from repairrl.spec.syntax import Binary, Const, Expr, Junction, Membership, Op, Unary
+from repairrl.spec.syntax.nodes import Binary, Const, Expr, Junction, Membership, Op, Unary
 from repairrl.variables import Value
 
 _MIRRORED = {Op.LT: Op.GT, Op.GT: Op.LT, Op.LE: Op.GE, Op.GE: Op.LE, Op.EQ: Op.EQ, Op.NE: Op.NE}

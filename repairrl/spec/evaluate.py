@@ -7,9 +7,9 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from repairrl.spec.printer import format_expr
-from repairrl.spec.syntax import PAST, Binary, Const, Expr, Junction, Op, Unary, Var
-from repairrl.spec.tree import children, mapped
+from repairrl.spec.syntax.nodes import PAST, Binary, Const, Expr, Junction, Op, Unary, Var
+from repairrl.spec.syntax.printer import format_expr
+from repairrl.spec.syntax.tree import children, mapped
 from repairrl.variables import State, Value
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
-from repairrl.spec.syntax import Expr
+from repairrl.spec.syntax.nodes import Expr
 from repairrl.variables import Variable
 
 RuleKind = Literal["initial", "step", "state", "invariant", "justice"]

@@ -13,14 +13,14 @@ from types import MappingProxyType
 
 from repairrl._support.files import StrPath, read_text
 from repairrl.errors import InputError
-from repairrl.spec import declarations as d
-from repairrl.spec.expansion import Expander
 from repairrl.spec.kernel import Kernel
-from repairrl.spec.lowering import Lowered, Lowering
-from repairrl.spec.scope import Loader, Namespace, Scope
-from repairrl.spec.source import TOO_DEEP, Source, span_of, suggestion
-from repairrl.spec.syntax import Call, Const, Constraint, Expr, Name, Op, Table, Trigger, Type, Unary
-from repairrl.spec.tree import mapped, substituted
+from repairrl.spec.lowering.expansion import Expander
+from repairrl.spec.lowering.rules import Lowered, Lowering
+from repairrl.spec.lowering.scope import Loader, Namespace, Scope
+from repairrl.spec.syntax import declarations as d
+from repairrl.spec.syntax.nodes import Call, Const, Constraint, Expr, Name, Op, Table, Trigger, Type, Unary
+from repairrl.spec.syntax.source import TOO_DEEP, Source, span_of, suggestion
+from repairrl.spec.syntax.tree import mapped, substituted
 from repairrl.variables import Value, Variable
 
 _CALLS_F = re.compile(r"\bF\b")
@@ -94,7 +94,7 @@ class Specification:
         """The user's file, in which only the edited formulas are rewritten."""
         if self._parts is self._origin.parts:
             return self._origin.namespace.source.text
-        from repairrl.spec.rewriting import edited_text
+        from repairrl.spec.printing.rewriting import edited_text
 
         return edited_text(self._origin, self._parts)
 
@@ -202,19 +202,19 @@ class Specification:
     @property
     def portable(self) -> bool:
         """Whether Spectra itself reads `text` as RepairRL does."""
-        from repairrl.spec.rewriting import is_portable
+        from repairrl.spec.printing.rewriting import is_portable
 
         return is_portable(self._reread._origin)
 
     def portable_text(self) -> str:
         """Official Spectra with the same verdict and no imports. Only what has to change is rewritten."""
-        from repairrl.spec.rewriting import portable_text
+        from repairrl.spec.printing.rewriting import portable_text
 
         return portable_text(self._reread._origin, self._reread.kernel)
 
     def formatted(self) -> str:
         """`text` in a standard layout, with all its comments."""
-        from repairrl.spec.layout import format_module
+        from repairrl.spec.printing.layout import format_module
 
         namespace = self._reread._origin.namespace
         return format_module(namespace.module, namespace.source)

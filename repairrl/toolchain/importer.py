@@ -17,9 +17,9 @@ from repairrl.game.synthesis import synthesize
 from repairrl.runtime import Shield
 from repairrl.runtime.labels import checked_actions
 from repairrl.spec.kernel import Formula, Kernel
-from repairrl.spec.official import official
-from repairrl.spec.syntax import Var
-from repairrl.spec.tree import walk
+from repairrl.spec.printing.official import official
+from repairrl.spec.syntax.nodes import Var
+from repairrl.spec.syntax.tree import walk
 from repairrl.toolchain.export import SELECTORS, Diagram, Domain, Export, read_export
 from repairrl.variables import State, Variable, format_value
 

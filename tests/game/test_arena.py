@@ -9,7 +9,7 @@ from repairrl.errors import InputError
 from repairrl.game.arena import Arena
 from repairrl.game.bdd import ENGINE_VARIABLE, engine_name
 from repairrl.spec.kernel import Kernel
-from repairrl.spec.syntax import Binary, Const, Op, Unary, Var
+from repairrl.spec.syntax.nodes import Binary, Const, Op, Unary, Var
 from repairrl.variables import BOOLEAN, Variable
 from tests.naive import predicate
 

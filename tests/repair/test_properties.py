@@ -13,8 +13,8 @@ from repairrl.game.arena import Arena
 from repairrl.repair.properties import implies
 from repairrl.spec import Specification
 from repairrl.spec.evaluate import evaluate
-from repairrl.spec.syntax import Op, Temporal, Unary
-from repairrl.spec.tree import walk
+from repairrl.spec.syntax.nodes import Op, Temporal, Unary
+from repairrl.spec.syntax.tree import walk
 from tests.generators import random_spec
 from tests.naive import NaiveGame
 

@@ -7,7 +7,7 @@ import pytest
 from repairrl.errors import InputError
 from repairrl.game.oracle import EmbeddedOracle
 from repairrl.spec import Specification
-from repairrl.spec.official import flatten
+from repairrl.spec.printing.official import flatten
 
 # Each is explained in docs/language.md.
 DIFFERENCES = {

@@ -6,12 +6,12 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from repairrl.spec.builder import TEMPORAL_WORDS
-from repairrl.spec.declarations import Module
-from repairrl.spec.naming import is_annotation, own_comments
-from repairrl.spec.printer import format_clause, format_expr
-from repairrl.spec.source import Source, span_of
-from repairrl.spec.syntax import Constraint, Expr, Node, Temporal
+from repairrl.spec.syntax.builder import TEMPORAL_WORDS
+from repairrl.spec.syntax.declarations import Module
+from repairrl.spec.syntax.naming import is_annotation, own_comments
+from repairrl.spec.syntax.nodes import Constraint, Expr, Node, Temporal
+from repairrl.spec.syntax.printer import format_clause, format_expr
+from repairrl.spec.syntax.source import Source, span_of
 
 _GAP = re.compile(r"(?:\s+|(?://|--)[^\r\n]*|/\*.*?\*/)*", re.DOTALL)
 _KEYWORD = re.compile(r"(\w+)([ \t]*)")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from repairrl.spec.syntax import Binder, Constraint, Expr, IntType, Node, Temporal, Type
+from repairrl.spec.syntax.nodes import Binder, Constraint, Expr, IntType, Node, Temporal, Type
 from repairrl.variables import Owner
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from repairrl.errors import InputError
-from repairrl.spec.syntax import Node, Span
+from repairrl.spec.syntax.nodes import Node, Span
 
 MAX_CHARACTERS = 4_000_000
 MAX_DEPTH = 150

@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from repairrl.spec import declarations as d
-from repairrl.spec import syntax as s
-from repairrl.spec.editing import Patch, patched
-from repairrl.spec.naming import name_comment
-from repairrl.spec.printer import (
+from repairrl.spec.printing.editing import Patch, patched
+from repairrl.spec.syntax import declarations as d
+from repairrl.spec.syntax import nodes as s
+from repairrl.spec.syntax.naming import name_comment
+from repairrl.spec.syntax.nodes import Expr, Temporal
+from repairrl.spec.syntax.printer import (
     MEMBERSHIP,
     binding,
     format_clause,
@@ -19,8 +20,7 @@ from repairrl.spec.printer import (
     format_type,
     operands,
 )
-from repairrl.spec.source import Source, span_of
-from repairrl.spec.syntax import Expr, Temporal
+from repairrl.spec.syntax.source import Source, span_of
 
 WIDTH = 100
 INDENT = "    "

@@ -7,18 +7,18 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from repairrl.spec import declarations as d
-from repairrl.spec import editing
-from repairrl.spec import syntax as s
-from repairrl.spec.editing import Patch
 from repairrl.spec.kernel import Kernel
-from repairrl.spec.layout import format_statement
-from repairrl.spec.lowering import Lowered
-from repairrl.spec.naming import name_comment
-from repairrl.spec.official import flatten, official
-from repairrl.spec.plans import Plan
-from repairrl.spec.scope import Namespace, nodes
-from repairrl.spec.source import UNSUPPORTED, Source, span_of
+from repairrl.spec.lowering.plans import Plan
+from repairrl.spec.lowering.rules import Lowered
+from repairrl.spec.lowering.scope import Namespace, nodes
+from repairrl.spec.printing import editing
+from repairrl.spec.printing.editing import Patch
+from repairrl.spec.printing.layout import format_statement
+from repairrl.spec.printing.official import flatten, official
+from repairrl.spec.syntax import declarations as d
+from repairrl.spec.syntax import nodes as s
+from repairrl.spec.syntax.naming import name_comment
+from repairrl.spec.syntax.source import UNSUPPORTED, Source, span_of
 
 if TYPE_CHECKING:
     from repairrl.spec.specification import Origin

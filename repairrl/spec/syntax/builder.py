@@ -7,10 +7,10 @@ from typing import Any
 
 from lark import Token
 
-from repairrl.spec import declarations as d
-from repairrl.spec import syntax as s
-from repairrl.spec.source import MAX_NUMBER, Fault, span_of
-from repairrl.spec.syntax import PRECEDENCE, UNCHAINED, Expr, LooseSpan, Op, Span, Temporal
+from repairrl.spec.syntax import declarations as d
+from repairrl.spec.syntax import nodes as s
+from repairrl.spec.syntax.nodes import PRECEDENCE, UNCHAINED, Expr, LooseSpan, Op, Span, Temporal
+from repairrl.spec.syntax.source import MAX_NUMBER, Fault, span_of
 
 Children = list[Any]
 

@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from repairrl.spec import arithmetic
-from repairrl.spec import declarations as d
-from repairrl.spec import syntax as s
-from repairrl.spec.arithmetic import MAX_CASES, Case
-from repairrl.spec.operators import compared, folded, kind_of, mismatch, trips_spectra
-from repairrl.spec.printer import format_expr
-from repairrl.spec.resolution import Resolver
-from repairrl.spec.scope import Argument, Scope
-from repairrl.spec.source import MAX_DEPTH, MAX_TERMS, TOO_DEEP, TOO_LARGE, Fault
-from repairrl.spec.syntax import Binary, Const, Expr, Op, Unary, Var
-from repairrl.spec.tree import conjunction, disjunction, negation, primed
+from repairrl.spec.lowering import arithmetic
+from repairrl.spec.lowering.arithmetic import MAX_CASES, Case
+from repairrl.spec.lowering.operators import compared, folded, kind_of, mismatch, trips_spectra
+from repairrl.spec.lowering.resolution import Resolver
+from repairrl.spec.lowering.scope import Argument, Scope
+from repairrl.spec.syntax import declarations as d
+from repairrl.spec.syntax import nodes as s
+from repairrl.spec.syntax.nodes import Binary, Const, Expr, Op, Unary, Var
+from repairrl.spec.syntax.printer import format_expr
+from repairrl.spec.syntax.source import MAX_DEPTH, MAX_TERMS, TOO_DEEP, TOO_LARGE, Fault
+from repairrl.spec.syntax.tree import conjunction, disjunction, negation, primed
 
 
 @dataclass(eq=False)

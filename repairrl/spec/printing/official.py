@@ -9,10 +9,10 @@ from typing import Literal
 from repairrl._support.resources import render
 from repairrl.errors import InputError
 from repairrl.spec.kernel import Formula, Kernel, Rule
-from repairrl.spec.plans import identifier
-from repairrl.spec.printer import format_clause, format_expr, format_name
-from repairrl.spec.syntax import COMPARISONS, Binary, Const, Expr, Op, Temporal, Unary, Var, is_numeral
-from repairrl.spec.tree import mapped, negation, primed, walk
+from repairrl.spec.lowering.plans import identifier
+from repairrl.spec.syntax.nodes import COMPARISONS, Binary, Const, Expr, Op, Temporal, Unary, Var, is_numeral
+from repairrl.spec.syntax.printer import format_clause, format_expr, format_name
+from repairrl.spec.syntax.tree import mapped, negation, primed, walk
 from repairrl.variables import Variable
 
 _TEMPORAL = {

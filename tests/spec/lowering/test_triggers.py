@@ -7,7 +7,7 @@ import pytest
 
 from repairrl.spec import Specification
 from repairrl.spec.evaluate import evaluate
-from repairrl.spec.syntax import Const
+from repairrl.spec.syntax.nodes import Const
 
 
 def random_regex(rng, depth):

@@ -11,10 +11,10 @@ from pathlib import Path
 
 from repairrl._support.files import read_text
 from repairrl.errors import InputError
-from repairrl.spec import declarations as d
-from repairrl.spec import syntax as s
-from repairrl.spec.parser import parse_module
-from repairrl.spec.source import (
+from repairrl.spec.syntax import declarations as d
+from repairrl.spec.syntax import nodes as s
+from repairrl.spec.syntax.parser import parse_module
+from repairrl.spec.syntax.source import (
     MAX_DEPTH,
     MAX_IMPORT_DEPTH,
     TOO_DEEP,

@@ -6,10 +6,10 @@ import pytest
 from repairrl.errors import InputError
 from repairrl.spec import Specification
 from repairrl.spec.evaluate import evaluate
-from repairrl.spec.official import official
-from repairrl.spec.printer import format_expr
-from repairrl.spec.syntax import Name, Var
-from repairrl.spec.tree import walk
+from repairrl.spec.printing.official import official
+from repairrl.spec.syntax.nodes import Name, Var
+from repairrl.spec.syntax.printer import format_expr
+from repairrl.spec.syntax.tree import walk
 
 HEAD = """module M
 type Colour = {RED, GREEN, BLUE};

@@ -3,12 +3,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from repairrl.spec import Specification
-from repairrl.spec import syntax as s
-from repairrl.spec.parser import parse_module
-from repairrl.spec.printer import format_constraint, format_expr
-from repairrl.spec.source import Source
-from repairrl.spec.syntax import Op
-from repairrl.spec.tree import children, walk, with_children
+from repairrl.spec.syntax import nodes as s
+from repairrl.spec.syntax.nodes import Op
+from repairrl.spec.syntax.parser import parse_module
+from repairrl.spec.syntax.printer import format_constraint, format_expr
+from repairrl.spec.syntax.source import Source
+from repairrl.spec.syntax.tree import children, walk, with_children
 
 
 def parsed(text):

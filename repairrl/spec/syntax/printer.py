@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from repairrl.spec import syntax as s
-from repairrl.spec.syntax import PRECEDENCE, UNCHAINED, Expr, Op, Temporal
+from repairrl.spec.syntax import nodes as s
+from repairrl.spec.syntax.nodes import PRECEDENCE, UNCHAINED, Expr, Op, Temporal
 from repairrl.variables import format_value
 
 RESERVED = frozenset(

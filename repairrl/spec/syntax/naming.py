@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
-from repairrl.spec.declarations import Module, Statement
-from repairrl.spec.source import Comment, Source, span_of, suggestion
-from repairrl.spec.syntax import Constraint
+from repairrl.spec.syntax.declarations import Module, Statement
+from repairrl.spec.syntax.nodes import Constraint
+from repairrl.spec.syntax.source import Comment, Source, span_of, suggestion
 
 _log = logging.getLogger(__name__)
 _TAG = re.compile(r"(?<![\w@])@(\w+)(?:[ \t:=]*([-+]?\d{1,9})\b(?![.,]\d))?")

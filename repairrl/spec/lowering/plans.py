@@ -11,17 +11,26 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from repairrl.spec import declarations as d
-from repairrl.spec import syntax as s
-from repairrl.spec.declarations import Clause
-from repairrl.spec.expansion import Expander, arguments_of
-from repairrl.spec.printer import RESERVED
-from repairrl.spec.resolution import Symbols
-from repairrl.spec.scope import Argument, Local, Namespace, Scope
-from repairrl.spec.source import MAX_DEPTH, MAX_TERMS, TOO_DEEP, TOO_LARGE, Fault
-from repairrl.spec.syntax import Binary, Const, Expr, Op, Temporal, Unary, Var
-from repairrl.spec.tree import FALSE, children, conjunction, disjunction, mapped, negation, primed, walk
-from repairrl.spec.triggers import TriggerBuilder
+from repairrl.spec.lowering.expansion import Expander, arguments_of
+from repairrl.spec.lowering.resolution import Symbols
+from repairrl.spec.lowering.scope import Argument, Local, Namespace, Scope
+from repairrl.spec.lowering.triggers import TriggerBuilder
+from repairrl.spec.syntax import declarations as d
+from repairrl.spec.syntax import nodes as s
+from repairrl.spec.syntax.declarations import Clause
+from repairrl.spec.syntax.nodes import Binary, Const, Expr, Op, Temporal, Unary, Var
+from repairrl.spec.syntax.printer import RESERVED
+from repairrl.spec.syntax.source import MAX_DEPTH, MAX_TERMS, TOO_DEEP, TOO_LARGE, Fault
+from repairrl.spec.syntax.tree import (
+    FALSE,
+    children,
+    conjunction,
+    disjunction,
+    mapped,
+    negation,
+    primed,
+    walk,
+)
 from repairrl.variables import BOOLEAN, Variable, format_value
 
 _BARE = (Temporal.NONE, Temporal.INITIALLY)

@@ -7,8 +7,8 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from repairrl.spec.evaluate import OPERATIONS, evaluate
-from repairrl.spec.syntax import Binary, Const, Expr, Op, Unary, Var
-from repairrl.spec.tree import conjunction, walk
+from repairrl.spec.syntax.nodes import Binary, Const, Expr, Op, Unary, Var
+from repairrl.spec.syntax.tree import conjunction, walk
 from repairrl.variables import Value, Variable
 
 MAX_CASES = 20_000

@@ -9,17 +9,17 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from repairrl.spec import declarations as d
-from repairrl.spec.declarations import Clause
 from repairrl.spec.evaluate import fixed, past_variable
-from repairrl.spec.expansion import Expander
 from repairrl.spec.kernel import Formula, Kernel, Rule, RuleKind
-from repairrl.spec.plans import Plan, Planner, next_value, survey
-from repairrl.spec.resolution import Symbols
-from repairrl.spec.scope import Namespace, check_declarations
-from repairrl.spec.source import MAX_VARIABLES, TOO_DEEP, Fault
-from repairrl.spec.syntax import PAST, Binary, Constraint, Expr, Name, Node, Op, Temporal, Unary, Var
-from repairrl.spec.tree import children, conjunction, disjunction, mapped, negation, walk
+from repairrl.spec.lowering.expansion import Expander
+from repairrl.spec.lowering.plans import Plan, Planner, next_value, survey
+from repairrl.spec.lowering.resolution import Symbols
+from repairrl.spec.lowering.scope import Namespace, check_declarations
+from repairrl.spec.syntax import declarations as d
+from repairrl.spec.syntax.declarations import Clause
+from repairrl.spec.syntax.nodes import PAST, Binary, Constraint, Expr, Name, Node, Op, Temporal, Unary, Var
+from repairrl.spec.syntax.source import MAX_VARIABLES, TOO_DEEP, Fault
+from repairrl.spec.syntax.tree import children, conjunction, disjunction, mapped, negation, walk
 from repairrl.variables import BOOLEAN, Value, Variable
 
 _log = logging.getLogger(__name__)

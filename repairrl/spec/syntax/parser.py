@@ -11,11 +11,11 @@ from pathlib import Path
 from lark import Lark, UnexpectedCharacters, UnexpectedToken
 
 from repairrl.errors import InputError
-from repairrl.spec.builder import Builder
-from repairrl.spec.declarations import Module
-from repairrl.spec.naming import named
-from repairrl.spec.printer import RESERVED
-from repairrl.spec.source import MAX_CHARACTERS, UNSUPPORTED, Fault, Source
+from repairrl.spec.syntax.builder import Builder
+from repairrl.spec.syntax.declarations import Module
+from repairrl.spec.syntax.naming import named
+from repairrl.spec.syntax.printer import RESERVED
+from repairrl.spec.syntax.source import MAX_CHARACTERS, UNSUPPORTED, Fault, Source
 
 _UNSUPPORTED = re.compile(
     r"(?:[;}]|\b(?:module|spec)\s+\w+)\s*(weight\b|regtest\b|@feature)|(?:\bgar|\bguarantee|:)\s*(GEF?)\b"

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from repairrl.spec.evaluate import OPERATIONS
-from repairrl.spec.printer import format_expr
-from repairrl.spec.source import MAX_TERMS, TOO_LARGE, Fault, suggestion
-from repairrl.spec.syntax import ARITHMETIC, Binary, Const, Expr, Name, Op, Unary, Var
-from repairrl.spec.tree import conjunction, disjunction, negation
+from repairrl.spec.syntax.nodes import ARITHMETIC, Binary, Const, Expr, Name, Op, Unary, Var
+from repairrl.spec.syntax.printer import format_expr
+from repairrl.spec.syntax.source import MAX_TERMS, TOO_LARGE, Fault, suggestion
+from repairrl.spec.syntax.tree import conjunction, disjunction, negation
 from repairrl.variables import Variable
 
 _KINDS = {bool: "boolean", int: "integer", str: "enum"}

@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from repairrl.spec import declarations as d
-from repairrl.spec import syntax as s
-from repairrl.spec.scope import Argument, Local, Namespace, Scope, Shape
-from repairrl.spec.source import MAX_DEPTH, MAX_DOMAIN, MAX_VARIABLES, TOO_DEEP, Fault
-from repairrl.spec.syntax import Const, Expr, Name, Var
+from repairrl.spec.lowering.scope import Argument, Local, Namespace, Scope, Shape
+from repairrl.spec.syntax import declarations as d
+from repairrl.spec.syntax import nodes as s
+from repairrl.spec.syntax.nodes import Const, Expr, Name, Var
+from repairrl.spec.syntax.source import MAX_DEPTH, MAX_DOMAIN, MAX_VARIABLES, TOO_DEEP, Fault
 from repairrl.variables import BOOLEAN, Value, Variable
 
 _T = TypeVar("_T")

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from repairrl.spec import syntax as s
-from repairrl.spec.syntax import Binary, Const, Expr, Junction, Name, Op, Unary, Var
+from repairrl.spec.syntax import nodes as s
+from repairrl.spec.syntax.nodes import Binary, Const, Expr, Junction, Name, Op, Unary, Var
 
 TRUE = Const(True)
 FALSE = Const(False)

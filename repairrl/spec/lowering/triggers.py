@@ -5,13 +5,13 @@ from __future__ import annotations
 import itertools
 from dataclasses import dataclass
 
-from repairrl.spec import declarations as d
-from repairrl.spec import syntax as s
-from repairrl.spec.expansion import Expander
-from repairrl.spec.scope import Scope
-from repairrl.spec.source import MAX_DEPTH, TOO_DEEP, Fault
-from repairrl.spec.syntax import Const, Expr, Var
-from repairrl.spec.tree import conjunction, disjunction, is_past, negation, walk
+from repairrl.spec.lowering.expansion import Expander
+from repairrl.spec.lowering.scope import Scope
+from repairrl.spec.syntax import declarations as d
+from repairrl.spec.syntax import nodes as s
+from repairrl.spec.syntax.nodes import Const, Expr, Var
+from repairrl.spec.syntax.source import MAX_DEPTH, TOO_DEEP, Fault
+from repairrl.spec.syntax.tree import conjunction, disjunction, is_past, negation, walk
 
 MAX_EDGES = 10_000
 

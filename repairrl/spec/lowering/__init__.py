@@ -1,0 +1,1 @@
+"""From the tree to the kernel: names, types, arrays, patterns and past operators."""

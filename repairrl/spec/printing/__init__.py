@@ -1,0 +1,1 @@
+"""Whole specifications as text: formatted, edited in place, or portable."""

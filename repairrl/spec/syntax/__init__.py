@@ -1,0 +1,1 @@
+"""Spectra text as a typed tree, and single formulas back as text."""
