@@ -17,7 +17,7 @@ from repairrl.spec import Specification
 from repairrl.variables import State
 
 if TYPE_CHECKING:
-    from repairrl.game.explanation import Explanation
+    from repairrl.game.explain.explanation import Explanation
     from repairrl.game.verdict import Verdict
     from repairrl.repair.result import Repair
     from repairrl.runtime import Shield
@@ -41,7 +41,7 @@ def explain(
     timeout: float | None = None,
 ) -> Explanation:
     """A core and the environment's winning play, or what is vacuous, forced or needed. It prints as text."""
-    from repairrl.game import explain as explaining
+    from repairrl.game import explainer as explaining
 
     spec, engine = _loaded(specification), get_oracle(oracle)
     return run_bounded(lambda _: explaining.explain(spec, actions=actions, oracle=engine), timeout=timeout)
@@ -55,7 +55,7 @@ def synthesize(
     timeout: float | None = None,
 ) -> Shield:
     """The most permissive shield for these actions' outputs, or for all. Raises `UnrealizableError`."""
-    from repairrl.game import synthesis
+    from repairrl.synthesis import shields as synthesis
 
     spec = _loaded(specification)
     build = getattr(get_oracle(oracle), "synthesize", synthesis.synthesize)
@@ -113,7 +113,7 @@ def _rereadable(
     spec: Specification, traces: Iterable[StrPath | Iterable[State]]
 ) -> Callable[[], Iterator[Iterable[State]]]:
     """A repair replays its traces. A file is read again each time; a pipe or a generator has to be kept."""
-    from repairrl.game.monitoring import unassumed_outputs
+    from repairrl.synthesis.monitors import unassumed_outputs
     from repairrl.traces.reading import read_traces
 
     read = partial(read_traces, variables=spec.variables, optional=unassumed_outputs(spec))

@@ -17,11 +17,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import repairrl
-from repairrl.game.arena import Arena
-from repairrl.game.bdd import Bdd
-from repairrl.game.cores import minimal_subset
+from repairrl.game.explain.cores import minimal_subset
 from repairrl.game.game import Game, rules, shield_game
-from repairrl.game.monitoring import build_monitor, scan
 from repairrl.game.solver import Solution, solve
 from repairrl.repair.formulas import join, reference
 from repairrl.repair.workshop import without
@@ -29,6 +26,9 @@ from repairrl.spec import Specification
 from repairrl.spec.kernel import Formula
 from repairrl.spec.syntax.nodes import Expr, Op, Unary
 from repairrl.spec.syntax.tree import negation, walk
+from repairrl.symbolic.arena import Arena
+from repairrl.symbolic.bdd import Bdd
+from repairrl.synthesis.monitors import build_monitor, scan
 from repairrl.variables import State
 
 CASES = Path(os.environ.get("REPAIRRL_SHARED", "../shared")) / "repair" / "cases"

@@ -18,9 +18,9 @@ from pathlib import Path
 
 import psutil
 
-from repairrl.game.synthesis import synthesize
 from repairrl.runtime import Shield
 from repairrl.spec import Specification
+from repairrl.synthesis.shields import synthesize
 from repairrl.variables import State, Value
 
 ROOT = Path(__file__).parent.parent

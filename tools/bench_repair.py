@@ -17,13 +17,13 @@ from pathlib import Path
 
 import repairrl
 from repairrl.errors import RepairRLError
-from repairrl.game.arena import Arena
+from repairrl.game.explain.vacuity import assumptions_satisfiable, forced_win
 from repairrl.game.game import shield_game
-from repairrl.game.monitoring import scan, unassumed_outputs
 from repairrl.game.solver import solve
-from repairrl.game.vacuity import assumptions_satisfiable, forced_win
 from repairrl.repair.search import prepare
 from repairrl.spec import Specification
+from repairrl.symbolic.arena import Arena
+from repairrl.synthesis.monitors import scan, unassumed_outputs
 from repairrl.traces.reading import read_traces
 
 CASES = Path(os.environ.get("REPAIRRL_SHARED", "../shared")) / "repair"

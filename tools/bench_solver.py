@@ -22,7 +22,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from statistics import geometric_mean
 
-from repairrl.game.bdd import engine_name
+from repairrl.symbolic.bdd import engine_name
 
 TOOLS = Path(__file__).parent
 SEAQUEST = "seaquest/seaquest.spectra"

@@ -20,12 +20,12 @@ from pathlib import Path
 from repairrl._support.files import read_text
 from repairrl._support.limits import run_bounded
 from repairrl.errors import InputError, LimitError
-from repairrl.game.bdd import preload
 from repairrl.game.oracle import EmbeddedOracle
 from repairrl.spec import Specification
 from repairrl.spec.printing.layout import format_module
 from repairrl.spec.syntax.parser import parse_module
 from repairrl.spec.syntax.source import Source
+from repairrl.symbolic.bdd import preload
 
 ROOT = Path(__file__).parent.parent
 DECIDED = ("realizable", "unrealizable")

@@ -39,8 +39,8 @@ def explain(
     from repairrl.cli.progress import run_with_progress
     from repairrl.engines import get_oracle
     from repairrl.errors import InputError
-    from repairrl.game import explain as analysis
-    from repairrl.game.explanation import Explanation
+    from repairrl.game import explainer as analysis
+    from repairrl.game.explain.explanation import Explanation
     from repairrl.spec import Specification
     from repairrl.traces.reading import read_actions
 

@@ -10,7 +10,7 @@ import typer
 from repairrl.cli.common import JsonOption, MemoryOption, SpecArgument, TimeoutOption, print_json
 
 if TYPE_CHECKING:
-    from repairrl.game.monitoring import Summary
+    from repairrl.synthesis.monitors import Summary
 
 TraceArgument = Annotated[Path, typer.Argument(metavar="TRACE", help="CSV, JSON Lines or holds_at facts.")]
 HiddenOption = Annotated[
@@ -34,8 +34,8 @@ def monitor(
 ) -> None:
     """List the assumptions and guarantees that a trace breaks. Exit 1 if it breaks an assumption."""
     from repairrl.cli.progress import run_with_progress
-    from repairrl.game.monitoring import summarize, unassumed_outputs
     from repairrl.spec import Specification
+    from repairrl.synthesis.monitors import summarize, unassumed_outputs
     from repairrl.traces.reading import read_actions, read_traces
 
     most = limit or (1000 if as_json else 10)

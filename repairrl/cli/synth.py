@@ -48,9 +48,9 @@ def synth(
 ) -> None:
     """Write a shield file. Exit 1 if the specification has no shield."""
     from repairrl.cli.progress import run_with_progress
-    from repairrl.game.synthesis import synthesize
     from repairrl.runtime import Shield
     from repairrl.spec import Specification
+    from repairrl.synthesis.shields import synthesize
     from repairrl.traces.reading import read_actions
 
     def work() -> Shield:

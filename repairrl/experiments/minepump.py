@@ -43,7 +43,7 @@ _CALM = (False, False)
 @functools.cache
 def shield(name: str) -> Shield:
     """The shield of a shipped specification."""
-    from repairrl.game.synthesis import synthesize
+    from repairrl.synthesis.shields import synthesize
 
     return synthesize(repairrl.Specification.load(spec_path(name)), [label_action(0), label_action(1)])
 

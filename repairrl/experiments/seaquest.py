@@ -38,7 +38,7 @@ _Step = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 @functools.cache
 def shield(fastest_rate: int = 1) -> Shield:
     """The shield for oxygen that falls by 1 or by `fastest_rate`, with every lane that stays in range."""
-    from repairrl.game.synthesis import synthesize
+    from repairrl.synthesis.shields import synthesize
 
     actions = [game.label_action(action) for action in range(len(game.ACTIONS))]
     rates = sorted({1, fastest_rate})

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from repairrl.game.arena import Arena
-from repairrl.game.bdd import Bdd
 from repairrl.game.predecessor import Predecessor
 from repairrl.game.reach import Graph
-from repairrl.game.relation import Relation
 from repairrl.spec.kernel import Formula, Kernel, RuleKind
+from repairrl.symbolic.arena import Arena
+from repairrl.symbolic.bdd import Bdd
+from repairrl.symbolic.relation import Relation
 from repairrl.variables import State
 
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Protocol
 
-from repairrl.game.arena import Arena
-from repairrl.game.cores import unrealizable_core
-from repairrl.game.counter import counter_strategy
+from repairrl.game.explain.cores import unrealizable_core
+from repairrl.game.explain.counter import counter_strategy
+from repairrl.game.explain.vacuity import well_separated
 from repairrl.game.game import spectra_game
 from repairrl.game.plays import Play
 from repairrl.game.solver import is_realizable
-from repairrl.game.vacuity import well_separated
+from repairrl.symbolic.arena import Arena
 
 if TYPE_CHECKING:
     from repairrl.spec import Specification

@@ -11,9 +11,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from repairrl.game.arena import Arena
-from repairrl.game.bdd import Bdd
-from repairrl.game.relation import Part, Relation, grouped, readers_of, whole
+from repairrl.symbolic.arena import Arena
+from repairrl.symbolic.bdd import Bdd
+from repairrl.symbolic.relation import Part, Relation, grouped, readers_of, whole
 
 _MONITOR_BITS = 12
 

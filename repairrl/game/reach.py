@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from repairrl.game.arena import Arena
-from repairrl.game.bdd import Bdd
-from repairrl.game.relation import Relation
+from repairrl.symbolic.arena import Arena
+from repairrl.symbolic.bdd import Bdd
+from repairrl.symbolic.relation import Relation
 
 if TYPE_CHECKING:
     from repairrl.game.game import Game

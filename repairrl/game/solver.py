@@ -13,9 +13,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import cycle
 
-from repairrl.game.bdd import Bdd
 from repairrl.game.game import Game
 from repairrl.game.reach import cheaply_reachable
+from repairrl.symbolic.bdd import Bdd
 
 logger = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import chain, islice
 
 from repairrl.errors import LimitError, NoRepairError
-from repairrl.game.cores import minimal_subset
+from repairrl.game.explain.cores import minimal_subset
 from repairrl.repair.assumptions import Candidate, Candidates
 from repairrl.repair.conflicts import Loss, corrections, loss_of
 from repairrl.repair.guarantees import Severity, Weakening, weaken_all

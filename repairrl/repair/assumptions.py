@@ -6,7 +6,7 @@ import logging
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from repairrl.game.cores import minimal_subset
+from repairrl.game.explain.cores import minimal_subset
 from repairrl.game.game import Game
 from repairrl.repair.conditions import Condition
 from repairrl.repair.edits import Clause, Hypothesis, Response, Widening, rank_of

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
-from repairrl.game.cores import minimal_subset
+from repairrl.game.explain.cores import minimal_subset
 from repairrl.repair.workshop import Workshop
 
 logger = logging.getLogger(__name__)

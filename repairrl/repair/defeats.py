@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
 
-from repairrl.game.bdd import Bdd
-from repairrl.game.counter import counter_strategy
+from repairrl.game.explain.counter import counter_strategy
 from repairrl.game.game import needed, rules
 from repairrl.game.plays import Play
 from repairrl.game.reach import Graph
@@ -16,6 +15,7 @@ from repairrl.game.solver import Solution, ranks, solve
 from repairrl.repair.judge import Judge, Reading
 from repairrl.repair.sites import Failure, Reader
 from repairrl.spec import Specification
+from repairrl.symbolic.bdd import Bdd
 from repairrl.variables import State
 
 _MOST_STEPS = 24

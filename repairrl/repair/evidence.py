@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cached_property
 
-from repairrl.game.arena import Arena
-from repairrl.game.bdd import Bdd
-from repairrl.game.cores import minimal_subset
+from repairrl.game.explain.cores import minimal_subset
 from repairrl.game.game import alive_states, assumption_graph, needed, rules, viable_states
 from repairrl.game.reach import Graph
 from repairrl.repair.edits import Deletion, apply
 from repairrl.repair.sites import Failure, Reader
 from repairrl.spec.kernel import Formula, Kernel
+from repairrl.symbolic.arena import Arena
+from repairrl.symbolic.bdd import Bdd
 from repairrl.variables import State, Window
 
 _LONGEST_LOOKAHEAD = 256

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from repairrl.game.bdd import Bdd
-from repairrl.game.cores import minimal_subset
+from repairrl.game.explain.cores import minimal_subset
 from repairrl.game.plays import Play
 from repairrl.repair import ranking
 from repairrl.repair.algorithm import Outcome
@@ -17,6 +16,7 @@ from repairrl.repair.workshop import Workshop, without
 from repairrl.spec import Specification
 from repairrl.spec.syntax.nodes import Constraint
 from repairrl.spec.syntax.printer import format_constraint, format_expr
+from repairrl.symbolic.bdd import Bdd
 from repairrl.variables import Value, Window
 
 _MOST_BREACHES = 10

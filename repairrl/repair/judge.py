@@ -8,14 +8,14 @@ from functools import cached_property
 from typing import Literal
 
 from repairrl.errors import ToolError
-from repairrl.game.arena import Arena
-from repairrl.game.bdd import Bdd
+from repairrl.game.explain.vacuity import assumptions_satisfiable, forced_win
 from repairrl.game.game import rules, shield_game, spectra_game
 from repairrl.game.oracle import EmbeddedOracle, Oracle
 from repairrl.game.solver import Solution, solve
-from repairrl.game.vacuity import assumptions_satisfiable, forced_win
 from repairrl.spec import Specification
 from repairrl.spec.kernel import Formula, Kernel
+from repairrl.symbolic.arena import Arena
+from repairrl.symbolic.bdd import Bdd
 from repairrl.variables import State
 
 Reading = Literal["shield", "forced", "check"]

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 
 from repairrl.errors import ToolError
-from repairrl.game.arena import Arena
 from repairrl.game.game import rules
 from repairrl.game.reach import Graph
 from repairrl.repair.workshop import Workshop
@@ -13,6 +12,7 @@ from repairrl.spec import Specification
 from repairrl.spec.kernel import Kernel, Rule
 from repairrl.spec.syntax.nodes import Constraint, Expr, Var
 from repairrl.spec.syntax.tree import mapped
+from repairrl.symbolic.arena import Arena
 
 
 def verify(shop: Workshop, repaired: Specification) -> None:

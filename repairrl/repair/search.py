@@ -10,10 +10,7 @@ from typing import Any
 
 from repairrl._support.limits import run_bounded
 from repairrl.errors import LimitError
-from repairrl.game.bdd import preload
-from repairrl.game.monitoring import scan
 from repairrl.game.oracle import Oracle
-from repairrl.game.synthesis import synthesize
 from repairrl.repair.algorithm import Outcome, Search
 from repairrl.repair.evidence import Evidence
 from repairrl.repair.explanation import Explainer
@@ -25,6 +22,9 @@ from repairrl.repair.sites import Reader
 from repairrl.repair.task import LearningTask
 from repairrl.repair.workshop import Workshop
 from repairrl.spec import Specification
+from repairrl.symbolic.bdd import preload
+from repairrl.synthesis.monitors import scan
+from repairrl.synthesis.shields import synthesize
 from repairrl.variables import State, Window
 
 DEFAULT_TIMEOUT = 60.0

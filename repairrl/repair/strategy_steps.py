@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from repairrl.game.bdd import Bdd
-from repairrl.game.counter import counter_strategy
+from repairrl.game.explain.counter import counter_strategy
 from repairrl.game.game import Game, needed, rules
 from repairrl.game.reach import Graph
 from repairrl.repair.sites import Reader, Site
 from repairrl.spec.evaluate import past_variable
 from repairrl.spec.syntax.nodes import Expr, Op, Unary, Var
 from repairrl.spec.syntax.tree import is_past, mapped, primed
+from repairrl.symbolic.bdd import Bdd
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from repairrl.game.arena import Arena
-from repairrl.game.bdd import Bdd
 from repairrl.game.game import alive_states, needed, rules
 from repairrl.game.reach import Graph
 from repairrl.spec.kernel import Kernel
+from repairrl.symbolic.arena import Arena
+from repairrl.symbolic.bdd import Bdd
 from repairrl.variables import State
 
 

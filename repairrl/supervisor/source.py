@@ -66,7 +66,7 @@ def shield_for(loaded: Loaded, actions: Sequence[State], *, ranks: bool) -> Shie
         if fitted is not None and (fitted.has_ranks or not ranks):
             return fitted
         logger.info("The shield was built for other actions, or without liveness ranks: solving again.")
-    from repairrl.game.synthesis import synthesize
+    from repairrl.synthesis.shields import synthesize
 
     return synthesize(specification_of(loaded), actions, ranks=ranks)
 

@@ -10,9 +10,9 @@ from importlib import metadata
 from typing import Literal
 
 from repairrl.errors import RepairRLError, ToolError
-from repairrl.game.bdd import available_engines, engine_name
 from repairrl.game.oracle import EmbeddedOracle, Oracle
 from repairrl.spec import Specification
+from repairrl.symbolic.bdd import available_engines, engine_name
 from repairrl.toolchain.launcher import find_launcher
 from repairrl.toolchain.process import Workspace, find_program
 from repairrl.toolchain.spectra import SpectraOracle

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING
 
 from repairrl._support.files import StrPath
 from repairrl.errors import InputError, UnrealizableError
-from repairrl.game.arena import Arena
-from repairrl.game.bdd import Bdd
 from repairrl.game.game import shield_game, spectra_game
 from repairrl.game.solver import solve
-from repairrl.game.synthesis import synthesize
 from repairrl.runtime import Shield
 from repairrl.runtime.labels import checked_actions
 from repairrl.spec.kernel import Formula, Kernel
 from repairrl.spec.printing.official import official
 from repairrl.spec.syntax.nodes import Var
 from repairrl.spec.syntax.tree import walk
+from repairrl.symbolic.arena import Arena
+from repairrl.symbolic.bdd import Bdd
+from repairrl.synthesis.shields import synthesize
 from repairrl.toolchain.export import SELECTORS, Diagram, Domain, Export, read_export
 from repairrl.variables import State, Variable, format_value
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from repairrl.game.bdd import Bdd
 from repairrl.game.game import Game
 from repairrl.game.plays import Play
+from repairrl.symbolic.bdd import Bdd
 from repairrl.toolchain.transcript import START, Edge
 from repairrl.variables import State, Value, Variable
 

@@ -9,14 +9,14 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from repairrl.errors import InputError, UnrealizableError
-from repairrl.game.arena import Arena
-from repairrl.game.cores import minimal_formulas
+from repairrl.game.explain.cores import minimal_formulas
 from repairrl.game.game import spectra_game
 from repairrl.game.plays import Play
 from repairrl.spec.kernel import Formula, Kernel, Rule
 from repairrl.spec.printing.official import Flat, flatten
 from repairrl.spec.syntax.nodes import Var
 from repairrl.spec.syntax.tree import walk
+from repairrl.symbolic.arena import Arena
 from repairrl.toolchain.launcher import BUILD_HINT, find_launcher
 from repairrl.toolchain.process import Workspace
 from repairrl.toolchain.replay import Mismatch, replay

@@ -188,7 +188,7 @@ class _Check:
             return shield_for(self._loaded, outputs, ranks=False)
         except UnrealizableError as error:
             self._add("unrealizable", "", f"No shield can be built with these actions: {error}")
-        from repairrl.game.monitoring import build_monitor
+        from repairrl.synthesis.monitors import build_monitor
 
         self._monitor = build_monitor(specification_of(self._loaded))
         return None

@@ -1,7 +1,8 @@
 import pytest
 
-from repairrl.game import order, relation, solver
-from repairrl.game.bdd import ENGINE_VARIABLE, available_engines
+from repairrl.game import solver
+from repairrl.symbolic import order, relation
+from repairrl.symbolic.bdd import ENGINE_VARIABLE, available_engines
 
 
 @pytest.fixture(params=["cudd", "oxidd"])

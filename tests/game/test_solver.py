@@ -3,11 +3,11 @@ from functools import cache
 
 import pytest
 
-from repairrl.game.arena import Arena
 from repairrl.game.game import shield_game, spectra_game
 from repairrl.game.reach import cheaply_reachable, fair_states, reachable
 from repairrl.game.solver import is_realizable, ranks, solve
 from repairrl.spec import Specification
+from repairrl.symbolic.arena import Arena
 from tests.generators import random_actions, random_spec
 from tests.naive import NaiveGame, endless, listed
 

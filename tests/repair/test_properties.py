@@ -9,12 +9,12 @@ import pytest
 
 from repairrl import repair_specification
 from repairrl.errors import ToolError
-from repairrl.game.arena import Arena
 from repairrl.repair.properties import implies
 from repairrl.spec import Specification
 from repairrl.spec.evaluate import evaluate
 from repairrl.spec.syntax.nodes import Op, Temporal, Unary
 from repairrl.spec.syntax.tree import walk
+from repairrl.symbolic.arena import Arena
 from tests.generators import random_spec
 from tests.naive import NaiveGame
 

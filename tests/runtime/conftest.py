@@ -1,8 +1,8 @@
 import pytest
 
 from repairrl._support.resources import spec_path
-from repairrl.game.synthesis import synthesize
 from repairrl.spec import Specification
+from repairrl.synthesis.shields import synthesize
 
 
 @pytest.fixture(scope="session")

@@ -6,10 +6,10 @@ from collections import Counter
 import pytest
 
 from repairrl.errors import UnrealizableError
-from repairrl.game.monitoring import build_monitor
-from repairrl.game.synthesis import synthesize
 from repairrl.runtime import Shield
 from repairrl.spec import Specification
+from repairrl.synthesis.monitors import build_monitor
+from repairrl.synthesis.shields import synthesize
 from repairrl.variables import Window
 from tests.runtime.naive_shield import INPUTS, MOVES, Naive, State, random_formulas, spectra_text
 

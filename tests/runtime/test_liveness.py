@@ -2,8 +2,8 @@ import pytest
 
 from repairrl._support.resources import spec_path
 from repairrl.errors import InputError
-from repairrl.game.synthesis import synthesize
 from repairrl.spec import Specification
+from repairrl.synthesis.shields import synthesize
 
 CORRIDOR = """
 env Int(0..5) x; sys boolean right;

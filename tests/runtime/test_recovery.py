@@ -2,8 +2,8 @@ import itertools
 
 import pytest
 
-from repairrl.game.synthesis import synthesize
 from repairrl.spec import Specification
+from repairrl.synthesis.shields import synthesize
 from repairrl.variables import Window
 
 HOVER, UP, DOWN = ({"up": up, "down": down} for up, down in [(False, False), (True, False), (False, True)])

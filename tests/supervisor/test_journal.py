@@ -38,7 +38,7 @@ def test_each_version_has_its_specification_shield_and_explanation(tmp_path):
 
 def test_a_restarted_process_resumes_without_solving(tmp_path, monkeypatch):
     first = repaired(tmp_path)
-    monkeypatch.setattr("repairrl.game.synthesis.synthesize", None)
+    monkeypatch.setattr("repairrl.synthesis.shields.synthesize", None)
     second = tank([0, 2], journal=tmp_path)
     assert (second.version, second.specification.text) == (1, first.specification.text)
     assert [repair.to_json() for repair in second.repairs] == [repair.to_json() for repair in first.repairs]

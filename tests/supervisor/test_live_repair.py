@@ -13,11 +13,11 @@ import repairrl
 from repairrl._support.resources import spec_path
 from repairrl.envs import minepump
 from repairrl.errors import InputError, LimitError, NoRepairError
-from repairrl.game.monitoring import scan
-from repairrl.game.synthesis import synthesize
 from repairrl.repair import search
 from repairrl.repair.result import Change, Repair
 from repairrl.spec import Specification
+from repairrl.synthesis.monitors import scan
+from repairrl.synthesis.shields import synthesize
 from tests.wrappers.worlds import (
     BOTH,
     CALM,

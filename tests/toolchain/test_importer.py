@@ -7,11 +7,11 @@ import pytest
 from repairrl import ShieldWrapper
 from repairrl.envs.minepump import label_action, label_state
 from repairrl.errors import InputError, UnrealizableError
-from repairrl.game.arena import Arena
 from repairrl.game.game import spectra_game
 from repairrl.game.solver import solve
-from repairrl.game.synthesis import synthesize
 from repairrl.spec import Specification
+from repairrl.symbolic.arena import Arena
+from repairrl.synthesis.shields import synthesize
 from repairrl.toolchain.export import read_export
 from repairrl.toolchain.importer import Importer, import_shield, shield_within
 

@@ -6,8 +6,8 @@ import pytest
 
 from repairrl._support.resources import spec_path
 from repairrl.game.oracle import EmbeddedOracle
-from repairrl.game.synthesis import synthesize
 from repairrl.spec import Specification
+from repairrl.synthesis.shields import synthesize
 from repairrl.toolchain.spectra import SpectraOracle
 from tests.generators import random_spec
 

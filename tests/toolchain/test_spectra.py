@@ -3,9 +3,9 @@
 import pytest
 
 from repairrl.errors import LimitError, ToolError, UnrealizableError
-from repairrl.game.synthesis import synthesize
 from repairrl.runtime import Shield
 from repairrl.spec import Specification
+from repairrl.synthesis.shields import synthesize
 from repairrl.toolchain.spectra import SpectraOracle
 from tests.standins import program
 

@@ -10,8 +10,8 @@ from gymnasium.utils.env_checker import check_env
 import repairrl
 from repairrl._support.resources import spec_path
 from repairrl.errors import AssumptionViolationError, InputError, NoSafeActionError
-from repairrl.game.synthesis import synthesize
 from repairrl.spec import Specification
+from repairrl.synthesis.shields import synthesize
 from tests.wrappers.worlds import (
     BOTH,
     CALM,
@@ -246,7 +246,7 @@ def test_bad_options_fail_at_once(options, message):
 
 def test_a_shield_file_is_used_as_it_is_whatever_its_name(tmp_path, monkeypatch):
     lake_shield().save(tmp_path / "lake.bin")
-    monkeypatch.setattr("repairrl.game.synthesis.synthesize", None)
+    monkeypatch.setattr("repairrl.synthesis.shields.synthesize", None)
     env = repairrl.ShieldWrapper(bare_lake(), tmp_path / "lake.bin", **lake_labels(4))
     play(env, [RIGHT])
     assert env.action_masks().tolist() == [True, False, True, True]

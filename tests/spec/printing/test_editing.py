@@ -5,13 +5,13 @@ from dataclasses import replace
 import pytest
 
 from repairrl.errors import InputError
-from repairrl.game.arena import Arena
 from repairrl.game.game import shield_game, spectra_game
 from repairrl.game.solver import solve
 from repairrl.spec import Specification
 from repairrl.spec.printing.official import flatten
 from repairrl.spec.syntax.nodes import Temporal
 from repairrl.spec.syntax.printer import format_expr
+from repairrl.symbolic.arena import Arena
 from tests.generators import random_spec
 
 HEAD = "module M\nenv boolean e; env Int(1..3) x;\nsys boolean s;\n"

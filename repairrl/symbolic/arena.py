@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 from operator import or_
 
-from repairrl.game.arithmetic import Arithmetic, Number
-from repairrl.game.bdd import Bdd, BitSet, new_engine, nodes
-from repairrl.game.compiler import Compiler, combine, conjuncts
-from repairrl.game.order import first_order, interleave
 from repairrl.spec.kernel import Kernel, Rule
 from repairrl.spec.syntax.nodes import Expr
+from repairrl.symbolic.arithmetic import Arithmetic, Number
+from repairrl.symbolic.bdd import Bdd, BitSet, new_engine, nodes
+from repairrl.symbolic.compiler import Compiler, combine, conjuncts
+from repairrl.symbolic.order import first_order, interleave
 from repairrl.variables import State, Value, Variable
 
 Bit = tuple[str, int, bool]

@@ -8,19 +8,30 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from repairrl.game.arena import Arena
-from repairrl.game.bdd import Bdd
-from repairrl.game.cores import Reading, has_justice, minimal_formulas, needed_assumptions, unrealizable_core
-from repairrl.game.counter import counter_strategy
-from repairrl.game.explanation import Explanation, Source
+from repairrl.game.explain.cores import (
+    Reading,
+    has_justice,
+    minimal_formulas,
+    needed_assumptions,
+    unrealizable_core,
+)
+from repairrl.game.explain.counter import counter_strategy
+from repairrl.game.explain.explanation import Explanation, Source
+from repairrl.game.explain.redundancy import vacuous_formulas
+from repairrl.game.explain.vacuity import (
+    assumptions_satisfiable,
+    forceable_assumptions,
+    forced_win,
+    well_separated,
+)
 from repairrl.game.game import Game, rules, shield_game, spectra_game
 from repairrl.game.oracle import EmbeddedOracle, Oracle
 from repairrl.game.plays import Play
-from repairrl.game.redundancy import vacuous_formulas
 from repairrl.game.solver import solve
-from repairrl.game.vacuity import assumptions_satisfiable, forceable_assumptions, forced_win, well_separated
 from repairrl.spec.kernel import Kernel
 from repairrl.spec.syntax.printer import format_constraint
+from repairrl.symbolic.arena import Arena
+from repairrl.symbolic.bdd import Bdd
 from repairrl.variables import State
 
 if TYPE_CHECKING:

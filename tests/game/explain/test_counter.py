@@ -4,11 +4,11 @@ from collections import Counter
 
 import pytest
 
-from repairrl.game.arena import Arena
-from repairrl.game.counter import counter_strategy
+from repairrl.game.explain.counter import counter_strategy
 from repairrl.game.game import shield_game, spectra_game
 from repairrl.game.solver import solve
 from repairrl.spec import Specification
+from repairrl.symbolic.arena import Arena
 from tests.generators import random_spec
 from tests.naive import NaiveGame, endless, replay
 

@@ -1,9 +1,9 @@
-from repairrl.game import bdd
-from repairrl.game.arena import Arena
-from repairrl.game.order import first_order
-from repairrl.game.sifting import sift
 from repairrl.spec import Specification
 from repairrl.spec.kernel import Kernel
+from repairrl.symbolic import bdd
+from repairrl.symbolic.arena import Arena
+from repairrl.symbolic.order import first_order
+from repairrl.symbolic.sifting import sift
 from repairrl.variables import BOOLEAN, Variable
 
 

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
-from repairrl.game.arena import Arena
-from repairrl.game.bdd import Bdd
-from repairrl.game.cores import minimal_formulas
+from repairrl.game.explain.cores import minimal_formulas
 from repairrl.game.game import Game, needed, rules, shield_game, spectra_game, viable_states
 from repairrl.game.reach import reachable
-from repairrl.game.relation import Relation
 from repairrl.game.solver import Solution, solve
 from repairrl.spec.kernel import Kernel
+from repairrl.symbolic.arena import Arena
+from repairrl.symbolic.bdd import Bdd
+from repairrl.symbolic.relation import Relation
 from repairrl.variables import State
 
 ForcedWin = Literal["safety", "liveness"]

@@ -18,7 +18,7 @@ from importlib.util import find_spec
 from typing import Any, Protocol
 
 from repairrl.errors import InputError, ToolError
-from repairrl.game.sifting import MAX_GROWTH, sift
+from repairrl.symbolic.sifting import MAX_GROWTH, sift
 
 ENGINE_VARIABLE = "REPAIRRL_BDD"
 

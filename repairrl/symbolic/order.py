@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
-from repairrl.game.compiler import conjuncts
 from repairrl.spec.kernel import Kernel
 from repairrl.spec.syntax.nodes import Binary, Expr, Junction, Op, Unary, Var
+from repairrl.symbolic.compiler import conjuncts
 from repairrl.variables import Variable
 
 _FEW_BITS = 10

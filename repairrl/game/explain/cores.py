@@ -6,11 +6,11 @@ import logging
 from collections.abc import Callable, Collection, Sequence
 from typing import TypeVar
 
-from repairrl.game.arena import Arena
-from repairrl.game.bdd import Bdd
 from repairrl.game.game import Game, spectra_game
 from repairrl.game.solver import solve
 from repairrl.spec.kernel import Formula, Kernel
+from repairrl.symbolic.arena import Arena
+from repairrl.symbolic.bdd import Bdd
 
 T = TypeVar("T")
 Reading = Callable[[Arena, Kernel], Game]

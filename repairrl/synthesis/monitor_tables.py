@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from repairrl.game.arena import Arena
-from repairrl.game.bdd import Bdd
-from repairrl.game.cores import minimal_subset
+from repairrl.game.explain.cores import minimal_subset
 from repairrl.game.game import needed, rules
 from repairrl.game.reach import Graph
 from repairrl.runtime.tables import Check, Conflict, Root, Tables
 from repairrl.spec.kernel import Formula, Kernel
 from repairrl.spec.syntax.nodes import Var
 from repairrl.spec.syntax.tree import walk
+from repairrl.symbolic.arena import Arena
+from repairrl.symbolic.bdd import Bdd
 
 # Past this many sets of conflicting assumptions, the remaining states blame a set that may not be minimal.
 _MOST_CONFLICTS = 32

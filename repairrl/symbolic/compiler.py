@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
-from repairrl.game.arithmetic import Arithmetic, Number
-from repairrl.game.bdd import Bdd, Engine
 from repairrl.spec.syntax.nodes import Binary, Const, Expr, Junction, Op, Unary, Var
+from repairrl.symbolic.arithmetic import Arithmetic, Number
+from repairrl.symbolic.bdd import Bdd, Engine
 from repairrl.variables import Value, Variable
 
 

@@ -4,9 +4,9 @@ import pytest
 
 from repairrl._support.resources import spec_path
 from repairrl.errors import UnrealizableError
-from repairrl.game.arena import Arena
-from repairrl.game.synthesis import synthesize
 from repairrl.spec import Specification
+from repairrl.symbolic.arena import Arena
+from repairrl.synthesis.shields import synthesize
 
 
 def parse(text):

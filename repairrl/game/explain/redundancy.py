@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from repairrl.game.arena import Arena
-from repairrl.game.bdd import Bdd
 from repairrl.game.game import needed, rules
 from repairrl.game.reach import Graph
 from repairrl.spec.kernel import Formula, Kernel
 from repairrl.spec.syntax.nodes import Binary, Op
+from repairrl.symbolic.arena import Arena
+from repairrl.symbolic.bdd import Bdd
 
 Vacuity = Literal["tautology", "never_triggered", "implied"]
 

@@ -1,7 +1,7 @@
 import random
 
-from repairrl.game.arena import Arena
-from repairrl.game.cores import minimal_subset, needed_assumptions, unrealizable_core
+from repairrl.game.explain.cores import minimal_subset, needed_assumptions, unrealizable_core
+from repairrl.symbolic.arena import Arena
 from tests.generators import random_spec
 from tests.naive import NaiveGame
 

@@ -6,10 +6,10 @@ from itertools import product
 import pytest
 
 from repairrl.errors import InputError
-from repairrl.game.arena import Arena
-from repairrl.game.bdd import ENGINE_VARIABLE, engine_name
 from repairrl.spec.kernel import Kernel
 from repairrl.spec.syntax.nodes import Binary, Const, Op, Unary, Var
+from repairrl.symbolic.arena import Arena
+from repairrl.symbolic.bdd import ENGINE_VARIABLE, engine_name
 from repairrl.variables import BOOLEAN, Variable
 from tests.naive import predicate
 
@@ -119,7 +119,7 @@ def test_without_dd_the_solver_runs_on_oxidd(monkeypatch):
 def test_arenas_in_reference_cycles_end_silently_and_leave_networkx_alone(engine):
     assert run_python(
         "import gc, sys\n"
-        "from repairrl.game.arena import Arena\n"
+        "from repairrl.symbolic.arena import Arena\n"
         "from repairrl.spec import Specification\n"
         "kernel = Specification.load('specs/minepump.spectra').kernel\n"
         "for turn in range(4):\n"

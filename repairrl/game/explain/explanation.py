@@ -10,8 +10,8 @@ from repairrl.game.plays import Play, play_dot, play_table
 from repairrl.variables import Side
 
 if TYPE_CHECKING:
-    from repairrl.game.redundancy import Vacuity
-    from repairrl.game.vacuity import ForcedWin
+    from repairrl.game.explain.redundancy import Vacuity
+    from repairrl.game.explain.vacuity import ForcedWin
 
 _TEXT_WIDTH = 100
 _VACUITY = {

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from repairrl.game.arena import Arena
 from repairrl.game.game import needed
-from repairrl.game.monitoring_tables import Lookahead, reads
 from repairrl.runtime import Monitor, Violation
 from repairrl.runtime.judge import Judge
 from repairrl.runtime.monitor import Scanner
+from repairrl.symbolic.arena import Arena
+from repairrl.synthesis.monitor_tables import Lookahead, reads
 from repairrl.variables import Side, State
 
 if TYPE_CHECKING:

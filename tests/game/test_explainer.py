@@ -5,7 +5,7 @@ import re
 import pytest
 
 from repairrl.errors import ToolError
-from repairrl.game.explain import explain
+from repairrl.game.explainer import explain
 from repairrl.game.oracle import EmbeddedOracle
 from repairrl.game.plays import Play, play_dot, play_table
 from repairrl.game.verdict import check

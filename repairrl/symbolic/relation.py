@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from repairrl.game.arena import Arena
-from repairrl.game.bdd import Bdd, BitSet
+from repairrl.symbolic.arena import Arena
+from repairrl.symbolic.bdd import Bdd, BitSet
 
 WHOLE_NODES = 200
 """A relation that is no larger is kept whole, because planning would cost more than it saves."""

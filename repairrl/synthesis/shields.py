@@ -8,18 +8,18 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from repairrl.errors import UnrealizableError
-from repairrl.game.arena import Arena
-from repairrl.game.bdd import Bdd
-from repairrl.game.cores import minimal_subset, unrealizable_core
+from repairrl.game.explain.cores import minimal_subset, unrealizable_core
+from repairrl.game.explain.vacuity import assumptions_satisfiable, forced_win
 from repairrl.game.game import Game, shield_game, spectra_game
-from repairrl.game.monitoring_tables import Lookahead
 from repairrl.game.solver import Solution, solve
-from repairrl.game.synthesis_layers import progress_layers, ways_back
-from repairrl.game.vacuity import assumptions_satisfiable, forced_win
 from repairrl.runtime import Shield
 from repairrl.runtime.labels import checked_actions
 from repairrl.runtime.tables import ForcedWin, Goal, Recovery, ShieldTables
 from repairrl.spec.kernel import Formula, Kernel
+from repairrl.symbolic.arena import Arena
+from repairrl.symbolic.bdd import Bdd
+from repairrl.synthesis.layers import progress_layers, ways_back
+from repairrl.synthesis.monitor_tables import Lookahead
 from repairrl.variables import State
 
 if TYPE_CHECKING:

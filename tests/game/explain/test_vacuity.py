@@ -4,10 +4,15 @@ from itertools import product
 
 import pytest
 
-from repairrl.game.arena import Arena
-from repairrl.game.redundancy import vacuous_formulas
-from repairrl.game.vacuity import assumptions_satisfiable, forceable_assumptions, forced_win, well_separated
+from repairrl.game.explain.redundancy import vacuous_formulas
+from repairrl.game.explain.vacuity import (
+    assumptions_satisfiable,
+    forceable_assumptions,
+    forced_win,
+    well_separated,
+)
 from repairrl.spec import Specification
+from repairrl.symbolic.arena import Arena
 from tests.generators import random_spec
 from tests.naive import NaiveGame, closure, endless
 

@@ -2,8 +2,8 @@ import csv
 
 import pytest
 
-from repairrl.game.monitoring import build_monitor, scan, summarize, unassumed_outputs
 from repairrl.spec import Specification
+from repairrl.synthesis.monitors import build_monitor, scan, summarize, unassumed_outputs
 from repairrl.traces.reading import read_traces
 
 NEVER_AGAIN = """

@@ -6,10 +6,10 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from repairrl.game.bdd import Bdd
 from repairrl.game.game import Game
 from repairrl.game.plays import Play
 from repairrl.game.solver import achieving
+from repairrl.symbolic.bdd import Bdd
 from repairrl.variables import State
 
 

@@ -8,12 +8,12 @@ from itertools import accumulate, islice
 from operator import or_
 from typing import Literal
 
-from repairrl.game.bdd import Bdd
 from repairrl.game.game import Game, rules
-from repairrl.game.monitoring_tables import Lookahead
 from repairrl.game.reach import Graph
 from repairrl.game.solver import ranks, solve
 from repairrl.spec.kernel import Formula
+from repairrl.symbolic.bdd import Bdd
+from repairrl.synthesis.monitor_tables import Lookahead
 
 LONGEST_RECOVERY = 1000
 

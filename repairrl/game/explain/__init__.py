@@ -1,0 +1,1 @@
+"""Why a game is won or lost: cores, counter-strategies and vacuity."""

@@ -1,0 +1,1 @@
+"""Variables and formulas as BDDs: back ends, arithmetic, variable order and compilation."""

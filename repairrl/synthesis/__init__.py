@@ -1,0 +1,1 @@
+"""From a solved game to the runtime's tables."""
