@@ -82,7 +82,7 @@ def repair_specification(
     raised. `NoRepairError` names the protected guarantees that conflict. Each learning task is also written
     to `tasks_folder`, in ILASP's format.
     """
-    from repairrl.repair.learner import RecordingLearner
+    from repairrl.repair.learning.learner import RecordingLearner
     from repairrl.repair.search import repair_traces
     from repairrl.runtime.labels import checked_actions
 

@@ -8,7 +8,7 @@ from repairrl.errors import InputError
 
 if TYPE_CHECKING:
     from repairrl.game.oracle import Oracle
-    from repairrl.repair.learner import Learner
+    from repairrl.repair.learning.learner import Learner
 
 
 def get_oracle(name: str) -> Oracle:
@@ -25,7 +25,7 @@ def get_oracle(name: str) -> Oracle:
 
 def get_learner(name: str) -> Learner:
     if name == "clingo":
-        from repairrl.repair.learner import ClingoLearner
+        from repairrl.repair.learning.learner import ClingoLearner
 
         return ClingoLearner()
     if name == "ilasp":

@@ -20,8 +20,8 @@ import repairrl
 from repairrl.game.explain.cores import minimal_subset
 from repairrl.game.game import Game, rules, shield_game
 from repairrl.game.solver import Solution, solve
-from repairrl.repair.formulas import join, reference
-from repairrl.repair.workshop import without
+from repairrl.repair.edits.formulas import join, reference
+from repairrl.repair.problem import without
 from repairrl.spec import Specification
 from repairrl.spec.kernel import Formula
 from repairrl.spec.syntax.nodes import Expr, Op, Unary

@@ -9,11 +9,11 @@ from itertools import chain, islice
 
 from repairrl.errors import LimitError, NoRepairError
 from repairrl.game.explain.cores import minimal_subset
-from repairrl.repair.assumptions import Candidate, Candidates
-from repairrl.repair.conflicts import Loss, corrections, loss_of
-from repairrl.repair.guarantees import Severity, Weakening, weaken_all
-from repairrl.repair.judge import Verdict
-from repairrl.repair.workshop import Workshop, without
+from repairrl.repair.assumptions.candidates import Candidate, Candidates
+from repairrl.repair.guarantees.conflicts import Loss, corrections, loss_of
+from repairrl.repair.guarantees.weakening import Severity, Weakening, weaken_all
+from repairrl.repair.problem import Workshop, without
+from repairrl.repair.realizability import Verdict
 from repairrl.spec import Specification
 
 _MOST_TIED_ASSUMPTIONS = 16

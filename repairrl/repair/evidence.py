@@ -8,8 +8,8 @@ from functools import cached_property
 from repairrl.game.explain.cores import minimal_subset
 from repairrl.game.game import alive_states, assumption_graph, needed, rules, viable_states
 from repairrl.game.reach import Graph
-from repairrl.repair.edits import Deletion, apply
-from repairrl.repair.sites import Failure, Reader
+from repairrl.repair.edits.parts import Deletion, apply
+from repairrl.repair.edits.sites import Failure, Reader
 from repairrl.spec.kernel import Formula, Kernel
 from repairrl.symbolic.arena import Arena
 from repairrl.symbolic.bdd import Bdd

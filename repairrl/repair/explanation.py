@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from repairrl.game.explain.cores import minimal_subset
 from repairrl.game.plays import Play
-from repairrl.repair import ranking
 from repairrl.repair.algorithm import Outcome
-from repairrl.repair.edits import Clause, Part, Response, Widening, apply
-from repairrl.repair.guarantees import Severity, Weakening
+from repairrl.repair.edits import ranking
+from repairrl.repair.edits.parts import Clause, Part, Response, Widening, apply
+from repairrl.repair.guarantees.weakening import Severity, Weakening
+from repairrl.repair.problem import Workshop, without
 from repairrl.repair.result import Breach, Change, RegionChange, Report
-from repairrl.repair.workshop import Workshop, without
 from repairrl.spec import Specification
 from repairrl.spec.syntax.nodes import Constraint
 from repairrl.spec.syntax.printer import format_constraint, format_expr

@@ -7,7 +7,7 @@ from dataclasses import replace
 from repairrl.errors import ToolError
 from repairrl.game.game import rules
 from repairrl.game.reach import Graph
-from repairrl.repair.workshop import Workshop
+from repairrl.repair.problem import Workshop
 from repairrl.spec import Specification
 from repairrl.spec.kernel import Kernel, Rule
 from repairrl.spec.syntax.nodes import Constraint, Expr, Var

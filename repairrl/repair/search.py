@@ -12,15 +12,15 @@ from repairrl._support.limits import run_bounded
 from repairrl.errors import LimitError
 from repairrl.game.oracle import Oracle
 from repairrl.repair.algorithm import Outcome, Search
+from repairrl.repair.edits.sites import Reader
 from repairrl.repair.evidence import Evidence
 from repairrl.repair.explanation import Explainer
-from repairrl.repair.judge import Judge
-from repairrl.repair.learner import ClingoLearner, Learner
+from repairrl.repair.learning.learner import ClingoLearner, Learner
+from repairrl.repair.learning.task import LearningTask
+from repairrl.repair.problem import Workshop
 from repairrl.repair.properties import verify
+from repairrl.repair.realizability import Judge
 from repairrl.repair.result import Repair, Report
-from repairrl.repair.sites import Reader
-from repairrl.repair.task import LearningTask
-from repairrl.repair.workshop import Workshop
 from repairrl.spec import Specification
 from repairrl.symbolic.bdd import preload
 from repairrl.synthesis.monitors import scan

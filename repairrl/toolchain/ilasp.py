@@ -6,7 +6,7 @@ import os
 import re
 
 from repairrl.errors import ToolError
-from repairrl.repair.task import LearningTask
+from repairrl.repair.learning.task import LearningTask
 from repairrl.toolchain.process import Workspace, find_program
 
 _RULE = re.compile(r"pick\(\s*(\d+)\s*\)\s*\.")

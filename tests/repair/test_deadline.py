@@ -5,7 +5,7 @@ import pytest
 from repairrl import check
 from repairrl.errors import LimitError
 from repairrl.repair.algorithm import Search
-from repairrl.repair.learner import ClingoLearner, TooHardError
+from repairrl.repair.learning.learner import ClingoLearner, TooHardError
 from tests.repair.worlds import MINEPUMP, after, mine, repaired
 
 

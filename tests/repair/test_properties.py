@@ -136,7 +136,9 @@ def test_implication_agrees_with_all_short_lassos():
 
 
 def test_a_wrong_answer_from_the_learner_is_never_used(monkeypatch):
-    monkeypatch.setattr("repairrl.repair.learner.ClingoLearner.learn", lambda self, task: frozenset())
+    monkeypatch.setattr(
+        "repairrl.repair.learning.learner.ClingoLearner.learn", lambda self, task: frozenset()
+    )
     spec = Specification.parse("module M env boolean p; sys boolean y; asm a: G(p); gar g: GF(y);")
     with pytest.raises(ToolError, match="does not cover"):
         repair_specification(spec, [[{"p": False, "y": False}]], timeout=None)

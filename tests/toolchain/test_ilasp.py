@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from repairrl.errors import LimitError, ToolError
-from repairrl.repair.learner import ClingoLearner
-from repairrl.repair.task import Example, LearningTask, Rule
+from repairrl.repair.learning.learner import ClingoLearner
+from repairrl.repair.learning.task import Example, LearningTask, Rule
 from repairrl.toolchain.ilasp import IlaspLearner
 from tests.repair.worlds import MINEPUMP, TANK, after, mine, repaired, trace
 from tests.standins import program

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from repairrl.game.explain.cores import minimal_subset
-from repairrl.repair.workshop import Workshop
+from repairrl.repair.problem import Workshop
 
 logger = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from repairrl.errors import LimitError, ToolError
-from repairrl.repair import ranking
-from repairrl.repair.conditions import Condition, Vocabulary
-from repairrl.repair.edits import (
+from repairrl.repair.edits import ranking
+from repairrl.repair.edits.conditions import Condition, Vocabulary
+from repairrl.repair.edits.parts import (
     Clause,
     Deletion,
     Edit,
@@ -21,10 +21,10 @@ from repairrl.repair.edits import (
     rank_of,
     responses,
 )
-from repairrl.repair.learner import Learner, TooHardError
-from repairrl.repair.sites import Failure, Reader, Site
-from repairrl.repair.task import Example, LearningTask, Rule
-from repairrl.repair.widening import comparisons, shifts_that_mend, spans, widen
+from repairrl.repair.edits.sites import Failure, Reader, Site
+from repairrl.repair.edits.widening import comparisons, shifts_that_mend, spans, widen
+from repairrl.repair.learning.learner import Learner, TooHardError
+from repairrl.repair.learning.task import Example, LearningTask, Rule
 from repairrl.spec.syntax.nodes import Expr
 from repairrl.spec.syntax.printer import format_constraint, format_expr
 from repairrl.spec.syntax.tree import TRUE

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 
 from repairrl.game.explain.cores import minimal_subset
 from repairrl.game.game import Game
-from repairrl.repair.conditions import Condition
-from repairrl.repair.edits import Clause, Hypothesis, Response, Widening, rank_of
-from repairrl.repair.formulas import is_true
-from repairrl.repair.judge import Meaning
-from repairrl.repair.sites import Failure, Site
-from repairrl.repair.strategy_steps import strategy_steps
-from repairrl.repair.widening import widen
-from repairrl.repair.workshop import Workshop, without
+from repairrl.repair.assumptions.strategy_steps import strategy_steps
+from repairrl.repair.edits.conditions import Condition
+from repairrl.repair.edits.formulas import is_true
+from repairrl.repair.edits.parts import Clause, Hypothesis, Response, Widening, rank_of
+from repairrl.repair.edits.sites import Failure, Site
+from repairrl.repair.edits.widening import widen
+from repairrl.repair.problem import Workshop, without
+from repairrl.repair.realizability import Meaning
 from repairrl.spec import Specification
 from repairrl.spec.syntax.nodes import Expr
 from repairrl.variables import Window

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from repairrl.errors import InputError
-from repairrl.repair import ranking
-from repairrl.repair.formulas import OPPOSITE, constant, negate, operands, reference
-from repairrl.repair.sites import Failure, Reader, Site
+from repairrl.repair.edits import ranking
+from repairrl.repair.edits.formulas import OPPOSITE, constant, negate, operands, reference
+from repairrl.repair.edits.sites import Failure, Reader, Site
 from repairrl.spec.syntax.nodes import Binary, Call, Expr, Junction, Membership, Name, Op, Unary, Var
 from repairrl.spec.syntax.printer import format_expr
 from repairrl.spec.syntax.tree import is_past, walk

@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 
-from repairrl.repair.conditions import Condition, Vocabulary
-from repairrl.repair.edits import Deletion, Edit, Part, apply
+from repairrl.repair.edits.conditions import Condition, Vocabulary
+from repairrl.repair.edits.parts import Deletion, Edit, Part, apply
+from repairrl.repair.edits.sites import Reader, Site
 from repairrl.repair.evidence import Evidence
-from repairrl.repair.judge import Judge
-from repairrl.repair.learner import Learner
-from repairrl.repair.sites import Reader, Site
-from repairrl.repair.space import Space
+from repairrl.repair.learning.learner import Learner
+from repairrl.repair.learning.space import Space
+from repairrl.repair.realizability import Judge
 from repairrl.spec import Specification
 
 

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from repairrl.repair.formulas import OPPOSITE, constant, join, negate, plus
-from repairrl.repair.sites import UNFOLD, Failure, Path, Reader, Site, rewrite
+from repairrl.repair.edits.formulas import OPPOSITE, constant, join, negate, plus
+from repairrl.repair.edits.sites import UNFOLD, Failure, Path, Reader, Site, rewrite
 from repairrl.spec.syntax.nodes import Binary, Const, Expr, Junction, Membership, Op, Unary
 from repairrl.variables import Value
 

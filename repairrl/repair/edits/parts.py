@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
-from repairrl.repair import ranking
-from repairrl.repair.conditions import Condition
-from repairrl.repair.formulas import is_true, join, negate, operands
-from repairrl.repair.sites import Reader, Site, rewrite
-from repairrl.repair.widening import Shift, widen
+from repairrl.repair.edits import ranking
+from repairrl.repair.edits.conditions import Condition
+from repairrl.repair.edits.formulas import is_true, join, negate, operands
+from repairrl.repair.edits.sites import Reader, Site, rewrite
+from repairrl.repair.edits.widening import Shift, widen
 from repairrl.spec.syntax.nodes import Binary, Constraint, Expr, Junction, Op, Quantified, Temporal, Unary
 from repairrl.spec.syntax.tree import TRUE, walk
 

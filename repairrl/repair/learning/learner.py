@@ -9,7 +9,7 @@ from typing import Protocol
 import clingo
 
 from repairrl._support.files import write_atomically
-from repairrl.repair.task import LearningTask
+from repairrl.repair.learning.task import LearningTask
 
 # A limit in conflicts rather than seconds, so that the same input always gives the same repair.
 _MOST_CONFLICTS = 5000

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from repairrl.repair.assumptions import Candidates
+from repairrl.repair.assumptions.candidates import Candidates
 from repairrl.repair.result import Report
 from tests.repair.worlds import TANK, after, repaired, trace
 
-LAKE = (Path(__file__).parents[2] / "examples" / "lake.spectra").read_text()
+LAKE = (Path(__file__).parents[3] / "examples" / "lake.spectra").read_text()
 # Each episode ends with a slip. On the top row, UP never leads down: that is the one safe move.
 SLIPS = [
     [(0, 0, "UP"), (0, 1, "UP")],

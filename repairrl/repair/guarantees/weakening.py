@@ -8,15 +8,15 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 
 from repairrl.game.plays import Play
-from repairrl.repair import ranking
-from repairrl.repair.conditions import Condition
-from repairrl.repair.defeats import Defeat
-from repairrl.repair.edits import Clause, Deletion, Edit, Hypothesis, Part, Widening, apply, weakened
-from repairrl.repair.judge import Verdict
-from repairrl.repair.sites import Failure
-from repairrl.repair.space import Space
-from repairrl.repair.witness import Traces
-from repairrl.repair.workshop import Workshop, without
+from repairrl.repair.edits import ranking
+from repairrl.repair.edits.conditions import Condition
+from repairrl.repair.edits.parts import Clause, Deletion, Edit, Hypothesis, Part, Widening, apply, weakened
+from repairrl.repair.edits.sites import Failure
+from repairrl.repair.guarantees.counterexamples import Traces
+from repairrl.repair.guarantees.defeats import Defeat
+from repairrl.repair.learning.space import Space
+from repairrl.repair.problem import Workshop, without
+from repairrl.repair.realizability import Verdict
 from repairrl.spec import Specification
 from repairrl.spec.syntax.nodes import Binary, Constraint, Op, Temporal
 from repairrl.variables import State

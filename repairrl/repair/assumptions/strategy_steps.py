@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from repairrl.game.explain.counter import counter_strategy
 from repairrl.game.game import Game, needed, rules
 from repairrl.game.reach import Graph
-from repairrl.repair.sites import Reader, Site
+from repairrl.repair.edits.sites import Reader, Site
 from repairrl.spec.evaluate import past_variable
 from repairrl.spec.syntax.nodes import Expr, Op, Unary, Var
 from repairrl.spec.syntax.tree import is_past, mapped, primed

@@ -12,8 +12,8 @@ from repairrl.game.game import needed, rules
 from repairrl.game.plays import Play
 from repairrl.game.reach import Graph
 from repairrl.game.solver import Solution, ranks, solve
-from repairrl.repair.judge import Judge, Reading
-from repairrl.repair.sites import Failure, Reader
+from repairrl.repair.edits.sites import Failure, Reader
+from repairrl.repair.realizability import Judge, Reading
 from repairrl.spec import Specification
 from repairrl.symbolic.bdd import Bdd
 from repairrl.variables import State

@@ -1,0 +1,1 @@
+"""Weakening the assumptions until they admit what was seen."""

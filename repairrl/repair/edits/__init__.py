@@ -1,0 +1,1 @@
+"""What a repair may change in a formula."""

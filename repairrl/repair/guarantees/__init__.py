@@ -1,0 +1,1 @@
+"""Weakening the guarantees until the game can be won again."""

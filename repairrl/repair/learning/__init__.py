@@ -1,0 +1,1 @@
+"""Which change to make: the learning task and its learner."""
