@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from repairrl.verify import verify_network as verify_network
     from repairrl.verify.flight.guard import FlightGuard as FlightGuard
     from repairrl.wrappers.labels_check import check_labels
-    from repairrl.wrappers.sb3 import ShieldVecEnv as ShieldVecEnv
-    from repairrl.wrappers.sb3_callback import ShieldCallback as ShieldCallback
+    from repairrl.wrappers.sb3.callback import ShieldCallback as ShieldCallback
+    from repairrl.wrappers.sb3.vec_env import ShieldVecEnv as ShieldVecEnv
     from repairrl.wrappers.single import ShieldWrapper
     from repairrl.wrappers.vector import ShieldVectorEnv
 
@@ -39,7 +39,7 @@ _HOMES = {
     "FlightGuard": "verify.flight.guard",
     "RepairRLError": "errors",
     "Shield": "runtime",
-    "ShieldCallback": "wrappers.sb3_callback",
+    "ShieldCallback": "wrappers.sb3.callback",
     "ShieldVecEnv": "wrappers.sb3",
     "ShieldVectorEnv": "wrappers.vector",
     "ShieldWrapper": "wrappers.single",

@@ -17,7 +17,7 @@ def get_oracle(name: str) -> Oracle:
 
         return EmbeddedOracle()
     if name == "spectra":
-        from repairrl.toolchain.spectra import SpectraOracle
+        from repairrl.toolchain.spectra.oracle import SpectraOracle
 
         return SpectraOracle()
     raise InputError(f"Unknown oracle {name!r}: use 'embedded' or 'spectra'.")

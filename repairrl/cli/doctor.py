@@ -18,8 +18,8 @@ def doctor(
     as_json: JsonOption = False,
 ) -> None:
     """Show which engines and tools are usable, and how to get the rest. Exit 2 if one is broken."""
-    from repairrl.toolchain import launcher
     from repairrl.toolchain.diagnosis import diagnose
+    from repairrl.toolchain.spectra import launcher
 
     if build_image:
         with redirect_stdout(sys.stderr):

@@ -21,7 +21,7 @@ def history(
     """Print every violation, repair and rollback in a journal."""
     from repairrl._support.files import write_atomically
     from repairrl.errors import InputError
-    from repairrl.supervisor.story import Story
+    from repairrl.supervisor.journal.story import Story
 
     story = Story.read(folder)
     if html is not None:

@@ -57,11 +57,11 @@ def synth(
         specification = Specification.load(spec)
         listed = None if actions is None else read_actions(actions, specification.variables)
         if export is not None:
-            from repairrl.toolchain.importer import import_shield
+            from repairrl.toolchain.spectra.importer import import_shield
 
             return import_shield(specification, export, listed, ranks=ranks)
         if oracle is OracleName.spectra:
-            from repairrl.toolchain.spectra import SpectraOracle
+            from repairrl.toolchain.spectra.oracle import SpectraOracle
 
             return SpectraOracle().synthesize(specification, listed, ranks=ranks)
         return synthesize(specification, listed, ranks=ranks)

@@ -9,8 +9,8 @@ from repairrl._support.files import StrPath
 from repairrl.errors import InputError
 from repairrl.runtime import Shield
 from repairrl.supervisor.evidence import Evidence
-from repairrl.supervisor.history import Entry, History
-from repairrl.supervisor.journal import Journal
+from repairrl.supervisor.journal.folder import Journal
+from repairrl.supervisor.journal.history import Entry, History
 from repairrl.supervisor.source import Loaded, shield_for, texts_of, with_actions
 from repairrl.variables import State, Window
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from repairrl.supervisor.history import Breach, Sighting
+from repairrl.supervisor.journal.history import Breach, Sighting
 from repairrl.variables import Window
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from repairrl.supervisor.evidence import signature
 
 if TYPE_CHECKING:
     from repairrl.runtime import Violation
-    from repairrl.supervisor.history import Breach
+    from repairrl.supervisor.journal.history import Breach
 
 
 class Retries:

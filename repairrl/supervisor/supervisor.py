@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from repairrl.errors import AssumptionViolationError, InputError, LimitError, RepairRLError
 from repairrl.runtime import Shield, Violation
 from repairrl.supervisor.archive import Archive
-from repairrl.supervisor.history import FAILURES, Breach, Edit, Entry, FailureKind, History
+from repairrl.supervisor.journal.history import FAILURES, Breach, Edit, Entry, FailureKind, History
 from repairrl.supervisor.retries import Retries
 from repairrl.supervisor.settings import Settings
 from repairrl.supervisor.source import Loaded, specification_of

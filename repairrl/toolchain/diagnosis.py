@@ -13,9 +13,9 @@ from repairrl.errors import RepairRLError, ToolError
 from repairrl.game.oracle import EmbeddedOracle, Oracle
 from repairrl.spec import Specification
 from repairrl.symbolic.bdd import available_engines, engine_name
-from repairrl.toolchain.launcher import find_launcher
 from repairrl.toolchain.process import Workspace, find_program
-from repairrl.toolchain.spectra import SpectraOracle
+from repairrl.toolchain.spectra.launcher import find_launcher
+from repairrl.toolchain.spectra.oracle import SpectraOracle
 
 Status = Literal["ok", "missing", "broken"]
 

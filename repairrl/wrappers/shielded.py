@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from repairrl.repair.result import Report
     from repairrl.runtime import Shield
     from repairrl.spec import Specification
-    from repairrl.supervisor.history import Failure
+    from repairrl.supervisor.journal.history import Failure
 
 
 class Shielded(Portable):

@@ -2,7 +2,7 @@ from html.parser import HTMLParser
 
 import repairrl
 from repairrl.spec import Specification
-from repairrl.supervisor.story import Story
+from repairrl.supervisor.journal.story import Story
 from tests.wrappers.worlds import TANK, TANK_TEXT, Script, play
 
 NAME = "<img src=x onerror=alert(1)></pre><script>alert(2)</script>"

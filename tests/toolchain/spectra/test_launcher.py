@@ -4,8 +4,8 @@ import pytest
 
 from repairrl.errors import LimitError, ToolError
 from repairrl.spec import Specification
-from repairrl.toolchain.launcher import build_image, find_launcher
-from repairrl.toolchain.spectra import SpectraOracle
+from repairrl.toolchain.spectra.launcher import build_image, find_launcher
+from repairrl.toolchain.spectra.oracle import SpectraOracle
 from tests.standins import program
 
 SPEC = "module M env boolean e; sys boolean s; gar alw s <-> e;"

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from repairrl.game.game import Game
 from repairrl.game.plays import Play
 from repairrl.symbolic.bdd import Bdd
-from repairrl.toolchain.transcript import START, Edge
+from repairrl.toolchain.spectra.transcript import START, Edge
 from repairrl.variables import State, Value, Variable
 
 

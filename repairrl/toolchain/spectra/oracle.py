@@ -17,10 +17,10 @@ from repairrl.spec.printing.official import Flat, flatten
 from repairrl.spec.syntax.nodes import Var
 from repairrl.spec.syntax.tree import walk
 from repairrl.symbolic.arena import Arena
-from repairrl.toolchain.launcher import BUILD_HINT, find_launcher
 from repairrl.toolchain.process import Workspace
-from repairrl.toolchain.replay import Mismatch, replay
-from repairrl.toolchain.transcript import KEEP, Transcript, read_transcript
+from repairrl.toolchain.spectra.launcher import BUILD_HINT, find_launcher
+from repairrl.toolchain.spectra.replay import Mismatch, replay
+from repairrl.toolchain.spectra.transcript import KEEP, Transcript, read_transcript
 from repairrl.variables import State
 
 if TYPE_CHECKING:
@@ -87,8 +87,8 @@ class SpectraOracle:
         self, spec: Specification, actions: Sequence[State] | None = None, *, ranks: bool = True
     ) -> Shield:
         """A shield inside the winning region that Spectra computes."""
-        from repairrl.toolchain.export import read_export
-        from repairrl.toolchain.importer import Importer, shield_within
+        from repairrl.toolchain.spectra.export import read_export
+        from repairrl.toolchain.spectra.importer import Importer, shield_within
 
         flat = flatten(spec.name, _with_early_assumptions(spec.kernel), reader="jar")
         with Workspace("Spectra") as work:

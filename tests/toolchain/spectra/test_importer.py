@@ -12,8 +12,8 @@ from repairrl.game.solver import solve
 from repairrl.spec import Specification
 from repairrl.symbolic.arena import Arena
 from repairrl.synthesis.shields import synthesize
-from repairrl.toolchain.export import read_export
-from repairrl.toolchain.importer import Importer, import_shield, shield_within
+from repairrl.toolchain.spectra.export import read_export
+from repairrl.toolchain.spectra.importer import Importer, import_shield, shield_within
 
 TWO_LANES = "seaquest/seaquest_faster_two_lanes"
 

@@ -8,7 +8,7 @@ from repairrl._support.resources import spec_path
 from repairrl.game.oracle import EmbeddedOracle
 from repairrl.spec import Specification
 from repairrl.synthesis.shields import synthesize
-from repairrl.toolchain.spectra import SpectraOracle
+from repairrl.toolchain.spectra.oracle import SpectraOracle
 from tests.generators import random_spec
 
 pytestmark = [

@@ -14,7 +14,7 @@ import repairrl
 from repairrl.errors import InputError, LimitError
 from repairrl.repair import search
 from repairrl.runtime import Shield
-from repairrl.supervisor.story import Story
+from repairrl.supervisor.journal.story import Story
 from tests.wrappers.worlds import BOTH, CALM, TANK, Script, mine, play, tank
 
 FIXTURES = Path(__file__).parent / "fixtures"

@@ -18,7 +18,7 @@ from pydantic import ValidationError, model_validator
 from repairrl._support.files import StrPath, read_text, write_atomically
 from repairrl.errors import InputError
 from repairrl.runtime import Shield
-from repairrl.supervisor.history import Entry, Record, Sighting, read_report
+from repairrl.supervisor.journal.history import Entry, Record, Sighting, read_report
 
 FORMAT_VERSION = 1
 INDEX = "journal.json"

@@ -8,8 +8,8 @@ from typing import Any
 
 from repairrl._support.files import StrPath
 from repairrl._support.resources import render
-from repairrl.supervisor.history import Breach, Entry, History
-from repairrl.supervisor.journal import Journal
+from repairrl.supervisor.journal.folder import Journal
+from repairrl.supervisor.journal.history import Breach, Entry, History
 from repairrl.variables import Window, format_value
 
 _TITLES = {

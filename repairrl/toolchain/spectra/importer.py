@@ -20,7 +20,7 @@ from repairrl.spec.syntax.tree import walk
 from repairrl.symbolic.arena import Arena
 from repairrl.symbolic.bdd import Bdd
 from repairrl.synthesis.shields import synthesize
-from repairrl.toolchain.export import SELECTORS, Diagram, Domain, Export, read_export
+from repairrl.toolchain.spectra.export import SELECTORS, Diagram, Domain, Export, read_export
 from repairrl.variables import State, Variable, format_value
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-from repairrl.toolchain.transcript import START, read_transcript
+from repairrl.toolchain.spectra.transcript import START, read_transcript
 
 # By transcript: the verdict, and a part of the error with its details.
 EXPECTED = {

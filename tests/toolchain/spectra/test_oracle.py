@@ -6,7 +6,7 @@ from repairrl.errors import LimitError, ToolError, UnrealizableError
 from repairrl.runtime import Shield
 from repairrl.spec import Specification
 from repairrl.synthesis.shields import synthesize
-from repairrl.toolchain.spectra import SpectraOracle
+from repairrl.toolchain.spectra.oracle import SpectraOracle
 from tests.standins import program
 
 SIMPLE = "module M env boolean e; sys boolean s; gar alw s <-> e;"

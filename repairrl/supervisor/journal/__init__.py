@@ -1,0 +1,1 @@
+"""The record of every version of a specification, in memory and on disk."""

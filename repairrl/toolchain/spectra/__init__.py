@@ -1,0 +1,1 @@
+"""The real Spectra, as a subprocess."""

@@ -1,0 +1,5 @@
+"""Adapters to stable-baselines3."""
+
+from repairrl.wrappers.sb3.vec_env import ShieldVecEnv
+
+__all__ = ["ShieldVecEnv"]
