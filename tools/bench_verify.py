@@ -23,15 +23,15 @@ import onnxruntime
 import psutil
 
 from repairrl.envs.flight import MAX_ACCELERATION, SCALES, FlightEnv
+from repairrl.verify.engine.solvers import solve
 from repairrl.verify.flight import FlightGuard, FlightProof
 from repairrl.verify.flight.cells import Status
 from repairrl.verify.flight.geometry import as_state
 from repairrl.verify.flight.policy import SHIPPED, accelerations
 from repairrl.verify.flight.refine import cell_query
 from repairrl.verify.flight.replay import collides
-from repairrl.verify.onnx_reader import read_onnx
-from repairrl.verify.solvers import solve
-from repairrl.verify.vnnlib import parse_vnnlib
+from repairrl.verify.readers.onnx_reader import read_onnx
+from repairrl.verify.readers.vnnlib import parse_vnnlib
 
 SHARED = Path(os.environ.get("REPAIRRL_SHARED", Path(__file__).resolve().parents[2] / "shared"))
 REPAIRRL = [sys.executable, "-m", "repairrl", "verify"]

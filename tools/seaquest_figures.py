@@ -19,11 +19,11 @@ import gymnasium
 import repairrl
 from repairrl.envs import _seaquest_views as views
 from repairrl.envs import seaquest as game
-from repairrl.experiments import metrics
-from repairrl.experiments.evaluation import evaluate
+from repairrl.experiments.cases.seaquest import CASE, least_change, shield
 from repairrl.experiments.records import ObservationKind
-from repairrl.experiments.seaquest import CASE, least_change, shield
-from repairrl.experiments.settings import budget
+from repairrl.experiments.reporting import metrics
+from repairrl.experiments.running.evaluation import evaluate
+from repairrl.experiments.running.settings import budget
 
 
 def shielded(observation: ObservationKind) -> gymnasium.Env[Any, Any]:

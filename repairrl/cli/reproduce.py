@@ -18,7 +18,7 @@ from repairrl.cli.run import CaseArgument, CaseName, progress_bar, require_train
 from repairrl.errors import InputError
 
 if TYPE_CHECKING:
-    from repairrl.experiments.settings import Sweep
+    from repairrl.experiments.running.settings import Sweep
 
 
 class BudgetName(StrEnum):
@@ -48,7 +48,7 @@ def reproduce(
     require("matplotlib", "rl")
     if case is CaseName.seaquest:
         require("ale_py", "atari")
-    from repairrl.experiments.report import write_report
+    from repairrl.experiments.reporting.report import write_report
 
     sweep = _sweep(case, budget, settings)
     folder = out or Path("runs") / f"{case}-{settings.stem if settings else budget or BudgetName.quick}"
@@ -71,7 +71,7 @@ def reproduce(
 
 
 def _sweep(case: CaseName, name: BudgetName | None, path: Path | None) -> Sweep:
-    from repairrl.experiments.settings import Sweep, budget
+    from repairrl.experiments.running.settings import Sweep, budget
 
     if path is None:
         return budget(case.value, name or BudgetName.quick)
@@ -85,10 +85,10 @@ def _sweep(case: CaseName, name: BudgetName | None, path: Path | None) -> Sweep:
 
 def _run(sweep: Sweep, folder: Path, workers: int | None, ray: str | None, *, quiet: bool) -> dict[str, str]:
     """Run what is not yet done. Returns what went wrong, by run."""
-    from repairrl.experiments.cluster import run_on_ray
-    from repairrl.experiments.jobs import jobs_of
     from repairrl.experiments.records import make_folder
-    from repairrl.experiments.sweep import default_workers, estimated_seconds, run_locally
+    from repairrl.experiments.running.cluster import run_on_ray
+    from repairrl.experiments.running.jobs import jobs_of
+    from repairrl.experiments.running.sweep import default_workers, estimated_seconds, run_locally
 
     jobs = jobs_of(sweep, folder)
     waiting = [job for job in jobs if not job.is_done()]

@@ -19,9 +19,9 @@ from repairrl.errors import InputError
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-    from repairrl.experiments.cases import Agent
-    from repairrl.experiments.evaluation import Evaluation
+    from repairrl.experiments.cases.case import Agent
     from repairrl.experiments.records import Run, RunRecord
+    from repairrl.experiments.running.evaluation import Evaluation
 
 _TIMESTEPS = {"minepump": 100_000, "seaquest": 50_000}
 
@@ -69,10 +69,10 @@ def run(
     json_output: JsonOption = False,
 ) -> None:
     """Train an agent under a shield, then deploy it where an assumption fails."""
-    from repairrl.experiments import metrics
-    from repairrl.experiments.cases import get_case
+    from repairrl.experiments.cases.case import get_case
     from repairrl.experiments.records import make_folder
-    from repairrl.experiments.settings import Sweep
+    from repairrl.experiments.reporting import metrics
+    from repairrl.experiments.running.settings import Sweep
 
     options = {
         "case": case.value,
@@ -134,8 +134,8 @@ def _default_agent() -> AgentName:
 def _play(
     settings: Run, name: AgentName, episodes: int, out: Path | None, *, quiet: bool
 ) -> tuple[RunRecord | None, Evaluation]:
-    from repairrl.experiments.cases import get_case
-    from repairrl.experiments.evaluation import evaluate, random_agent
+    from repairrl.experiments.cases.case import get_case
+    from repairrl.experiments.running.evaluation import evaluate, random_agent
 
     training = None
     agent = random_agent if name is AgentName.random else get_case(settings.case).script
@@ -146,9 +146,9 @@ def _play(
 
 def _train(settings: Run, out: Path | None, *, quiet: bool) -> tuple[Agent, RunRecord]:
     require_training()
-    from repairrl.experiments.cases import get_case
-    from repairrl.experiments.evaluation import trained_agent
-    from repairrl.experiments.training import train
+    from repairrl.experiments.cases.case import get_case
+    from repairrl.experiments.running.evaluation import trained_agent
+    from repairrl.experiments.running.training import train
 
     with progress_bar(quiet=quiet) as bar:
         task = bar.add_task("Training", total=settings.timesteps)

@@ -19,8 +19,8 @@ from repairrl.cli.common import JsonOption, TimeoutOption, print_json
 from repairrl.errors import InputError, LimitError
 
 if TYPE_CHECKING:
+    from repairrl.verify.engine.solvers import SolverName
     from repairrl.verify.network import Network
-    from repairrl.verify.solvers import SolverName
 
 _EXIT_CODES = {"unsat": 0, "sat": 1, "unknown": 3}
 
@@ -102,10 +102,10 @@ class _Flight:
     def run(self, solver: SolverName | None, timeout: float | None) -> dict[str, Any]:
         start = time.monotonic()
         require("matplotlib", "verify")
+        from repairrl.verify.engine.solvers import choose_solver
         from repairrl.verify.flight.policy import to_onnx
         from repairrl.verify.flight.report import write_report
         from repairrl.verify.flight.run import RESOLUTION, check_resolution, verify_flight
-        from repairrl.verify.solvers import choose_solver
 
         solver = choose_solver(solver)
         resolution = check_resolution(RESOLUTION if self.resolution is None else self.resolution)

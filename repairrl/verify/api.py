@@ -12,11 +12,11 @@ import numpy as np
 
 from repairrl._support.files import StrPath, read_text
 from repairrl.errors import LimitError
-from repairrl.verify.engine import decide
-from repairrl.verify.models import reader_for
+from repairrl.verify.engine.decide import decide
+from repairrl.verify.engine.solvers import Answer, SolverName, Verdict, choose_solver
 from repairrl.verify.network import Floats, Model, Network
-from repairrl.verify.solvers import Answer, SolverName, Verdict, choose_solver
-from repairrl.verify.vnnlib import parse_vnnlib
+from repairrl.verify.readers.models import reader_for
+from repairrl.verify.readers.vnnlib import parse_vnnlib
 from repairrl.verify.worker import run_in_worker
 
 T = TypeVar("T")

@@ -5,10 +5,11 @@ import psutil
 import pytest
 
 from repairrl.errors import InputError, ToolError
-from repairrl.verify import solvers, verify_network
+from repairrl.verify import verify_network
+from repairrl.verify.engine import solvers
 from repairrl.verify.flight.policy import to_onnx
-from repairrl.verify.onnx_reader import read_onnx
-from repairrl.verify.vnnlib import parse_vnnlib
+from repairrl.verify.readers.onnx_reader import read_onnx
+from repairrl.verify.readers.vnnlib import parse_vnnlib
 from tests.verify.networks import random_network, vnnlib
 
 

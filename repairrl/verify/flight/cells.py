@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from repairrl.verify.bounds import Indices
+from repairrl.verify.engine.bounds import Indices
 from repairrl.verify.network import Floats
 
 

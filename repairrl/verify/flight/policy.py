@@ -11,8 +11,8 @@ from repairrl._support.optional import require
 from repairrl.envs.flight import MAX_ACCELERATION, SCALES, FlightEnv
 from repairrl.errors import InputError
 from repairrl.verify.flight.geometry import sample_critical
-from repairrl.verify.models import reader_for
 from repairrl.verify.network import Floats, Network
+from repairrl.verify.readers.models import reader_for
 
 SHIPPED = Path(__file__).with_name("policy.onnx")
 TIMESTEPS = 400_000

@@ -14,11 +14,11 @@ import numpy as np
 
 from repairrl._support.files import StrPath, write_atomically
 from repairrl.errors import InputError
+from repairrl.verify.engine.solvers import Verdict
 from repairrl.verify.flight.cells import Cells, Status
 from repairrl.verify.flight.geometry import DOMAIN, sample_critical
 from repairrl.verify.flight.refine import ACTION_TOLERANCE, HEIGHT_TOLERANCE, largest_flagged_cell
 from repairrl.verify.network import Layer, Network
-from repairrl.verify.solvers import Verdict
 
 VERSION = 1
 FILE_NAME = "proof.npz"

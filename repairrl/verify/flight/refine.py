@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from repairrl.envs.flight import CONFLICT, MARGIN, MAX_ACCELERATION, SCALES
-from repairrl.verify.bounds import Boxes, Rows, lower_planes
+from repairrl.verify.engine.bounds import Boxes, Rows, lower_planes
+from repairrl.verify.engine.query import Constraint, Query
+from repairrl.verify.engine.solvers import SolverName, solve
 from repairrl.verify.flight import replay
 from repairrl.verify.flight.cells import Cells, Status
 from repairrl.verify.flight.geometry import as_state, band, hopeless
 from repairrl.verify.flight.policy import accelerations
 from repairrl.verify.network import Floats, Network
-from repairrl.verify.query import Constraint, Query
-from repairrl.verify.solvers import SolverName, solve
 
 # A proof is for a margin this many feet wider, which covers rounding in the closed forms and the simulator,
 HEIGHT_TOLERANCE = 1e-3

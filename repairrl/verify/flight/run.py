@@ -12,13 +12,13 @@ from concurrent.futures.process import BrokenProcessPool
 
 from repairrl._support.limits import Report
 from repairrl.errors import InputError, LimitError, ToolError
+from repairrl.verify.engine.solvers import SolverName, choose_solver
 from repairrl.verify.flight.cells import Cells, Status
 from repairrl.verify.flight.geometry import DOMAIN
 from repairrl.verify.flight.policy import load_policy
 from repairrl.verify.flight.proof import FlightProof
 from repairrl.verify.flight.refine import Refiner
 from repairrl.verify.network import Network
-from repairrl.verify.solvers import SolverName, choose_solver
 from repairrl.verify.worker import run_in_worker
 
 RESOLUTION = 16.0

@@ -6,13 +6,13 @@ import pytest
 
 from repairrl.envs.flight import MAX_ACCELERATION, SCALES, FlightState
 from repairrl.errors import InputError
+from repairrl.verify.engine.solvers import solve
 from repairrl.verify.flight import FlightProof, run, verify_flight
 from repairrl.verify.flight.cells import Status
 from repairrl.verify.flight.geometry import DOMAIN, sample_critical
 from repairrl.verify.flight.policy import SHIPPED, load_policy, to_onnx, train_policy
 from repairrl.verify.flight.refine import Refiner, cell_query, largest_flagged_cell
 from repairrl.verify.flight.replay import collides, trajectory
-from repairrl.verify.solvers import solve
 from tests.verify.networks import network
 
 

@@ -1,0 +1,1 @@
+"""The case studies, each as the arms of an experiment."""

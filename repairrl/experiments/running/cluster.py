@@ -1,0 +1,80 @@
+"""Runs a sweep's jobs on Ray."""
+
+from __future__ import annotations
+
+import logging
+import os
+import socket
+from collections.abc import Iterator, Sequence
+from typing import Any
+from unittest import mock
+from urllib.parse import urlsplit
+
+from repairrl._support.optional import require
+from repairrl.errors import ToolError
+from repairrl.experiments.running.jobs import Job, perform, save
+from repairrl.experiments.running.sweep import RETRIES, Outcome, describe_failure
+
+_LOOPBACK = ("127.", "localhost:", "[::1]:")
+
+
+def run_on_ray(jobs: Sequence[Job], address: str, workers: int) -> Iterator[Outcome]:
+    """`address` is a running cluster's, or "local" for a private one with `workers` processors.
+
+    A job whose worker dies is run again, from its checkpoint if the new worker sees the same folder.
+    """
+    require("ray", "ray")
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    if address == "local" or address.startswith(_LOOPBACK):
+        # Despite its name, this keeps Ray to the loopback interface on any system. Without it Ray finds its
+        # own address by asking for a route to a public DNS server.
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    import ray
+
+    try:
+        _connect(ray, address, workers)
+        resources = ray.cluster_resources()
+        # A job is mostly emulator, so the processors share out the GPUs.
+        gpus = min(1.0, resources.get("GPU", 0) / resources.get("CPU", 1))
+        task = ray.remote(max_retries=RETRIES)(perform)
+        pending = {
+            task.options(num_gpus=gpus * (job.run.observation == "pixels")).remote(job): job for job in jobs
+        }
+        while pending:
+            [done], _ = ray.wait(list(pending))
+            job = pending.pop(done)
+            try:
+                # The workers need not share this machine's disk.
+                save(ray.get(done))
+            except ray.exceptions.RayError as error:
+                yield job, describe_failure(getattr(error, "cause", error))
+            else:
+                yield job, None
+    finally:
+        ray.shutdown()
+
+
+def _knock(address: str) -> None:
+    """Ray goes on trying a wrong address for many minutes."""
+    parts = urlsplit(address if "://" in address else f"//{address}")
+    if parts.port:
+        socket.create_connection((parts.hostname, parts.port), timeout=10).close()
+
+
+def _connect(ray: Any, address: str, workers: int) -> None:
+    quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
+    if address != "local":
+        try:
+            _knock(address)
+            ray.init(address, **quiet)
+        except (OSError, ValueError, ImportError) as error:
+            raise ToolError(f"Cannot reach a Ray cluster at '{address}': {error}") from error
+        return
+    # Even with the dashboard and usage statistics off, Ray's API server asks three clouds' metadata addresses
+    # where it is running, and so does the detection of TPUs. No option stops the former; tasks need neither.
+    with (
+        mock.patch("ray._private.node.Node.start_api_server"),
+        # The loopback switch is read on import, which may have happened already.
+        mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+    ):
+        ray.init("local", num_cpus=workers, resources={"TPU": 0}, include_dashboard=False, **quiet)

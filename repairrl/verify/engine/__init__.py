@@ -1,0 +1,1 @@
+"""Decides whether a box holds an input that meets some constraints."""
