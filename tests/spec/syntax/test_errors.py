@@ -4,10 +4,10 @@ import random
 import re
 
 import pytest
-from tests.spec.test_printer import EVERYTHING
 
 from repairrl.errors import InputError
 from repairrl.spec import Specification
+from tests.spec.syntax.test_printer import EVERYTHING
 
 HEAD = "module M\nenv boolean e; env Int(0..3) x; env {A, B} m; sys boolean s; sys boolean[2] a;\n"
 
