@@ -22,10 +22,12 @@ if TYPE_CHECKING:
     from repairrl.repair.result import Repair
     from repairrl.runtime import Shield
 
-Source = StrPath | Specification
+SpecificationSource = StrPath | Specification
 
 
-def check(specification: Source, *, oracle: str = "embedded", timeout: float | None = None) -> Verdict:
+def check(
+    specification: SpecificationSource, *, oracle: str = "embedded", timeout: float | None = None
+) -> Verdict:
     """Whether the specification is realizable, as Spectra reads it. The result is true if it is."""
     from repairrl.game import verdict
 
@@ -34,7 +36,7 @@ def check(specification: Source, *, oracle: str = "embedded", timeout: float | N
 
 
 def explain(
-    specification: Source,
+    specification: SpecificationSource,
     *,
     actions: Sequence[State] | None = None,
     oracle: str = "embedded",
@@ -48,7 +50,7 @@ def explain(
 
 
 def synthesize(
-    specification: Source,
+    specification: SpecificationSource,
     *,
     actions: Sequence[State] | None = None,
     oracle: str = "embedded",
@@ -63,7 +65,7 @@ def synthesize(
 
 
 def repair_specification(
-    specification: Source,
+    specification: SpecificationSource,
     traces: StrPath | Iterable[StrPath | Iterable[State]],
     *,
     protect: Iterable[str] = (),
@@ -128,5 +130,5 @@ def _rereadable(
     return lambda: (episode for s in sources for episode in (read(s) if isinstance(s, Path) else [s]))
 
 
-def _loaded(specification: Source) -> Specification:
+def _loaded(specification: SpecificationSource) -> Specification:
     return specification if isinstance(specification, Specification) else Specification.load(specification)

@@ -16,7 +16,7 @@ from repairrl.game.explain.cores import (
     unrealizable_core,
 )
 from repairrl.game.explain.counter import counter_strategy
-from repairrl.game.explain.explanation import Explanation, Source
+from repairrl.game.explain.explanation import Explanation, QuotedFormula
 from repairrl.game.explain.redundancy import vacuous_formulas
 from repairrl.game.explain.vacuity import (
     assumptions_satisfiable,
@@ -58,7 +58,9 @@ def explain(
         realizable=realizable,
         shield_exists=False,
         well_separated=separated,
-        formulas={c.name: Source(c.side, lines[c.name], format_constraint(c)) for c in spec.constraints},
+        formulas={
+            c.name: QuotedFormula(c.side, lines[c.name], format_constraint(c)) for c in spec.constraints
+        },
         vacuous={},
         inputs=tuple(v.name for v in kernel.variables if v.owner == "env"),
         outputs=tuple(v.name for v in kernel.variables if v.owner == "sys"),

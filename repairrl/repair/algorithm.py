@@ -12,8 +12,8 @@ from repairrl.game.explain.cores import minimal_subset
 from repairrl.repair.assumptions.candidates import Candidate, Candidates
 from repairrl.repair.guarantees.conflicts import Loss, corrections, loss_of
 from repairrl.repair.guarantees.weakening import Severity, Weakening, weaken_all
-from repairrl.repair.problem import Workshop, without
-from repairrl.repair.realizability import Verdict
+from repairrl.repair.problem import RepairProblem, without
+from repairrl.repair.realizability import Standing
 from repairrl.spec import Specification
 
 _MOST_TIED_ASSUMPTIONS = 16
@@ -41,11 +41,11 @@ class Search:
     """
 
     def __init__(
-        self, shop: Workshop, secure: Callable[[Outcome], None], *, keep_guarantees: bool, every: bool
+        self, problem: RepairProblem, secure: Callable[[Outcome], None], *, keep_guarantees: bool, every: bool
     ) -> None:
-        self._shop, self._publish = shop, secure
+        self._problem, self._publish = problem, secure
         self._keep_guarantees, self._every = keep_guarantees, every
-        self._lossless, self._possible = Candidates(shop), Candidates(shop, shop.unprotected)
+        self._lossless, self._possible = Candidates(problem), Candidates(problem, problem.unprotected)
 
     def ranked(self) -> Iterator[Outcome]:
         return map(self._with_doubt, self._ranked())
@@ -60,12 +60,12 @@ class Search:
         return replace(outcome, passed_over=likeliest)
 
     def _ranked(self) -> Iterator[Outcome]:
-        shop, lossless, possible = self._shop, self._lossless, self._possible
+        problem, lossless, possible = self._problem, self._lossless, self._possible
         head = next(possible.up_to(None), None)
         if head is None:
             raise self._failure(possible)
-        if shop.unprotected:
-            self._secure(_dropping(head, shop.unprotected))
+        if problem.unprotected:
+            self._secure(_dropping(head, problem.unprotected))
         while head is not None:
             yield from self._honest_first(lossless, None if self._keep_guarantees else head.rank)
             yield from self._lossy(chain([head], possible.up_to(head.rank)))
@@ -76,7 +76,7 @@ class Search:
         for first in candidates.up_to(max_rank):
             forced = []
             for candidate in chain([first], islice(candidates.up_to(first.rank), _MOST_TIED_ASSUMPTIONS)):
-                if self._shop.judge.wins(candidate.spec.kernel, "shield"):
+                if self._problem.realizability.wins(candidate.spec.kernel, "shield"):
                     yield Outcome(candidate.spec, candidate)
                 else:
                     forced.append(Outcome(candidate.spec, candidate))
@@ -84,14 +84,14 @@ class Search:
 
     def _lossy(self, tied: Iterator[Candidate]) -> Iterator[Outcome]:
         """The repairs that weaken guarantees, for edits of one rank to the assumptions: least loss first."""
-        shop = self._shop
-        least = min((loss_of(shop, [name]) for name in shop.unprotected), default=())
+        problem = self._problem
+        least = min((loss_of(problem, [name]) for name in problem.unprotected), default=())
         outcomes: list[Outcome] = []
         for count, candidate in enumerate(tied):
-            if outcomes and (count >= _MOST_TIED_ASSUMPTIONS or shop.spent(0.4)):
-                shop.cut_short()
+            if outcomes and (count >= _MOST_TIED_ASSUMPTIONS or problem.spent(0.4)):
+                problem.cut_short()
                 break
-            if shop.judge.verdict(candidate.spec) == "won":
+            if problem.realizability.verdict(candidate.spec) == "won":
                 continue
             bound = self._score(outcomes[0])[0] if outcomes and not self._every else None
             for outcome in self._weakenings(candidate, bound, secure=not outcomes):
@@ -99,27 +99,32 @@ class Search:
                 if self._score(outcome) == (least, [Severity.HARMLESS]) and not self._every:
                     yield self._simplified(outcome)
                     return
-                if outcome is outcomes[0] and shop.spent(0.1):
+                if outcome is outcomes[0] and problem.spent(0.1):
                     self._secure(outcome)
         yield from map(self._simplified, outcomes)
         yield from outcomes
 
     def _weakenings(self, candidate: Candidate, bound: Loss | None, *, secure: bool) -> Iterator[Outcome]:
         """The shield's game alone guides the search. If that proves too little, it runs again in full."""
-        shop = self._shop
+        problem = self._problem
         for thorough in (False, True):
-            verdict = partial(shop.judge.verdict, thorough=thorough)
-            sets = corrections(shop, partial(_wins_without, verdict, candidate.spec), bound)
+            verdict = partial(problem.realizability.verdict, thorough=thorough)
+            sets = corrections(problem, partial(_wins_without, verdict, candidate.spec), bound)
             failed = False
             for count, names in enumerate(sets):
-                if count >= _MOST_TIED_GUARANTEES or (count and shop.spent(0.4)):
-                    shop.cut_short()
+                if count >= _MOST_TIED_GUARANTEES or (count and problem.spent(0.4)):
+                    problem.cut_short()
                     return
                 dropped = _dropping(candidate, names)
-                if secure and not count and shop.spent(0.1) and shop.judge.verdict(dropped.spec) == "won":
+                if (
+                    secure
+                    and not count
+                    and problem.spent(0.1)
+                    and problem.realizability.verdict(dropped.spec) == "won"
+                ):
                     self._secure(dropped)
-                spec, weakenings = weaken_all(shop, candidate.spec, names, verdict)
-                if shop.judge.verdict(spec) != "won":
+                spec, weakenings = weaken_all(problem, candidate.spec, names, verdict)
+                if problem.realizability.verdict(spec) != "won":
                     failed = True
                     break
                 yield Outcome(spec, candidate, weakenings)
@@ -128,34 +133,38 @@ class Search:
 
     def _score(self, outcome: Outcome) -> tuple[Loss, list[Severity]]:
         ordered = sorted(
-            outcome.weakenings, key=lambda w: (self._shop.original.constraint(w.name).priority, w.severity)
+            outcome.weakenings, key=lambda w: (self._problem.original.constraint(w.name).priority, w.severity)
         )
-        return loss_of(self._shop, [w.name for w in ordered]), [w.severity for w in reversed(ordered)]
+        return loss_of(self._problem, [w.name for w in ordered]), [w.severity for w in reversed(ordered)]
 
     def _simplified(self, outcome: Outcome) -> Outcome:
         """Once a guarantee has given way, an edited assumption is deleted if no winning state needs it."""
-        judge = self._shop.judge
+        realizability = self._problem.realizability
         for name in outcome.candidate.names:
             if any(assumption.name == name for assumption in outcome.spec.assumptions):
                 simpler = without(outcome.spec, [name])
-                if judge.verdict(simpler) == "won":
-                    old, new = judge.winning(outcome.spec.kernel), judge.winning(simpler.kernel)
-                    if old.region & old.game.alive & ~new.region == judge.arena.false:
+                if realizability.verdict(simpler) == "won":
+                    old, new = (
+                        realizability.winning(outcome.spec.kernel),
+                        realizability.winning(simpler.kernel),
+                    )
+                    if old.region & old.game.alive & ~new.region == realizability.arena.false:
                         outcome = replace(outcome, spec=simpler)
         return outcome
 
     def _failure(self, possible: Candidates) -> Exception:
-        shop, spec = self._shop, possible.closest
-        if not shop.exhaustive:
+        problem, spec = self._problem, possible.closest
+        if not problem.exhaustive:
             return LimitError(
                 "The search stopped before it found a repair that keeps the protected guarantees. "
                 "One may exist."
             )
-        names = [guarantee.name for guarantee in shop.original.guarantees if guarantee.protected]
+        names = [guarantee.name for guarantee in problem.original.guarantees if guarantee.protected]
         conflict = []
         if spec is not None:
             conflict = minimal_subset(
-                names, lambda kept: shop.judge.verdict(without(spec, set(names) - set(kept))) != "won"
+                names,
+                lambda kept: problem.realizability.verdict(without(spec, set(names) - set(kept))) != "won",
             )
         if not conflict:
             return NoRepairError(
@@ -169,7 +178,7 @@ class Search:
 
 
 def _wins_without(
-    verdict: Callable[[Specification], Verdict], spec: Specification, names: Collection[str]
+    verdict: Callable[[Specification], Standing], spec: Specification, names: Collection[str]
 ) -> bool:
     return verdict(without(spec, names)) == "won"
 

@@ -9,7 +9,7 @@ from repairrl.game.explain.cores import minimal_subset
 from repairrl.game.game import alive_states, assumption_graph, needed, rules, viable_states
 from repairrl.game.reach import Graph
 from repairrl.repair.edits.parts import Deletion, apply
-from repairrl.repair.edits.sites import Failure, Reader
+from repairrl.repair.edits.sites import FailedInstance, Reader
 from repairrl.spec.kernel import Formula, Kernel
 from repairrl.symbolic.arena import Arena
 from repairrl.symbolic.bdd import Bdd
@@ -18,7 +18,7 @@ from repairrl.variables import State, Window
 _LONGEST_LOOKAHEAD = 256
 
 
-class Gate:
+class AdmissionCheck:
     """The monitor's question, asked of a window: can these assumptions still be met after its last step?"""
 
     def __init__(self, arena: Arena, kernel: Kernel, alive: Bdd) -> None:
@@ -63,31 +63,33 @@ class Evidence:
     def __init__(self, arena: Arena, reader: Reader, windows: Sequence[Window], *, jointly: bool) -> None:
         self._arena, self._reader = arena, reader
         self._given, self._jointly = windows, jointly
-        self._failures: dict[int, list[Failure]] = {}
+        self._failures: dict[int, list[FailedInstance]] = {}
         self._viable: dict[Formula, Bdd] = {}
 
-    def gate(self, kernel: Kernel) -> Gate:
+    def admission(self, kernel: Kernel) -> AdmissionCheck:
         arena = self._arena
         arena.declare(kernel.variables)
         if self._jointly:
-            return Gate(arena, kernel, alive_states(arena, kernel))
+            return AdmissionCheck(arena, kernel, alive_states(arena, kernel))
         for assumption in kernel.assumptions:
             if assumption not in self._viable:
                 alone = kernel.without([f.name for f in kernel.formulas if f is not assumption])
                 self._viable[assumption] = viable_states(arena, alone, [assumption])
-        return Gate(arena, kernel, arena.all(self._viable[assumption] for assumption in kernel.assumptions))
+        return AdmissionCheck(
+            arena, kernel, arena.all(self._viable[assumption] for assumption in kernel.assumptions)
+        )
 
     @cached_property
     def windows(self) -> list[Window]:
         """Those of the given windows that the original assumptions refuse."""
-        gate = self.gate(self._reader.spec.kernel)
-        return [window for window in self._given if not gate.admits(window)]
+        admission = self.admission(self._reader.spec.kernel)
+        return [window for window in self._given if not admission.admits(window)]
 
     def refused_by(self, kernel: Kernel) -> Window | None:
-        gate = self.gate(kernel)
-        return next((window for window in self.windows if not gate.admits(window)), None)
+        admission = self.admission(kernel)
+        return next((window for window in self.windows if not admission.admits(window)), None)
 
-    def failures(self, window: Window) -> list[Failure]:
+    def failures(self, window: Window) -> list[FailedInstance]:
         """Where the original assumptions fail in this window, or are bound to fail after it."""
         if id(window) not in self._failures:
             spec = self._reader.spec
@@ -96,7 +98,7 @@ class Evidence:
             self._failures[id(window)] = seen + self._foreseen(window, rest)
         return self._failures[id(window)]
 
-    def _seen(self, window: Window, names: Sequence[str]) -> list[Failure]:
+    def _seen(self, window: Window, names: Sequence[str]) -> list[FailedInstance]:
         last = len(window.states) - 1
         return [
             failure
@@ -106,20 +108,20 @@ class Evidence:
             if t == last or failure.site.kind == "step"
         ]
 
-    def _foreseen(self, window: Window, kernel: Kernel) -> list[Failure]:
+    def _foreseen(self, window: Window, kernel: Kernel) -> list[FailedInstance]:
         """If no continuation meets the assumptions, follow the calmest one that meets all but a few."""
 
-        def gate(dropped: list[str]) -> Gate:
-            return self.gate(kernel.without(dropped))
+        def admission(dropped: list[str]) -> AdmissionCheck:
+            return self.admission(kernel.without(dropped))
 
         names = [assumption.name for assumption in kernel.assumptions]
-        doomed = minimal_subset(names, lambda dropped: gate(dropped).admits(window))
+        doomed = minimal_subset(names, lambda dropped: admission(dropped).admits(window))
         if not doomed:
             return []
-        others = gate(doomed if self._jointly else names)
+        others = admission(doomed if self._jointly else names)
         state = others.completed(window)
         ahead = Window(window.step, (*window.states[:-1], {**state, **window.states[-1]}))
-        failures: list[Failure] = []
+        failures: list[FailedInstance] = []
         for _ in range(_LONGEST_LOOKAHEAD):
             failures += self._seen(ahead, doomed)
             doomed = [name for name in doomed if all(f.site.constraint.name != name for f in failures)]
@@ -130,5 +132,5 @@ class Evidence:
         # What never fails on a single step, such as a pattern, can still be deleted.
         last = len(window.states) - 1
         return failures + [
-            Failure(self._reader, self._reader.whole(name), (), window.states, last) for name in doomed
+            FailedInstance(self._reader, self._reader.whole(name), (), window.states, last) for name in doomed
         ]

@@ -9,9 +9,9 @@ from repairrl.game.explain.cores import minimal_subset
 from repairrl.game.plays import Play
 from repairrl.repair.algorithm import Outcome
 from repairrl.repair.edits import ranking
-from repairrl.repair.edits.parts import Clause, Part, Response, Widening, apply
+from repairrl.repair.edits.parts import Exemption, Part, Response, Widening, apply
 from repairrl.repair.guarantees.weakening import Severity, Weakening
-from repairrl.repair.problem import Workshop, without
+from repairrl.repair.problem import RepairProblem, without
 from repairrl.repair.result import Breach, Change, RegionChange, Report
 from repairrl.spec import Specification
 from repairrl.spec.syntax.nodes import Constraint
@@ -32,9 +32,9 @@ _REMEDIES = {
 class Explainer:
     """Describes outcomes as changes to `current`, the specification in force."""
 
-    def __init__(self, shop: Workshop, current: Specification) -> None:
-        self._shop, self._current = shop, current
-        variables = shop.original.variables
+    def __init__(self, problem: RepairProblem, current: Specification) -> None:
+        self._problem, self._current = problem, current
+        variables = problem.original.variables
         self._inputs = tuple(variable.name for variable in variables if variable.owner == "env")
         self._outputs = tuple(variable.name for variable in variables if variable.owner == "sys")
 
@@ -74,11 +74,11 @@ class Explainer:
             Change(
                 "assumption",
                 name,
-                _text(self._shop.original.constraint(name)),
+                _text(self._problem.original.constraint(name)),
                 _text(edited),
                 _why_edited(Outcome(rival.spec, rival), name, edited is None),
             )
-            for name, edited in sorted(apply(self._shop.reader, rival.parts).items())
+            for name, edited in sorted(apply(self._problem.reader, rival.parts).items())
             if name in disputed
         )
 
@@ -88,24 +88,24 @@ class Explainer:
         conflict = self._conflict(outcome, weakening.name) if detailed else ()
         company = f" together with {', '.join(conflict)}" if conflict else ""
         causes = ", ".join(outcome.candidate.names)
-        problem = f"With {causes} weakened, no shield can keep this{company}."
+        cause = f"With {causes} weakened, no shield can keep this{company}."
         if weakening.play is not None and weakening.play.loop is not None:
-            problem += " The environment can keep the system from a goal for ever."
+            cause += " The environment can keep the system from a goal for ever."
         return replace(
             change,
-            reason=f"{problem} {_REMEDIES[weakening.severity]}",
+            reason=f"{cause} {_REMEDIES[weakening.severity]}",
             conflict=conflict,
             play=weakening.play and self._visible(weakening.play),
         )
 
     def _conflict(self, outcome: Outcome, name: str) -> tuple[str, ...]:
         """The fewest other guarantees with which this one, as first written, is lost. Protected first."""
-        judge, spec = self._shop.judge, outcome.candidate.spec
+        realizability, spec = self._problem.realizability, outcome.candidate.spec
         others = [g.name for g in sorted(spec.guarantees, key=lambda g: not g.protected) if g.name != name]
-        thorough = judge.verdict(spec, thorough=False) == "won"
+        thorough = realizability.verdict(spec, thorough=False) == "won"
 
         def lost(kept: list[str]) -> bool:
-            return judge.verdict(without(spec, set(others) - set(kept)), thorough=thorough) != "won"
+            return realizability.verdict(without(spec, set(others) - set(kept)), thorough=thorough) != "won"
 
         edited = {w.name for w in outcome.weakenings}
         unedited = [other for other in others if other not in edited]
@@ -117,19 +117,19 @@ class Explainer:
 
     def _breaches(self) -> tuple[Breach, ...]:
         """The first violations that the specification in force does not admit."""
-        shop = self._shop
-        gate = shop.evidence.gate(self._current.kernel)
+        problem = self._problem
+        admission = problem.evidence.admission(self._current.kernel)
         breaches: dict[tuple[object, ...], Breach] = {}
-        fresh = (window for window in shop.evidence.windows if not gate.admits(window))
+        fresh = (window for window in problem.evidence.windows if not admission.admits(window))
         for window, _ in zip(fresh, range(_MOST_BREACHES), strict=False):
             for breach in self._breaches_in(window):
                 breaches.setdefault((breach.name, *breach.values.items()), breach)
         return tuple(breaches.values())
 
     def _breaches_in(self, window: Window) -> Iterator[Breach]:
-        reader, last = self._shop.reader, len(window.states) - 1
+        reader, last = self._problem.reader, len(window.states) - 1
         values: dict[str, dict[str, Value]] = {}
-        for failure in self._shop.evidence.failures(window):
+        for failure in self._problem.evidence.failures(window):
             site, seen = failure.site, values.setdefault(failure.site.constraint.name, {})
             if site.kind == "opaque":
                 continue
@@ -146,11 +146,11 @@ class Explainer:
         return (Breach(name, window.step, seen) for name, seen in values.items())
 
     def _region(self, repaired: Specification) -> RegionChange:
-        judge, names = self._shop.judge, (*self._inputs, *self._outputs)
-        arena = judge.arena
+        realizability, names = self._problem.realizability, (*self._inputs, *self._outputs)
+        arena = realizability.arena
 
         def region(spec: Specification) -> Bdd:
-            solution = judge.winning(spec.kernel)
+            solution = realizability.winning(spec.kernel)
             hidden = [name for name in solution.game.names if name not in names]
             return (
                 arena.exists(solution.region & solution.game.alive, hidden)
@@ -183,7 +183,7 @@ def _describe(part: Part) -> str:
         return "Its own consequent is widened just enough to admit what was seen."
     if isinstance(part, Response):
         return "What had to hold at once is now only assumed to hold in the end."
-    if not isinstance(part, Clause):
+    if not isinstance(part, Exemption):
         return "The part that failed is dropped."
     lifted = any(condition.rank == ranking.LIFTED for condition in part.conditions)
     caveat = " Its constants come from the trace, so it may not predict the next violation." if lifted else ""

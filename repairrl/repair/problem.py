@@ -7,21 +7,21 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 
 from repairrl.repair.edits.conditions import Condition, Vocabulary
-from repairrl.repair.edits.parts import Deletion, Edit, Part, apply
+from repairrl.repair.edits.parts import Deletion, Part, WholeEdit, apply
 from repairrl.repair.edits.sites import Reader, Site
 from repairrl.repair.evidence import Evidence
 from repairrl.repair.learning.learner import Learner
 from repairrl.repair.learning.space import Space
-from repairrl.repair.realizability import Judge
+from repairrl.repair.realizability import Realizability
 from repairrl.spec import Specification
 
 
 @dataclass
-class Workshop:
+class RepairProblem:
     """`exhaustive` turns false when a search is cut short, so that its answer may not be the best."""
 
     reader: Reader
-    judge: Judge
+    realizability: Realizability
     evidence: Evidence
     learner: Learner
     timeout: float | None
@@ -49,7 +49,7 @@ class Workshop:
         return Vocabulary(self.reader, self.hidden, suspects)
 
     def space(
-        self, allows: Callable[[Condition | Edit], bool] = lambda _: True, suspects: Collection[str] = ()
+        self, allows: Callable[[Condition | WholeEdit], bool] = lambda _: True, suspects: Collection[str] = ()
     ) -> Space:
         return Space(self.reader, self.vocabulary(suspects), self.learner, allows, self.cut_short)
 
@@ -64,7 +64,9 @@ class Workshop:
         for site, own in sorted(sites.items(), key=lambda item: (item[0].constraint.name, item[0].path)):
             if own not in self._disguises:
                 name, deletion = site.constraint.name, Deletion(site)
-                gone, left = (self.judge.meaning(self.edited(edit), name) for edit in ([deletion], own))
+                gone, left = (
+                    self.realizability.meaning(self.edited(edit), name) for edit in ([deletion], own)
+                )
                 self._disguises[own] = deletion not in own and gone == left
             if self._disguises[own]:
                 return own

@@ -7,7 +7,7 @@ from dataclasses import replace
 from repairrl.errors import ToolError
 from repairrl.game.game import rules
 from repairrl.game.reach import Graph
-from repairrl.repair.problem import Workshop
+from repairrl.repair.problem import RepairProblem
 from repairrl.spec import Specification
 from repairrl.spec.kernel import Kernel, Rule
 from repairrl.spec.syntax.nodes import Constraint, Expr, Var
@@ -15,20 +15,20 @@ from repairrl.spec.syntax.tree import mapped
 from repairrl.symbolic.arena import Arena
 
 
-def verify(shop: Workshop, repaired: Specification) -> None:
+def verify(problem: RepairProblem, repaired: Specification) -> None:
     """Raise unless the specification admits the evidence, is only weaker, and can be won."""
-    original = shop.original
+    original = problem.original
     after = {constraint.name: constraint for constraint in repaired.constraints}
     changed = [old for old in original.constraints if after.get(old.name) != old]
     faults = [f"it changes the protected guarantee {old.name}" for old in changed if old.protected]
     faults += [
         f"its {old.name} is not implied by the original one"
         for old in changed
-        if old.name in after and not implies(shop.judge.arena, original, old, after[old.name])
+        if old.name in after and not implies(problem.realizability.arena, original, old, after[old.name])
     ]
-    if (window := shop.evidence.refused_by(repaired.kernel)) is not None:
+    if (window := problem.evidence.refused_by(repaired.kernel)) is not None:
         faults.append(f"it does not admit step {window.step}")
-    if shop.judge.verdict(repaired) != "won":
+    if problem.realizability.verdict(repaired) != "won":
         faults.append("it cannot be won")
     if faults:
         raise ToolError(f"A candidate repair failed its final check, and was not used: {'; '.join(faults)}.")

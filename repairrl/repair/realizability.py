@@ -21,7 +21,7 @@ from repairrl.variables import State
 Reading = Literal["shield", "forced", "check"]
 """The shield's game; the same, where the system may doom the assumptions; and Spectra's game."""
 
-Verdict = Literal["won", "shield", "forced", "check", "hollow"]
+Standing = Literal["won", "shield", "forced", "check", "hollow"]
 """Won, or the reading in which it is lost, or won only over assumptions that fail or that nothing meets."""
 
 Meaning = tuple[Bdd, Bdd, frozenset[Bdd]]
@@ -34,7 +34,7 @@ class _Solved:
     guarantees: frozenset[Formula]
 
 
-class Judge:
+class Realizability:
     """Solves versions of one specification in one arena, and remembers the answers."""
 
     def __init__(
@@ -69,7 +69,7 @@ class Judge:
                     return False
         return self.solution(kernel, reading).realizable
 
-    def verdict(self, spec: Specification, *, thorough: bool = True) -> Verdict:
+    def verdict(self, spec: Specification, *, thorough: bool = True) -> Standing:
         """Whether this is fit to be a repair. Unless `thorough`, only the shield's game counts."""
         kernel = spec.kernel
         honest = self.wins(kernel, "shield")

@@ -17,9 +17,9 @@ from repairrl.repair.evidence import Evidence
 from repairrl.repair.explanation import Explainer
 from repairrl.repair.learning.learner import ClingoLearner, Learner
 from repairrl.repair.learning.task import LearningTask
-from repairrl.repair.problem import Workshop
+from repairrl.repair.problem import RepairProblem
 from repairrl.repair.properties import verify
-from repairrl.repair.realizability import Judge
+from repairrl.repair.realizability import Realizability
 from repairrl.repair.result import Repair, Report
 from repairrl.spec import Specification
 from repairrl.symbolic.bdd import preload
@@ -35,7 +35,7 @@ Traces = Callable[[], Iterable[Iterable[State]]]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class SearchOptions:
     """How to repair.
 
     `current` is the specification in force, if that is no longer the original. `unrecorded` names variables
@@ -62,17 +62,17 @@ def prepare() -> None:
 
 
 def find_repair(original: Specification, evidence: Sequence[Window], **options: Any) -> Repair:
-    """The best repair that admits every window. `options` are the fields of `Options`.
+    """The best repair that admits every window. `options` are the fields of `SearchOptions`.
 
     Raises `NoRepairError` if there is none, and `LimitError` if not even a fallback came in time.
     """
-    chosen = Options(**options)
+    chosen = SearchOptions(**options)
     return _bounded(lambda publish: _Session(original, evidence, chosen, publish, jointly=True).run(), chosen)
 
 
 def repair_traces(original: Specification, traces: Traces, **options: Any) -> Repair:
     """The same for whole traces. The monitor replays them against each repair before it is accepted."""
-    chosen = Options(**options)
+    chosen = SearchOptions(**options)
 
     def work(publish: Callable[[Repair], None]) -> Repair:
         def replayed(repair: Repair) -> None:
@@ -105,7 +105,7 @@ def _violating(spec: Specification, traces: Traces) -> list[Window]:
     return list(windows.values())
 
 
-def _bounded(work: Callable[[Callable[[Repair], None]], Repair], options: Options) -> Repair:
+def _bounded(work: Callable[[Callable[[Repair], None]], Repair], options: SearchOptions) -> Repair:
     started = time.monotonic()
     secured: list[Repair] = []
     preload()
@@ -125,37 +125,37 @@ class _Session:
         self,
         original: Specification,
         windows: Sequence[Window],
-        options: Options,
+        options: SearchOptions,
         publish: Callable[[Repair], None],
         *,
         jointly: bool,
     ) -> None:
-        reader, judge = Reader(original), Judge(original, options.actions, options.oracle)
-        evidence = Evidence(judge.arena, reader, windows, jointly=jointly)
+        reader, realizability = Reader(original), Realizability(original, options.actions, options.oracle)
+        evidence = Evidence(realizability.arena, reader, windows, jointly=jointly)
         outputs = {variable.name for variable in original.variables if variable.owner == "sys"}
         hidden = {*options.unrecorded, *(outputs - options.actions[0].keys() if options.actions else ())}
         learner = options.learner or ClingoLearner()
-        self._shop = Workshop(reader, judge, evidence, learner, options.timeout, hidden)
-        self._explainer = Explainer(self._shop, options.current or original)
+        self._problem = RepairProblem(reader, realizability, evidence, learner, options.timeout, hidden)
+        self._explainer = Explainer(self._problem, options.current or original)
         self._options, self._publish = options, publish
 
     def run(self) -> Repair:
-        shop, options = self._shop, self._options
-        if not shop.evidence.windows:
-            return Repair(specification=options.current or shop.original)
+        problem, options = self._problem, self._options
+        if not problem.evidence.windows:
+            return Repair(specification=options.current or problem.original)
         search = Search(
-            shop, self._secure, keep_guarantees=options.keep_guarantees, every=options.alternatives > 0
+            problem, self._secure, keep_guarantees=options.keep_guarantees, every=options.alternatives > 0
         )
         outcomes = search.ranked()
         first = next(outcomes)
-        repair = self._checked(first, best=shop.exhaustive)
-        if shop.spent(0.5):
+        repair = self._checked(first, best=problem.exhaustive)
+        if problem.spent(0.5):
             self._publish(repair)
         report = self._explainer.report(first, detailed=True)
         repair = replace(repair, changes=report.changes, region=report.region)
         for other in islice(self._distinct(first, outcomes), options.alternatives):
             self._publish(repair)
-            verify(shop, other.spec)
+            verify(problem, other.spec)
             changes = self._explainer.changes(other, detailed=True)
             repair = replace(repair, alternatives=(*repair.alternatives, changes))
         return repair
@@ -165,10 +165,13 @@ class _Session:
             self._publish(self._checked(outcome, best=False))
 
     def _checked(self, outcome: Outcome, *, best: bool) -> Repair:
-        shop, spec = self._shop, outcome.spec
-        verify(shop, spec)
+        problem, spec = self._problem, outcome.spec
+        verify(problem, spec)
         shield = synthesize(
-            spec, shop.judge.actions, solution=shop.judge.winning(spec.kernel), ranks=self._options.ranks
+            spec,
+            problem.realizability.actions,
+            solution=problem.realizability.winning(spec.kernel),
+            ranks=self._options.ranks,
         )
         report = self._explainer.report(outcome, detailed=False)
         fields = {**vars(report), "best": best, "forced_win": shield.forced_win is not None}

@@ -12,9 +12,9 @@ from repairrl.errors import InputError, NoSafeActionError
 from repairrl.runtime.clocks import Clocks
 from repairrl.runtime.decision import Decision, Step
 from repairrl.runtime.diagrams import contains
-from repairrl.runtime.history import History
 from repairrl.runtime.labels import Labels
 from repairrl.runtime.policy import Move
+from repairrl.runtime.recent import RecentStates
 from repairrl.runtime.violation import Violation
 from repairrl.variables import State, Window
 
@@ -27,7 +27,7 @@ Action = SupportsIndex | Labels
 """A position in `Shield.actions`, or the outputs themselves."""
 
 
-class Episode(History):
+class Episode(RecentStates):
     """Call `step` once for each step; or `observe`, choose from the mask, and `commit`."""
 
     def __init__(self, shield: Shield, clocks: Clocks, window: Window | None = None) -> None:

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 
 from repairrl.errors import InputError
 from repairrl.runtime.diagrams import NONE, Choices, least
-from repairrl.runtime.history import History
 from repairrl.runtime.judge import Finding, Judge
 from repairrl.runtime.labels import Labels, Packer, flattened
 from repairrl.runtime.memo import remember
+from repairrl.runtime.recent import RecentStates
 from repairrl.runtime.violation import Violation
 from repairrl.variables import Window
 
@@ -52,7 +52,7 @@ class _Reader:
         return remember(self.outcomes, step, (whole & self._judge.layout.everything, findings))
 
 
-class Monitor(History):
+class Monitor(RecentStates):
     """Follows one episode at a time, and reports each formula at the first step that rules it out.
 
     Call `step` with each whole state, or `observe` and then `commit`. The monitor works out auxiliary

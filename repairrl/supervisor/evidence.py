@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from repairrl.supervisor.journal.history import Breach, Sighting
+from repairrl.supervisor.journal.history import Sighting, ViolationRecord
 from repairrl.variables import Window
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ PER_ASSUMPTION = 256
 PER_SIGNATURE = 4
 
 
-def signature(violations: Iterable[Violation | Breach]) -> Hashable:
+def signature(violations: Iterable[Violation | ViolationRecord]) -> Hashable:
     """Which assumptions broke, and on which values of their own variables."""
     return tuple([(v.name, *v.values.items()) for v in violations])
 
@@ -37,7 +37,9 @@ class Evidence:
         window = violations[0].window
         if not self._admit(violations, window):
             return False
-        self.sightings.append(Sighting(version=version, violations=Breach.of(violations), window=window))
+        self.sightings.append(
+            Sighting(version=version, violations=ViolationRecord.of(violations), window=window)
+        )
         self.unsaved = True
         return True
 
@@ -50,7 +52,7 @@ class Evidence:
         self.sightings, self._seen, self._counts = [], {}, {}
         self.merge(kept)
 
-    def _admit(self, violations: Sequence[Violation | Breach], window: Window) -> bool:
+    def _admit(self, violations: Sequence[Violation | ViolationRecord], window: Window) -> bool:
         name = violations[0].name
         count = self._counts.get(name, 0)
         if count >= PER_ASSUMPTION:

@@ -10,7 +10,7 @@ from repairrl.supervisor.evidence import signature
 
 if TYPE_CHECKING:
     from repairrl.runtime import Violation
-    from repairrl.supervisor.journal.history import Breach
+    from repairrl.supervisor.journal.history import ViolationRecord
 
 
 class Retries:
@@ -26,7 +26,7 @@ class Retries:
         self._failures: Counter[Hashable] = Counter()
         self._skips: Counter[Hashable] = Counter()
 
-    def failed(self, violations: Sequence[Violation | Breach]) -> None:
+    def failed(self, violations: Sequence[Violation | ViolationRecord]) -> None:
         names = _names(violations)
         self._tried.add(signature(violations))
         self._skips[names] = 10 ** self._failures[names] - 1
@@ -46,5 +46,5 @@ class Retries:
         return True
 
 
-def _names(violations: Sequence[Violation | Breach]) -> Hashable:
+def _names(violations: Sequence[Violation | ViolationRecord]) -> Hashable:
     return frozenset(violation.name for violation in violations)

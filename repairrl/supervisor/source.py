@@ -19,10 +19,10 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 Loaded: TypeAlias = "Specification | Shield"
-Source: TypeAlias = "StrPath | Specification | Shield"
+ShieldSource: TypeAlias = "StrPath | Specification | Shield"
 
 
-def load_source(source: Source) -> Loaded:
+def load_source(source: ShieldSource) -> Loaded:
     if isinstance(source, Shield):
         return source
     if isinstance(source, str | os.PathLike):

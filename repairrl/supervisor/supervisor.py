@@ -11,7 +11,14 @@ from typing import TYPE_CHECKING
 from repairrl.errors import AssumptionViolationError, InputError, LimitError, RepairRLError
 from repairrl.runtime import Shield, Violation
 from repairrl.supervisor.archive import Archive
-from repairrl.supervisor.journal.history import FAILURES, Breach, Edit, Entry, FailureKind, History
+from repairrl.supervisor.journal.history import (
+    FAILURES,
+    ChangeRecord,
+    Entry,
+    FailureKind,
+    History,
+    ViolationRecord,
+)
 from repairrl.supervisor.retries import Retries
 from repairrl.supervisor.settings import Settings
 from repairrl.supervisor.source import Loaded, specification_of
@@ -115,7 +122,9 @@ class Supervisor:
         except RepairRLError as error:
             kind: FailureKind = "timeout" if isinstance(error, LimitError) else "failed"
             return self._fail(self._entry(kind, violations, windows, str(error)))
-        changes = tuple(Edit.model_validate(change, from_attributes=True) for change in repair.changes)
+        changes = tuple(
+            ChangeRecord.model_validate(change, from_attributes=True) for change in repair.changes
+        )
         if repair.shield is None:
             return self._fail(self._entry("failed", violations, windows, "No change admits the step."))
         answer = None if self.settings.on_repair is None else self.settings.on_repair(repair)
@@ -151,7 +160,7 @@ class Supervisor:
             ranks=settings.liveness == "enforce",
         )
 
-    def _adopt(self, repair: Repair, cause: Entry, changes: tuple[Edit, ...]) -> None:
+    def _adopt(self, repair: Repair, cause: Entry, changes: tuple[ChangeRecord, ...]) -> None:
         version = len(self.history.versions)
         details = {"version": version, "parent": self.version, "changes": changes, "report": repair.to_json()}
         self._record(cause.model_copy(update={"kind": "repair", **details}), repair.shield)
@@ -184,7 +193,11 @@ class Supervisor:
     def _entry(
         self, kind: str, violations: Sequence[Violation], windows: Sequence[Window], explanation: str = ""
     ) -> Entry:
-        fields = {"violations": Breach.of(violations), "windows": windows, "explanation": explanation}
+        fields = {
+            "violations": ViolationRecord.of(violations),
+            "windows": windows,
+            "explanation": explanation,
+        }
         return Entry.model_validate({"kind": kind, "version": self.version, **fields})
 
     def _record(self, entry: Entry, shield: Shield | None = None) -> None:

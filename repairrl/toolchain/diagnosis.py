@@ -31,7 +31,7 @@ _ILASP_TASK = "1 ~ works.\n#pos({works}, {}).\n"
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
+class ToolStatus:
     """`detail` says what was found or, if it is not usable, what to do."""
 
     name: str
@@ -43,7 +43,7 @@ class _Missing(Exception):
     """Not installed, which is no fault."""
 
 
-def diagnose() -> Iterator[Finding]:
+def diagnose() -> Iterator[ToolStatus]:
     """Try each engine and tool on a tiny problem."""
     trials: dict[str, Callable[[], str]] = {
         "solver": _solver,
@@ -55,11 +55,11 @@ def diagnose() -> Iterator[Finding]:
     }
     for name, trial in (trials | {extra: partial(_extra, extra) for extra in _EXTRAS}).items():
         try:
-            yield Finding(name, "ok", trial())
+            yield ToolStatus(name, "ok", trial())
         except _Missing as missing:
-            yield Finding(name, "missing", str(missing))
+            yield ToolStatus(name, "missing", str(missing))
         except (RepairRLError, ImportError) as error:
-            yield Finding(name, "broken", str(error))
+            yield ToolStatus(name, "broken", str(error))
 
 
 def _try_oracle(oracle: Oracle) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 from repairrl._support.files import StrPath, read_text
 from repairrl.errors import LimitError
 from repairrl.verify.engine.decide import decide
-from repairrl.verify.engine.solvers import Answer, SolverName, Verdict, choose_solver
+from repairrl.verify.engine.solvers import Answer, Satisfiability, SolverName, choose_solver
 from repairrl.verify.network import Floats, Model, Network
 from repairrl.verify.readers.models import reader_for
 from repairrl.verify.readers.vnnlib import parse_vnnlib
@@ -31,7 +31,7 @@ class Verification:
     `reason` says who decided ("bounds", "search", "marabou" or "z3"), or why the result is "unknown".
     """
 
-    result: Verdict
+    result: Satisfiability
     reason: str
     seconds: float
     witness: tuple[float, ...] | None = None

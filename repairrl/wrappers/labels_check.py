@@ -15,7 +15,7 @@ import numpy as np
 from repairrl.errors import InputError, UnrealizableError
 from repairrl.runtime import Episode, Monitor, Shield
 from repairrl.runtime.labels import checked, flattened, suggestion
-from repairrl.supervisor.source import Loaded, Source, load_source, shield_for, specification_of
+from repairrl.supervisor.source import Loaded, ShieldSource, load_source, shield_for, specification_of
 from repairrl.variables import State, Variable, format_value
 from repairrl.wrappers.actions import Actions, actions_of
 from repairrl.wrappers.options import LabelAction, LabelState
@@ -32,7 +32,7 @@ SHOWN = 4
 
 
 @dataclass(frozen=True)
-class Finding:
+class LabelProblem:
     """`name` is the variable, label or formula that it is about."""
 
     kind: Kind
@@ -44,8 +44,8 @@ class Finding:
 class LabelReport:
     """`problems` need fixing before training. `notes` may well be intended."""
 
-    problems: tuple[Finding, ...]
-    notes: tuple[Finding, ...]
+    problems: tuple[LabelProblem, ...]
+    notes: tuple[LabelProblem, ...]
     steps: int
 
     @property
@@ -64,7 +64,7 @@ class LabelReport:
 
 def check_labels(
     env: gymnasium.Env[Any, Any],
-    specification: Source | None = None,
+    specification: ShieldSource | None = None,
     *,
     label_state: LabelState | None = None,
     label_action: LabelAction | None = None,
@@ -101,7 +101,7 @@ class _Check:
     """Keeps the first finding of each kind about each name, and goes on as far as the labels allow."""
 
     def __init__(self, loaded: Loaded, actions: Actions, label_action: LabelAction) -> None:
-        self.findings: dict[tuple[Kind, str], Finding] = {}
+        self.findings: dict[tuple[Kind, str], LabelProblem] = {}
         self._loaded = loaded
         self._actions = actions
         self._variables = {variable.name: variable for variable in loaded.variables}
@@ -127,7 +127,7 @@ class _Check:
             sight, step, ended = (observation, info), step + 1, terminated or truncated
 
     def _add(self, kind: Kind, name: str, message: str) -> None:
-        self.findings.setdefault((kind, name), Finding(kind, name, message))
+        self.findings.setdefault((kind, name), LabelProblem(kind, name, message))
 
     def _read(self, labels: object, owner: str, needed: Sequence[str], who: str, where: str) -> State | None:
         """The labels' values, or None if one that is needed is missing or wrong."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from gymnasium import spaces
 
-from repairrl.supervisor.source import Source, load_source
+from repairrl.supervisor.source import ShieldSource, load_source
 from repairrl.supervisor.supervisor import Supervisor
 from repairrl.supervisor.track import Track
 from repairrl.wrappers.actions import actions_of
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class Shielded(Portable):
-    def _attach(self, space: spaces.Space[Any], copies: int, source: Source, options: Options) -> None:
+    def _attach(self, space: spaces.Space[Any], copies: int, source: ShieldSource, options: Options) -> None:
         actions = actions_of(space, options.fallback_actions)
         if options.fallback is not None and not callable(options.fallback):
             actions.locate(options.fallback)

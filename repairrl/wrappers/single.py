@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from repairrl._support.files import StrPath
 from repairrl.supervisor.settings import Liveness, OnViolation
-from repairrl.supervisor.source import Source
+from repairrl.supervisor.source import ShieldSource
 from repairrl.wrappers.options import LabelAction, LabelState, Options, Replace
 from repairrl.wrappers.shielded import Shielded
 
@@ -57,7 +57,7 @@ class ShieldWrapper(Shielded, gymnasium.Wrapper[Any, Any, Any, Any], RecordConst
     def __init__(
         self,
         env: gymnasium.Env[Any, Any],
-        specification: Source,
+        specification: ShieldSource,
         *,
         label_state: LabelState,
         label_action: LabelAction,

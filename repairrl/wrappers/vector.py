@@ -10,7 +10,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import iterate
 
 from repairrl.errors import InputError
-from repairrl.supervisor.source import Source
+from repairrl.supervisor.source import ShieldSource
 from repairrl.wrappers.batch import ShieldedBatch, Sight
 from repairrl.wrappers.options import Options
 
@@ -21,7 +21,7 @@ class ShieldVectorEnv(ShieldedBatch, VectorWrapper):
     The labelling functions see one copy at a time. `info["shield"]` holds one array for each key.
     """
 
-    def __init__(self, env: VectorEnv[Any, Any, Any], specification: Source, **options: Any) -> None:
+    def __init__(self, env: VectorEnv[Any, Any, Any], specification: ShieldSource, **options: Any) -> None:
         VectorWrapper.__init__(self, env)
         self._mode = _autoreset_mode(env)
         self._attach(env.single_action_space, env.num_envs, specification, Options(**options))

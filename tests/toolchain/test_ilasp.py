@@ -5,7 +5,7 @@ import pytest
 
 from repairrl.errors import LimitError, ToolError
 from repairrl.repair.learning.learner import ClingoLearner
-from repairrl.repair.learning.task import Example, LearningTask, Rule
+from repairrl.repair.learning.task import CandidateRule, Example, LearningTask
 from repairrl.toolchain.ilasp import IlaspLearner
 from tests.repair.worlds import MINEPUMP, TANK, after, mine, repaired, trace
 from tests.standins import program
@@ -13,7 +13,9 @@ from tests.toolchain.las import Task, satisfiable
 
 PAPERS = {"assumption2": None, "guarantee1": "G(highwater & !methane -> next(pump))"}
 TIMINGS = "%%%%%%%%%%%%%%%%%%%%\n%% Pre-processing : 0.004s\n%% Total : 0.02s\n%%%%%%%%%%%%%%%%%%%%"
-TASK = LearningTask((Rule(0, 5, "one"), Rule(3, 7, "two")), (Example(True, (((0, 3),),), "a step"),), (), 12)
+TASK = LearningTask(
+    (CandidateRule(0, 5, "one"), CandidateRule(3, 7, "two")), (Example(True, (((0, 3),),), "a step"),), (), 12
+)
 
 
 @pytest.fixture
@@ -109,7 +111,7 @@ def test_clingos_answers_are_ilasps_answers(monkeypatch, text, steps):
 
 def test_a_formulas_name_stays_a_comment():
     name = 'x *% \n:- pick(0). #include "y". %*'
-    task = LearningTask((Rule(0, 5, name),), (Example(True, (((0,),),), name),), (), 5)
+    task = LearningTask((CandidateRule(0, 5, name),), (Example(True, (((0,),),), name),), (), 5)
     assert ClingoLearner().learn(task) == {0}
     assert Task.parse(task.for_ilasp()).best_of_at_most(1) == ("pick(0).",)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from repairrl._support.files import write_atomically
 from repairrl._support.resources import render
 from repairrl.experiments.reporting import figures
-from repairrl.experiments.reporting.tables import ArmResults, Table, collect, tables_of
+from repairrl.experiments.reporting.tables import ArmResults, ResultTable, collect, tables_of
 from repairrl.experiments.running.settings import Sweep, budget
 
 
@@ -26,7 +26,7 @@ class _Picture:
         return f"data:image/{Path(self.name).suffix[1:]};base64,{base64.b64encode(self.content).decode()}"
 
 
-def write_report(sweep: Sweep, folder: Path) -> list[Table]:
+def write_report(sweep: Sweep, folder: Path) -> list[ResultTable]:
     """Report the runs that have finished. Each row says how many seeds it has."""
     results = collect(sweep, folder)
     tables = tables_of(sweep, results)
@@ -54,7 +54,7 @@ def _pictures(sweep: Sweep, results: list[ArmResults]) -> list[_Picture]:
     ]
 
 
-def _csv(sweep: Sweep, tables: list[Table]) -> str:
+def _csv(sweep: Sweep, tables: list[ResultTable]) -> str:
     file = io.StringIO()
     writer = csv.writer(file)
     writer.writerow(("table", "row", "column", "mean", "standard_error", "paper", "seeds", "budget"))

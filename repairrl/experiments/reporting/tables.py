@@ -48,7 +48,7 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Table:
+class ResultTable:
     name: str
     title: str
     columns: tuple[str, ...]
@@ -83,7 +83,7 @@ def collect(sweep: Sweep, folder: Path) -> list[ArmResults]:
     return list(results.values())
 
 
-def tables_of(sweep: Sweep, results: Sequence[ArmResults]) -> list[Table]:
+def tables_of(sweep: Sweep, results: Sequence[ArmResults]) -> list[ResultTable]:
     evaluated = {**_MAIN, "overrides": metrics.override_rate}
     if sweep.case == "minepump":
         return [
@@ -104,7 +104,7 @@ def _table(
     train: _Columns,
     evaluation: _Columns,
     extra: Sequence[Row] = (),
-) -> Table:
+) -> ResultTable:
     names = (*(f"Train {name}" for name in train), *(f"Eval {name}" for name in evaluation))
     rows = []
     for result in results:
@@ -114,7 +114,7 @@ def _table(
         paper = PUBLISHED[number].get(result.arm.name, [None] * len(names))
         cells = tuple(_cell(*source, figure) for source, figure in zip(sources, paper, strict=True))
         rows.append(Row(result.arm.label, len(result.eval), cells))
-    return Table(f"table{number}", f"Table {number}: {title}", names, (*rows, *extra))
+    return ResultTable(f"table{number}", f"Table {number}: {title}", names, (*rows, *extra))
 
 
 def _cell(records: Sequence[RunRecord], metric: metrics.Metric, paper: float | None) -> Cell:
@@ -134,7 +134,7 @@ def _exact_rows() -> list[Row]:
     ]
 
 
-def _endings(results: Sequence[ArmResults]) -> Table:
+def _endings(results: Sequence[ArmResults]) -> ResultTable:
     """An episode that a collision cuts short is a success that proves nothing, so count them."""
     rows = []
     for result in results:
@@ -144,4 +144,4 @@ def _endings(results: Sequence[ArmResults]) -> Table:
         counts = (len(episodes), len(endings), *map(endings.count, _ENDINGS), repairs)
         rows.append(Row(result.arm.label, len(result.eval), tuple(Cell(n, digits=0) for n in counts)))
     columns = ("Episodes", "Passed the rate change", *(f"Then ended: {e}" for e in _ENDINGS), "Repairs")
-    return Table("endings", "How the evaluation episodes ended", columns, tuple(rows))
+    return ResultTable("endings", "How the evaluation episodes ended", columns, tuple(rows))

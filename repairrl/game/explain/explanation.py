@@ -26,7 +26,7 @@ _FORCED = {
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class QuotedFormula:
     """Where a formula stands, and how it reads."""
 
     side: Side
@@ -45,7 +45,7 @@ class Explanation:
     realizable: bool
     shield_exists: bool
     well_separated: bool
-    formulas: Mapping[str, Source]
+    formulas: Mapping[str, QuotedFormula]
     core: tuple[str, ...] = ()
     play: Play | None = None
     broken: tuple[str, ...] = ()

@@ -11,10 +11,10 @@ from repairrl.game.game import Game
 from repairrl.repair.assumptions.strategy_steps import strategy_steps
 from repairrl.repair.edits.conditions import Condition
 from repairrl.repair.edits.formulas import is_true
-from repairrl.repair.edits.parts import Clause, Hypothesis, Response, Widening, rank_of
-from repairrl.repair.edits.sites import Failure, Site
+from repairrl.repair.edits.parts import Exemption, Hypothesis, Response, Widening, rank_of
+from repairrl.repair.edits.sites import FailedInstance, Site
 from repairrl.repair.edits.widening import widen
-from repairrl.repair.problem import Workshop, without
+from repairrl.repair.problem import RepairProblem, without
 from repairrl.repair.realizability import Meaning
 from repairrl.spec import Specification
 from repairrl.spec.syntax.nodes import Expr
@@ -62,20 +62,20 @@ class Candidates:
     `likeliest` is the best edit of all, if the environment wins under it.
     """
 
-    def __init__(self, shop: Workshop, ignored: Collection[str] = ()) -> None:
+    def __init__(self, problem: RepairProblem, ignored: Collection[str] = ()) -> None:
         self.closest: Specification | None = None
         self.likeliest: Candidate | None = None
-        self._shop, self._ignored = shop, ignored
-        self._space = shop.space()
+        self._problem, self._ignored = problem, ignored
+        self._space = problem.space()
         self._windows: list[Window] = []
         self._sites: dict[Site, None] = {}
         self._tried: set[tuple[Meaning, ...]] = set()
         self._losing: dict[Hypothesis, bool] = {}
-        self._vocabulary = shop.vocabulary()
+        self._vocabulary = problem.vocabulary()
         self._lost: Game | None = None
         self._refusals = 0
         self._stage = "learning"
-        self._require(shop.evidence.windows[0])
+        self._require(problem.evidence.windows[0])
 
     def up_to(self, max_rank: int | None) -> Iterator[Candidate]:
         """The candidates not yet handed out, as far as this rank."""
@@ -83,7 +83,7 @@ class Candidates:
             if self._stage == "learning" and self._refusals >= _REFUSALS_BEFORE_NARROWEST:
                 self._stage = "bounded"
                 self._rule_out_exceptions()
-            if self._refusals >= _MOST_REFUSALS or self._shop.spent(0.5):
+            if self._refusals >= _MOST_REFUSALS or self._problem.spent(0.5):
                 self._space.give_up_exceptions()
             parts = self._space.propose(max_rank)
             if self._stage != "stopped" and not self._space.with_exceptions:
@@ -99,26 +99,26 @@ class Candidates:
                 yield candidate
 
     def _examine(self, parts: Hypothesis) -> Candidate | None:
-        shop = self._shop
-        candidate = Candidate(parts, shop.edited(parts))
-        refused = shop.evidence.refused_by(candidate.spec.kernel)
+        problem = self._problem
+        candidate = Candidate(parts, problem.edited(parts))
+        refused = problem.evidence.refused_by(candidate.spec.kernel)
         if refused is not None and self._require(refused):
             return None
-        disguise = shop.disguised_deletion(parts)
+        disguise = problem.disguised_deletion(parts)
         self._space.reject(disguise or parts)
-        meaning = tuple(shop.judge.meaning(candidate.spec, name) for name in candidate.names)
+        meaning = tuple(problem.realizability.meaning(candidate.spec, name) for name in candidate.names)
         if refused is None and (disguise is None and meaning not in self._tried):
             self._tried.add(meaning)
             logger.info("trying an edit to %s", ", ".join(candidate.names))
             spec = without(candidate.spec, self._ignored)
-            verdict = shop.judge.verdict(spec)
+            verdict = problem.realizability.verdict(spec)
             if verdict == "won":
                 return candidate
             self.closest = self.closest or spec
             if len(self._tried) == 1 and verdict in ("shield", "forced"):
                 self.likeliest = candidate
-            if verdict in ("shield", "forced") and all(isinstance(part, Clause) for part in parts):
-                self._lost = shop.judge.solution(spec.kernel, verdict).game
+            if verdict in ("shield", "forced") and all(isinstance(part, Exemption) for part in parts):
+                self._lost = problem.realizability.solution(spec.kernel, verdict).game
             if self._stage != "learning" and len(self._sites) > 1:
                 self._blame(parts)
         self._refusals += 1
@@ -130,13 +130,13 @@ class Candidates:
             return False
         self._windows.append(window)
         self._losing.clear()
-        failures = self._shop.evidence.failures(window)
+        failures = self._problem.evidence.failures(window)
         self._sites.update(dict.fromkeys(failure.site for failure in failures))
         self._space.require([failures], f"step {window.step} of a trace must be admitted")
         return True
 
     def _require_many(self) -> None:
-        for window in self._shop.evidence.windows[:_MOST_EXAMPLES]:
+        for window in self._problem.evidence.windows[:_MOST_EXAMPLES]:
             self._require(window)
 
     def _learned_against(self, parts: Hypothesis) -> bool:
@@ -144,9 +144,9 @@ class Candidates:
 
         A counter-strategy costs several solves, so it waits until there is a next exception to refute.
         """
-        if self._lost is None or not any(isinstance(part, Clause) for part in parts):
+        if self._lost is None or not any(isinstance(part, Exemption) for part in parts):
             return False
-        steps, self._lost = strategy_steps(self._shop.reader, self._lost, self._sites), None
+        steps, self._lost = strategy_steps(self._problem.reader, self._lost, self._sites), None
         if not steps:
             return False
         self._space.forbid(steps, "a counter-strategy must be excluded")
@@ -173,17 +173,19 @@ class Candidates:
             names = ", ".join(sorted({site.constraint.name for site in some}))
             self._forbid(at(some), f"this edit to {names} loses whatever is done elsewhere")
         if culprits and not any(isinstance(part, Response) for part in at(culprits[0])):
-            self._lost = self._shop.judge.solution(self._narrowed(at(culprits[0])).kernel, "forced").game
+            self._lost = self._problem.realizability.solution(
+                self._narrowed(at(culprits[0])).kernel, "forced"
+            ).game
 
     def _narrowed(self, parts: Hypothesis) -> Specification:
         """With these parts at their sites, and at the others only the steps seen."""
         edited = {part.site for part in parts}
         others = _clauses([fact for fact in self._facts() if fact[0].site not in edited])
-        return without(self._shop.edited(parts | others), self._ignored)
+        return without(self._problem.edited(parts | others), self._ignored)
 
     def _loses_narrowed(self, parts: Hypothesis) -> bool:
         if parts not in self._losing:
-            self._losing[parts] = not self._shop.judge.wins(self._narrowed(parts).kernel, "forced")
+            self._losing[parts] = not self._problem.realizability.wins(self._narrowed(parts).kernel, "forced")
         return self._losing[parts]
 
     def _forbid(self, parts: Hypothesis, meaning: str) -> None:
@@ -192,42 +194,44 @@ class Candidates:
         steps = [_Admitted(site) for site in self._sites if site not in edited]
         for part in parts:
             truths: tuple[Expr, ...] = ()
-            if isinstance(part, Clause):
+            if isinstance(part, Exemption):
                 truths = tuple(condition.expr for condition in part.conditions)
             elif isinstance(part, Widening):
-                truths = (widen(self._shop.reader, part.site, part.shifts),)
+                truths = (widen(self._problem.reader, part.site, part.shifts),)
             steps.append(_Admitted(part.site, truths, passing=isinstance(part, Response)))
         self._space.forbid(steps, meaning)
 
     def _pared_down(self) -> Iterator[Candidate]:
         """When the search for a shortest exception gives up, a minimal one: found in few steps, if longer."""
 
-        def wins(facts: list[tuple[Failure, Condition]]) -> bool:
+        def wins(facts: list[tuple[FailedInstance, Condition]]) -> bool:
             covered = {failure for failure, _ in facts} == {failure for failure, _ in every}
-            late = len(facts) < len(every) and self._shop.spent(0.75)
+            late = len(facts) < len(every) and self._problem.spent(0.75)
             spec = self._admitting(facts) if covered and not late else None
-            return spec is not None and self._shop.judge.verdict(spec) == "won"
+            return spec is not None and self._problem.realizability.verdict(spec) == "won"
 
         self._require_many()
         every = sorted(self._facts(), key=lambda fact: (fact[1].rank, fact[1].preference))
         if wins(every):
             parts = _clauses(minimal_subset(every, wins))
-            yield Candidate(parts, self._shop.edited(parts))
+            yield Candidate(parts, self._problem.edited(parts))
 
-    def _facts(self) -> list[tuple[Failure, Condition]]:
-        failures = [failure for window in self._windows for failure in self._shop.evidence.failures(window)]
+    def _facts(self) -> list[tuple[FailedInstance, Condition]]:
+        failures = [
+            failure for window in self._windows for failure in self._problem.evidence.failures(window)
+        ]
         return [
             (failure, condition) for failure in failures for condition in self._vocabulary.true_at(failure)
         ]
 
-    def _admitting(self, facts: list[tuple[Failure, Condition]]) -> Specification | None:
-        spec = without(self._shop.edited(_clauses(facts)), self._ignored)
-        return spec if self._shop.evidence.refused_by(spec.kernel) is None else None
+    def _admitting(self, facts: list[tuple[FailedInstance, Condition]]) -> Specification | None:
+        spec = without(self._problem.edited(_clauses(facts)), self._ignored)
+        return spec if self._problem.evidence.refused_by(spec.kernel) is None else None
 
 
-def _clauses(facts: list[tuple[Failure, Condition]]) -> Hypothesis:
+def _clauses(facts: list[tuple[FailedInstance, Condition]]) -> Hypothesis:
     """For each failure, the exception made of its conditions."""
-    conditions: dict[Failure, set[Condition]] = {}
+    conditions: dict[FailedInstance, set[Condition]] = {}
     for failure, condition in facts:
         conditions.setdefault(failure, set()).add(condition)
-    return frozenset(Clause(failure.site, frozenset(own)) for failure, own in conditions.items())
+    return frozenset(Exemption(failure.site, frozenset(own)) for failure, own in conditions.items())

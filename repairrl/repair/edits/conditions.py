@@ -9,7 +9,7 @@ from functools import cached_property
 from repairrl.errors import InputError
 from repairrl.repair.edits import ranking
 from repairrl.repair.edits.formulas import OPPOSITE, constant, negate, operands, reference
-from repairrl.repair.edits.sites import Failure, Reader, Site
+from repairrl.repair.edits.sites import FailedInstance, Reader, Site
 from repairrl.spec.syntax.nodes import Binary, Call, Expr, Junction, Membership, Name, Op, Unary, Var
 from repairrl.spec.syntax.printer import format_expr
 from repairrl.spec.syntax.tree import is_past, walk
@@ -50,7 +50,7 @@ class Vocabulary:
         self._pairs: dict[tuple[Site, Expr, Op | None, int, bool], tuple[Condition, Condition] | None] = {}
         self._terms = [(reference(name), variable) for name, variable in self._variables.items()]
 
-    def true_at(self, failure: Failure) -> list[Condition]:
+    def true_at(self, failure: FailedInstance) -> list[Condition]:
         site = failure.site
         if site.kind == "opaque":
             return []
@@ -67,7 +67,7 @@ class Vocabulary:
         implied = _implied(site)
         return [c for c in dict.fromkeys([*found, *_selectors(failure)]) if c.text not in implied]
 
-    def _atoms(self, failure: Failure, time: Op | None) -> Iterator[tuple[Expr, int]]:
+    def _atoms(self, failure: FailedInstance, time: Op | None) -> Iterator[tuple[Expr, int]]:
         """Statements about one state. Each is then taken as it is or negated, whichever is true."""
         for phrase in self._phrases:
             yield phrase, ranking.CONDITION
@@ -80,7 +80,7 @@ class Vocabulary:
                 seen = failure.value(term if time is None else Unary(time, term))
                 yield from ((atom, ranking.LIFTED) for atom in _bounds(term, seen, variable.values))
 
-    def _condition(self, failure: Failure, atom: Expr, time: Op | None, rank: int) -> Condition | None:
+    def _condition(self, failure: FailedInstance, atom: Expr, time: Op | None, rank: int) -> Condition | None:
         key = failure.site, atom, time, rank, time is Op.PREV and failure.t == 0
         if key not in self._pairs:
             self._pairs[key] = self._pair(*key)
@@ -101,11 +101,11 @@ class Vocabulary:
             elif time is Op.NEXT or site.kind == "initial":
                 return None
             elif time is None and site.kind == "state" and not self._reads_outputs(site):
-                rank = max(rank, ranking.DOUBTFUL)  # The inputs of a step are chosen before its outputs.
+                rank = max(rank, ranking.UNSUPPORTED)  # The inputs of a step are chosen before its outputs.
         chosen = Op.NEXT if site.kind == "step" else None
         if site.constraint.side == "assumption" and time is chosen and atom in self._promised:
             rank = max(rank, ranking.WISHFUL)
-        rank = max(rank, ranking.DOUBTFUL) if before_start else rank
+        rank = max(rank, ranking.UNSUPPORTED) if before_start else rank
         unrelated = bool(self._suspects) and not read & self._suspects
         preference = {None: 0, Op.NEXT: 2, Op.PREV: 4}[time] + 3 * unrelated
         expr = atom if time is None else Unary(time, atom)
@@ -182,14 +182,14 @@ def _is_statement(expanded: Expr) -> bool:
 
 
 def _enum_atoms(
-    failure: Failure, term: Expr, variable: Variable, time: Op | None
+    failure: FailedInstance, term: Expr, variable: Variable, time: Op | None
 ) -> Iterator[tuple[Expr, int]]:
     for value in variable.values:
         atom = Binary(Op.EQ, term, constant(value))
         if failure.satisfies(atom if time is None else Unary(time, atom)):
             yield atom, ranking.CONDITION
         elif 2 < len(variable.values) <= _MOST_VALUES_TO_DENY:
-            yield atom, ranking.DOUBTFUL
+            yield atom, ranking.UNSUPPORTED
 
 
 def _bounds(term: Expr, seen: Value | None, values: Collection[Value]) -> Iterator[Expr]:
@@ -200,8 +200,8 @@ def _bounds(term: Expr, seen: Value | None, values: Collection[Value]) -> Iterat
             yield from (Binary(op, term, constant(seen)) for op in (Op.GE, Op.LE))
 
 
-def _selectors(failure: Failure) -> Iterator[Condition]:
+def _selectors(failure: FailedInstance) -> Iterator[Condition]:
     for binder, (name, value) in zip(failure.site.binders, failure.bindings, strict=True):
         atoms = _bounds(Name(name), value, failure.reader.spec.values(binder.type))
         for preference, atom in enumerate(atoms):
-            yield Condition(format_expr(atom), atom, ranking.DOUBTFUL, preference, selector=True)
+            yield Condition(format_expr(atom), atom, ranking.UNSUPPORTED, preference, selector=True)

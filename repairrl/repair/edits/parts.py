@@ -16,7 +16,7 @@ from repairrl.spec.syntax.tree import TRUE, walk
 
 
 @dataclass(frozen=True, slots=True)
-class Clause:
+class Exemption:
     """An exception: the site need not hold where all these conditions do."""
 
     site: Site
@@ -65,8 +65,8 @@ class Deletion:
     rank = ranking.DELETION
 
 
-Edit = Widening | Response | Deletion
-Part = Clause | Edit
+WholeEdit = Widening | Response | Deletion
+Part = Exemption | WholeEdit
 Hypothesis = frozenset[Part]
 
 
@@ -88,7 +88,7 @@ def weakened(reader: Reader, site: Site, parts: Collection[Part]) -> Expr:
     if any(isinstance(part, Deletion) for part in own):
         return TRUE
     expr = widen(reader, site, [shift for part in own if isinstance(part, Widening) for shift in part.shifts])
-    clauses = [part for part in own if isinstance(part, Clause)]
+    clauses = [part for part in own if isinstance(part, Exemption)]
     for clause in sorted(clauses, key=lambda clause: sorted(c.text for c in clause.conditions)):
         expr = _except(expr, clause.expr)
     return expr

@@ -18,7 +18,7 @@ CONDITION = 10
 RESPONSE = 10
 """An assumption's invariant becomes a response. It is tried after the other edits of its rank."""
 
-DOUBTFUL = 15
+UNSUPPORTED = 15
 """A condition that the evidence hardly supports, such as the past of an episode's first step."""
 
 OWN_EXCUSE = 25

@@ -100,11 +100,11 @@ class Reader:
             self._wholes[name] = Site(constraint, "opaque", (), constraint.body, (), constraint.parameters)
         return self._wholes[name]
 
-    def failures(self, name: str, states: Sequence[State], t: int, *, first: bool) -> list[Failure]:
+    def failures(self, name: str, states: Sequence[State], t: int, *, first: bool) -> list[FailedInstance]:
         """Where this safety constraint is false at `states[t]`. `first`: that step starts an episode."""
         kinds = ("state", "step", "initial") if first else ("state", "step")
         places = (
-            Failure(self, site, bindings, states, t)
+            FailedInstance(self, site, bindings, states, t)
             for site in self.sites(name)
             if site.kind in kinds
             for bindings in self.instances(site.binders)
@@ -146,7 +146,7 @@ class Reader:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Failure:
+class FailedInstance:
     """One instance of a site, at a step where it is false."""
 
     reader: Reader = field(repr=False)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from repairrl.repair.edits.formulas import OPPOSITE, constant, join, negate, plus
-from repairrl.repair.edits.sites import UNFOLD, Failure, Path, Reader, Site, rewrite
+from repairrl.repair.edits.sites import UNFOLD, FailedInstance, Path, Reader, Site, rewrite
 from repairrl.spec.syntax.nodes import Binary, Const, Expr, Junction, Membership, Op, Unary
 from repairrl.variables import Value
 
@@ -79,7 +79,7 @@ def comparisons(reader: Reader, site: Site) -> list[Comparison]:
     return [c for c in found if not ahead or c.under_next or weight(c.subject) == 2]
 
 
-def shifts_that_mend(failure: Failure, candidates: Iterable[Comparison]) -> list[frozenset[Shift]]:
+def shifts_that_mend(failure: FailedInstance, candidates: Iterable[Comparison]) -> list[frozenset[Shift]]:
     """The least changes that make the site true here: each that does so alone, or else one minimal set."""
 
     def mends(shifts: Collection[Shift]) -> bool:
@@ -120,7 +120,7 @@ def _integers(values: Iterable[Value]) -> list[int]:
     return sorted(value for value in values if isinstance(value, int))
 
 
-def _least_shift(failure: Failure, comparison: Comparison) -> Shift | None:
+def _least_shift(failure: FailedInstance, comparison: Comparison) -> Shift | None:
     def read(expr: Expr) -> Value | None:
         return failure.value(Unary(Op.NEXT, expr) if comparison.under_next else expr)
 

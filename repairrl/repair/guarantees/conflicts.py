@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from repairrl.game.explain.cores import minimal_subset
-from repairrl.repair.problem import Workshop
+from repairrl.repair.problem import RepairProblem
 
 logger = logging.getLogger(__name__)
 
@@ -16,28 +16,28 @@ Loss = tuple[int, ...]
 _MOST_CORES = 24
 
 
-def loss_of(shop: Workshop, names: Collection[str]) -> Loss:
-    priorities = {g.name: g.priority for g in shop.original.guarantees}
+def loss_of(problem: RepairProblem, names: Collection[str]) -> Loss:
+    priorities = {g.name: g.priority for g in problem.original.guarantees}
     levels = sorted(set(priorities.values()), reverse=True)
     return tuple(sum(priorities[name] == level for name in names) for level in levels)
 
 
 def corrections(
-    shop: Workshop, wins_without: Callable[[Collection[str]], bool], at_most: Loss | None = None
+    problem: RepairProblem, wins_without: Callable[[Collection[str]], bool], at_most: Loss | None = None
 ) -> Iterator[tuple[str, ...]]:
     """The sets of least loss without which the game is won. It is won without all unprotected guarantees."""
-    names = shop.unprotected
-    losses = {name: loss_of(shop, [name]) for name in names}
+    names = problem.unprotected
+    losses = {name: loss_of(problem, [name]) for name in names}
     cores: list[list[str]] = []
     found: list[tuple[str, ...]] = []
     while (chosen := _cheapest_hitting_set(cores, losses, found)) is not None:
-        if at_most is not None and loss_of(shop, chosen) > at_most:
+        if at_most is not None and loss_of(problem, chosen) > at_most:
             return
         if wins_without(chosen):
             found.append(chosen)
-            at_most = loss_of(shop, chosen)
+            at_most = loss_of(problem, chosen)
             yield chosen
-        elif len(cores) < _MOST_CORES and not shop.spent(0.25):
+        elif len(cores) < _MOST_CORES and not problem.spent(0.25):
             # A core names few guarantees of high priority if they come last, and so settles more.
             rest = sorted(
                 (name for name in names if name not in chosen), key=losses.__getitem__, reverse=True
@@ -45,7 +45,7 @@ def corrections(
             cores.append(minimal_subset(rest, lambda kept: not wins_without(set(names) - set(kept))))
             logger.info("cannot keep %s", ", ".join(cores[-1]))
         else:
-            shop.cut_short()
+            problem.cut_short()
             if not found:
                 yield tuple(minimal_subset(sorted(names, key=losses.__getitem__), wins_without))
             return

@@ -12,8 +12,8 @@ from repairrl.game.game import needed, rules
 from repairrl.game.plays import Play
 from repairrl.game.reach import Graph
 from repairrl.game.solver import Solution, ranks, solve
-from repairrl.repair.edits.sites import Failure, Reader
-from repairrl.repair.realizability import Judge, Reading
+from repairrl.repair.edits.sites import FailedInstance, Reader
+from repairrl.repair.realizability import Reading, Realizability
 from repairrl.spec import Specification
 from repairrl.symbolic.bdd import Bdd
 from repairrl.variables import State
@@ -29,14 +29,16 @@ class Defeat:
     goal. So whatever goes wrong in the play is this guarantee's doing.
     """
 
-    def __init__(self, judge: Judge, spec: Specification, guarantee: str, reading: Reading) -> None:
-        arena = self._arena = judge.arena
+    def __init__(
+        self, realizability: Realizability, spec: Specification, guarantee: str, reading: Reading
+    ) -> None:
+        arena = self._arena = realizability.arena
         self._name = guarantee
         self._formulas = [formula for formula in spec.kernel.guarantees if formula.name == guarantee]
         self._helpers = needed(spec.kernel, self._formulas)
-        rest = judge.solution(spec.kernel.without([guarantee]), reading)
+        rest = realizability.solution(spec.kernel.without([guarantee]), reading)
         self._rest, self._safe = rest.game, rest.region
-        game = judge.solution(spec.kernel, reading).game
+        game = realizability.solution(spec.kernel, reading).game
         self._game = replace(
             game,
             sys_initial=game.sys_initial & self._safe,
@@ -44,10 +46,10 @@ class Defeat:
             legal=game.legal & self._safe,
         )
         self.play: Play = counter_strategy(self._game).play(
-            self._approach(judge.solution(judge.original.kernel, reading))
+            self._approach(realizability.solution(realizability.original.kernel, reading))
         )
 
-    def ways_out(self, reader: Reader) -> list[list[Failure]]:
+    def ways_out(self, reader: Reader) -> list[list[FailedInstance]]:
         """Sets of failures of the guarantee as first written. Excusing any one set would undo this play."""
         play = self.play
         sites = reader.sites(self._name)
@@ -55,7 +57,7 @@ class Defeat:
             goal, cycle = sites[0], range(play.loop or 0, len(play.states))
             states = [*play.states, *play.states[cycle.start :][:1]]
             instances = (
-                [Failure(reader, goal, bindings, states, t) for t in cycle]
+                [FailedInstance(reader, goal, bindings, states, t) for t in cycle]
                 for bindings in reader.instances(goal.binders)
             )
             starved = (steps for steps in instances if not any(step.satisfies(goal.expr) for step in steps))

@@ -11,20 +11,20 @@ from repairrl.errors import LimitError, ToolError
 from repairrl.repair.edits import ranking
 from repairrl.repair.edits.conditions import Condition, Vocabulary
 from repairrl.repair.edits.parts import (
-    Clause,
     Deletion,
-    Edit,
+    Exemption,
     Hypothesis,
     Part,
     Response,
+    WholeEdit,
     Widening,
     rank_of,
     responses,
 )
-from repairrl.repair.edits.sites import Failure, Reader, Site
+from repairrl.repair.edits.sites import FailedInstance, Reader, Site
 from repairrl.repair.edits.widening import comparisons, shifts_that_mend, spans, widen
 from repairrl.repair.learning.learner import Learner, TooHardError
-from repairrl.repair.learning.task import Example, LearningTask, Rule
+from repairrl.repair.learning.task import CandidateRule, Example, LearningTask
 from repairrl.spec.syntax.nodes import Expr
 from repairrl.spec.syntax.printer import format_constraint, format_expr
 from repairrl.spec.syntax.tree import TRUE
@@ -50,7 +50,7 @@ class Situation(Protocol):
 class _Item:
     """A condition or an edit, with an expression that is true where it applies. A response has none."""
 
-    choice: Condition | Edit
+    choice: Condition | WholeEdit
     test: Expr | None
     number: int
     cost: int
@@ -66,7 +66,7 @@ class _Offer:
 
     first_clause: int
     clauses: int = 0
-    items: dict[Condition | Edit, _Item] = field(default_factory=dict)
+    items: dict[Condition | WholeEdit, _Item] = field(default_factory=dict)
 
     def numbers(self, item: _Item) -> range:
         return range(item.number, item.number + (self.clauses if isinstance(item.choice, Condition) else 1))
@@ -83,7 +83,7 @@ class Space:
         reader: Reader,
         vocabulary: Vocabulary,
         learner: Learner,
-        allows: Callable[[Condition | Edit], bool],
+        allows: Callable[[Condition | WholeEdit], bool],
         on_cut: Callable[[], None],
     ) -> None:
         self._reader, self._vocabulary, self._learner = reader, vocabulary, learner
@@ -95,7 +95,7 @@ class Space:
         self._truths: dict[Situation, dict[_Item, bool]] = {}
         self._numbers = itertools.count(0, _MOST_CLAUSES)
 
-    def require(self, options: Sequence[Sequence[Failure]], meaning: str) -> None:
+    def require(self, options: Sequence[Sequence[FailedInstance]], meaning: str) -> None:
         """From now on, a hypothesis must excuse all the failures of one of these options."""
         self._examples.append((True, options, meaning))
         for failure in itertools.chain.from_iterable(options):
@@ -148,9 +148,9 @@ class Space:
                 raise ToolError(f"The learner's hypothesis does not cover this example: {meaning}.")
         return hypothesis
 
-    def _extend(self, failure: Failure) -> None:
+    def _extend(self, failure: FailedInstance) -> None:
         site, reader = failure.site, self._reader
-        choices: list[Condition | Edit] = [*self._vocabulary.true_at(failure)]
+        choices: list[Condition | WholeEdit] = [*self._vocabulary.true_at(failure)]
         if site not in self._offers:
             self._offers[site] = _Offer(len(self._offers) * _MOST_CLAUSES)
             choices += [Deletion(site), *responses(reader, site)]
@@ -163,7 +163,7 @@ class Space:
             if choice not in items:
                 items[choice] = self._item(site, choice)
 
-    def _item(self, site: Site, choice: Condition | Edit) -> _Item:
+    def _item(self, site: Site, choice: Condition | WholeEdit) -> _Item:
         test: Expr | None
         match choice:
             case Condition():
@@ -210,22 +210,22 @@ class Space:
         ceiling = sum(rule.cost for rule in rules) if max_rank is None else max_rank * ranking.SCALE * 3 // 2
         return LearningTask(tuple(rules), tuple(examples), tuple(rejected), ceiling)
 
-    def _rules(self, site: Site, item: _Item) -> Iterator[Rule]:
+    def _rules(self, site: Site, item: _Item) -> Iterator[CandidateRule]:
         offer = self._offers[site]
         if not isinstance(item.choice, Condition):
-            yield Rule(item.number, item.cost, item.meaning)
+            yield CandidateRule(item.number, item.cost, item.meaning)
             return
         for index, number in enumerate(offer.numbers(item)):
             clause = offer.first_clause + index
-            yield Rule(number, item.cost, item.meaning, clause, clause - 1 if index else None)
+            yield CandidateRule(number, item.cost, item.meaning, clause, clause - 1 if index else None)
 
     def _spellings(self, hypothesis: Hypothesis) -> list[tuple[int, ...]]:
         """The sets of rules that stand for this hypothesis: a site's clauses can come in any order."""
         by_site = []
         for site, offer in self._offers.items():
             own = [part for part in hypothesis if part.site is site]
-            edits = [offer.items[part].number for part in own if not isinstance(part, Clause)]
-            clauses = [[offer.items[c].number for c in p.conditions] for p in own if isinstance(p, Clause)]
+            edits = [offer.items[part].number for part in own if not isinstance(part, Exemption)]
+            clauses = [[offer.items[c].number for c in p.conditions] for p in own if isinstance(p, Exemption)]
             orders = itertools.permutations(range(offer.clauses), len(clauses))
             by_site.append(
                 [
@@ -244,8 +244,8 @@ class Space:
                         clauses.setdefault(number - item.number, set()).add(item.choice)
                     else:
                         yield item.choice
-            yield from (Clause(site, frozenset(conditions)) for conditions in clauses.values())
+            yield from (Exemption(site, frozenset(conditions)) for conditions in clauses.values())
 
 
-def _choices(part: Part) -> Iterable[Condition | Edit]:
-    return part.conditions if isinstance(part, Clause) else (part,)
+def _choices(part: Part) -> Iterable[Condition | WholeEdit]:
+    return part.conditions if isinstance(part, Exemption) else (part,)

@@ -9,7 +9,7 @@ from repairrl._support.resources import render
 
 
 @dataclass(frozen=True, slots=True)
-class Rule:
+class CandidateRule:
     """The candidate rule `pick(number).`: a whole edit to a site, or one condition of an exception to it.
 
     The conditions picked for the same `clause` form a conjunction. `follows` is the site's clause before it.
@@ -39,7 +39,7 @@ class Example:
 class LearningTask:
     """`rejected` holds hypotheses that the oracle refused. Adding a clause or an edit does not save one."""
 
-    rules: tuple[Rule, ...]
+    rules: tuple[CandidateRule, ...]
     examples: tuple[Example, ...]
     rejected: tuple[tuple[int, ...], ...]
     max_cost: int

@@ -236,10 +236,10 @@ class Planner:
         else:
             plan.helpers.append(Helper(f"{name}.{pattern.name}", tuple(variables), tuple(safety)))
 
-    def tracker(self, declaration: d.Monitor | d.Counter, home: Namespace) -> Plan:
+    def tracker(self, declaration: d.MonitorDeclaration | d.Counter, home: Namespace) -> Plan:
         expander, scope = Expander(self.symbols), Scope(home)
         variables = list(expander.declared(declaration, home).cells(declaration.name, "aux"))
-        if isinstance(declaration, d.Monitor):
+        if isinstance(declaration, d.MonitorDeclaration):
             clauses = [Clause(c.temporal, expander.boolean(c.body, scope)) for c in declaration.clauses]
         else:
             clauses = list(_counter(declaration, variables[0], expander, scope))

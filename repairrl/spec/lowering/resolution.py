@@ -26,7 +26,7 @@ class Symbols:
     variables: dict[str, Variable] = field(default_factory=dict)
     shapes: dict[str, Shape] = field(default_factory=dict)
     # The monitor or counter that each of their scalar variables belongs to.
-    trackers: dict[str, tuple[d.Monitor | d.Counter, Namespace]] = field(default_factory=dict)
+    trackers: dict[str, tuple[d.MonitorDeclaration | d.Counter, Namespace]] = field(default_factory=dict)
     # By declaration, under `next`, and under a past operator: the expansion, and whether it is foreign.
     defines: dict[tuple[int, bool, bool], tuple[Expr, bool]] = field(default_factory=dict)
 
@@ -104,7 +104,9 @@ class Resolver(ABC):
             raise scope.error(kind, "A quantified variable or a parameter cannot be an array.")
         return shape.values
 
-    def declared(self, declaration: d.VariableDeclaration | d.Monitor | d.Counter, home: Namespace) -> Shape:
+    def declared(
+        self, declaration: d.VariableDeclaration | d.MonitorDeclaration | d.Counter, home: Namespace
+    ) -> Shape:
         """The shape of a variable, monitor or counter. Its cells are known from then on."""
         name = declaration.name
         if name not in self.symbols.shapes:
@@ -146,7 +148,7 @@ class Resolver(ABC):
             _check_indices(expr, indices, ())
             return bound
         declaration, home = scope.namespace.names.get(expr.name, (None, scope.namespace))
-        if isinstance(declaration, d.VariableDeclaration | d.Monitor | d.Counter):
+        if isinstance(declaration, d.VariableDeclaration | d.MonitorDeclaration | d.Counter):
             return self._cell(expr.name, self._usable(declaration, home, expr), indices, expr)
         if isinstance(declaration, d.Define):
             return self._define(declaration, home, indices, expr)
@@ -166,7 +168,7 @@ class Resolver(ABC):
         sizes: Sequence[int] = ()
         if bound is not None:
             sizes = bound.shape.sizes if isinstance(bound, Local) else ()
-        elif isinstance(declaration, d.VariableDeclaration | d.Monitor):
+        elif isinstance(declaration, d.VariableDeclaration | d.MonitorDeclaration):
             sizes = self._usable(declaration, home, array).sizes
         elif isinstance(declaration, d.Define):
             sizes = [self.constant(size, Scope(home)) for size in declaration.sizes]
@@ -177,7 +179,10 @@ class Resolver(ABC):
         return sizes[-1]
 
     def _usable(
-        self, declaration: d.VariableDeclaration | d.Monitor | d.Counter, home: Namespace, use: Name
+        self,
+        declaration: d.VariableDeclaration | d.MonitorDeclaration | d.Counter,
+        home: Namespace,
+        use: Name,
     ) -> Shape:
         root = self.symbols.root
         if home is not root and (

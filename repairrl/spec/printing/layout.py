@@ -96,7 +96,7 @@ def _declaration(declaration: d.Declaration, name: str) -> str:
             )
             lines = [f"var {_parameters((variable,))};" for variable in declaration.variables]
             return _block(f"pattern {name}{names}", [*lines, *map(_clause, declaration.clauses)])
-        case d.Monitor():
+        case d.MonitorDeclaration():
             head = f"monitor {format_type(declaration.type)} {name}"
             return _block(head, [_clause(clause) for clause in declaration.clauses])
     assert isinstance(declaration, d.Counter)

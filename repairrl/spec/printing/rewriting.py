@@ -82,7 +82,9 @@ def _spelt_out(origin: Origin, old: s.Constraint, part: Lowered) -> Iterator[Pat
         lines.append(format_statement(s.Constraint(old.side, name, clause.temporal, clause.body, label=name)))
     for helper in part.plan.helpers:
         lines.append(
-            format_statement(d.Monitor(helper.name, s.BooleanType(), tuple(map(safe, helper.clauses))))
+            format_statement(
+                d.MonitorDeclaration(helper.name, s.BooleanType(), tuple(map(safe, helper.clauses)))
+            )
         )
     yield editing.below(source, old, "\n".join(lines).splitlines())
 
@@ -129,7 +131,7 @@ def _fails_type_check(statement: d.Statement, namespace: Namespace) -> bool:
         if isinstance(node, s.Call) and any(is_array(meaning(argument)) for argument in node.arguments):
             return True
         terms = (node.left, node.right) if isinstance(node, s.Binary) and node.op in s.ARITHMETIC else ()
-        if any(isinstance(meaning(term), d.Monitor) for term in terms):
+        if any(isinstance(meaning(term), d.MonitorDeclaration) for term in terms):
             return True
     return False
 

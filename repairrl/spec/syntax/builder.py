@@ -295,7 +295,7 @@ class Builder(Formulas, Regexes, Types):
         for clause in c[3:-1]:
             if clause.temporal is Temporal.JUSTICE:
                 raise Fault(clause, "A monitor cannot have a justice constraint.")
-        return d.Monitor(_word(c[2]), c[1], tuple(c[3:-1]), span=_between(c[0], c[-1]))
+        return d.MonitorDeclaration(_word(c[2]), c[1], tuple(c[3:-1]), span=_between(c[0], c[-1]))
 
     def temporal(self, c: Children) -> Temporal:
         return TEMPORAL_WORDS[c[0].value]

@@ -68,7 +68,7 @@ class Pattern(Declaration):
 
 
 @dataclass(frozen=True, slots=True)
-class Monitor(Declaration):
+class MonitorDeclaration(Declaration):
     type: Type
     clauses: tuple[Clause, ...]
 

@@ -23,7 +23,7 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
-class Breach(Record):
+class ViolationRecord(Record):
     """One assumption, broken on one step."""
 
     name: str
@@ -31,11 +31,11 @@ class Breach(Record):
     values: dict[str, Value]
 
     @classmethod
-    def of(cls, violations: Iterable[Violation]) -> tuple[Breach, ...]:
+    def of(cls, violations: Iterable[Violation]) -> tuple[ViolationRecord, ...]:
         return tuple(cls(name=v.name, step=v.step, values=dict(v.values)) for v in violations)
 
 
-class Edit(Record):
+class ChangeRecord(Record):
     """One formula before and after. `after` is None for a deletion, and `before` when one is undone."""
 
     side: Side
@@ -52,9 +52,9 @@ class Entry(Record):
     version: int
     time: datetime = Field(default_factory=lambda: datetime.now(UTC).replace(microsecond=0))
     parent: int | None = None
-    violations: tuple[Breach, ...] = ()
+    violations: tuple[ViolationRecord, ...] = ()
     windows: tuple[Window, ...] = ()
-    changes: tuple[Edit, ...] = ()
+    changes: tuple[ChangeRecord, ...] = ()
     explanation: str = ""
     report: dict[str, Any] | None = None
     shield_sha256: str | None = None
@@ -64,7 +64,7 @@ class Sighting(Record):
     """Steps that break an original assumption, and that the specification `version` already admitted."""
 
     version: int
-    violations: tuple[Breach, ...]
+    violations: tuple[ViolationRecord, ...]
     window: Window
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from repairrl._support.files import StrPath
 from repairrl._support.resources import render
 from repairrl.supervisor.journal.folder import Journal
-from repairrl.supervisor.journal.history import Breach, Entry, History
+from repairrl.supervisor.journal.history import Entry, History, ViolationRecord
 from repairrl.variables import Window, format_value
 
 _TITLES = {
@@ -71,7 +71,7 @@ def _title(entry: Entry) -> str:
     return _TITLES[entry.kind].format(version=entry.version, parent=entry.parent)
 
 
-def _describe(breach: Breach) -> str:
+def _describe(breach: ViolationRecord) -> str:
     values = ", ".join(f"{name} = {format_value(value)}" for name, value in breach.values.items())
     return f"{breach.name} broke at step {breach.step}" + (f": {values}" if values else "")
 

@@ -17,7 +17,7 @@ Point = tuple[Fraction, ...]
 
 
 @dataclass(frozen=True)
-class Constraint:
+class Inequality:
     """`sum(terms[i] * value[i]) + constant <= 0`, or `< 0`. The values are the inputs, then the outputs."""
 
     terms: Mapping[int, Fraction]
@@ -36,7 +36,7 @@ class Query:
     network: Network
     lower: Point
     upper: Point
-    constraints: tuple[Constraint, ...]
+    constraints: tuple[Inequality, ...]
 
     @cached_property
     def box(self) -> Boxes:

@@ -21,7 +21,7 @@ from repairrl.verify.engine.bounds import lower_planes
 from repairrl.verify.engine.conditioning import SPAN, Conditioned, condition
 from repairrl.verify.engine.query import Point, Query
 
-Verdict = Literal["sat", "unsat", "unknown"]
+Satisfiability = Literal["sat", "unsat", "unknown"]
 SolverName = Literal["marabou", "z3"]
 
 # Marabou's "unsat" is taken only for constraints loosened by this share of how much they vary on the box.
@@ -34,7 +34,7 @@ Z3_RELUS = 40
 class Answer:
     """A verdict, who gave it, and for "sat" a witness that has been checked."""
 
-    verdict: Verdict
+    verdict: Satisfiability
     by: str
     witness: Point | None = None
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from repairrl.verify.engine.attack import polish
 from repairrl.verify.engine.bounds import Boxes, Planes, lower_planes
-from repairrl.verify.engine.query import Constraint, Point, Query
+from repairrl.verify.engine.query import Inequality, Point, Query
 from repairrl.verify.network import Floats
 
 # A part that is still open at this relative width is on the constraints' very edge.
@@ -92,7 +92,7 @@ class Splitter:
         return influence
 
 
-def _past_saturation(query: Query, constraint: Constraint) -> bool:
+def _past_saturation(query: Query, constraint: Inequality) -> bool:
     """Whether a strict constraint asks for more than a final ReLU or clip can give, as in `relu(x) < 0`.
 
     The output sits exactly on such a limit, where no floating-point bound can tell. So this is exact.

@@ -14,7 +14,7 @@ import numpy as np
 
 from repairrl._support.files import StrPath, write_atomically
 from repairrl.errors import InputError
-from repairrl.verify.engine.solvers import Verdict
+from repairrl.verify.engine.solvers import Satisfiability
 from repairrl.verify.flight.cells import Cells, Status
 from repairrl.verify.flight.geometry import DOMAIN, sample_critical
 from repairrl.verify.flight.refine import ACTION_TOLERANCE, HEIGHT_TOLERANCE, largest_flagged_cell
@@ -39,7 +39,7 @@ class FlightProof:
     limit: str | None = None
 
     @property
-    def result(self) -> Verdict:
+    def result(self) -> Satisfiability:
         """A confirmed collision makes it "sat", and a wholly proved critical set "unsat"."""
         if self.limit is None and len(self.cells.having(Status.CONFIRMED)):
             return "sat"

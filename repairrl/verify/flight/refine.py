@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from repairrl.envs.flight import CONFLICT, MARGIN, MAX_ACCELERATION, SCALES
 from repairrl.verify.engine.bounds import Boxes, Rows, lower_planes
-from repairrl.verify.engine.query import Constraint, Query
+from repairrl.verify.engine.query import Inequality, Query
 from repairrl.verify.engine.solvers import SolverName, solve
 from repairrl.verify.flight import replay
 from repairrl.verify.flight.cells import Cells, Status
@@ -55,7 +55,7 @@ def cell_query(policy: Network, lower: Floats, upper: Floats) -> Query:
     """Is there an observation in this cell whose action is in the cell's forbidden band?"""
     floor, ceiling = map(float, forbidden_outputs(lower, upper))
     edges = [(sign, edge) for sign, edge in ((-1, floor), (1, ceiling)) if np.isfinite(edge)]
-    constraints = tuple(Constraint({3: Fraction(sign)}, -sign * Fraction(edge)) for sign, edge in edges)
+    constraints = tuple(Inequality({3: Fraction(sign)}, -sign * Fraction(edge)) for sign, edge in edges)
     corners = (tuple(map(Fraction, corner / SCALES)) for corner in (lower, upper))
     return Query(policy, next(corners), next(corners), constraints)
 

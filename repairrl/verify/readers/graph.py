@@ -64,7 +64,7 @@ def constant(values: object) -> Affine:
     return Affine(np.asarray(values, dtype=np.float64), {})
 
 
-class Graph:
+class AffineGraph:
     """Records ReLUs as they are applied, starting from `input`."""
 
     def __init__(self, shape: tuple[int, ...]) -> None:

@@ -14,7 +14,7 @@ import onnxruntime
 from repairrl._support.files import StrPath
 from repairrl.errors import InputError
 from repairrl.verify.network import Floats, Model, Network
-from repairrl.verify.readers.graph import Affine, Graph, constant
+from repairrl.verify.readers.graph import Affine, AffineGraph, constant
 from repairrl.verify.readers.onnx_file import attribute_value, decode, tensor_values
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ def _network(proto: onnx.GraphProto, name: str, shape: tuple[int, ...], folder: 
             f"unsupported operator {', '.join(unsupported)}. The verifier takes ReLU networks made of "
             f"{', '.join(sorted({'Relu', *_OPERATORS}))}."
         )
-    graph = Graph(shape)
+    graph = AffineGraph(shape)
     tensors = {tensor.name: constant(tensor_values(tensor, folder)) for tensor in proto.initializer}
     tensors[name] = graph.input
     for operator, node in zip(operators, proto.node, strict=True):

@@ -16,7 +16,7 @@ from torch import nn
 
 from repairrl.errors import InputError
 from repairrl.verify.network import Floats, Model
-from repairrl.verify.readers.graph import Affine, Graph, constant
+from repairrl.verify.readers.graph import Affine, AffineGraph, constant
 
 # Classes are matched exactly, here and for layers: a subclass may compute anything.
 _ACTOR_CRITICS = (
@@ -50,7 +50,7 @@ def _sequential(module: nn.Module) -> Model:
     first = next((layer for layer in _layers(module) if isinstance(layer, nn.Linear)), None)
     if first is None:
         raise InputError("The network has no Linear layer.")
-    graph = Graph((first.in_features,))
+    graph = AffineGraph((first.in_features,))
 
     @torch.no_grad()
     def run(point: Floats) -> Floats:
@@ -61,7 +61,7 @@ def _sequential(module: nn.Module) -> Model:
 
 def _policy(policy: Any) -> Model:
     head, observations, actions = _head(policy), policy.observation_space, policy.action_space
-    graph = Graph((int(np.prod(observations.shape)),))
+    graph = AffineGraph((int(np.prod(observations.shape)),))
     is_image = policy.normalize_images and is_image_space(observations)
     output = _apply(graph, graph.input.scaled(1 / 255) if is_image else graph.input, head)
     if isinstance(actions, spaces.Box):
@@ -119,7 +119,7 @@ def _layers(module: nn.Module) -> Iterator[nn.Module]:
         )
 
 
-def _apply(graph: Graph, tensor: Affine, module: nn.Module) -> Affine:
+def _apply(graph: AffineGraph, tensor: Affine, module: nn.Module) -> Affine:
     for layer in _layers(module):
         if not isinstance(layer, nn.Linear):
             tensor = graph.relu(tensor)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 
 from repairrl.errors import InputError
-from repairrl.verify.engine.query import Constraint, Query
+from repairrl.verify.engine.query import Inequality, Query
 from repairrl.verify.network import Network
 
 logger = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ _IGNORED = ("set-logic", "set-info", "set-option", "check-sat", "get-model", "ex
 _Term = dict[int, Fraction]
 _ONE = -1
 # A formula as a disjunction of conjunctions.
-_Cases = list[list[Constraint]]
+_Cases = list[list[Inequality]]
 
 
 @dataclass(frozen=True)
@@ -164,7 +164,7 @@ class _Reader:
             raise self._error(node, "division by zero")
         return _plus({}, left, factor if operator == "*" else 1 / factor)
 
-    def _query(self, case: list[Constraint]) -> Query | None:
+    def _query(self, case: list[Inequality]) -> Query | None:
         """None when the bounds on some input leave no value."""
         inputs = range(self.network.inputs)
         lower: dict[int, Fraction] = {}
@@ -228,7 +228,7 @@ def _comparison(difference: _Term, sign: int, strict: bool, negated: bool) -> _C
         sign, strict = -sign, not strict
     terms = _plus({}, difference, sign)
     constant = terms.pop(_ONE, Fraction(0))
-    constraint = Constraint(terms, constant, strict)
+    constraint = Inequality(terms, constant, strict)
     if terms:
         return [[constraint]]
     return [[]] if constraint.holds(()) else []

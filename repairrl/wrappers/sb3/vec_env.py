@@ -8,7 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from repairrl._support.optional import require
-from repairrl.supervisor.source import Source
+from repairrl.supervisor.source import ShieldSource
 from repairrl.wrappers.batch import ShieldedBatch, Sight
 from repairrl.wrappers.options import Options
 
@@ -32,7 +32,7 @@ class ShieldVecEnv(ShieldedBatch, VecEnvWrapper):
     `VecFrameStack` outside this wrapper. MaskablePPO finds the masks through any outer wrapper.
     """
 
-    def __init__(self, venv: VecEnv, specification: Source, **options: Any) -> None:
+    def __init__(self, venv: VecEnv, specification: ShieldSource, **options: Any) -> None:
         VecEnvWrapper.__init__(self, venv)
         # The base class only ever looks at the names, and some of the values cannot be pickled.
         self.class_attributes = dict.fromkeys(self.class_attributes)

@@ -10,7 +10,7 @@ from repairrl.runtime.violation import Violation
 from repairrl.variables import Window
 
 
-class History:
+class RecentStates:
     """The last three completed states. `steps` counts all the completed ones."""
 
     def __init__(self, judge: Judge, window: Window | None = None) -> None:
