@@ -14,6 +14,7 @@ from repairrl.game.oracle import Oracle
 from repairrl.repair.algorithm import Outcome, Search
 from repairrl.repair.edits.sites import Reader
 from repairrl.repair.evidence import Evidence
+from repairrl.repair.experience import Experience
 from repairrl.repair.explanation import Explainer
 from repairrl.repair.learning.learner import ClingoLearner, Learner
 from repairrl.repair.learning.task import LearningTask
@@ -52,6 +53,7 @@ class SearchOptions:
     current: Specification | None = None
     ranks: bool = False
     unrecorded: Collection[str] = ()
+    experience: Experience | None = None
 
 
 def prepare() -> None:

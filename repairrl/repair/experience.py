@@ -1,0 +1,66 @@
+"""A bounded summary of all the steps seen, so that a repair learns from ordinary steps too."""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from collections.abc import Callable, Hashable, Sequence
+from itertools import islice
+
+from repairrl.variables import State
+
+Triple = tuple[Hashable | None, Hashable | None, Hashable]
+"""The keys of three consecutive steps. None stands for a step before the start of the episode."""
+
+_MOST_PERIODS = 8
+_MOST_TRIPLES = 4096
+_MOST_RECENT_STEPS = 4096
+
+
+class Experience:
+    """Counts how often each sequence of three steps was seen, and keeps the latest runs whole.
+
+    A step is a hashable key other than None, and `decode` turns a key into the declared variables' values.
+    The counts are kept apart for the `periods` between violations, because the steps from before a fault
+    first struck say little about when it strikes. A period with too many different steps keeps a sample.
+    """
+
+    def __init__(self, decode: Callable[[Hashable], State]) -> None:
+        self.decode = decode
+        self.periods: list[Counter[Triple]] = [Counter()]
+        self.recent: deque[tuple[int, int, tuple[Hashable, ...]]] = deque()
+        self._recent_steps = 0
+
+    def add(self, start: int, keys: Sequence[Hashable], known: int = 0) -> None:
+        """Take consecutive steps of one episode, of which `keys[0]` is step `start`.
+
+        The first `known` keys were handed over before, and are only context. Within an episode, give two.
+        """
+        if len(keys) <= known:
+            return
+        run = tuple(keys)
+        counts = self.periods[-1]
+        padded = (None, None, *run)[known:] if start == 0 else run[max(0, known - 2) :]
+        counts.update(zip(padded, padded[1:], padded[2:], strict=False))
+        if len(counts) > _MOST_TRIPLES:
+            self.periods[-1] = _thinned(counts)
+        self.recent.append((start, known, run[:_MOST_RECENT_STEPS]))
+        self._recent_steps += len(self.recent[-1][2])
+        while self._recent_steps > _MOST_RECENT_STEPS:
+            self._recent_steps -= len(self.recent.popleft()[2])
+
+    def mark(self) -> None:
+        """Say that an assumption has just failed. The steps that led up to it must have been added."""
+        periods = self.periods
+        if periods[-1]:
+            periods.append(Counter())
+        if len(periods) > _MOST_PERIODS:
+            sizes = [period.total() for period in periods]
+            at = min(range(1, len(periods) - 2), key=lambda at: sizes[at] + sizes[at + 1])
+            periods[at : at + 2] = [_thinned(periods[at] + periods[at + 1])]
+
+
+def _thinned(counts: Counter[Triple]) -> Counter[Triple]:
+    """Every second entry, until they fit: the choice does not depend on what the steps say."""
+    while len(counts) > _MOST_TRIPLES:
+        counts = Counter(dict(islice(counts.items(), 0, None, 2)))
+    return counts
