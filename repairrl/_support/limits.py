@@ -15,9 +15,12 @@ import sys
 import threading
 import time
 import traceback
+import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
+from repairrl._support.exits import CRASH_EXIT_CODE, signals_deferred
 from repairrl.errors import InputError, LimitError, RepairRLError, ToolError
 
 if TYPE_CHECKING:
@@ -31,7 +34,14 @@ _TICK_SECONDS = 0.02
 _CENSUS_SECONDS = 0.5
 _GRACE_SECONDS = 0.5
 _REAP_SECONDS = 0.002
+_LONGEST_ALARM_SECONDS = 1e8
 _PR_SET_PDEATHSIG = 1
+
+
+class WorkerCrashError(ToolError):
+    """A worker process died without an answer, such as by a fault in a native library."""
+
+    exit_code = CRASH_EXIT_CODE
 
 
 def run_bounded(
@@ -48,57 +58,183 @@ def run_bounded(
     whatever it gives `report` to pass to `on_report`, must pickle. `on_tick` is called many times a second.
     The memory limit counts the resident memory of the child and its descendants.
     """
-    if timeout is not None and not timeout >= 0:
-        raise InputError(f"The time limit must be zero or more seconds, not {timeout}.")
     listener = on_report or (lambda _: None)
-    limited = timeout is not None or memory_mb is not None
-    if not hasattr(os, "fork") and limited:
-        raise ToolError("Time and memory limits need fork(), which this system lacks. On Windows, use WSL.")
-    if not hasattr(os, "fork") or not (limited or on_tick):
+    if timeout is None and memory_mb is None and not (on_tick and hasattr(os, "fork")):
         return work(listener)
-
-    deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-    child = _Child(work)
+    child = _Child(work, timeout, memory_mb)
     try:
-        while True:
-            remaining = deadline - time.monotonic()
-            if remaining <= 0:
-                raise LimitError(f"Stopped at the time limit of {timeout:g} s, with no answer yet.")
-            for kind, payload in child.receive(min(remaining, _TICK_SECONDS)):
-                if kind == "error":
-                    raise payload
-                if kind == "result":
-                    result: T = payload
-                    return result
-                listener(payload)
-            if memory_mb is not None and child.resident_bytes() > memory_mb << 20:
-                raise LimitError(f"Stopped at the memory limit of {memory_mb} MB, with no answer yet.")
-            if on_tick is not None:
-                on_tick()
+        with signals_deferred():
+            child.start(outlives_thread=False)
+        return child.follow(listener, on_tick or (lambda: None))
     finally:
         child.end()
 
 
-class _Child:
+@dataclass(frozen=True)
+class JobStatus(Generic[T]):
+    """What a job has reported so far and, once it is `done`, its `error` or else its `result`."""
+
+    reports: tuple[Any, ...] = ()
+    done: bool = False
+    result: T | None = None
+    error: Exception | None = None
+
+
+class Job(Generic[T]):
+    """`run_bounded` without the wait: the work runs in a forked child while the caller goes on.
+
+    A thread receives what the child sends and enforces the limits, however rarely the job is polled.
+    A job that is dropped is cancelled. A job belongs to the process that started it, and does not pickle.
+    """
+
+    def __init__(
+        self, work: Callable[[Report], T], *, timeout: float | None = None, memory_mb: int | None = None
+    ) -> None:
+        # Were the thread to import it, a fork in that moment would copy a locked, half-made module.
+        import psutil  # noqa: F401
+
+        self._owner = os.getpid()
+        self._watcher = _Watcher(_Child(work, timeout, memory_mb))
+        weakref.finalize(self, self._watcher.cancel)
+        try:
+            with signals_deferred():
+                self._watcher.start()
+        except BaseException:
+            self.cancel()
+            raise
+
+    def poll(self) -> JobStatus[T]:
+        """The state of the job, at once. The same object comes back until something has changed."""
+        status = self._watcher.status
+        if not status.done and os.getpid() != self._owner:
+            return replace(status, done=True, error=ToolError("The job belongs to another process."))
+        return status
+
+    def wait(self, seconds: float | None = None) -> JobStatus[T]:
+        """Like `poll`, after waiting until the job is done or this time is up. Ctrl-C leaves it running."""
+        if not self.poll().done:
+            self._watcher.ended.wait(seconds)
+        return self.poll()
+
+    def cancel(self) -> None:
+        """Have the work stopped, and return at once. Unless it has just ended, it ends in `LimitError`."""
+        self._watcher.cancel()
+
+
+class _Watcher(Generic[T]):
+    """The thread of a job. It holds no reference to the `Job`, so that dropping the job can cancel it."""
+
+    def __init__(self, child: _Child[T]) -> None:
+        self.status: JobStatus[T] = JobStatus()
+        self.ended = threading.Event()
+        self._child = child
+        self._cancelled = False
+
+    def start(self) -> None:
+        try:
+            self._child.start(outlives_thread=True)
+            threading.Thread(target=self._run, name="repairrl-job", daemon=True).start()
+        except BaseException:
+            self._child.end()
+            raise
+
+    def cancel(self) -> None:
+        self._cancelled = True
+
+    def _run(self) -> None:
+        try:
+            try:
+                result = self._child.follow(self._record, self._stop_if_cancelled)
+            finally:
+                self._child.end()
+            self.status = replace(self.status, done=True, result=result)
+        except Exception as error:
+            self.status = replace(self.status, done=True, error=error)
+        self.ended.set()
+
+    def _record(self, report: object) -> None:
+        self.status = JobStatus((*self.status.reports, report))
+
+    def _stop_if_cancelled(self) -> None:
+        if self._cancelled:
+            raise LimitError("The job was cancelled, with no answer yet.")
+
+
+class _Child(Generic[T]):
     """A forked worker, as its parent sees it."""
 
-    def __init__(self, work: Callable[[Report], object]) -> None:
-        self._pipe, writer = os.pipe()
+    def __init__(self, work: Callable[[Report], T], timeout: float | None, memory_mb: int | None) -> None:
+        if timeout is not None and not timeout >= 0:
+            raise InputError(f"The time limit must be zero or more seconds, not {timeout}.")
+        if not hasattr(os, "fork"):
+            raise ToolError(
+                "Time and memory limits need fork(), which this system lacks. On Windows, use WSL."
+            )
+        self._work = work
+        self._timeout = math.inf if timeout is None else timeout
+        self._deadline = time.monotonic() + self._timeout
+        self._memory_mb = memory_mb
+        self._pid = 0
         self._buffer = bytearray()
         self._finished = False
         self._status: int | None = None
         self._watched: list[psutil.Process] = []
         self._next_census = 0.0
+
+    def start(self, *, outlives_thread: bool) -> None:
+        """Fork. The caller defers signals, and says whether the calling thread may end before the child."""
+        thread_stays = not outlives_thread or threading.current_thread() is threading.main_thread()
         parent = os.getpid()
-        self._pid = os.fork()
-        if self._pid == 0:
+        self._pipe, writer = os.pipe()
+        try:
+            self._pid = os.fork()
+            if self._pid == 0:
+                _serve(self._work, writer, lambda: self._detach(parent, thread_stays))
+        except OSError as error:
             os.close(self._pipe)
-            _serve(work, writer, parent)
-        os.close(writer)
+            raise LimitError(f"The system refused to start a worker process: {error.strerror}.") from error
+        finally:
+            os.close(writer)
         self._poller = select.poll()
         self._poller.register(self._pipe, select.POLLIN)
 
-    def receive(self, seconds: float) -> list[tuple[str, Any]]:
+    def _detach(self, parent: int, thread_stays: bool) -> None:
+        """In the child: give up what belongs to the parent, and make sure of an end."""
+        os.close(self._pipe)
+        gc.freeze()  # A collection would write to, and so copy, every page of the parent's heap.
+        # The parent answers Ctrl-C. Python's own handlers would wait for a native call to return.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        if (
+            self._timeout < _LONGEST_ALARM_SECONDS
+        ):  # The parent may be stuck in a native call at the deadline.
+            signal.setitimer(signal.ITIMER_REAL, self._timeout + 2 * _GRACE_SECONDS)
+        _die_with(parent, thread_stays)
+
+    def follow(self, on_report: Report, on_tick: Callable[[], None]) -> T:
+        """Pass reports on until the child answers or meets a limit."""
+        while self._timeout > 0:
+            remaining = self._deadline - time.monotonic()
+            # What was sent in time counts, even if the parent comes late to read it.
+            for kind, payload in self._receive(min(max(remaining, 0), _TICK_SECONDS)):
+                if kind == "error":
+                    raise payload
+                if kind == "result":
+                    result: T = payload
+                    return result
+                on_report(payload)
+            if remaining <= 0:
+                break
+            if self._memory_mb is not None and self._resident_bytes() > self._memory_mb << 20:
+                raise LimitError(f"Stopped at the memory limit of {self._memory_mb} MB, with no answer yet.")
+            on_tick()
+        raise self._out_of_time()
+
+    def _out_of_time(self) -> LimitError:
+        return LimitError(f"Stopped at the time limit of {self._timeout:g} s, with no answer yet.")
+
+    def _receive(self, seconds: float) -> list[tuple[str, Any]]:
         """The messages that arrive whole within this time."""
         if not self._poller.poll(seconds * 1000):
             # Another fork of this process may hold the pipe open, so its end alone cannot be relied on.
@@ -119,7 +255,7 @@ class _Child:
         self._finished = any(kind != "report" for kind, _ in messages)
         return messages
 
-    def resident_bytes(self) -> int:
+    def _resident_bytes(self) -> int:
         import psutil
 
         # Finding descendants reads the whole process table, which is too slow to do at every tick.
@@ -132,7 +268,11 @@ class _Child:
         return total
 
     def end(self) -> None:
-        try:
+        """Leave no process behind, whatever has happened."""
+        if not self._pid:
+            return
+        with signals_deferred(), contextlib.ExitStack() as closing:
+            closing.callback(os.close, self._pipe)
             if self._finished:
                 # The copy of a large parent takes the system many milliseconds to free: do not wait for that.
                 reaper = threading.Thread(target=self._reap, args=(0,))
@@ -141,8 +281,6 @@ class _Child:
             elif self._status is None:
                 self._stop_tree()
                 self._reap(0)
-        finally:
-            os.close(self._pipe)
 
     def _stop_tree(self) -> None:
         """Ask first, so that whoever started an external tool can end it properly."""
@@ -182,10 +320,12 @@ class _Child:
         self._reap(0)
         if self._status == -signal.SIGKILL:
             return LimitError("The system killed the worker process, most likely for lack of memory.")
-        return ToolError(f"The worker process ended without an answer (status {self._status}).")
+        if self._status == -signal.SIGALRM:
+            return self._out_of_time()
+        return WorkerCrashError(f"The worker process ended without an answer (status {self._status}).")
 
 
-def _serve(work: Callable[[Report], object], pipe: int, parent: int) -> NoReturn:
+def _serve(work: Callable[[Report], object], pipe: int, prepare: Callable[[], None]) -> NoReturn:
     """The child's whole life. It never returns, so that none of the parent's clean-up runs twice."""
 
     def send(kind: str, payload: object) -> None:
@@ -195,17 +335,20 @@ def _serve(work: Callable[[Report], object], pipe: int, parent: int) -> NoReturn
             view = view[os.write(pipe, view) :]
 
     try:
-        gc.freeze()  # A collection would write to, and so copy, every page of the parent's heap.
-        # The parent answers Ctrl-C. Python's own handlers would wait for a native call to return.
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        _die_with(parent)
         try:
+            prepare()
             send("result", work(lambda payload: send("report", payload)))
         except MemoryError:
             send("error", LimitError("Ran out of memory, with no answer yet."))
         except Exception as error:
             send("error", _portable(error))
+        except BaseException as error:  # Such as a panic in a Rust library, which must not end the parent.
+            send(
+                "error",
+                _portable(
+                    RuntimeError(f"{type(error).__name__}: {error}").with_traceback(error.__traceback__)
+                ),
+            )
     finally:
         os._exit(0)
 
@@ -222,13 +365,14 @@ def _portable(error: Exception) -> Exception:
     return error
 
 
-def _die_with(parent: int) -> None:
+def _die_with(parent: int, thread_stays: bool) -> None:
     def watch() -> None:
         while os.getppid() == parent:
             time.sleep(0.2)
         os.kill(os.getpid(), signal.SIGTERM)
 
-    if sys.platform == "linux":
+    # Linux sends this signal when the thread that forked ends, even if its process goes on.
+    if sys.platform == "linux" and thread_stays:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGTERM))
         if os.getppid() != parent:
             os._exit(1)

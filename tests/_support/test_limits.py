@@ -10,7 +10,7 @@ import time
 import psutil
 import pytest
 
-from repairrl._support.limits import run_bounded
+from repairrl._support.limits import Job, JobStatus, run_bounded
 from repairrl.cli import progress
 from repairrl.errors import InputError, LimitError, NoRepairError, ToolError
 
@@ -156,3 +156,99 @@ def test_progress_shows_the_last_message_and_passes_warnings_on(monkeypatch, cap
     out, err = capsys.readouterr()
     assert out == "" and "Checking, " in err and "s: round 7" in err
     assert caplog.messages == ["a forced win"]
+
+
+def test_an_exit_or_a_panic_in_the_work_does_not_end_the_parent():
+    with pytest.raises(RuntimeError, match="SystemExit: 1"):
+        run_bounded(lambda _: sys.exit(1), timeout=60)
+
+
+@pytest.mark.parametrize("start", ["run_bounded", "Job"])
+@pytest.mark.parametrize("moment", ["before", "after_in_parent"])
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+def test_a_signal_during_the_fork_is_raised_and_leaves_no_lock_and_no_child(start, moment, name):
+    code = f"""
+import ctypes, functools, os, signal
+send = functools.partial(ctypes.CDLL(None).kill, os.getpid(), signal.{name})
+if "{moment}" == "before":  # These hooks run last to first, and the signal must precede that of logging.
+    import logging
+os.register_at_fork({moment}=send)
+import logging, threading, time, psutil
+from repairrl._support.limits import Job, run_bounded
+signal.signal(signal.{name}, signal.default_int_handler)
+threading.Thread(target=time.sleep, args=(60,), daemon=True).start()
+try:
+    {start}(lambda _: time.sleep(60), timeout=20)
+except KeyboardInterrupt:
+    other = threading.Thread(target=logging.getLogger, args=("trainer",), daemon=True)
+    other.start()
+    other.join(10)
+    while psutil.Process().children():
+        time.sleep(0.01)
+    print(other.is_alive(), signal.getsignal(signal.{name}) is signal.default_int_handler)
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=15)
+    assert (done.stdout, done.stderr) == ("False True\n", "")
+
+
+def sleep_after_reporting(report):
+    report(os.getpid())
+    time.sleep(60)
+
+
+def pid_of(job):
+    while not job.poll().reports:
+        assert not job.wait(0.01).error
+    return job.poll().reports[0]
+
+
+def test_a_job_delivers_a_large_result_while_nobody_polls(tmp_path):
+    def work(report):
+        report(b"x" * 1_000_000)
+        (tmp_path / "pid").write_text(str(os.getpid()))
+        return run_bounded(lambda _: b"y" * 3_000_000, timeout=60)
+
+    job = Job(work, timeout=60)
+    while not (tmp_path / "pid").exists() or not (pid := (tmp_path / "pid").read_text()):
+        time.sleep(0.01)
+    assert ends(int(pid))
+    assert job.wait() == JobStatus((b"x" * 1_000_000,), True, b"y" * 3_000_000)
+
+
+def test_the_deadline_of_a_job_holds_while_nobody_polls():
+    job = Job(sleep_after_reporting, timeout=0.5)
+    pid = pid_of(job)
+    assert ends(pid)
+    status = job.wait()
+    assert isinstance(status.error, LimitError) and status.reports == (pid,)
+
+
+def test_a_job_ends_when_it_is_cancelled_or_dropped():
+    job, dropped = Job(sleep_after_reporting), Job(sleep_after_reporting)
+    pids = pid_of(job), pid_of(dropped)
+    assert not job.wait(0.01).done
+    job.cancel()
+    del dropped
+    assert "cancelled" in str(job.wait().error)
+    assert all(map(ends, pids))
+
+
+def test_a_job_outlives_the_thread_that_started_it():
+    jobs = []
+
+    def start():
+        jobs.append(Job(lambda report: (report(0), time.sleep(0.3), 42)[2]))
+        pid_of(jobs[0])
+
+    thread = threading.Thread(target=start)
+    thread.start()
+    thread.join()
+    assert jobs[0].wait().result == 42
+
+
+def test_a_forked_copy_of_a_job_neither_hangs_nor_stops_the_work():
+    job = Job(sleep_after_reporting)
+    assert "another process" in run_bounded(lambda _: (job.cancel(), str(job.wait().error))[1], timeout=60)
+    assert not job.wait(0.1).done
+    job.cancel()
+    job.wait()
