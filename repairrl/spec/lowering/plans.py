@@ -26,6 +26,7 @@ from repairrl.spec.syntax.tree import (
     children,
     conjunction,
     disjunction,
+    is_past,
     mapped,
     negation,
     primed,
@@ -296,6 +297,18 @@ def _unrolled(expr: Expr) -> Expr:
     if isinstance(expr, Unary) and expr.op is Op.NEXT and isinstance(expr.operand, Unary | Binary):
         return _unrolled(next_value(expr.operand))
     return expr if isinstance(expr, Unary | Binary) and expr.op in s.PAST else mapped(expr, _unrolled)
+
+
+def next_variables(expr: Expr) -> list[str]:
+    """The variables whose next values an expanded assumption reads, outside past operators."""
+
+    def found(node: Expr) -> Iterator[str]:
+        if isinstance(node, Var) and node.primed:
+            yield node.name
+        for child in () if is_past(node) else children(node):
+            yield from found(child)
+
+    return list(found(_unrolled(expr)))
 
 
 def _has_eventually(expr: Expr) -> bool:

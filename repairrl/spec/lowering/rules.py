@@ -9,21 +9,40 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from repairrl.errors import InputError
 from repairrl.spec.evaluate import fixed, past_variable
 from repairrl.spec.kernel import Formula, Kernel, Rule, RuleKind
 from repairrl.spec.lowering.expansion import Expander
-from repairrl.spec.lowering.plans import Plan, Planner, next_value, survey
+from repairrl.spec.lowering.plans import Plan, Planner, next_value, next_variables, survey
 from repairrl.spec.lowering.resolution import Symbols
-from repairrl.spec.lowering.scope import Namespace, check_declarations
+from repairrl.spec.lowering.scope import Namespace, Scope, check_declarations
 from repairrl.spec.syntax import declarations as d
 from repairrl.spec.syntax.declarations import Clause
-from repairrl.spec.syntax.nodes import PAST, Binary, Constraint, Expr, Name, Node, Op, Temporal, Unary, Var
+from repairrl.spec.syntax.nodes import (
+    PAST,
+    Binary,
+    Binder,
+    Const,
+    Constraint,
+    Expr,
+    Name,
+    Node,
+    Op,
+    Quantified,
+    Temporal,
+    Unary,
+    Var,
+)
 from repairrl.spec.syntax.source import MAX_VARIABLES, TOO_DEEP, Fault
 from repairrl.spec.syntax.tree import children, conjunction, disjunction, mapped, negation, walk
 from repairrl.variables import BOOLEAN, Value, Variable
 
 _log = logging.getLogger(__name__)
 _MAX_OPEN_CASES = 4096
+_NEXT_OUTPUT = (
+    "An assumption cannot use next({name}): the system sets '{base}' after the inputs. "
+    "Keep only inputs under 'next', or make this a guarantee."
+)
 _Side = Literal["assumption", "guarantee", "auxiliary"]
 
 
@@ -91,7 +110,7 @@ class Lowering:
             own |= {variable.name: draft for variable in helper.variables}
         self._fill(main, plan.clauses, constraint)
         if constraint.side == "assumption":
-            self._check_assumption(main, constraint, plan)
+            self._check_assumption(main, constraint)
         needed = self._closure(main, own, helpers)
         for draft in needed:
             draft.formula = draft.formula or _finished(draft, self._closure(draft, own, []))
@@ -201,19 +220,42 @@ class Lowering:
             raise
         return name
 
-    def _check_assumption(self, draft: _Draft, constraint: Constraint, plan: Plan) -> None:
+    def _check_assumption(self, draft: _Draft, constraint: Constraint) -> None:
         outputs = {name for name in draft.uses if not self._is_input(name)}
         for rule in draft.rules if outputs else ():
             for name, later in sorted(survey(rule.expr).variables):
-                base = name.partition("[")[0]
-                at = _first(constraint, lambda node: isinstance(node, Name) and node.name == base)  # noqa: B023
                 if later and name in outputs:
-                    message = (
-                        f"An assumption cannot use next({name}): the system sets '{base}' after the inputs."
-                    )
-                    raise Fault(at, message)
-                if rule.kind == "initial" and name in outputs and at is not constraint:
-                    raise Fault(at, f"An initial assumption cannot use '{base}', which the system sets.")
+                    at, name = self._next_output(constraint) or (constraint, name)
+                    raise Fault(at, _NEXT_OUTPUT.format(name=name, base=name.partition("[")[0]))
+                if rule.kind == "initial" and name in outputs:
+                    base = name.partition("[")[0]
+                    at = _first(constraint, lambda node: isinstance(node, Name) and node.name == base)  # noqa: B023
+                    if at is not constraint:
+                        raise Fault(at, f"An initial assumption cannot use '{base}', which the system sets.")
+
+    def _next_output(self, constraint: Constraint) -> tuple[Node, str] | None:
+        """The smallest part of the text that reads an output of the next step, and that output."""
+
+        def within(binders: Iterable[Binder], scope: Scope) -> Scope:
+            for binder in binders:
+                first = Expander(self.symbols).domain(binder.type, scope)[0]
+                scope = scope.binding(binder.name, Const(first))
+            return scope
+
+        def search(node: Expr, ahead: bool, scope: Scope) -> tuple[Node, str] | None:
+            whole = Unary(Op.NEXT, node) if ahead else node
+            try:
+                read = next_variables(Expander(self.symbols).expand(whole, scope))
+            except InputError:  # It is a pattern, or has a meaning only beside its neighbour.
+                read = None
+            name = next((name for name in read or () if not self._is_input(name)), None)
+            if name is None and read is not None:
+                return None
+            inner = within([node.binder] if isinstance(node, Quantified) else [], scope)
+            found = (search(child, ahead or _is_next(node), inner) for child in children(node))
+            return next(filter(None, found), None if name is None else (node, name))
+
+        return search(constraint.body, False, within(constraint.parameters, Scope(self.symbols.root)))
 
     def kernel(self, parts: Iterable[Lowered]) -> Kernel:
         listed = list(parts)

@@ -80,6 +80,30 @@ def test_a_mistake_is_located(line, marked, message):
     assert line[column : column + marks.count("^")] == marked
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "asm G(e | s -> next(e | <s>));",
+        "asm G s & next(PREV(s)) & PREV(next(s)) -> next(m = A & <s>);",
+        "asm G a[0] -> next(e & <a[1]>);",
+        "asm G a.any -> next(<a.all>);",
+        "asm G s -> next(e | ONCE(<s>));",
+        "asm G forall i in Int(0..1). a[i] -> next(e | <a[i]>);",
+        "asm both{Int(0..1) i}: G a[i] -> next(<a[i]>);",
+        "define d := e | s; asm G s & d -> next(<d>);",
+        "define d := next(e | s); asm G s -> <d>;",
+        "predicate p(boolean b): next(b); asm G s & p(e) -> <p(s)>;",
+        "monitor boolean seen { !seen; G next(seen) <-> e; } asm G seen -> next(e | <seen>);",
+        "asm G s -> F(e) & next(<s>);",
+    ],
+)
+def test_next_of_an_output_in_an_assumption_is_blamed_where_it_is_read(line):
+    before, marked, after = re.fullmatch(r"(.*)<([\w.\[\]()]+)>(.*)", line).groups()
+    first, _, marks = refusal(HEAD + before + marked + after).split("\n")
+    assert first.startswith(f"m.spectra:3:{len(before) + 1}: An assumption cannot use next(")
+    assert marks.count("^") == len(marked)
+
+
 @pytest.mark.parametrize("text", ["", "// only a comment\n", "env boolean e;"])
 def test_a_file_needs_its_header(text):
     assert refusal(text).startswith("m.spectra:1:1: A specification starts with 'module NAME'")
