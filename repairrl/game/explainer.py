@@ -32,6 +32,7 @@ from repairrl.spec.kernel import Kernel
 from repairrl.spec.syntax.printer import format_constraint
 from repairrl.symbolic.arena import Arena
 from repairrl.symbolic.bdd import Bdd
+from repairrl.symbolic.memory import memory_as_limit
 from repairrl.variables import State
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
+@memory_as_limit()
 def explain(
     spec: Specification, *, actions: Sequence[State] | None = None, oracle: Oracle | None = None
 ) -> Explanation:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from repairrl.errors import ToolError
 from repairrl.game.oracle import EmbeddedOracle, Oracle
+from repairrl.symbolic.memory import memory_as_limit
 
 if TYPE_CHECKING:
     from repairrl.spec import Specification
@@ -29,6 +30,7 @@ class Verdict:
         return "realizable" if self.realizable else "unrealizable"
 
 
+@memory_as_limit()
 def check(spec: Specification, *, oracle: Oracle | None = None, cross_check: Oracle | None = None) -> Verdict:
     """Decide realizability as Spectra reads the specification. Oracles that disagree are a `ToolError`."""
     oracle = oracle or EmbeddedOracle()

@@ -12,12 +12,13 @@ import sys
 import weakref
 from collections import Counter, deque
 from collections.abc import Collection, Iterable, Sequence
-from functools import cache, partial
+from functools import cache
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from typing import Any, Protocol
 
 from repairrl.errors import InputError, ToolError
+from repairrl.symbolic.memory import share_heap, spare_bytes
 from repairrl.symbolic.sifting import MAX_GROWTH, sift
 
 ENGINE_VARIABLE = "REPAIRRL_BDD"
@@ -26,6 +27,9 @@ _MANY_PAIRS = 64
 _NODES_PER_PAIR = 60
 _FIRST_SIFT_NODES = 20_000
 _FIRST_SWEEP_NODES = 2_000_000
+_MOST_NODES = 2**27
+_LEAST_BYTES = 2**25
+_STACK_BYTES = 2**23
 
 
 class Bdd(Protocol):
@@ -106,12 +110,19 @@ def preload() -> None:
 
 def new_engine(pairs: int) -> Engine:
     """A manager whose tables suit about this many pairs of bits."""
-    return _Cudd(pairs) if engine_name() == "cudd" else _Oxidd(pairs)
+    _retired.clear()
+    preload()
+    spare = spare_bytes()
+    if spare is not None and spare < _LEAST_BYTES:
+        raise MemoryError("no room for a BDD manager")
+    return _Cudd(pairs, spare) if engine_name() == "cudd" else _Oxidd(pairs, spare)
 
 
 @cache
 def _library(name: str) -> Any:
     if name == "oxidd":
+        # Each manager would reserve 1 GB for the stack of a worker thread, which a solve does not use.
+        os.environ.setdefault("OXIDD_STACK_SIZE", str(_STACK_BYTES))
         return importlib.import_module("oxidd")
     logging.getLogger("dd.cudd").setLevel(logging.WARNING)  # It announces every new manager.
     # dd imports networkx if it can, only to draw graphs, and that takes longer than most solves.
@@ -131,10 +142,11 @@ _retired: list[object] = []
 
 
 class _Cudd:
-    def __init__(self, pairs: int) -> None:
-        _retired.clear()
+    def __init__(self, pairs: int, spare: int | None) -> None:
         self._cudd = _library("cudd")
         self._manager = self._cudd.BDD(2**28, 2 ** min(18, 10 + pairs // 4))
+        if spare is not None:  # The rest is for the tables of single operations, which CUDD does not count.
+            self._manager.configure(max_memory=spare // 2, max_cache_hard=min(spare // 256, 2**30))
         # CUDD first sifts at a few thousand nodes. With many bits that is slow, and too early to be needed.
         self._sift_at = _NODES_PER_PAIR * pairs if pairs > _MANY_PAIRS else 0
         self._manager.configure(max_growth=MAX_GROWTH, reordering=not self._sift_at)
@@ -208,17 +220,27 @@ class _Cudd:
         return [int(self._manager.var_at_level(level)) for level in range(len(self._bits))]
 
 
+def _node_capacity(spare: int | None) -> int:
+    """OxiDD reserves 16 bytes a node at once. Its hash tables, and other managers, need room beside that."""
+    return _MOST_NODES if spare is None else min(_MOST_NODES, spare // 128)
+
+
 class _Oxidd:
     """OxiDD neither reorders nor, before its table is full, collects garbage. So this class asks it to."""
 
-    def __init__(self, pairs: int) -> None:
+    def __init__(self, pairs: int, spare: int | None) -> None:
         oxidd = _library("oxidd")
         self._and = oxidd.util.BooleanOperator.AND
         self._substitution = oxidd.bcdd.BCDDFunction.make_substitution
-        self._new_manager = partial(oxidd.bcdd.BCDDManager, 2**27, threads=1)
-        self._manager = self._new_manager(apply_cache_capacity=2 ** min(20, 10 + pairs // 3))
+        self._new_manager = oxidd.bcdd.BCDDManager
+        if spare is not None:
+            share_heap()  # Each manager starts two threads.
+        self._capacity = _node_capacity(spare)
+        self._manager = self._new_manager(
+            self._capacity, min(2 ** min(20, 10 + pairs // 3), self._capacity), 1
+        )
         self._recent: deque[Bdd] = deque(maxlen=32)
-        self._sift_at, self._sweep_at = _FIRST_SIFT_NODES, _FIRST_SWEEP_NODES
+        self._sift_at, self._sweep_at = _FIRST_SIFT_NODES, min(_FIRST_SWEEP_NODES, self._capacity // 4)
         self.true: Bdd = self._manager.true()
         self.false: Bdd = self._manager.false()
         self._bits: list[Bdd] = []
@@ -252,7 +274,7 @@ class _Oxidd:
         self._recent.append(operand)
         if self._manager.approx_num_inner_nodes() > self._sweep_at:
             self._manager.gc()
-            self._sweep_at = max(_FIRST_SWEEP_NODES, 2 * self._manager.num_inner_nodes())
+            self._sweep_at = max(self._sweep_at, 2 * self._manager.num_inner_nodes())
         if self.size(result) > self._sift_at:
             self._sift([result, *self._recent])
             self._sift_at = max(self._sift_at * 5 // 4, 2 * self.size(result))
@@ -260,7 +282,11 @@ class _Oxidd:
 
     def _sift(self, roots: Collection[Bdd]) -> None:
         """Search in a copy that has no cache, because every change of order clears the whole cache."""
-        scratch = self._new_manager(apply_cache_capacity=1)
+        self._manager.gc()
+        capacity = _node_capacity(spare_bytes())
+        if 16 * self._manager.num_inner_nodes() > min(capacity, self._capacity):
+            return  # OxiDD cannot recover if its table fills while it reorders.
+        scratch = self._new_manager(capacity, 1, 1)
         bits = [scratch.var(number) for number in scratch.add_vars(len(self._bits))]
         scratch.set_var_order(self.order())
         copies = {self.true: scratch.true(), self.false: scratch.false()}
@@ -276,7 +302,6 @@ class _Oxidd:
         copies = {root: copies[root] for root in roots}
         scratch.gc()
         pairs = sift(self.order()[::2], (pair for pair, _ in widths.most_common()), size)
-        self._manager.gc()
         self._manager.set_var_order([number for pair in pairs for number in (pair, pair + 1)])
 
     def prime(self, function: Bdd) -> Bdd:
