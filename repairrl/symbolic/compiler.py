@@ -93,8 +93,8 @@ class Compiler:
     def _variable(self, var: Var) -> _Term:
         values = self._variables[var.name].values
         bits = tuple(self._engine.bit(number + var.primed) for number in self._bits[var.name])
-        if isinstance(values, range):
-            return Number(bits, values.start)
+        if not isinstance(values, tuple):  # An integer, or the position of a real variable's cell.
+            return Number(bits, values.start if isinstance(values, range) else 0)
         return bits[0] if isinstance(values[0], bool) else _Symbol(values, Number(bits))
 
     def _binary(self, op: Op, left: _Term, right: _Term) -> _Term:
