@@ -110,7 +110,7 @@ def test_without_dd_the_solver_runs_on_oxidd(monkeypatch):
     monkeypatch.delenv(ENGINE_VARIABLE, raising=False)
     assert run_python(
         "import sys; sys.modules['dd'] = None\n"
-        "from repairrl.game import bdd, verdict\n"
+        "from repairrl.game import verdict\nfrom repairrl.symbolic import bdd\n"
         "from repairrl.spec import Specification\n"
         "print(bdd.engine_name(), verdict.check(Specification.load('specs/minepump.spectra')))"
     ) == ["oxidd", "realizable"]
