@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from fractions import Fraction
+from typing import Any, Literal, overload
 
-Value = bool | int | str
-"""A Boolean, an integer, or the name of an enum's value."""
+Value = bool | int | float | str
+"""A Boolean, an integer, the lower edge of a real variable's cell, or the name of an enum's value."""
 
 State = Mapping[str, Value]
 """One step: a value for each variable, by name."""
@@ -17,27 +19,147 @@ Side = Literal["assumption", "guarantee"]
 
 BOOLEAN = (False, True)
 
+# Decimals of this many digits survive the trip through a float, so an edge means the same in both forms.
+_EXACT_DIGITS = 15
+
+
+def exact(number: float) -> Fraction:
+    """The decimal that a number is printed as: one tenth for `0.1`, not the binary fraction beside it."""
+    return Fraction(repr(number))
+
+
+class Grid(Sequence[float]):
+    """The cells of a real variable. As a sequence, it lists their lower edges.
+
+    A cell holds its lower edge and not its upper one, but the last cell ends at `high` and holds it. `in` and
+    `index` take any number of a cell. A float counts as the decimal that it is printed as.
+    """
+
+    __slots__ = ("_count", "_first", "_scale", "_step", "high", "low", "width")
+
+    def __init__(self, low: float, high: float, width: float) -> None:
+        self.low, self.high, self.width = float(low), float(high), float(width)
+        if not (-math.inf < self.low < self.high < math.inf and 0 < self.width < math.inf):
+            raise ValueError("it needs low < high, and a width above 0")
+        first, last, step = exact(self.low), exact(self.high), exact(self.width)
+        self._scale = 1
+        while (first * self._scale).denominator > 1 or (step * self._scale).denominator > 1:
+            self._scale *= 10
+        if max(-first, last) * self._scale >= 10**_EXACT_DIGITS:
+            raise ValueError(f"the edges of its cells would have more than {_EXACT_DIGITS} digits")
+        self._first, self._step = int(first * self._scale), int(step * self._scale)
+        self._count = math.ceil((last - first) / step)
+
+    def __len__(self) -> int:
+        return self._count
+
+    @overload
+    def __getitem__(self, position: int) -> float: ...
+    @overload
+    def __getitem__(self, position: slice) -> list[float]: ...
+    def __getitem__(self, position: int | slice) -> float | list[float]:
+        if isinstance(position, slice):
+            return [self[each] for each in range(self._count)[position]]
+        return (self._first + range(self._count)[position] * self._step) / self._scale
+
+    def __contains__(self, value: object) -> bool:
+        return (
+            isinstance(value, int | float) and not isinstance(value, bool) and self.low <= value <= self.high
+        )
+
+    def index(self, value: Any, start: int = 0, stop: int | None = None) -> int:
+        """The position of the cell that holds a number. Raises `ValueError` if none does."""
+        if not self.low <= value <= self.high:
+            raise ValueError(f"{value!r} is outside {self}")
+        # The quotient can be one off, so the edges themselves decide.
+        position = int((value - self.low) / self.width + 0.5)
+        if value < (self._first + position * self._step) / self._scale:
+            position -= 1
+        return position if position < self._count else self._count - 1
+
+    def span(self, position: int) -> tuple[Fraction, Fraction]:
+        """The exact edges of a cell."""
+        lower = Fraction(self._first + position * self._step, self._scale)
+        return lower, min(lower + Fraction(self._step, self._scale), exact(self.high))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Grid) and self.__reduce__() == other.__reduce__()
+
+    def __hash__(self) -> int:
+        return hash((self.low, self.high, self.width))
+
+    def __reduce__(self) -> tuple[type[Grid], tuple[float, float, float]]:
+        return Grid, (self.low, self.high, self.width)
+
+    def __repr__(self) -> str:
+        low, high, width = (repr(n).removesuffix(".0") for n in (self.low, self.high, self.width))
+        return f"Real({low}..{high}, {width})"
+
+
+Domain = range | Grid | tuple[bool, ...] | tuple[str, ...]
+
 
 @dataclass(frozen=True, slots=True)
 class Variable:
     """A scalar variable. An array's cells are separate variables, named `a[0]`, `a[1]` and so on.
 
-    `values` is `BOOLEAN`, a `range` or an enum's names. A value's code in a decision diagram is its position.
+    `values` is `BOOLEAN`, a `range`, a `Grid` or an enum's names. A value's code in a decision diagram is its
+    position.
     """
 
     name: str
     owner: Owner
-    values: range | tuple[bool, ...] | tuple[str, ...]
+    values: Domain
 
     @property
-    def kind(self) -> Literal["boolean", "integer", "enum"]:
-        if isinstance(self.values, range):
-            return "integer"
-        return "boolean" if isinstance(self.values[0], bool) else "enum"
+    def kind(self) -> Literal["boolean", "integer", "real", "enum"]:
+        if isinstance(self.values, tuple):
+            return "boolean" if isinstance(self.values[0], bool) else "enum"
+        return "integer" if isinstance(self.values, range) else "real"
 
     @property
     def bits(self) -> int:
         return max(1, (len(self.values) - 1).bit_length())
+
+    @property
+    def expected(self) -> str:
+        """What a value must be, in words that complete "it is not ..."."""
+        values = self.values
+        if isinstance(values, Grid):
+            return f"a number from {values.low:.15g} to {values.high:.15g}"
+        if isinstance(values, range):
+            return f"an integer from {values[0]} to {values[-1]}"
+        return "a Boolean" if self.kind == "boolean" else "one of " + ", ".join(map(format_value, values))
+
+    def clipped(self, label: Any) -> Any:
+        """The nearer end of the range for a number beyond it. Any other label, NaN too, stays as it is."""
+        values = self.values
+        if isinstance(values, tuple):
+            return label
+        low, high = (values.low, values.high) if isinstance(values, Grid) else (values[0], values[-1])
+        try:
+            return low if label < low else high if label > high else label
+        except (TypeError, ValueError):
+            return label
+
+    def to_json(self) -> dict[str, Any]:
+        values: Any = self.values
+        if isinstance(values, Grid):
+            values = {"from": values.low, "to": values.high, "width": values.width}
+        elif isinstance(values, range):
+            values = {"from": values[0], "to": values[-1]}
+        return {"name": self.name, "owner": self.owner, "values": values}
+
+    @classmethod
+    def from_json(cls, record: Mapping[str, Any]) -> Variable:
+        values = record["values"]
+        if not isinstance(values, dict):
+            values = tuple(values)
+        elif "width" in values:
+            values = Grid(values["from"], values["to"], values["width"])
+        else:
+            values = range(values["from"], values["to"] + 1)
+        return cls(record["name"], record["owner"], values)
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,20 +9,25 @@ from typing import Any
 
 from repairrl.errors import InputError
 from repairrl.runtime.memo import remember
-from repairrl.variables import State, Value, Variable, format_value
+from repairrl.variables import Grid, State, Value, Variable
 
 Labels = Mapping[str, Any]
 
 
 def checked(variable: Variable, value: object) -> Value:
-    """A label's value as the variable spells it. NumPy scalars, and 0 and 1 for Booleans, are fine."""
+    """A label's value as the variable spells it. NumPy scalars, and 0 and 1 for Booleans, are fine.
+
+    For a real variable it is the lower edge of the label's cell.
+    """
     plain = _plain(variable, value)
-    if isinstance(plain, int | str) and isinstance(plain, str) == (variable.kind == "enum"):
+    if variable.kind == "real" or (
+        isinstance(plain, int | str) and isinstance(plain, str) == (variable.kind == "enum")
+    ):
         values: Sequence[Any] = variable.values
         if plain in values:
             canonical: Value = values[values.index(plain)]
             return canonical
-    raise InputError(f"The label {variable.name} = {value!r} is not {_expected(variable)}.")
+    raise InputError(f"The label {variable.name} = {value!r} is not {variable.expected}.")
 
 
 def _plain(variable: Variable, value: Any) -> object:
@@ -33,14 +38,6 @@ def _plain(variable: Variable, value: Any) -> object:
         if isinstance(value, list) and len(value) == 1:
             value = value[0]
     return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-def _expected(variable: Variable) -> str:
-    if isinstance(variable.values, range):
-        return f"an integer from {variable.values[0]} to {variable.values[-1]}"
-    if variable.kind == "boolean":
-        return "a Boolean"
-    return "one of " + ", ".join(map(format_value, variable.values))
 
 
 def flattened(labels: object, names: Collection[str]) -> dict[str, Any]:
@@ -131,6 +128,22 @@ class Layout:
         return bits, self.everything & ~self.mask(known)
 
 
+class _CellCodes(dict[Value, int]):
+    """The codes of a real variable's labels. They are worked out each time, since floats seldom repeat."""
+
+    def __init__(self, layout: Layout, name: str) -> None:
+        grid = layout.variables[name].values
+        assert isinstance(grid, Grid)
+        self._grid, self._offset = grid, layout.offsets[name]
+
+    def __missing__(self, label: Any) -> int:
+        # NumPy would compare a float32 with an edge in single precision.
+        number = label if type(label) is float or not hasattr(label, "tolist") else label.tolist()
+        if number not in self._grid:
+            raise KeyError(label)
+        return self._grid.index(number) << self._offset
+
+
 class Packer:
     """Packs the labels of a fixed set of variables, and ignores any others."""
 
@@ -140,7 +153,11 @@ class Packer:
         self._layout = layout
         self._values: Callable[[Labels], object] = itemgetter(*names) if names else lambda _: ()
         self._packed: dict[object, int] = {}
-        self._codes: tuple[tuple[str, dict[Value, int]], ...] = tuple((name, {}) for name in names)
+        self._codes: tuple[tuple[str, dict[Value, int]], ...] = tuple(
+            (name, _CellCodes(layout, name) if layout.variables[name].kind == "real" else {})
+            for name in names
+        )
+        self._repeats = all(layout.variables[name].kind != "real" for name in names)
 
     def pack(self, labels: Labels) -> int:
         try:
@@ -150,7 +167,8 @@ class Packer:
                 bits = 0
                 for name, codes in self._codes:
                     bits |= codes[labels[name]]
-                remember(self._packed, values, bits)
+                if self._repeats:
+                    remember(self._packed, values, bits)
         except (LookupError, TypeError):
             bits = None
         return self._pack_unseen(labels) if bits is None else bits
@@ -171,5 +189,6 @@ class Packer:
                 hint = f" Is {close!r} meant to be {name!r}?" if close else ""
                 raise InputError(f"The labels lack the variable {name}.{hint}")
             value = checked(self._layout.variables[name], flat[name])
-            bits |= remember(codes, value, self._layout.code(name, value))
+            code = self._layout.code(name, value)
+            bits |= code if isinstance(codes, _CellCodes) else remember(codes, value, code)
         return bits

@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from fractions import Fraction
 from typing import Any
 
-from repairrl.spec.syntax.nodes import PAST, Binary, Const, Expr, Junction, Op, Unary, Var
+from repairrl.spec.syntax.nodes import PAST, Binary, CellVar, Const, Expr, Junction, Linear, Op, Unary, Var
 from repairrl.spec.syntax.printer import format_expr
 from repairrl.spec.syntax.tree import children, mapped
 from repairrl.variables import State, Value
@@ -49,10 +50,11 @@ def evaluate(expr: Expr, states: Sequence[State], t: int) -> Value:
 
     A past operator is read from its auxiliary variable if the state has it, and otherwise computed from the
     earlier states, of which the first counts as the start. Raises `KeyError` or `IndexError` when a value
-    that is needed is unknown.
+    that is needed is unknown. A real term gives its least value.
     """
     if isinstance(expr, Var):
-        return states[t + expr.primed][expr.name]
+        value = states[t + expr.primed][expr.name]
+        return expr.grid.index(value) if isinstance(expr, CellVar) else value
     if isinstance(expr, Const):
         return expr.value
     if isinstance(expr, Junction):
@@ -61,6 +63,8 @@ def evaluate(expr: Expr, states: Sequence[State], t: int) -> Value:
             if bool(evaluate(operand, states, t)) is decisive:
                 return decisive
         return not decisive
+    if isinstance(expr, Linear):
+        return float(extent(expr, states, t)[0])
     if not isinstance(expr, Unary | Binary):
         raise TypeError(f"{format_expr(expr)} is not expanded")
     if expr.op in PAST:
@@ -70,8 +74,21 @@ def evaluate(expr: Expr, states: Sequence[State], t: int) -> Value:
     left = evaluate(expr.left, states, t)
     if expr.op is Op.IMPLIES and not left:
         return True
-    value: Value = OPERATIONS[expr.op](left, evaluate(expr.right, states, t))
-    return value
+    result: Value = OPERATIONS[expr.op](left, evaluate(expr.right, states, t))
+    return result
+
+
+def extent(term: Expr, states: Sequence[State], t: int) -> tuple[Fraction, Fraction]:
+    """The least and the greatest value of an expanded term, over the cells of its real variables."""
+    if not isinstance(term, Linear):
+        value = Fraction(evaluate(term, states, t))
+        return value, value
+    low = high = term.constant
+    for part, factor in zip(term.terms, term.factors, strict=True):
+        number = int(evaluate(part, states, t))
+        ends = [factor * end for end in (part.grid.span(number) if isinstance(part, CellVar) else [number])]
+        low, high = low + min(ends), high + max(ends)
+    return low, high
 
 
 def fixed(expr: Expr, values: Mapping[Var, Value]) -> Expr:

@@ -15,13 +15,26 @@ from repairrl._support.files import StrPath, read_text
 from repairrl.errors import InputError
 from repairrl.spec.kernel import Kernel
 from repairrl.spec.lowering.expansion import Expander
+from repairrl.spec.lowering.reals import integer_form
 from repairrl.spec.lowering.rules import Lowered, Lowering
-from repairrl.spec.lowering.scope import Loader, Namespace, Scope
+from repairrl.spec.lowering.scope import Loader, Namespace, Scope, nodes
 from repairrl.spec.syntax import declarations as d
-from repairrl.spec.syntax.nodes import Call, Const, Constraint, Expr, Name, Op, Table, Trigger, Type, Unary
+from repairrl.spec.syntax.nodes import (
+    Call,
+    Const,
+    Constraint,
+    Expr,
+    Name,
+    Op,
+    RealType,
+    Table,
+    Trigger,
+    Type,
+    Unary,
+)
 from repairrl.spec.syntax.source import TOO_DEEP, Source, span_of, suggestion
 from repairrl.spec.syntax.tree import mapped, substituted
-from repairrl.variables import Value, Variable
+from repairrl.variables import Grid, Side, Value, Variable
 
 _CALLS_F = re.compile(r"\bF\b")
 
@@ -161,13 +174,17 @@ class Specification:
             parts[self._key(name)] = replace(part, constraint=constraint, formula=formula)
         return Specification(self._origin, parts)
 
-    def expand(self, expr: Expr, bindings: Mapping[str, Value] = MappingProxyType({})) -> Expr:
+    def expand(
+        self, expr: Expr, bindings: Mapping[str, Value] = MappingProxyType({}), side: Side = "guarantee"
+    ) -> Expr:
         """The formula over scalar variables, with `next` pushed into them. Past operators and `F` stay.
 
         `next` stays only in front of a past operator. A comparison with `true` or `false` is simplified.
+        One of reals is rounded to cells as it would be if `expr` were a whole formula on that side.
         """
         scope = Scope(self._origin.namespace, {name: Const(value) for name, value in bindings.items()})
-        return Expander(self._origin.lowering.symbols).expand(expr, scope)
+        expander = Expander(self._origin.lowering.symbols)
+        return expander.rounded(expander.expand(expr, scope), side)
 
     def unfold(self, expr: Expr) -> Expr | None:
         """The body of a define, or of a predicate with its arguments put in. None for anything else."""
@@ -204,13 +221,33 @@ class Specification:
         """Whether Spectra itself reads `text` as RepairRL does."""
         from repairrl.spec.printing.rewriting import is_portable
 
-        return is_portable(self._reread._origin)
+        return not self._reread._has_reals and is_portable(self._reread._origin)
 
     def portable_text(self) -> str:
         """Official Spectra with the same verdict and no imports. Only what has to change is rewritten."""
+        from repairrl.spec.printing.official import flatten
         from repairrl.spec.printing.rewriting import portable_text
 
-        return portable_text(self._reread._origin, self._reread.kernel)
+        if not self._reread._has_reals:
+            return portable_text(self._reread._origin, self._reread.kernel)
+        source = self._reread._origin.namespace.source
+        notes = [comment.text for comment in source.comments(0, len(source.text))]
+        notes += [
+            f"// {v.name} = k is the cell of {v.values} from {v.values.low} + {v.values.width} k."
+            for v in self.variables
+            if isinstance(v.values, Grid)
+        ]
+        flat = flatten(self.name, integer_form(self._reread.kernel), reader="person")
+        return re.sub(r"\r?\n", source.newline, "\n".join([*notes, flat.text]))
+
+    @property
+    def _has_reals(self) -> bool:
+        """Whether the file has a decimal or a real type, even in a declaration that nothing uses."""
+        return self._origin.lowering.symbols.reals or any(
+            isinstance(node, RealType) or (isinstance(node, Const) and isinstance(node.value, float))
+            for declaration in self._origin.namespace.module.declarations
+            for node, _ in nodes(declaration)
+        )
 
     def formatted(self) -> str:
         """`text` in a standard layout, with all its comments."""

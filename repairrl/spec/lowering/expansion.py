@@ -6,17 +6,18 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from repairrl.spec.lowering import arithmetic
+from repairrl.spec.lowering import arithmetic, reals
 from repairrl.spec.lowering.arithmetic import MAX_CASES, Case
 from repairrl.spec.lowering.operators import compared, folded, kind_of, mismatch, trips_spectra
 from repairrl.spec.lowering.resolution import Resolver
 from repairrl.spec.lowering.scope import Argument, Scope
 from repairrl.spec.syntax import declarations as d
 from repairrl.spec.syntax import nodes as s
-from repairrl.spec.syntax.nodes import Binary, Const, Expr, Op, Unary, Var
+from repairrl.spec.syntax.nodes import Binary, Const, Expr, Linear, Op, Unary, Var
 from repairrl.spec.syntax.printer import format_expr
 from repairrl.spec.syntax.source import MAX_DEPTH, MAX_TERMS, TOO_DEEP, TOO_LARGE, Fault
 from repairrl.spec.syntax.tree import conjunction, disjunction, negation, primed
+from repairrl.variables import Grid, Side
 
 
 @dataclass(eq=False)
@@ -68,6 +69,29 @@ class Expander(Resolver):
             raise scope.error(expr, mismatch(expr, kind, "integer"))
         return result
 
+    def number(self, expr: Expr, scope: Scope) -> Expr:
+        """An integer or a real term."""
+        result = self.term(expr, scope)
+        if (kind := kind_of(result, self.variables)) not in ("integer", "real"):
+            raise scope.error(expr, mismatch(expr, kind, "integer"))
+        return result
+
+    def formula(self, expr: Expr, scope: Scope, side: Side | None) -> Expr:
+        """A whole formula, with its comparisons of reals rounded as is safe on that side."""
+        return self.rounded(self.boolean(expr, scope), side)
+
+    def rounded(self, expanded: Expr, side: Side | None) -> Expr:
+        return reals.rounded(expanded, side) if self.symbols.reals else expanded
+
+    def decimal(self, expr: Expr, scope: Scope) -> float:
+        try:
+            result = reals.linear(self.number(expr, scope))
+        except _Split:
+            result = None
+        if result is None or result.terms:
+            raise scope.error(expr, f"'{format_expr(expr)}' must be a constant.")
+        return float(result.constant)
+
     def constant(self, expr: Expr, scope: Scope) -> int:
         foreign = self.foreign
         try:
@@ -108,14 +132,20 @@ class Expander(Resolver):
         return self.chosen[term]
 
     def _const(self, expr: Const, scope: Scope) -> Expr:
-        return expr
+        if type(expr.value) is not float:
+            return expr
+        self.symbols.reals = self.foreign = True
+        return reals.linear(expr)
 
     def _var(self, expr: Var, scope: Scope) -> Expr:
         if expr.name not in self.variables:
             raise scope.namespace.unknown(expr, expr.name)
         if expr.primed and self.primed:
             raise Fault(expr, "'next' cannot be nested.")
-        return Var(expr.name, expr.primed or self.primed)
+        values, later = self.variables[expr.name].values, expr.primed or self.primed
+        if not isinstance(values, Grid):
+            return Var(expr.name, later)
+        return reals.linear(s.CellVar(expr.name, later, grid=values))
 
     def _junction(self, expr: s.Junction, scope: Scope) -> Expr:
         operands = []
@@ -135,7 +165,7 @@ class Expander(Resolver):
             finally:
                 self.primed = False
         if expr.op is Op.NEGATE:
-            return _minus(self.integer(expr.operand, scope))
+            return _minus(self.number(expr.operand, scope))
         if expr.op is Op.EVENTUALLY:
             return Unary(Op.EVENTUALLY, self.boolean(expr.operand, scope))
         return self._past(expr, scope)
@@ -163,7 +193,9 @@ class Expander(Resolver):
         if op in s.PAST:
             return self._past(expr, scope)
         if op in s.ARITHMETIC:
-            left, right = self.integer(expr.left, scope), self.integer(expr.right, scope)
+            left, right = self.number(expr.left, scope), self.number(expr.right, scope)
+            if isinstance(left, Linear) or isinstance(right, Linear):
+                return reals.calculated(expr, left, right)
             return (
                 self._divided(expr, left, right) if op in (Op.DIV, Op.MOD) else folded(op, left, right, expr)
             )
@@ -241,7 +273,9 @@ class Expander(Resolver):
             return self._junction(
                 s.Junction(Op.AND if expr.operation == "all" else Op.OR, tuple(names)), scope
             )
-        cells = [self.integer(name, scope) for name in names]
+        cells = [(self.number if expr.operation == "sum" else self.integer)(name, scope) for name in names]
+        if any(isinstance(cell, Linear) for cell in cells):
+            return reals.weighted((1, cell) for cell in cells)
         if expr.operation in ("sum", "prod"):
             return arithmetic.balanced(Op.ADD if expr.operation == "sum" else Op.MUL, cells)
         if size * size > MAX_TERMS:
@@ -290,6 +324,8 @@ def _bounded(cases: Iterable[Case], written: Expr) -> list[Case]:
 
 
 def _minus(term: Expr) -> Expr:
+    if isinstance(term, Linear):
+        return reals.weighted([(-1, term)])
     return Const(-int(term.value)) if isinstance(term, Const) else Unary(Op.NEGATE, term)
 
 

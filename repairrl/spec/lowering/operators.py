@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from repairrl.spec.evaluate import OPERATIONS
-from repairrl.spec.syntax.nodes import ARITHMETIC, Binary, Const, Expr, Name, Op, Unary, Var
+from repairrl.spec.lowering import reals
+from repairrl.spec.syntax.nodes import ARITHMETIC, Binary, Const, Expr, Linear, Name, Op, Unary, Var
 from repairrl.spec.syntax.printer import format_expr
 from repairrl.spec.syntax.source import MAX_TERMS, TOO_LARGE, Fault, suggestion
 from repairrl.spec.syntax.tree import conjunction, disjunction, negation
 from repairrl.variables import Variable
 
-_KINDS = {bool: "boolean", int: "integer", str: "enum"}
-_NOUNS = {"boolean": "a Boolean", "integer": "an integer", "enum": "an enum value"}
+_KINDS = {bool: "boolean", int: "integer", float: "real", str: "enum"}
+_NOUNS = {"boolean": "a Boolean", "integer": "an integer", "real": "a real number", "enum": "an enum value"}
 
 
 def kind_of(expr: Expr, variables: Mapping[str, Variable]) -> str:
@@ -20,6 +21,8 @@ def kind_of(expr: Expr, variables: Mapping[str, Variable]) -> str:
         return variables[expr.name].kind
     if isinstance(expr, Const):
         return _KINDS[type(expr.value)]
+    if isinstance(expr, Linear):
+        return "real"
     return "integer" if isinstance(expr, Unary | Binary) and expr.op in ARITHMETIC else "boolean"
 
 
@@ -44,6 +47,8 @@ def folded(op: Op, left: Expr, right: Expr, written: Expr) -> Expr:
 def compared(written: Binary, left: Expr, right: Expr, variables: Mapping[str, Variable]) -> Expr:
     """A comparison. One of Booleans becomes `<->` or `xor`, or just its side that is not constant."""
     op, kind, other = written.op, kind_of(left, variables), kind_of(right, variables)
+    if {kind, other} in ({"real"}, {"real", "integer"}):
+        return reals.comparison(written, left, right)
     if kind != other:
         raise Fault(
             written,

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from repairrl.spec.lowering.expansion import Expander, arguments_of
-from repairrl.spec.lowering.resolution import Symbols
+from repairrl.spec.lowering.resolution import AUXILIARY_REAL, Symbols
 from repairrl.spec.lowering.scope import Argument, Local, Namespace, Scope
 from repairrl.spec.lowering.triggers import TriggerBuilder
 from repairrl.spec.syntax import declarations as d
@@ -32,7 +32,7 @@ from repairrl.spec.syntax.tree import (
     primed,
     walk,
 )
-from repairrl.variables import BOOLEAN, Variable, format_value
+from repairrl.variables import BOOLEAN, Grid, Variable, format_value
 
 _BARE = (Temporal.NONE, Temporal.INITIALLY)
 _MISPLACED_F = "'F' is accepted only as a response under G, as in G(a -> F(b))."
@@ -77,7 +77,7 @@ class Helper:
 class Plan:
     """`variables` exist only for these clauses.
 
-    Spectra refuses or misreads the text of a `foreign` plan. A `dialect` one uses `F`, or `next` under `GF`.
+    Spectra refuses or misreads the text of a `foreign` plan. A `dialect` one has `F`, reals, or `GF next`.
     """
 
     clauses: list[Clause] = field(default_factory=list)
@@ -120,8 +120,10 @@ class Planner:
             elif found and isinstance(found[0], d.Pattern) and constraint.temporal in _BARE:
                 self._pattern(plan, name, constraint, (found[0], found[1]), expander, scope)
             else:
-                self._formula(plan, name, constraint, expander.boolean(body, scope))
+                self._formula(plan, name, constraint, expander.formula(body, scope, constraint.side))
         plan.foreign |= expander.foreign
+        if self.symbols.reals:
+            plan.foreign = plan.dialect = True
         return plan
 
     def _instances(self, constraint: s.Constraint, expander: Expander) -> Iterator[tuple[str, Scope]]:
@@ -220,12 +222,14 @@ class Planner:
         variables: list[Variable] = []
         for binder in pattern.variables:
             local = Local(f"{name}.{binder.name}", expander.shape(binder.type, Scope(home)))
+            if isinstance(local.shape.values, Grid):
+                raise home.source.error(binder, AUXILIARY_REAL)
             bound[binder.name] = local
             variables += local.shape.cells(local.name, "aux")
         self.symbols.variables.update({variable.name: variable for variable in variables})
         safety = []
         for clause in pattern.clauses:
-            body = expander.boolean(clause.body, Scope(home, bound))
+            body = expander.formula(clause.body, Scope(home, bound), None)
             if clause.temporal is Temporal.JUSTICE:
                 goal = s.Constraint(constraint.side, name, Temporal.JUSTICE, body)
                 self._formula(plan, f"{name} {len(plan.clauses) + 1}", goal, body)
@@ -241,7 +245,7 @@ class Planner:
         expander, scope = Expander(self.symbols), Scope(home)
         variables = list(expander.declared(declaration, home).cells(declaration.name, "aux"))
         if isinstance(declaration, d.MonitorDeclaration):
-            clauses = [Clause(c.temporal, expander.boolean(c.body, scope)) for c in declaration.clauses]
+            clauses = [Clause(c.temporal, expander.formula(c.body, scope, None)) for c in declaration.clauses]
         else:
             clauses = list(_counter(declaration, variables[0], expander, scope))
         return Plan(clauses, variables, foreign=expander.foreign)
@@ -259,14 +263,14 @@ def _counter(counter: d.Counter, variable: Variable, expander: Expander, scope: 
         return disjunction([becomes(Binary(op, now, Const(1))), *([] if method == "false" else [at_end])])
 
     if counter.ini is not None:
-        yield Clause(Temporal.INITIALLY, expander.boolean(counter.ini, scope))
+        yield Clause(Temporal.INITIALLY, expander.formula(counter.ini, scope, None))
     quiet = []
     for written, effect in (
         (counter.inc, moved(Op.ADD, counter.overflow, high, low)),
         (counter.dec, moved(Op.SUB, counter.underflow, low, high)),
         (counter.reset, becomes(low)),
     ):
-        condition = FALSE if written is None else expander.boolean(written, scope)
+        condition = FALSE if written is None else expander.formula(written, scope, None)
         if written is not None:
             quiet.append(negation(condition))
             yield Clause(Temporal.G, Binary(Op.IMPLIES, condition, effect))

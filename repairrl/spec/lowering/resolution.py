@@ -8,14 +8,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from repairrl.spec.lowering.reals import linear
 from repairrl.spec.lowering.scope import Argument, Local, Namespace, Scope, Shape
 from repairrl.spec.syntax import declarations as d
 from repairrl.spec.syntax import nodes as s
-from repairrl.spec.syntax.nodes import Const, Expr, Name, Var
+from repairrl.spec.syntax.nodes import CellVar, Const, Expr, Name, Var
 from repairrl.spec.syntax.source import MAX_DEPTH, MAX_DOMAIN, MAX_VARIABLES, TOO_DEEP, Fault
-from repairrl.variables import BOOLEAN, Value, Variable
+from repairrl.variables import BOOLEAN, Grid, Value, Variable
 
 _T = TypeVar("_T")
+AUXILIARY_REAL = "Only an env or a sys variable can be real."
 
 
 @dataclass(eq=False)
@@ -29,6 +31,8 @@ class Symbols:
     trackers: dict[str, tuple[d.MonitorDeclaration | d.Counter, Namespace]] = field(default_factory=dict)
     # By declaration, under `next`, and under a past operator: the expansion, and whether it is foreign.
     defines: dict[tuple[int, bool, bool], tuple[Expr, bool]] = field(default_factory=dict)
+    # Whether a real variable or a decimal has been met. Until then nothing needs rounding.
+    reals: bool = False
 
 
 class Resolver(ABC):
@@ -52,6 +56,9 @@ class Resolver(ABC):
     def constant(self, expr: Expr, scope: Scope) -> int: ...
 
     @abstractmethod
+    def decimal(self, expr: Expr, scope: Scope) -> float: ...
+
+    @abstractmethod
     def index(self, expr: Expr, scope: Scope) -> int: ...
 
     def inside(self, declaration: d.Declaration, use: s.Node, work: Callable[[], _T]) -> _T:
@@ -70,6 +77,8 @@ class Resolver(ABC):
         match kind:
             case s.IntType():
                 return Shape(self._range(kind, scope))
+            case s.RealType():
+                return Shape(self._grid(kind, scope))
             case s.EnumType():
                 if len(set(kind.values)) < len(kind.values):
                     raise scope.error(kind, "A value occurs twice in this enum.")
@@ -98,10 +107,23 @@ class Resolver(ABC):
             raise scope.error(kind, f"This range has more than {MAX_DOMAIN:,} values, which is the limit.")
         return range(low, high + 1)
 
+    def _grid(self, kind: s.RealType, scope: Scope) -> Grid:
+        ends = [self.decimal(part, scope) for part in (kind.low, kind.high, kind.width)]
+        try:
+            grid = Grid(*ends)
+        except ValueError as error:
+            raise scope.error(kind, f"This is no range of cells: {error}.") from None
+        if len(grid) > MAX_DOMAIN:
+            raise scope.error(kind, f"This range has more than {MAX_DOMAIN:,} cells, which is the limit.")
+        self.symbols.reals = True
+        return grid
+
     def domain(self, kind: s.Type, scope: Scope) -> Sequence[Value]:
         shape = self.shape(kind, scope)
         if shape.sizes:
             raise scope.error(kind, "A quantified variable or a parameter cannot be an array.")
+        if isinstance(shape.values, Grid):
+            raise scope.error(kind, "A quantified variable or a parameter cannot be real.")
         return shape.values
 
     def declared(
@@ -112,6 +134,8 @@ class Resolver(ABC):
         if name not in self.symbols.shapes:
             shape = self.inside(declaration, declaration, lambda: self.shape(declaration.type, Scope(home)))
             owner = declaration.owner if isinstance(declaration, d.VariableDeclaration) else "aux"
+            if owner == "aux" and isinstance(shape.values, Grid):
+                raise home.source.error(declaration, AUXILIARY_REAL)
             for cell in shape.cells(name, owner):
                 self.variables[cell.name] = cell
                 if not isinstance(declaration, d.VariableDeclaration):
@@ -208,6 +232,8 @@ class Resolver(ABC):
         if indices or shape.sizes:
             _check_indices(use, indices, shape.sizes)
             name += "".join([f"[{index}]" for index in indices])
+        if isinstance(shape.values, Grid):
+            return linear(CellVar(name, self.primed, grid=shape.values))
         return Var(name, self.primed)
 
     def _define(self, define: d.Define, home: Namespace, indices: list[int], use: Name) -> Expr:

@@ -179,7 +179,7 @@ class Lowering:
         at = _first(origin, lambda node: _is_next(node) and self._is_variable(children(node)[0]))
         later = sorted(name for name, primed in survey(expr).variables if primed)
         domains: list[Sequence[Value]] = [self.symbols.variables[name].values for name in later]
-        if at is not origin or math.prod(map(len, domains)) > _MAX_OPEN_CASES:
+        if at is not origin or self.symbols.reals or math.prod(map(len, domains)) > _MAX_OPEN_CASES:
             raise Fault(at, message)
         warning = f"{message} As in Spectra, this one says nothing about later steps."
         _log.warning("%s", self.symbols.root.source.error(_first(origin, _is_next), warning))

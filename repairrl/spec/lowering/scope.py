@@ -23,9 +23,7 @@ from repairrl.spec.syntax.source import (
     span_of,
     suggestion,
 )
-from repairrl.variables import Owner, Variable
-
-Domain = range | tuple[bool, ...] | tuple[str, ...]
+from repairrl.variables import Domain, Owner, Variable
 
 
 @dataclass(frozen=True, slots=True)

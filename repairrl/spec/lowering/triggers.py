@@ -173,7 +173,7 @@ class TriggerBuilder:
             raise scope.error(name, str(fault)) from None
 
     def _letter(self, written: Expr, scope: Scope) -> _Term:
-        formula = self._expander.boolean(written, scope)
+        formula = self._expander.formula(written, scope, None)
         if any(is_past(node) or (isinstance(node, Var) and node.primed) for node in walk(formula)):
             raise scope.error(written, "A regular expression cannot hold 'next' or a past operator.")
         if isinstance(formula, Const):

@@ -104,6 +104,12 @@ class Formulas:
             raise Fault(_at(c[0]), f"This number is above {MAX_NUMBER:,}, which is the limit.")
         return s.Const(int(c[0]), span=_at(c[0]))
 
+    def decimal(self, c: Children) -> Expr:
+        value = float(c[0])
+        if value > MAX_NUMBER:
+            raise Fault(_at(c[0]), f"This number is above {MAX_NUMBER:,}, which is the limit.")
+        return s.Const(value, span=_at(c[0]))
+
     def truth(self, c: Children) -> Expr:
         return s.Const(c[0][0] in "tT", span=_at(c[0]))
 
@@ -130,8 +136,8 @@ class Formulas:
         return _loosened(self.negation(c))
 
     def negative(self, c: Children) -> Expr:
-        if isinstance(c[1], s.Const) and type(c[1].value) is int:
-            return s.Const(-c[1].value, span=_between(*c))
+        if isinstance(c[1], s.Const) and not isinstance(c[1].value, bool | str):
+            return s.Const(0 - c[1].value, span=_between(*c))
         return s.Unary(Op.NEGATE, c[1], span=_between(*c))
 
     def past(self, c: Children) -> Expr:
@@ -226,6 +232,14 @@ class Types:
 
     def int_type(self, c: Children) -> Any:
         return c[1]
+
+    def real_type(self, c: Children) -> s.Type:
+        if c[0] != "Real":
+            raise Fault(_at(c[0]), f"Unknown type '{c[0]}'. A range is Int(a..b) or Real(a..b, width).")
+        span = _between(c[0], c[3])
+        if c[2] is None:
+            raise Fault(span, "A real variable needs the width of its cells, as in Real(-1..1, 0.05).")
+        return s.RealType(c[1].low, c[1].high, _bound(c[2]), span=span)
 
     def enum_type(self, c: Children) -> s.Type:
         values = tuple(_word(token).lstrip("0") or "0" for token in c[1:-1])  # 05 is the number 5.

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from enum import Enum
+from fractions import Fraction
 from typing import Literal
 
-from repairrl.variables import Side, Value
+from repairrl.variables import Grid, Side, Value
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +98,7 @@ class Expr(Node):
 
 @dataclass(frozen=True, slots=True)
 class Const(Expr):
-    """A Boolean or an integer. After expansion, an enum's value too."""
+    """A Boolean, an integer or a decimal. Expansion adds enums' values, and makes a decimal a `Linear`."""
 
     value: Value
 
@@ -121,6 +122,22 @@ class Var(Expr):
 
     name: str
     primed: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class CellVar(Var):
+    """A real variable after expansion. Outside a `Linear` it is an integer: the number of its cell."""
+
+    grid: Grid = field(compare=False, repr=False, kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Linear(Expr):
+    """A real term after expansion: a constant, plus real variables and integer terms times their factors."""
+
+    terms: tuple[Expr, ...]
+    factors: tuple[Fraction, ...]
+    constant: Fraction
 
 
 @dataclass(frozen=True, slots=True)
@@ -181,6 +198,13 @@ class BooleanType(Type):
 class IntType(Type):
     low: Expr
     high: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class RealType(Type):
+    low: Expr
+    high: Expr
+    width: Expr
 
 
 @dataclass(frozen=True, slots=True)

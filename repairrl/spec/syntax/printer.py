@@ -82,6 +82,10 @@ def _text(expr: Expr) -> str:
     match expr:
         case s.Name():
             return format_name(expr.name) + "".join([f"[{format_expr(i, MEMBERSHIP)}]" for i in expr.indices])
+        case s.CellVar():
+            return f"cell({_text(s.Var(expr.name, expr.primed))})"
+        case s.Linear():
+            return _linear(expr)
         case s.Var():
             base, bracket, rest = expr.name.partition("[")
             name = format_name(base) + bracket + rest
@@ -114,6 +118,12 @@ def _text(expr: Expr) -> str:
         case s.Trigger(cause=Expr() as cause):
             return f"trig {_regex(cause)} |=> {_regex(expr.effect)}"
     return _regex(expr)
+
+
+def _linear(expr: s.Linear) -> str:
+    plain = (s.Var(t.name, t.primed) if isinstance(t, s.CellVar) else t for t in expr.terms)
+    parts = [f"{float(n)} * {format_expr(t, _PRIMARY)}" for n, t in zip(expr.factors, plain, strict=True)]
+    return f"({' + '.join([*parts, str(float(expr.constant))])})"
 
 
 def _unary(expr: s.Unary) -> str:
@@ -153,6 +163,8 @@ def format_type(kind: s.Type) -> str:
     match kind:
         case s.IntType():
             return f"Int({format_size(kind.low)}..{format_size(kind.high)})"
+        case s.RealType():
+            return f"Real({format_size(kind.low)}..{format_size(kind.high)}, {format_size(kind.width)})"
         case s.EnumType():
             return f"{{{', '.join(map(format_name, kind.values))}}}"
         case s.NamedType():

@@ -33,6 +33,8 @@ def children(expr: Expr) -> tuple[Expr, ...]:
             return (expr.body,)
         case s.Table():
             return expr.items
+        case s.Linear():
+            return expr.terms
         case s.Trigger():
             return (expr.effect,) if expr.cause is None else (expr.cause, expr.effect)
     return ()
@@ -58,6 +60,8 @@ def with_children(expr: Expr, children: Sequence[Expr]) -> Expr:
             return replace(expr, body=parts[0])
         case s.Table():
             return replace(expr, items=parts)
+        case s.Linear():
+            return replace(expr, terms=parts)
         case s.Trigger():
             return replace(expr, cause=parts[0] if len(parts) == 2 else None, effect=parts[-1])
     return expr
@@ -105,7 +109,7 @@ def is_past(expr: Expr) -> bool:
 def primed(expr: Expr) -> Expr:
     """An expanded formula, one step later. `next` stays in front of a past operator."""
     if isinstance(expr, Var):
-        return Var(expr.name, True)
+        return replace(expr, primed=True) if isinstance(expr, s.CellVar) else Var(expr.name, True)
     return Unary(Op.NEXT, expr) if is_past(expr) else mapped(expr, primed)
 
 
