@@ -17,7 +17,10 @@ def read_text(path: StrPath) -> str:
     except OSError as error:
         raise InputError(f"{path}: cannot read it: {error.strerror}") from error
     except UnicodeDecodeError as error:
-        raise InputError(f"{path}: byte {error.start} is not UTF-8. Save the file as UTF-8.") from error
+        line, byte = len(error.object[: error.start + 1].splitlines()), error.object[error.start]
+        raise InputError(
+            f"{path}:{line}: the byte 0x{byte:02X} is not UTF-8. Save the file in the UTF-8 encoding."
+        ) from error
 
 
 def write_atomically(path: StrPath, content: str | bytes) -> None:
