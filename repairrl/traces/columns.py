@@ -16,10 +16,11 @@ logger = logging.getLogger(__name__)
 Row = tuple[int | str, int, dict[str, Value]]
 """Where a state stands in its file, the number of its episode, and the state."""
 
-BOOLEANS = {
+_BOOLEANS = {
     **dict.fromkeys(("true", "t", "yes", "y", "on"), True),
     **dict.fromkeys(("false", "f", "no", "n", "off"), False),
 }
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]000")
 
 
@@ -37,6 +38,7 @@ class Columns:
         self.variables = {variable.name: variable for variable in variables}
         self.steps = steps
         self._optional = set(optional)
+        self.required = self.variables.keys() - self._optional
         self._outputs_required = any(v.owner == "sys" and v.name not in optional for v in variables)
         self._warned = False
 
@@ -101,17 +103,37 @@ class Columns:
             if len(found) == 1:
                 return found[0]
             raise self.error(place, f"{name} is {text!r}, which is not one of {', '.join(names)}.")
-        number = whole_number(text)
         if variable.kind == "boolean":
-            if number in (0, 1) or folded(text) in BOOLEANS:
-                return BOOLEANS.get(folded(text), number == 1)
-            raise self.error(place, f"{name} is {text!r}, which is not true, false, 1 or 0.")
+            if (holds := truth(text)) is None:
+                raise self.error(place, f"{name} is {text!r}, which is not true, false, 1 or 0.")
+            return holds
+        if variable.kind == "real":
+            return self._cell_edge(place, variable, text)
+        number = whole_number(text)
         if isinstance(given, str) and _THOUSANDS.fullmatch(text) and (number or 0) * 1000 in variable.values:
             raise self.error(place, f"{name} is {text!r}, which is ambiguous. Write it with digits alone.")
         if number is None or number not in variable.values:
-            low, high = variable.values[0], variable.values[-1]
-            raise self.error(place, f"{name} is {text!r}, which is not an integer from {low} to {high}.")
+            raise self.error(place, f"{name} is {text!r}, which is not {variable.expected}.")
         return number
+
+    def _cell_edge(self, place: int | str, variable: Variable, text: str) -> Value:
+        """The lower edge of the real variable's cell that holds this number."""
+        values: Sequence[Value] = variable.values
+        if _GROUPED.fullmatch(text) and int(text.replace(",", "")) in values:
+            problem = f"{variable.name} is {text!r}, which is ambiguous"
+            raise self.error(place, f"{problem}. Write it with a decimal point, or with digits alone.")
+        try:
+            return values[values.index(float(text.replace(",", ".")))]
+        except ValueError:
+            raise self.error(
+                place, f"{variable.name} is {text!r}, which is not {variable.expected}."
+            ) from None
+
+
+def truth(text: str) -> bool | None:
+    """The Boolean that `True`, `no`, `1` or `0.0e+00` stands for."""
+    number = whole_number(text)
+    return number == 1 if number in (0, 1) else _BOOLEANS.get(folded(text))
 
 
 def whole_number(text: str) -> int | None:

@@ -7,7 +7,7 @@ from itertools import chain, groupby
 from operator import itemgetter
 from pathlib import Path
 
-from repairrl._support.files import StrPath
+from repairrl._support.files import StrPath, read_text
 from repairrl.errors import InputError
 from repairrl.traces.columns import Columns, Row
 from repairrl.traces.formats import parse
@@ -67,4 +67,6 @@ def _rows(path: StrPath, columns: Columns) -> Iterator[Row]:
     except OSError as error:
         raise InputError(f"{path}: cannot read it: {error.strerror}") from error
     except UnicodeDecodeError as error:
+        if Path(path).is_file():
+            read_text(path)  # It names the line, which a stream that is decoded in blocks cannot.
         raise InputError(f"{path}: the file is not UTF-8. Save it as UTF-8.") from error

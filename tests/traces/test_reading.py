@@ -4,7 +4,7 @@ import pytest
 
 from repairrl.errors import InputError
 from repairrl.traces.reading import read_actions, read_traces
-from repairrl.variables import BOOLEAN, Variable
+from repairrl.variables import BOOLEAN, Grid, Variable
 
 VARIABLES = [
     Variable("level", "env", range(2001)),
@@ -167,3 +167,115 @@ def test_actions_may_leave_out_hidden_variables(saved):
     for content, message in [("pump,flags\n0,0\n", "Is 'flags' meant"), ("pump\n", "lists no actions")]:
         with pytest.raises(InputError, match=message):
             read_actions(saved(content), variables)
+
+
+TIMED = "time,level,mode,pump\n"
+ROWS = "0.1,1,LOW,0\n0.2,20,HIGH,1\n"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        *(TIMED + ROWS + f"{sign}0.3,1,LOW,0\n" for sign in ("# ", "#", "  #", "## ", "//", "% ")),
+        TIMED + "#0.0,20,HIGH,1\n" + ROWS,
+        HEAD + "1,LOW,0\n#20,HIGH,1\n20,HIGH,1\n",
+        TIMED + '0.1,1,LOW,0\n# the gauge reads,"full\n0.2,20,HIGH,1\n# or so,"\n',
+        TIMED + ROWS + '"# checked, twice",,,\n#checked,,,\n',
+        "# level, mode, pump\n" + TIMED + ROWS,
+        TIMED + "# pump, mode, level\n" + ROWS,
+        "# pump,mode,level\n# level,mode,pump\n1,LOW,0\n20,HIGH,1\n",
+        "level, mode, pump\n\n" + TIMED + ROWS,
+        "the pump log\n# level mode pump\n1 LOW 0\n20 HIGH 1\n",
+        *(f"{title}\n{TIMED}{ROWS}" for title in ("[run 7] log", "[2026-01-01]", "{draft} log", "[7]")),
+        'note,level,mode,pump\n"one\n# two",1,LOW,0\n"#three",20,HIGH,1\n',
+        "id,level,mode,pump\n1,1,LOW,0\n#DIV/0!,20,HIGH,1\n",
+        "id,level,mode,pump\n#1,1,LOW,0\n# #2,1,LOW,0\n#3,20,HIGH,1\n",
+        "".join(json.dumps({**s, "loss": float("nan"), "q": [float("inf")]}) + "\n" for s in (A, B)),
+    ],
+)
+def test_comments_titles_and_other_keys_change_nothing(saved, content):
+    assert read(saved(content)) == [[A, B]]
+
+
+def flagged(name, *flags, states=(A, B, A)):
+    rows = (",".join(map(str, [*state.values(), flag])) for state, flag in zip(states, flags, strict=True))
+    return f"level,mode,pump,{name}\n" + "\n".join(rows)
+
+
+def json_lines(*extras):
+    return "".join(json.dumps(state | extra) + "\n" for state, extra in zip((A, B, A), extras, strict=True))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        *(
+            flagged("done", no, yes, no)
+            for no, yes in [("0.0e+00", "1.0e+00"), ("0.", "1.00"), ("[False]", "[ True]"), ("[0.]", "[1.]")]
+        ),
+        flagged("Done ", "", "TRUE", ""),
+        flagged("dones", "nan", 1, "nan"),
+        flagged("TimeLimit.truncated", 0, 1, 0),
+        flagged("episode_start", 1, 0, 1),
+        flagged("Episode ID", 4, 4, 5),
+        flagged("env_id,episode", "0,0", "0,0", "1,0"),
+        flagged("episode,done", ",0", ",1", ",0"),
+        flagged("episode,done", "0,1", "0,0", "1,1"),
+        flagged("episode,done", "0,0", "0,1", "1,0"),
+        "level,mode,pump,done\n1,LOW,0,0\n20,HIGH,1,0\n# 1,LOW,0,1\n1,LOW,0,0\n",
+        "# level mode pump\n1 LOW 0\n20 HIGH 1\n# level mode pump\n1 LOW 0\n",
+        json_lines({}, {"done": True}, {}),
+        json_lines({"step": 0}, {"step": 1, "truncated": 1.0}, {"step": 2}),
+        json_lines({"done": None}, {"done": [True]}, {"done": [False]}),
+        json_lines({"info": {}}, {"info": {"TimeLimit.truncated": True, "episode": {"r": 1}}}, {"info": {}}),
+        json_lines({"info": None}, {"info": {"done": True}}, {"info": None}),
+        json_lines(*({"meta": {"episode": number}} for number in (0, 0, 1))),
+        json_lines(*({"episode": [number]} for number in (0, 0, 1))),
+    ],
+)
+def test_an_episode_ends_however_that_is_written(saved, content):
+    assert read(saved(content)) == [[A, B], [A]]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        *(
+            (flagged("done", 0, flag, 0), ":3: done is .* not true, false")
+            for flag in ("2", "0.5", "x", "tensor(True)", "[False  True]", "WAHR")
+        ),
+        (json_lines({}, {"done": [False, True]}, {}), ":2: done is"),
+        (json_lines({}, {"terminated": {"agent": True}}, {}), ":2: terminated is"),
+        (json_lines({}, {"level": float("nan")}, {}), ":2: level is 'nan'"),
+        (flagged("env_id", 0, 1, 0), ":4: env_id 0 had ended"),
+        (
+            flagged("trace,done", "t,0", "t,1", "t,0", "t,0", states=[A] * 4),
+            ":3: done is true, but episode t",
+        ),
+        ("tag,level,mode,pump\nred,1,LOW,0\n#blue,1,LOW,0\n", ":3: this row could be commented out or not"),
+        (TIMED + "#0.1,1,LOW,0\n" * 60 + ROWS, ":62: the rows above this one could be commented out"),
+        (HEAD + "#N/A,LOW,0\n", ":2: level is '#N/A'"),
+        ("1,LOW,0\n" + HEAD + "1,LOW,0\n", ":1: this step comes before the header"),
+        ("{'level': 1}\n", ":1: this is not valid JSON"),
+        ((HEAD + "1,LOW,0\n" * 5000 + "# café").encode("cp1252"), ":5002: the byte 0xE9 is not UTF-8"),
+    ],
+    ids=lambda value: repr(value)[-30:],
+)
+def test_what_is_doubtful_is_refused_with_its_line(saved, content, message):
+    with pytest.raises(InputError, match=message):
+        read(saved(content))
+
+
+SPEED = [Variable("speed", "env", Grid(-1, 2000, 0.1))]
+
+
+def test_a_real_number_is_read_as_its_cell(saved):
+    edges = [[{"speed": edge} for edge in (0.3, -0.1, 1999.9, 1.2)]]
+    assert read(saved("time;speed\n0;0,3\n1;-1e-9\n2;2000\n3;1.250\n"), SPEED) == edges
+    assert read(saved(json.dumps([{"speed": x} for x in (0.39, -0.1, 1999.95, 1.25)])), SPEED) == edges
+
+
+@pytest.mark.parametrize("text", ["nan", "inf", "True", "2000.01", "fast", "1,250"])
+def test_what_is_in_no_cell_or_in_two_is_refused(saved, text):
+    with pytest.raises(InputError, match=r":2: speed is .*(a number from -1 to 2000|ambiguous)"):
+        read(saved(f"time;speed\n0;{text}\n"), SPEED)
