@@ -12,9 +12,12 @@ RUN pip install --no-cache-dir --constraint constraints.txt --editable '.[rl,ata
     && useradd --create-home --uid 1000 repairrl
 
 # What docker/test.sh runs: the tests, with Java for a mounted Spectra.
+# Spectra's published jars need Java 23, and Debian's is 17.
 FROM installed AS test
+COPY --from=eclipse-temurin:23-jre /opt/java/openjdk /opt/java/openjdk
+ENV JAVA_HOME=/opt/java/openjdk
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends default-jre-headless git \
+    && apt-get install --yes --no-install-recommends git \
     && rm -rf /var/lib/apt/lists/* \
     && pip install --no-cache-dir --constraint constraints.txt --editable '.[ray,dev]' \
     && chown repairrl /opt/repairrl

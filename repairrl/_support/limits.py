@@ -38,6 +38,15 @@ _LONGEST_ALARM_SECONDS = 1e8
 _PR_SET_PDEATHSIG = 1
 
 
+_deadlines: list[float] = []
+"""In a worker: its own deadline, and those of the workers that it descends from."""
+
+
+def seconds_left() -> float:
+    """How long the calling work may still run before a time limit ends it. Without one, it is infinite."""
+    return max(0.0, min(_deadlines, default=math.inf) - time.monotonic())
+
+
 class WorkerCrashError(ToolError):
     """A worker process died without an answer, such as by a fault in a native library."""
 
@@ -201,6 +210,7 @@ class _Child(Generic[T]):
     def _detach(self, parent: int, thread_stays: bool) -> None:
         """In the child: give up what belongs to the parent, and make sure of an end."""
         os.close(self._pipe)
+        _deadlines.append(self._deadline)
         gc.freeze()  # A collection would write to, and so copy, every page of the parent's heap.
         # The parent answers Ctrl-C. Python's own handlers would wait for a native call to return.
         signal.signal(signal.SIGINT, signal.SIG_IGN)

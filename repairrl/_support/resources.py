@@ -10,15 +10,15 @@ if TYPE_CHECKING:
     import jinja2
 
 
-def _root() -> Path:
-    # A wheel carries both folders under _data; a checkout has them beside the package.
+def data_root() -> Path:
+    """The folder of the shipped files: `_data` in a wheel, and the repository's root in a checkout."""
     package = Path(__file__).parents[1]
     return package / "_data" if (package / "_data").is_dir() else package.parent
 
 
 def spec_path(name: str) -> Path:
     """The shipped specification `specs/<name>.spectra`."""
-    return _root() / "specs" / f"{name}.spectra"
+    return data_root() / "specs" / f"{name}.spectra"
 
 
 @functools.cache
@@ -26,7 +26,7 @@ def _environment() -> jinja2.Environment:
     import jinja2
 
     return jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_root() / "templates"),
+        loader=jinja2.FileSystemLoader(data_root() / "templates"),
         autoescape=jinja2.select_autoescape(["html.j2"]),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

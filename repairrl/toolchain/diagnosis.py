@@ -14,7 +14,7 @@ from repairrl.game.oracle import EmbeddedOracle, Oracle
 from repairrl.spec import Specification
 from repairrl.symbolic.bdd import available_engines, engine_name
 from repairrl.toolchain.process import Workspace, find_program
-from repairrl.toolchain.spectra.launcher import find_launcher
+from repairrl.toolchain.spectra.launcher import JAVA_HINT, find_launcher
 from repairrl.toolchain.spectra.oracle import SpectraOracle
 
 Status = Literal["ok", "missing", "broken"]
@@ -50,7 +50,7 @@ def diagnose() -> Iterator[ToolStatus]:
         "clingo": _clingo,
         "spectra": _spectra,
         "ilasp": _ilasp,
-        "java": partial(_program, "java", "It is needed only for SPECTRA_JAR. Install Java 17 or later."),
+        "java": partial(_program, "java", f"It is needed only for SPECTRA_JAR. {JAVA_HINT}."),
         "docker": partial(_program, "docker", "It is needed only to run SPECTRA_JAR without Java."),
     }
     for name, trial in (trials | {extra: partial(_extra, extra) for extra in _EXTRAS}).items():

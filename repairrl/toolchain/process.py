@@ -152,7 +152,11 @@ class Workspace:
                 _kill_group(process)
                 if stop and self._code is None:
                     _run_quietly(stop)
-        return Finished(self._code, self._out.lines(), self._err.excerpt())
+        return Finished(self._code, self.stdout(), self._err.excerpt())
+
+    def stdout(self) -> str:
+        """The lines that were kept of the last run, even if it was stopped."""
+        return self._out.lines()
 
     def _follow(self, process: subprocess.Popen[bytes], timeout: float | None) -> int:
         assert process.stdout and process.stderr

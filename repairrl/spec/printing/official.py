@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from repairrl._support.resources import render
 from repairrl.errors import InputError
 from repairrl.spec.kernel import Formula, Kernel, Rule
 from repairrl.spec.lowering.plans import identifier
+from repairrl.spec.lowering.reals import integer_form
 from repairrl.spec.syntax.nodes import COMPARISONS, Binary, Const, Expr, Op, Temporal, Unary, Var, is_numeral
-from repairrl.spec.syntax.printer import format_clause, format_expr, format_name
+from repairrl.spec.syntax.printer import RESERVED, format_clause, format_expr
 from repairrl.spec.syntax.tree import mapped, negation, primed, walk
-from repairrl.variables import Variable
+from repairrl.variables import Value, Variable
 
+SELECTORS = ("util_In", "util_Jn", "util_Rn", "util_0", "Zn")
+"""The variables that Spectra adds to a game, by which one file of an export holds many BDDs."""
+
+# Spectra refuses `^in` as a name, although its grammar allows it. Some of its versions reserve `ite` too.
+_KEYWORDS = RESERVED | {"ite"}
+# Before a colon, as in a constraint's name, these are keywords.
+_COUNTER_WORDS = ("inc", "dec", "reset", "overflow", "underflow")
 _TEMPORAL = {
     "initial": Temporal.INITIALLY,
     "step": Temporal.G,
@@ -24,11 +32,21 @@ _TEMPORAL = {
 }
 
 
-def official(expr: Expr, variables: Mapping[str, Variable], names: Mapping[str, str] | None = None) -> Expr:
-    """An equivalent formula over the same variables, perhaps renamed, that meets none of Spectra's bugs."""
+def official(
+    expr: Expr,
+    variables: Mapping[str, Variable],
+    names: Mapping[str, str] | None = None,
+    literals: Mapping[Value, Value] | None = None,
+) -> Expr:
+    """An equivalent formula that meets none of Spectra's bugs.
+
+    `names` renames variables, and `literals` the values of enums.
+    """
     if isinstance(expr, Var):
         return Var(names.get(expr.name, expr.name), expr.primed) if names else expr
     if isinstance(expr, Const):
+        if literals and isinstance(expr.value, str):
+            expr = Const(literals.get(expr.value, expr.value))
         if is_numeral(expr.value):
             raise InputError(f"Spectra cannot refer to the enum value {expr.value}. Give that value a name.")
         negative = isinstance(expr.value, int) and expr.value < 0
@@ -38,7 +56,7 @@ def official(expr: Expr, variables: Mapping[str, Variable], names: Mapping[str, 
         if isinstance(left, Const) and expr.op in (Op.EQ, Op.NE):
             left, right = right, left
         expr = Binary(expr.op, _widened(left, right, variables), _widened(right, left, variables))
-    expr = mapped(expr, lambda child: official(child, variables, names))
+    expr = mapped(expr, lambda child: official(child, variables, names, literals))
     if isinstance(expr, Unary) and expr.op is Op.NEGATE:
         return Binary(Op.SUB, Const(0), expr.operand)
     if isinstance(expr, Binary) and expr.op is Op.TRIGGERED:
@@ -55,10 +73,53 @@ def _widened(term: Expr, other: Expr, variables: Mapping[str, Variable]) -> Expr
 
 @dataclass(frozen=True, slots=True)
 class Flat:
-    """A kernel as Spectra text. `names` gives the name there of each generated variable."""
+    """A kernel as Spectra text. `variables` has each variable as it is declared there, by its own name."""
 
     text: str
-    names: Mapping[str, str]
+    variables: Mapping[str, Variable]
+
+
+def has_refused_names(module: str, variables: Sequence[Variable]) -> bool:
+    """Whether Spectra would refuse the name of the module, of a variable or of an enum's value."""
+    return module in _KEYWORDS or any(map(bool, _refused_names(variables)))
+
+
+def _refused_names(variables: Sequence[Variable]) -> tuple[set[str], set[str]]:
+    """Those of variables, and those of enums' values."""
+    literals = _literals(variables)
+    return {_array_of(v.name) for v in variables} & (
+        literals | _KEYWORDS | set(SELECTORS)
+    ), literals & _KEYWORDS
+
+
+def _literals(variables: Iterable[Variable]) -> set[str]:
+    return {str(value) for variable in variables if variable.kind == "enum" for value in variable.values}
+
+
+def _array_of(name: str) -> str:
+    return name.partition("[")[0]
+
+
+def declared_variables(kernel: Kernel, *, reader: Literal["person", "jar"]) -> dict[str, Variable]:
+    """Each variable as Spectra is given it. A value there stands for ours at the same position."""
+    variables = integer_form(kernel).variables
+    generated = [name for formula in kernel.formulas for name in formula.defines]
+    taken = {_array_of(v.name) for v in variables if v.name not in generated} | _literals(variables)
+    refused, literals = _refused_names(variables)
+    if reader == "jar":
+        literals |= set(filter(is_numeral, _literals(variables)))
+    arrays = {name: _fresh(name, taken) for name in sorted(refused - set(generated))}
+    values = {literal: _fresh(literal, taken) for literal in sorted(literals)}
+    names = {name: _fresh(name, taken) for name in generated}
+
+    def declared(variable: Variable) -> Variable:
+        array = _array_of(variable.name)
+        name = names.get(variable.name) or arrays.get(array, array) + variable.name.removeprefix(array)
+        if variable.kind != "enum":
+            return replace(variable, name=name)
+        return Variable(name, variable.owner, tuple(values.get(str(v), str(v)) for v in variable.values))
+
+    return {variable.name: declared(variable) for variable in variables}
 
 
 def flatten(module: str, kernel: Kernel, *, reader: Literal["person", "jar"]) -> Flat:
@@ -67,16 +128,22 @@ def flatten(module: str, kernel: Kernel, *, reader: Literal["person", "jar"]) ->
     For the jar, auxiliary variables are outputs, so that its plays show them, and `alw` is spelt out as
     `ini` and `G`, because its versions disagree on when to shift it.
     """
+    kernel = integer_form(kernel)
     variables = {variable.name: variable for variable in kernel.variables}
-    generated = [name for formula in kernel.formulas for name in formula.defines]
-    taken = {name.partition("[")[0] for name in variables.keys() - generated}
-    taken |= {str(value) for v in kernel.variables if v.kind == "enum" for value in v.values}
-    names = {name: _fresh(name, taken) for name in generated}
+    declared = declared_variables(kernel, reader=reader)
+    names = {name: variable.name for name, variable in declared.items()}
+    literals: dict[Value, Value] = {
+        ours: theirs
+        for variable in kernel.variables
+        if variable.kind == "enum"
+        for ours, theirs in zip(variable.values, declared[variable.name].values, strict=True)
+    }
+    taken = set(map(_array_of, names.values())) | _literals(declared.values())
     defines: list[tuple[str, str]] = []
     constraints = []
     for formula in kernel.formulas:
         for temporal, expr in _clauses(formula.rules, reader == "jar"):
-            body = official(expr, variables, names)
+            body = official(expr, variables, names, literals)
             if (
                 formula.side == "assumption"
                 and temporal is Temporal.INITIALLY
@@ -88,21 +155,27 @@ def flatten(module: str, kernel: Kernel, *, reader: Literal["person", "jar"]) ->
             constraints.append(
                 _constraint(formula, _fresh(formula.name, taken), format_clause(temporal, body))
             )
-    declared = _declarations(kernel.variables, names, "sys" if reader == "jar" else "aux")
+    own = [(_array_of(v.name), _array_of(names[v.name])) for v in kernel.variables if v.owner != "aux"]
     text = render(
         "flat.spectra.j2",
-        module=format_name(module),
-        variables=declared,
+        module=module_name(module),
+        renamed=[pair for pair in dict.fromkeys([*own, *literals.items()]) if pair[0] != pair[1]],
+        variables=_declarations(declared.values(), "sys" if reader == "jar" else "aux"),
         defines=defines,
         constraints=constraints,
     )
-    return Flat(text, names)
+    return Flat(text, declared)
+
+
+def module_name(name: str) -> str:
+    """The name that Spectra is given for a module, and puts on its exports."""
+    return f"x_{name}" if name in _KEYWORDS else name
 
 
 def _fresh(wanted: str, taken: set[str]) -> str:
     base = identifier(wanted)
-    if base in ("inc", "dec", "reset", "overflow", "underflow", "Zn") or base.startswith("util_"):
-        base = f"x_{base}"  # Spectra has its own uses for these.
+    if base in _KEYWORDS or base in SELECTORS or base in _COUNTER_WORDS:
+        base = f"x_{base}"
     name, count = base, 1
     while name in taken:
         count += 1
@@ -135,14 +208,14 @@ def _constraint(formula: Formula, name: str, text: str) -> dict[str, object]:
     }
 
 
-def _declarations(variables: Iterable[Variable], names: Mapping[str, str], aux: str) -> list[dict[str, str]]:
+def _declarations(variables: Iterable[Variable], aux: str) -> list[dict[str, str]]:
     """One declaration for each scalar or array. An array's last cell comes last, and tells its sizes."""
     found = {}
     for variable in variables:
-        name, *indices = names.get(variable.name, variable.name).replace("]", "").split("[")
+        name, *indices = variable.name.replace("]", "").split("[")
         sizes = "".join(f"[{int(index) + 1}]" for index in indices)
         owner = aux if variable.owner == "aux" else variable.owner
-        found[name] = {"owner": owner, "type": _type(variable) + sizes, "name": format_name(name)}
+        found[name] = {"owner": owner, "type": _type(variable) + sizes, "name": name}
     return list(found.values())
 
 
@@ -150,5 +223,5 @@ def _type(variable: Variable) -> str:
     if variable.kind == "integer":
         return f"Int({variable.values[0]}..{variable.values[-1]})"
     if variable.kind == "enum":
-        return "{" + ", ".join(format_name(str(value)) for value in variable.values) + "}"
+        return "{" + ", ".join(map(str, variable.values)) + "}"
     return "boolean"

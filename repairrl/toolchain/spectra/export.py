@@ -8,9 +8,7 @@ from pathlib import Path
 
 from repairrl._support.files import StrPath, read_text
 from repairrl.errors import InputError
-
-SELECTORS = ("util_In", "util_Jn", "util_Rn", "util_0", "Zn")
-"""The variables by which one file holds many BDDs."""
+from repairrl.spec.printing.official import SELECTORS, module_name
 
 _JAVA_STREAM = b"\xac\xed\x00\x05"
 
@@ -52,7 +50,7 @@ class Export:
 
 def read_export(folder: StrPath, module: str) -> Export:
     """Read the folder given to `-o` or its `jit` subfolder. The files may lack the module's name."""
-    prefix = _locate(Path(folder), module)
+    prefix = _locate(Path(folder), module_name(module))
     domains = _read_domains(Path(f"{prefix}vars.doms"))
     bits = sum(2 * domain.bits for domain in domains.values())
     assumptions, ranks = _read_sizes(Path(f"{prefix}sizes"), domains)

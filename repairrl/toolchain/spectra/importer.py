@@ -14,13 +14,14 @@ from repairrl.game.solver import solve
 from repairrl.runtime import Shield
 from repairrl.runtime.labels import checked_actions
 from repairrl.spec.kernel import Formula, Kernel
-from repairrl.spec.printing.official import official
+from repairrl.spec.lowering.reals import integer_form
+from repairrl.spec.printing.official import SELECTORS, declared_variables, official
 from repairrl.spec.syntax.nodes import Var
 from repairrl.spec.syntax.tree import walk
 from repairrl.symbolic.arena import Arena
 from repairrl.symbolic.bdd import Bdd
 from repairrl.synthesis.shields import synthesize
-from repairrl.toolchain.spectra.export import SELECTORS, Diagram, Domain, Export, read_export
+from repairrl.toolchain.spectra.export import Diagram, Domain, Export, read_export
 from repairrl.variables import State, Variable, format_value
 
 if TYPE_CHECKING:
@@ -119,13 +120,13 @@ class _Reader:
 
 
 class Importer:
-    """An export, with its variables paired with a kernel's. `renamed` gives Spectra's names for ours."""
+    """An export, with its variables paired with a kernel's. `declared` has them as Spectra was given them."""
 
     def __init__(
-        self, export: Export, arena: Arena, kernel: Kernel, renamed: Mapping[str, str] | None = None
+        self, export: Export, arena: Arena, kernel: Kernel, declared: Mapping[str, Variable] | None = None
     ) -> None:
         self._export, self._arena, self._kernel = export, arena, kernel
-        self._names = self._by_name(renamed or {})
+        self._names = self._by_name(declared or declared_variables(kernel, reader="person"))
         self._names |= self._by_definition()
         self._reader = _Reader(export, arena, self._names)
 
@@ -171,12 +172,14 @@ class Importer:
     def _stale(self, reason: str) -> InputError:
         return InputError(f"{self._export.folder}: this is the export of another specification: {reason}.")
 
-    def _by_name(self, renamed: Mapping[str, str]) -> dict[str, str]:
+    def _by_name(self, declared: Mapping[str, Variable]) -> dict[str, str]:
         generated = {name for formula in self._kernel.formulas for name in formula.defines}
         names = {}
         for variable in self._kernel.variables:
-            domain = self._export.domains.get(renamed.get(variable.name, variable.name))
-            if domain is not None and _same_type(variable, domain):
+            given = declared[variable.name]
+            own = None if variable.name in SELECTORS else self._export.domains.get(variable.name)
+            domain = self._export.domains.get(given.name, own)
+            if domain is not None and (_same_type(given, domain) or _same_type(variable, domain)):
                 names[domain.name] = variable.name
             elif variable.name not in generated:
                 raise self._stale(
@@ -192,16 +195,17 @@ class Importer:
 
     def _by_definition(self) -> dict[str, str]:
         """Spectra numbers its auxiliary variables, so each of ours is the one that obeys its definition."""
-        left = [v for v in self._kernel.variables if v.name not in self._names.values()]
+        kernel = integer_form(self._kernel)
+        left = [v for v in kernel.variables if v.name not in self._names.values()]
         candidates = {d.name: like for d in self._unpaired() for like in left if _same_type(like, d)}
         if not candidates:
             return {}
-        arena = Arena(self._kernel)
+        arena = Arena(kernel)
         arena.declare(replace(like, name=f"@{name}") for name, like in candidates.items())
         reader = _Reader(self._export, arena, self._names | {name: f"@{name}" for name in candidates})
         states = arena.domain(arena.variables) & arena.domain(arena.variables, True)
         allowed = {"initial": reader.system(0) & states, "step": reader.system(1) & states}
-        definitions = {name: formula for formula in self._kernel.formulas for name in formula.defines}
+        definitions = {name: formula for formula in kernel.formulas for name in formula.defines}
         paired: dict[str, str] = {}
 
         def obeys(variable: Variable, name: str) -> bool:

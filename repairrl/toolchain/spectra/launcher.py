@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from repairrl._support.resources import _root
+from repairrl._support.resources import data_root
 from repairrl.errors import ToolError
 from repairrl.toolchain.process import find_program
 
@@ -17,6 +18,7 @@ HOW_TO_GET = (
     "Get spectra-cli.jar from https://github.com/SpectraSynthesizer/spectra-cli and set SPECTRA_JAR to its "
     "path, or set SPECTRA_CLI to a program that runs it."
 )
+JAVA_HINT = "Install Java 23 or later"
 BUILD_HINT = "Build the image with: repairrl doctor --build-image"
 
 
@@ -34,6 +36,13 @@ class Launcher:
         if self.kind == "docker":
             return f"{self.jar}, in the Docker image {self.image}"
         return self.program if self.jar is None else f"{self.jar}, by {self.program}"
+
+    def java_hint(self, version: int) -> str:
+        """How to have Spectra run on a newer Java."""
+        if self.kind == "docker":
+            build = ["docker", "build", "--build-arg", f"JAVA={version}", "--tag", self.image]
+            return f"Rebuild the image: {shlex.join([*build, str(_image_source())])}"
+        return "Install it, and put it first on PATH."
 
     def seen_as(self, folder: Path) -> str:
         """The scratch folder's path, for Spectra."""
@@ -60,6 +69,10 @@ class Launcher:
     def stop_command(self, folder: Path) -> list[str]:
         """A container outlives the client that started it."""
         return [self.program, "kill", folder.name] if self.kind == "docker" else []
+
+
+def _image_source() -> Path:
+    return data_root() / "docker" / "spectra"
 
 
 def _user(folder: Path) -> str:
@@ -107,7 +120,7 @@ def find_launcher() -> Launcher:
         return Launcher("docker", docker, jar, image or DEFAULT_IMAGE, jar.with_name("libcudd.so").is_file())
     if image:
         raise ToolError("SPECTRA_IMAGE is set, but there is no docker on PATH. Install Docker, or unset it.")
-    raise ToolError("SPECTRA_JAR needs java or docker on PATH. Install Java 17 or later, or Docker.")
+    raise ToolError(f"SPECTRA_JAR needs java or docker on PATH. {JAVA_HINT}, or Docker.")
 
 
 def build_image() -> str:
@@ -118,7 +131,7 @@ def build_image() -> str:
     if docker is None:
         raise ToolError("There is no docker on PATH. Install it from https://docs.docker.com/get-docker/.")
     image = os.environ.get("SPECTRA_IMAGE") or DEFAULT_IMAGE
-    done = subprocess_tee.run([docker, "build", "--tag", image, str(_root() / "docker" / "spectra")])
+    done = subprocess_tee.run([docker, "build", "--tag", image, str(_image_source())])
     if done.returncode != 0:
         raise ToolError(f"Docker could not build the image {image} (exit code {done.returncode}).")
     return image

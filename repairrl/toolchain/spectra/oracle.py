@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import logging
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from repairrl.errors import InputError, UnrealizableError
+from repairrl._support.limits import seconds_left
+from repairrl.errors import InputError, LimitError, UnrealizableError
 from repairrl.game.explain.cores import minimal_formulas
 from repairrl.game.game import spectra_game
+from repairrl.game.oracle import EmbeddedOracle
 from repairrl.game.plays import Play
 from repairrl.spec.kernel import Formula, Kernel, Rule
 from repairrl.spec.printing.official import Flat, flatten
@@ -53,20 +56,42 @@ class SpectraOracle:
             return _verdict(work, self._run(work, flatten(module, kernel, reader="jar")))
 
     def counter_play(self, spec: Specification) -> Play | None:
+        """Spectra's verdict stands even if its counter-strategy, which takes far longer, never comes."""
         flat = flatten(spec.name, spec.kernel, reader="jar")
         with Workspace("Spectra") as work:
-            said = self._run(work, flat, "--counter-strategy", partial=True)
-            if _verdict(work, said):
+            said = self._ask_for_strategy(work, flat)
+            if said.realizable or (said.realizable is None and self.realizable(spec)):
                 return None
-            try:
-                # A loss in the first step has no strategy to print, and Spectra may fail to print none.
-                return replay(spectra_game(Arena(spec.kernel), spec.kernel), said.strategy or {}, flat.names)
-            except Mismatch as mismatch:
-                if said.error or not said.strategy:
+            if said.strategy and not said.error:
+                try:
+                    return replay(
+                        spectra_game(Arena(spec.kernel), spec.kernel), said.strategy, flat.variables
+                    )
+                except Mismatch as mismatch:
                     raise work.failure(
-                        f"printed no counter-strategy. {said.error or ''}", said.details
+                        f"printed a counter-strategy that does not fit: {mismatch}", ""
                     ) from None
-                raise work.failure(f"printed a counter-strategy that does not fit: {mismatch}", "") from None
+            play = EmbeddedOracle().counter_play(spec)
+            if play is None:
+                raise work.failure("says unrealizable, and the embedded solver realizable", said.details)
+        if play.states:  # A loss in the first step has no strategy to print.
+            reason = "This version cannot" if said.unknown_option else said.error or "It printed none"
+            logger.warning(
+                "Spectra gave no counter-strategy (%s), so the embedded solver found the play.",
+                reason,
+            )
+        return play
+
+    def _ask_for_strategy(self, work: Workspace, flat: Flat) -> Transcript:
+        """Half of the caller's time is kept back, so that the caller can still use the verdict."""
+        share = min(seconds_left() / 2, math.inf if self._timeout is None else self._timeout)
+        try:
+            return self._run(work, flat, "--counter-strategy", partial=True, timeout=share)
+        except LimitError:
+            said = read_transcript(work.stdout(), "", 0)
+            if said.realizable is None and share == self._timeout:
+                raise
+            return replace(said, error="It reached a limit")
 
     def core(self, spec: Specification) -> tuple[str, ...]:
         """The jar has no cores, so this takes a number of runs."""
@@ -78,7 +103,11 @@ class SpectraOracle:
 
     def well_separated(self, spec: Specification) -> bool:
         with Workspace("Spectra") as work:
-            said = self._run(work, flatten(spec.name, spec.kernel, reader="jar"), "--well-separation")
+            flat = flatten(spec.name, spec.kernel, reader="jar")
+            said = self._run(work, flat, "--well-separation", partial=True)
+            if said.unknown_option:
+                logger.warning("This Spectra has no --well-separation, so the embedded solver checks that.")
+                return EmbeddedOracle().well_separated(spec)
             if said.well_separated is None:
                 raise work.failure("did not say whether the specification is well-separated", said.details)
             return said.well_separated
@@ -100,13 +129,15 @@ class SpectraOracle:
             arena = Arena(spec.kernel)
             try:
                 export = read_export(work.folder / "out", spec.name)
-                region = Importer(export, arena, spec.kernel, flat.names).region()
+                region = Importer(export, arena, spec.kernel, flat.variables).region()
             except InputError as error:
                 raise work.failure(f"wrote no usable export: {error}", said.details) from None
         return shield_within(spec, arena, region, actions, ranks=ranks)
 
-    def _run(self, work: Workspace, flat: Flat, *options: str, partial: bool = False) -> Transcript:
-        """With `partial`, an error after the verdict is left to the caller."""
+    def _run(
+        self, work: Workspace, flat: Flat, *options: str, partial: bool = False, timeout: float | None = None
+    ) -> Transcript:
+        """With `partial`, an unknown option and an error after the answer are left to the caller."""
         launcher = self.launcher
         (work.folder / _FILE).write_text(flat.text, encoding="utf-8")
         arguments = [
@@ -117,7 +148,7 @@ class SpectraOracle:
         ]
         done = work.run(
             launcher.command(work.folder, arguments),
-            timeout=self._timeout,
+            timeout=self._timeout if timeout is None else timeout,
             keep=f"{KEEP}|Could not load BDD package",
             stop=launcher.stop_command(work.folder),
         )
@@ -126,10 +157,14 @@ class SpectraOracle:
         if launcher.cudd and not answered and _NO_CUDD.search(done.stdout + done.stderr):
             logger.warning("Spectra cannot load CUDD, so it runs on its slower Java BDD package (--jtlv).")
             self.launcher = replace(launcher, cudd=False)
-            return self._run(work, flat, *options, partial=partial)
+            return self._run(work, flat, *options, partial=partial, timeout=timeout)
         if launcher.kind == "docker" and done.code == 125:
             raise work.failure(f"could not be started by Docker. {BUILD_HINT}")
-        if said.error and not (partial and answered):
+        if said.java_needed:
+            raise work.failure(
+                f"needs Java {said.java_needed} or later. {launcher.java_hint(said.java_needed)}", ""
+            )
+        if said.error and not (partial and (answered or said.unknown_option in options)):
             raise work.failure(f"failed: {said.error}", said.details)
         return said
 

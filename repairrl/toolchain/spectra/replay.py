@@ -8,15 +8,15 @@ from repairrl.game.game import Game
 from repairrl.game.plays import Play
 from repairrl.symbolic.bdd import Bdd
 from repairrl.toolchain.spectra.transcript import START, Edge
-from repairrl.variables import State, Value, Variable
+from repairrl.variables import State, Value, Variable, format_value
 
 
 class Mismatch(Exception):
     """The counter-strategy is not one of this game."""
 
 
-def replay(game: Game, strategy: Mapping[str, Sequence[Edge]], names: Mapping[str, str]) -> Play:
-    """Follow edges until the play repeats or the system is stuck. `names` are Spectra's for our variables.
+def replay(game: Game, strategy: Mapping[str, Sequence[Edge]], declared: Mapping[str, Variable]) -> Play:
+    """Follow edges until the play repeats or the system is stuck. `declared` is `Flat.variables`.
 
     Spectra's label on the edge into a dead end is the last legal step, so the inputs that have no answer,
     and any variables that it hides, are worked out here.
@@ -27,7 +27,7 @@ def replay(game: Game, strategy: Mapping[str, Sequence[Edge]], names: Mapping[st
     while edges := strategy.get(node):
         # The system that lasts longest shows best why it loses.
         for edge in sorted(edges, key=lambda edge: edge.target not in strategy):
-            if (state := _step(game, states[-1] if states else None, edge, names)) is not None:
+            if (state := _step(game, states[-1] if states else None, edge, declared)) is not None:
                 break
         else:
             raise Mismatch(f"none of its moves at step {len(states)} is legal")
@@ -39,12 +39,12 @@ def replay(game: Game, strategy: Mapping[str, Sequence[Edge]], names: Mapping[st
     return _dead_end(game, states)
 
 
-def _step(game: Game, last: State | None, edge: Edge, names: Mapping[str, str]) -> State | None:
+def _step(game: Game, last: State | None, edge: Edge, declared: Mapping[str, Variable]) -> State | None:
     arena, later = game.arena, last is not None
     shown = {
-        variable.name: _value(variable, text)
+        variable.name: _value(variable, declared[variable.name], text)
         for variable in game.kernel.variables
-        if (text := edge.values.get(names.get(variable.name, variable.name))) is not None
+        if (text := edge.values.get(declared[variable.name].name)) is not None
     }
     if last is None:
         moves = arena.cube(shown) & game.env_initial & game.sys_initial
@@ -53,13 +53,13 @@ def _step(game: Game, last: State | None, edge: Edge, names: Mapping[str, str]) 
     return None if moves == arena.false else arena.pick(moves, game.names, later)
 
 
-def _value(variable: Variable, text: str) -> Value:
-    if variable.kind == "enum":
-        return text
-    if variable.kind == "boolean" and text in ("true", "false"):
-        return text == "true"
-    if variable.kind == "integer" and text.isascii() and text.isdigit():
-        return int(text)
+def _value(variable: Variable, declared: Variable, text: str) -> Value:
+    """Our value for one that Spectra printed."""
+    if isinstance(declared.values, range):
+        if text.isascii() and text.isdigit() and int(text) in declared.values:
+            return variable.values[declared.values.index(int(text))]
+    elif text in (spelt := list(map(format_value, declared.values))):
+        return variable.values[spelt.index(text)]
     raise Mismatch(f"it gives {variable.name} the value {text}")
 
 

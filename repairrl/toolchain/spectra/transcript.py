@@ -19,8 +19,14 @@ _LISTED = re.compile(
 )
 _VALUE = re.compile(r"([\w\[\]]+):([^\s,{}]+)")
 _NOISE = re.compile(r"log4j:|\s+at |\s+\.\.\. \d+ more|Picked up |WARNING: ")
-_UNREALIZABLE = "Cannot synthesize an unrealizable specification"
-_HARMLESS = (_UNREALIZABLE, "Cannot generate counter-strategy for a realizable specification")
+_UNKNOWN_OPTION = re.compile(r"Unrecognized option: (--[\w-]+)")
+_CLASS_VERSION = re.compile(r"UnsupportedClassVersionError.*?class file version (\d+)")
+_CLASS_VERSION_OF_JAVA_0 = 44
+_UNREALIZABLE = (
+    "Cannot synthesize an unrealizable specification",
+    "Trying to synthesize an unrealizable specification",
+)
+_HARMLESS = (*_UNREALIZABLE, "Cannot generate counter-strategy for a realizable specification")
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +39,10 @@ class Edge:
 
 @dataclass(frozen=True, slots=True)
 class Transcript:
-    """What is None was not said. `strategy` has the edges that leave each state, from `START` on."""
+    """What is None was not said. `strategy` has the edges that leave each state, from `START` on.
+
+    `unknown_option` is one that this version of Spectra lacks, and `java_needed` is set if Java is too old.
+    """
 
     realizable: bool | None
     well_separated: bool | None
@@ -41,15 +50,18 @@ class Transcript:
     strategy: Mapping[str, list[Edge]] | None
     error: str | None
     details: str
+    unknown_option: str | None
+    java_needed: int | None
 
 
 def read_transcript(stdout: str, stderr: str, code: int) -> Transcript:
     results, errors = set(_RESULT.findall(stdout)), _ERROR.findall(stdout)
-    if _UNREALIZABLE in errors:
+    if any(error in _UNREALIZABLE for error in errors):
         results.add("unrealizable")
     error = next((error for error in errors if error not in _HARMLESS), None)
     if error is None and code != 0:
         error = f"It was killed by signal {-code}" if code < 0 else f"It ended with exit code {code}"
+    option, version = _UNKNOWN_OPTION.search(stderr), _CLASS_VERSION.search(stderr)
     return Transcript(
         realizable=_either(results, "realizable", "unrealizable"),
         well_separated=_either(results, "well-separated", "non-well-separated"),
@@ -57,6 +69,8 @@ def read_transcript(stdout: str, stderr: str, code: int) -> Transcript:
         strategy=_automaton(stdout) if "automaton:" in stdout else _state_list(stdout),
         error=error,
         details="\n".join(line for line in stderr.splitlines() if not _NOISE.match(line)),
+        unknown_option=option[1] if option else None,
+        java_needed=int(version[1]) - _CLASS_VERSION_OF_JAVA_0 if version else None,
     )
 
 

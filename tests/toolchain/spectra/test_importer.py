@@ -1,4 +1,5 @@
 import random
+import re
 import shutil
 
 import gymnasium
@@ -134,3 +135,11 @@ def test_a_damaged_file_is_named(bare, name, damage):
     (bare / name).write_bytes(damage((bare / name).read_bytes()))
     with pytest.raises(InputError, match=name):
         read_export(bare, "Minepump")
+
+
+def test_an_export_of_the_portable_text_fits_the_names_that_spectra_refuses(recordings, tmp_path):
+    shutil.copytree(recordings / "minepump_jit_jtlv", tmp_path / "export", copy_function=shutil.copyfile)
+    (domains,) = (tmp_path / "export").rglob("*vars.doms")
+    domains.write_bytes(domains.read_bytes().replace(b"\x00\x04pump", b"\x00\x04x_in"))
+    spec = Specification.parse(re.sub(r"\bpump\b", "^in", (recordings / "minepump.spectra").read_text()))
+    assert import_shield(spec, tmp_path / "export").to_bytes() == synthesize(spec).to_bytes()

@@ -2,6 +2,7 @@
 
 import pytest
 
+import repairrl
 from repairrl.errors import LimitError, ToolError, UnrealizableError
 from repairrl.runtime import Shield
 from repairrl.spec import Specification
@@ -11,6 +12,8 @@ from tests.standins import program
 
 SIMPLE = "module M env boolean e; sys boolean s; gar alw s <-> e;"
 REALIZABLE = "print('Result: Specification is realizable')"
+UNREALIZABLE = "print('Result: Specification is unrealizable', flush=True)"
+LOST = "module M env boolean e; gar GF e;"
 
 
 @pytest.fixture
@@ -90,8 +93,69 @@ def test_a_loss_in_the_first_step_needs_no_strategy(spectra):
     )
     play = SpectraOracle().counter_play(Specification.parse("module M env boolean e; sys boolean s; gar !e;"))
     assert (play.states, play.stuck_on) == ((), {"e": True})
-    with pytest.raises(ToolError, match="Could not generate"):
-        SpectraOracle().counter_play(Specification.parse("module M env boolean e; gar GF e;"))
+
+
+@pytest.mark.parametrize(
+    ("failure", "reason"),
+    [
+        ("print('Error: Could not generate concrete counter-strategy')", "Could not generate"),
+        ("print('automaton:\\nINI -> S0 {e:true} / {};'); sys.exit('OutOfMemoryError')", "exit code 1"),
+        ("time.sleep(120)", "reached a limit"),
+    ],
+)
+def test_the_verdict_outlives_the_counter_strategy(spectra, scratch, caplog, failure, reason):
+    spectra(f"{UNREALIZABLE}\n{failure}")
+    play = SpectraOracle(timeout=2).counter_play(Specification.parse(LOST))
+    assert play.states[play.loop :] == ({"e": False},)
+    assert reason in caplog.text and not list(scratch.iterdir())
+
+
+def test_explain_keeps_the_verdict_within_its_own_time_limit(spectra):
+    spectra(
+        "if '--well-separation' in sys.argv: sys.exit(print('Result: Specification is well-separated'))\n"
+        f"{UNREALIZABLE} if 'GF' in Path(sys.argv[2]).read_text() else {REALIZABLE}\n"
+        "time.sleep(120 * ('--counter-strategy' in sys.argv))"
+    )
+    found = repairrl.explain(Specification.parse(LOST), oracle="spectra", timeout=8)
+    assert not found.realizable and found.play.loop is not None
+
+
+def test_no_verdict_in_time_is_a_limit_and_a_wrong_one_is_an_error(spectra):
+    spectra("time.sleep(120)")
+    with pytest.raises(LimitError):
+        SpectraOracle(timeout=0.3).counter_play(Specification.parse(LOST))
+    spectra(UNREALIZABLE)
+    with pytest.raises(ToolError, match="embedded solver realizable"):
+        SpectraOracle().counter_play(Specification.parse(SIMPLE))
+
+
+def test_an_older_jar_gives_the_verdict_and_the_embedded_solver_the_rest(spectra, recordings, caplog):
+    refusal = (recordings / "unknown_flag.stderr").read_text()
+    spectra(f"sys.exit({refusal!r}.replace('--nope', sys.argv[3])) if sys.argv[3:] else {UNREALIZABLE}")
+    spec = Specification.parse(LOST)
+    assert SpectraOracle().well_separated(spec)
+    assert SpectraOracle().counter_play(spec).loop is not None
+    assert "no --well-separation" in caplog.text and "This version cannot" in caplog.text
+
+
+def test_a_java_that_is_too_old_is_named(spectra):
+    spectra(
+        "sys.exit('java.lang.UnsupportedClassVersionError: Main has been compiled by a newer "
+        "Java Runtime (class file version 67.0), this version only recognizes versions up to 61.0')"
+    )
+    with pytest.raises(ToolError, match="needs Java 23 or later"):
+        SpectraOracle().realizable(Specification.parse(SIMPLE))
+
+
+def test_a_play_comes_back_under_our_names_and_values(spectra):
+    spectra(
+        f"{UNREALIZABLE}\n"
+        "print('automaton:\\nINI -> S0 {x_in:x_sys, A_2[0]:true, v:3} / {x_Zn:x_2};')\n"
+        "print('S0 -> S0 {x_in:x_sys, A_2[0]:true, v:3} / {x_Zn:x_2};')"
+    )
+    head = "module M env {A, ^sys} ^in; env boolean[1] A; env Real(-1..1, 0.5) v; sys {1, 2} Zn;"
+    play = SpectraOracle().counter_play(Specification.parse(f"{head} gar GF v < 0;"))
+    assert play.states == ({"in": "sys", "A[0]": True, "v": 0.5, "Zn": "2"},)
 
 
 def test_a_counter_strategy_of_another_game_is_refused(replaying, recordings):

@@ -38,7 +38,7 @@ def test_it_agrees_on_random_specifications_and_its_plays_fit(oracle, seed):
         "alw y = x / 2",
         "alw a.min <= a[1] & y != 7",
         "alw (true T false)",
-        "G x = 2 -> F y = 0",
+        "G x = 2 -> F(y = 0)",
     ],
 )
 def test_the_text_that_it_is_given_avoids_its_bugs(oracle, formula):
@@ -53,3 +53,11 @@ def test_minepump(oracle):
     assert not oracle.well_separated(spec)
     assert oracle.core(spec.edited({"assumption2": None})) == ("guarantee1", "guarantee2")
     assert oracle.synthesize(spec).to_bytes() == synthesize(spec).to_bytes()
+
+
+@pytest.mark.parametrize("name", ["Zn", "^in", "^out", "util_0", "ite", "HIGH"])
+def test_it_is_given_no_name_that_it_refuses(oracle, name):
+    head = f"module M env {{HIGH, ^sys}} e; sys boolean {name};"
+    spec = Specification.parse(f"{head} gar alw {name} <-> e = ^sys;")
+    assert oracle.synthesize(spec).to_bytes() == synthesize(spec).to_bytes()
+    assert oracle.counter_play(Specification.parse(f"{head} gar GF {name} & e = ^sys;")).loop is not None
