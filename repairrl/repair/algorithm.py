@@ -64,12 +64,27 @@ class Search:
         head = next(possible.up_to(None), None)
         if head is None:
             raise self._failure(possible)
+        fallback = self._fallback(head)
         if problem.unprotected:
-            self._secure(_dropping(head, problem.unprotected))
+            self._secure(fallback)
         while head is not None:
             yield from self._honest_first(lossless, None if self._keep_guarantees else head.rank)
             yield from self._lossy(chain([head], possible.up_to(head.rank)))
             head = next(possible.up_to(None), None)
+        problem.cut_short()
+        yield fallback
+
+    def _fallback(self, candidate: Candidate) -> Outcome:
+        """Sets the unprotected goals aside, and keeps the safety guarantees one by one, by priority."""
+        problem = self._problem
+        ordered = sorted(problem.unprotected, key=problem.importance.__getitem__, reverse=True)
+        safety = [name for name in ordered if problem.importance[name][1]]
+        aside = [name for name in ordered if name not in safety]
+        if not _wins_without(problem.realizability.verdict, candidate.spec, aside):
+            for count, name in enumerate(safety, 1):
+                if not _wins_without(problem.realizability.verdict, candidate.spec, aside + safety[count:]):
+                    aside.append(name)
+        return _dropping(candidate, aside)
 
     def _honest_first(self, candidates: Candidates, max_rank: int | None) -> Iterator[Outcome]:
         """Where the original needed a forced win, an edit of the same rank that needs none is better."""
@@ -132,9 +147,7 @@ class Search:
                 return
 
     def _score(self, outcome: Outcome) -> tuple[Loss, list[Severity]]:
-        ordered = sorted(
-            outcome.weakenings, key=lambda w: (self._problem.original.constraint(w.name).priority, w.severity)
-        )
+        ordered = sorted(outcome.weakenings, key=lambda w: (self._problem.importance[w.name], w.severity))
         return loss_of(self._problem, [w.name for w in ordered]), [w.severity for w in reversed(ordered)]
 
     def _simplified(self, outcome: Outcome) -> Outcome:

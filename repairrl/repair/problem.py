@@ -5,7 +5,9 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 
+from repairrl.game.explain.cores import has_justice
 from repairrl.repair.edits.conditions import Condition, Vocabulary
 from repairrl.repair.edits.parts import Deletion, Part, WholeEdit, apply
 from repairrl.repair.edits.sites import Reader, Site
@@ -37,6 +39,11 @@ class RepairProblem:
     @property
     def unprotected(self) -> list[str]:
         return [guarantee.name for guarantee in self.original.guarantees if not guarantee.protected]
+
+    @cached_property
+    def importance(self) -> dict[str, tuple[int, bool]]:
+        """Each guarantee's priority, and whether it is about safety: that outranks any number of goals."""
+        return {g.name: (g.priority, not has_justice(g)) for g in self.original.kernel.guarantees}
 
     def spent(self, share: float) -> bool:
         """Whether more than this share of the time allowed has passed."""

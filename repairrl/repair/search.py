@@ -24,6 +24,7 @@ from repairrl.repair.realizability import Realizability
 from repairrl.repair.result import Repair, Report
 from repairrl.spec import Specification
 from repairrl.symbolic.bdd import preload
+from repairrl.symbolic.memory import memory_as_limit
 from repairrl.synthesis.monitors import scan
 from repairrl.synthesis.shields import synthesize
 from repairrl.variables import State, Window
@@ -113,7 +114,10 @@ def _bounded(work: Callable[[Callable[[Repair], None]], Repair], options: Search
     preload()
     try:
         repair = run_bounded(
-            work, timeout=options.timeout, memory_mb=options.memory_mb, on_report=secured.append
+            memory_as_limit()(work),
+            timeout=options.timeout,
+            memory_mb=options.memory_mb,
+            on_report=secured.append,
         )
     except LimitError:
         if not secured:

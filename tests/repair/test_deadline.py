@@ -4,9 +4,9 @@ import pytest
 
 from repairrl import check
 from repairrl.errors import LimitError
-from repairrl.repair.algorithm import Search
+from repairrl.repair.algorithm import Search, _dropping
 from repairrl.repair.learning.learner import ClingoLearner, TooHardError
-from tests.repair.worlds import MINEPUMP, after, mine, repaired
+from tests.repair.worlds import MINEPUMP, TANK, after, mine, repaired, trace
 
 
 def hang(*_):
@@ -56,5 +56,27 @@ def test_a_fallback_that_the_monitor_would_refuse_is_not_given(monkeypatch):
     steps = [{"x": x, "y": False} for x in (6, 6, 7)]
     assert after(repaired(text, steps)) == {"a": "G(next(x) = seen | next(x) = seen + 1)"}
     monkeypatch.setattr(Search, "_honest_first", hang)
+    monkeypatch.setattr(Search, "_fallback", lambda self, candidate: _dropping(candidate, ["copy"]))
     with pytest.raises(LimitError):
         repaired(text, steps, timeout=2)
+
+
+def test_what_is_secured_first_keeps_the_safety_guarantees(monkeypatch):
+    monkeypatch.setattr(Search, "_honest_first", hang)
+    text = (
+        TANK.replace("// @protected\n", "")
+        + "// @priority -1\ngar slow: G(next(level) <= level + 1 & !drain);"
+    )
+    repair = repaired(
+        text.replace("& !drain", "| drain"), trace("level drain", (2, False), (4, False)), timeout=2
+    )
+    assert not repair.best
+    assert "no_spill" not in after(repair)
+    assert after(repair)["high"] is None
+
+
+def test_a_search_with_no_outcome_ends_with_the_fallback(monkeypatch):
+    monkeypatch.setattr(Search, "_lossy", lambda *_: iter(()))
+    repair = repaired(MINEPUMP, mine("000", "110"))
+    assert not repair.best
+    assert after(repair)["guarantee1"] is None

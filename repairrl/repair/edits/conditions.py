@@ -97,6 +97,8 @@ class Vocabulary:
             return None
         if any(self._variables[name].owner == "sys" for name in read):
             if site.constraint.side == "guarantee":
+                if not self._reads_outputs(site):
+                    return None  # "Not dry, unless it is draining" would order a dry tank to be drained.
                 rank = max(rank, ranking.OWN_EXCUSE)
             elif time is Op.NEXT or site.kind == "initial":
                 return None

@@ -11,15 +11,15 @@ from repairrl.repair.problem import RepairProblem
 logger = logging.getLogger(__name__)
 
 Loss = tuple[int, ...]
-"""How many guarantees of each priority are touched, highest priority first. Less is better."""
+"""How many safety guarantees, then goals, are touched at each priority, highest first. Less is better."""
 
 _MOST_CORES = 24
 
 
 def loss_of(problem: RepairProblem, names: Collection[str]) -> Loss:
-    priorities = {g.name: g.priority for g in problem.original.guarantees}
-    levels = sorted(set(priorities.values()), reverse=True)
-    return tuple(sum(priorities[name] == level for name in names) for level in levels)
+    importance = problem.importance
+    levels = sorted(set(importance.values()), reverse=True)
+    return tuple(sum(importance[name] == level for name in names) for level in levels)
 
 
 def corrections(

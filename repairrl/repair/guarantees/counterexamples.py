@@ -12,6 +12,35 @@ from repairrl.symbolic.bdd import Bdd
 from repairrl.variables import State
 
 
+def binds(arena: Arena, kernel: Kernel, guarantee: str) -> bool:
+    """Whether the guarantee still asks for anything: if not, it has been given up, whatever its text says.
+
+    It must be possible to break it, or to miss its goal, after steps that kept all the other formulas. An
+    episode's first step counts only for an initial guarantee, since `PREV` is false there for no reason.
+    """
+    arena.declare(kernel.variables)
+    own = [formula for formula in kernel.guarantees if formula.name == guarantee]
+    others = [formula for formula in kernel.guarantees if formula.name != guarantee]
+    given = [*kernel.assumptions, *kernel.auxiliaries]
+    names = [variable.name for variable in kernel.variables]
+    alive = alive_states(arena, kernel) & arena.all(rules(arena, given, "state", "invariant"))
+    start = alive & arena.all(rules(arena, given, "initial"))
+    if start & ~arena.all(rules(arena, own, "initial")) != arena.false:
+        return True
+    steps = rules(arena, given, "step")
+    free, keeping = Graph(arena, names, steps), Graph(arena, names, [*steps, *rules(arena, others, "step")])
+    breaking = Graph(arena, names, [*steps, ~arena.all(rules(arena, own, "step"))]).predecessors(alive)
+    missed = alive & ~arena.all(rules(arena, own, "state", "invariant", "justice"))
+    kept = alive & arena.all(rules(arena, others, "state", "invariant"))
+    seen = frontier = start & kept & arena.all(rules(arena, others, "initial"))
+    while frontier != arena.false:
+        if free.successors(frontier) & (missed | breaking) != arena.false:
+            return True
+        frontier = keeping.successors(frontier) & kept & ~seen
+        seen |= frontier
+    return False
+
+
 class Traces:
     """The states and steps of all traces that meet the assumptions, whatever the system does."""
 
@@ -26,10 +55,6 @@ class Traces:
         self._graph = Graph(arena, self._names, self._steps)
         self._start = self._within & arena.all(rules(arena, given, "initial"))
         self._reached = self._graph.reachable(self._start, self._within)
-
-    def can_break(self) -> bool:
-        """Whether the guarantee, or its goal, is false anywhere. If not, it is vacuous."""
-        return self.breaking(()) is not None
 
     def breaking(self, near: Sequence[State]) -> tuple[list[State], int] | None:
         """A few steps of a trace, and the place among them where the guarantee is false.

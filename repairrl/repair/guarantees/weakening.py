@@ -21,7 +21,7 @@ from repairrl.repair.edits.parts import (
     weakened,
 )
 from repairrl.repair.edits.sites import FailedInstance
-from repairrl.repair.guarantees.counterexamples import Traces
+from repairrl.repair.guarantees.counterexamples import Traces, binds
 from repairrl.repair.guarantees.defeats import Defeat
 from repairrl.repair.learning.space import Space
 from repairrl.repair.problem import RepairProblem, without
@@ -166,7 +166,7 @@ class Weakener:
 
     def _vacuous(self, parts: Hypothesis) -> Hypothesis | None:
         kernel = self._problem.edited(parts, self._spec).kernel
-        return None if Traces(self._problem.realizability.arena, kernel, self._name).can_break() else parts
+        return None if binds(self._problem.realizability.arena, kernel, self._name) else parts
 
     def _tightened(self, parts: Hypothesis) -> Hypothesis:
         """Plays may ask for more than is needed: drop the parts and narrow the bounds that can go."""
@@ -223,7 +223,7 @@ def weaken_all(
     realizability: Callable[[Specification], Standing],
 ) -> tuple[Specification, tuple[Weakening, ...]]:
     """Start without these guarantees, then bring back as much of each as fits, the most important first."""
-    waiting = sorted(names, key=lambda name: -spec.constraint(name).priority)
+    waiting = sorted(names, key=problem.importance.__getitem__, reverse=True)
     done = []
     while waiting:
         name = waiting.pop(0)

@@ -84,3 +84,21 @@ def test_seaquest_loses_only_the_lanes_out_of_reach(shared, fall):
     }
     assert all(change.conflict == ("breathe",) for change in repair.changes[1:])
     assert repair.best
+
+
+def test_a_safety_guarantee_outranks_any_number_of_goals():
+    text = TANK.replace("// @protected\n", "") + "gar higher: alwEv level > 8;"
+    repair = repaired(text, trace("level drain", (2, False), (4, False)))
+    assert set(after(repair)) == {"fills", "high", "higher"}
+
+
+def test_a_guarantee_whose_exception_always_holds_is_given_up():
+    text = """module M env Int(0..9) level; sys boolean fill;
+    asm start: level = 5;
+    asm moves: G(level < 9 -> next(level) <= level + 1 & (level > 0 -> next(level) <= level | fill));
+    asm stays: G(next(level) >= level);
+    // @protected
+    gar no_overflow: G(level <= 7);
+    gar not_dry: G(level >= 3);"""
+    steps = [{"level": level, "fill": fill} for fill in (False, True) for level in (5, 4, 3, 2, 1, 0)]
+    assert after(repaired(text, steps[:6], steps[6:]))["not_dry"] is None
