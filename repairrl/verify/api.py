@@ -10,13 +10,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from repairrl._support.files import StrPath, read_text
+from repairrl._support.files import StrPath
 from repairrl.errors import LimitError
 from repairrl.verify.engine.decide import decide
 from repairrl.verify.engine.solvers import Answer, Satisfiability, SolverName, choose_solver
 from repairrl.verify.network import Floats, Model, Network
 from repairrl.verify.readers.models import reader_for
-from repairrl.verify.readers.vnnlib import parse_vnnlib
+from repairrl.verify.readers.vnnlib import parse_vnnlib, read_property
 from repairrl.verify.worker import run_in_worker
 
 T = TypeVar("T")
@@ -26,9 +26,24 @@ CROSS_CHECKS = 16
 
 @dataclass(frozen=True)
 class Verification:
-    """The result is "unsat" if no input has the bad outcome, and "sat" if `witness` has, giving `outputs`.
+    """What `verify_network` found.
 
-    `reason` says who decided ("bounds", "search", "marabou" or "z3"), or why the result is "unknown".
+    Attributes:
+        result: "unsat" if no input has the bad outcome, so the property holds. "sat" if `witness` has it.
+            "unknown" if the question is still open.
+        reason: Who decided ("bounds", "search", "marabou" or "z3"), or why the result is "unknown".
+        seconds: How long the call took.
+        witness: For "sat", the inputs `X_0`, `X_1`, ... that have the bad outcome. Otherwise None.
+        outputs: For "sat", the outputs `Y_0`, `Y_1`, ... on the witness. Otherwise None.
+
+    Examples:
+        >>> import repairrl, torch
+        >>> found = repairrl.verify_network(
+        ...     torch.nn.Sequential(torch.nn.Linear(1, 1), torch.nn.ReLU()),
+        ...     "(declare-const X_0 Real) (declare-const Y_0 Real) (assert (= X_0 0.5)) (assert (>= Y_0 0))",
+        ... )
+        >>> found.result, found.witness, found.outputs[0] >= 0
+        ('sat', (0.5,), True)
     """
 
     result: Satisfiability
@@ -48,14 +63,33 @@ def verify_network(
 ) -> Verification:
     """Decide whether any input gives the bad outcome that `property` describes.
 
-    `model` is an ONNX file, a stable-baselines3 model or policy, or a `torch.nn.Sequential`.
-    `property` is a VNN-LIB file, or its text. `solver_only` skips the floating-point bounds and search,
-    which with `solver="z3"` makes the whole proof exact. After `timeout` seconds the result is "unknown".
+    Args:
+        model: An ONNX file, a stable-baselines3 model or policy, or a `torch.nn.Sequential`.
+        property: A VNN-LIB file, or its text. It bounds every input and describes the bad outcome. Files
+            whose names end in `.gz` are unpacked.
+        timeout: The seconds after which the result is "unknown". By default there is no limit.
+        solver: The complete solver, "marabou" or "z3". By default Marabou, where it is installed.
+        solver_only: Skip the floating-point bounds and search. With `solver="z3"` the whole proof is exact.
+
+    Returns:
+        The verdict, with a checked witness if it is "sat".
+
+    Raises:
+        InputError: The model or the property is malformed, or holds something that is not supported.
+        ToolError: The `verify` extra or the chosen solver is not installed.
+
+    Examples:
+        No input from -1 to 1 can take this small network to 10:
+
+        >>> import repairrl, torch
+        >>> network = torch.nn.Sequential(torch.nn.Linear(1, 8), torch.nn.ReLU(), torch.nn.Linear(8, 1))
+        >>> declared = "(declare-const X_0 Real) (declare-const Y_0 Real)"
+        >>> repairrl.verify_network(network, declared + "(assert (<= -1 X_0 1)) (assert (>= Y_0 10))").result
+        'unsat'
     """
     start = time.monotonic()
     chosen = choose_solver(solver)
-    is_text = isinstance(property, str) and "(declare-" in property
-    text, source = (str(property), "the property") if is_text else (read_text(property), os.fspath(property))
+    text, source = read_property(property)
     read = reader_for(model)
 
     def bounded(work: Callable[[], T]) -> T:

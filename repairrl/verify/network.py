@@ -1,10 +1,12 @@
-"""A ReLU network, in the one form that the rest of the verifier works on."""
+"""A feed-forward network, in the one form that the rest of the verifier works on."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,15 +18,37 @@ Floats = NDArray[np.float64]
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """The map `x -> weight @ x + bias`."""
+    """The map `x -> weight @ x + bias`. In a hidden layer, tanh follows on the first `tanhs` values and ReLU
+    on the others. A sigmoid is a scaled tanh.
+
+    When the user's model computes this map in float32, it is off by at most `rounding` applied to `abs(x)`.
+    """
 
     weight: Floats
     bias: Floats
+    tanhs: int = 0
+    rounding: Layer | None = None
+
+    @cached_property
+    def sizes(self) -> Floats:
+        """The weights without their signs."""
+        return np.abs(self.weight)
+
+    def __call__(self, values: Floats) -> Floats:
+        sums: Floats = values @ self.weight.T
+        sums += self.bias
+        return sums
+
+    def activate(self, sums: Floats) -> Floats:
+        values: Floats = np.maximum(sums, 0)
+        if self.tanhs:
+            values[..., : self.tanhs] = np.tanh(sums[..., : self.tanhs])
+        return values
 
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """Affine layers with a ReLU after each but the last."""
+    """Affine layers with an activation after each but the last."""
 
     layers: tuple[Layer, ...]
 
@@ -40,14 +64,19 @@ class Network:
     def hidden(self) -> tuple[Layer, ...]:
         return self.layers[:-1]
 
+    @property
+    def piecewise_affine(self) -> bool:
+        """Only then can a complete solver take it, or `exactly` run it."""
+        return not any(layer.tanhs for layer in self.layers)
+
     def __call__(self, points: Floats) -> Floats:
         """The outputs for each row of `points`."""
         for layer in self.hidden:
-            points = np.maximum(points @ layer.weight.T + layer.bias, 0)
-        return points @ self.layers[-1].weight.T + self.layers[-1].bias
+            points = layer.activate(layer(points))
+        return self.layers[-1](points)
 
     def exactly(self, point: Sequence[Fraction]) -> list[Fraction]:
-        """The outputs for one point, with no rounding at all."""
+        """The outputs of a piecewise affine network for one point, with no rounding at all."""
         values = list(point)
         for layer in self.layers:
             values = [
@@ -60,11 +89,32 @@ class Network:
 
 
 @dataclass(frozen=True)
+class Head:
+    """How a network's outputs give an action.
+
+    With "largest", the outputs come in `groups`, and each part of the action is the place of the largest
+    output in its group. With "positive", each part is 1 where its output is positive, and else 0. With
+    "value", the outputs are the action. `act` gives the original model's actions on rows of observations.
+    """
+
+    rule: Literal["largest", "positive", "value"]
+    groups: tuple[int, ...]
+    act: Callable[[Floats], NDArray[Any]] | None
+
+
+@dataclass(frozen=True)
 class Model:
-    """A network as we read it, and a way to run the user's original on one point."""
+    """A network as we read it, and a way to run the user's original on one point.
+
+    `head` is None if the model does not say what its outputs mean. With `whole_inputs`, it takes only whole
+    numbers. `lacks_statistics` says that it was trained under VecNormalize, which it does not include.
+    """
 
     network: Network
     run: Callable[[Floats], Floats] | None
+    head: Head | None = None
+    whole_inputs: bool = False
+    lacks_statistics: bool = False
 
     def cross_check(self, point: Floats) -> None:
         """Refuse a model that does not compute what we read: a proof would be about something else."""
@@ -73,7 +123,7 @@ class Model:
         ours, theirs = self.network(point), self.run(point)
         size = np.abs(point)
         for layer in self.network.layers:
-            size = np.abs(layer.weight) @ size + np.abs(layer.bias)
+            size = layer.sizes @ size + np.abs(layer.bias)
         # The original rounds to float32, in proportion to the size of the terms that it adds up.
         allowed = 1e-4 * (1 + np.abs(ours)) + 1e-6 * size
         if ours.shape != theirs.shape or not np.all(np.abs(ours - theirs) <= allowed):

@@ -25,9 +25,17 @@ def vnnlib(box, outputs, *assertions):
 
 
 def write_onnx(path, nodes, weights, shape):
-    """`nodes` are (operator, inputs, output[, attributes]). The input is "x" and the output "y"."""
+    """`nodes` are (operator, inputs, output[, attributes]).
+
+    The input is "x", the output "y", and "_" is left out.
+    """
     graph = helper.make_graph(
-        [helper.make_node(n[0], n[1].split(), [n[2]], **(n[3] if n[3:] else {})) for n in nodes],
+        [
+            helper.make_node(
+                n[0], [name.strip("_") for name in n[1].split()], n[2].split(), **(n[3] if n[3:] else {})
+            )
+            for n in nodes
+        ],
         "test",
         [helper.make_tensor_value_info("x", TensorProto.FLOAT, shape)],
         [helper.make_tensor_value_info("y", TensorProto.FLOAT, None)],

@@ -1,4 +1,5 @@
 import csv
+import gzip
 
 import numpy as np
 import psutil
@@ -10,7 +11,7 @@ from repairrl.verify.engine import solvers
 from repairrl.verify.flight.policy import to_onnx
 from repairrl.verify.readers.onnx_reader import read_onnx
 from repairrl.verify.readers.vnnlib import parse_vnnlib
-from tests.verify.networks import random_network, vnnlib
+from tests.verify.networks import network, random_network, vnnlib
 
 
 def test_competition_instances_get_the_known_verdicts(shared):
@@ -48,3 +49,24 @@ def test_z3_stands_in_where_marabou_is_missing(monkeypatch):
         solvers.choose_solver("marabou")
     with pytest.raises(InputError, match="Unknown solver 'Z3'"):
         solvers.choose_solver("Z3")
+
+
+@pytest.mark.parametrize("pin", ["0", "-0.0", "0.1", "-1e-40"])
+@pytest.mark.parametrize("pinned", [1, 2])
+def test_pinned_inputs(tmp_path, solver, pin, pinned):
+    # Always 0, although linear bounds on the whole box cannot tell.
+    (path := tmp_path / "net.onnx").write_bytes(to_onnx(network(([[1, 1]] * 2, [0, 0]), ([[1, -1]], [0]))))
+    box = [(-1, 1), (pin, pin), (pin, pin)][pinned - 1 :][:2]
+    for solver_only in (False, True):
+        options = {"solver": solver, "solver_only": solver_only, "timeout": 60}
+        assert verify_network(path, vnnlib(box, 1, "(>= Y_0 0.1)"), **options).result == "unsat"
+        assert verify_network(path, vnnlib(box, 1, "(>= Y_0 0)"), **options).witness[1] == float(pin)
+
+
+def test_gzipped_property_as_windows_saves_it(tmp_path):
+    (path := tmp_path / "net.onnx").write_bytes(to_onnx(network(([[2]], [0]))))
+    text = "; caf\u00e9\n" + vnnlib([(-1, 1)], 1, "(>= Y_0 2)")
+    (zipped := tmp_path / "p.vnnlib.gz").write_bytes(
+        gzip.compress(text.replace("\n", "\r\n").encode("utf-8-sig"))
+    )
+    assert verify_network(path, zipped).witness == (1.0,)

@@ -42,7 +42,8 @@ class Query:
     def box(self) -> Boxes:
         """The smallest box of floats around the exact one."""
         lower, upper = [_rounded_down(x) for x in self.lower], [-_rounded_down(-x) for x in self.upper]
-        return Boxes.around(self.network, np.array([lower]), np.array([upper]))
+        # Adding 0 turns -0.0 into 0.0, which NumPy would take to be below a lower end of 0.
+        return Boxes.around(self.network, np.array([lower]), np.array([upper]) + 0.0)
 
     @cached_property
     def rows(self) -> Rows:

@@ -29,10 +29,31 @@ TARGET = MARGIN + 1.0
 class FlightGuard(gymnasium.Wrapper[Array, Array, Array, Array]):
     """Replaces an acceleration in the forbidden band by the nearest one that clears by a foot.
 
-    The verified policy is never overridden in a proved cell. Any other action is checked there too, since
-    the proof says nothing of exploration noise or retrained weights. An action that clears when held can be
-    held again, so an encounter that starts avoidable never collides. From a state that is not avoidable the
-    guard raises `NoSafeActionError`, unless it has a `fallback` action.
+    The forbidden band holds the accelerations that collide if they are held. The verified policy is never
+    overridden in a proved cell. Any other action is checked there too, since the proof says nothing of
+    exploration noise or retrained weights. An action that clears when held can be held again, so an encounter
+    that starts avoidable never collides. Each step's `info["shield"]` has the usual keys, and `proved`.
+
+    Args:
+        env: `repairrl/Flight-v0`, with no wrapper that changes actions.
+        proof: The result of `verify_flight`, or the folder that `repairrl verify flight` wrote.
+        fallback: The action to take in a state from which every acceleration collides.
+
+    Raises:
+        InputError: The environment is another one or changes actions, or the proof cannot be read.
+        NoSafeActionError: From `step`, if every acceleration collides and there is no fallback.
+
+    Examples:
+        An intruder is 50 ft above and 10 s away. Coasting would hit it, so the guard steps in. It is as safe
+        with a proof that was cut short:
+
+        >>> import gymnasium, numpy, repairrl, repairrl.envs
+        >>> from repairrl.verify.flight import verify_flight
+        >>> env = repairrl.FlightGuard(gymnasium.make("repairrl/Flight-v0"), verify_flight(timeout=0.2))
+        >>> _ = env.reset(options={"state": (50, 0, 10)})
+        >>> *_, info = env.step(numpy.zeros(1, "float32"))
+        >>> info["shield"]["overridden"]
+        True
     """
 
     def __init__(

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 
-from repairrl._support.limits import Report
-from repairrl.errors import InputError, LimitError, ToolError
+from repairrl._support.limits import Report, WorkerCrashError
+from repairrl.errors import InputError, LimitError
 from repairrl.verify.engine.solvers import SolverName, choose_solver
 from repairrl.verify.flight.cells import Cells, Status
 from repairrl.verify.flight.geometry import DOMAIN
@@ -89,7 +89,7 @@ def _share_out(refiner: Refiner, top: Cells, jobs: list[int], workers: int, repo
             for future in as_completed(futures):
                 report((futures.pop(future), future.result()))
         except BrokenProcessPool as error:
-            raise ToolError(
+            raise WorkerCrashError(
                 f"A worker crashed while running {refiner.solver}. Try the other solver."
             ) from error
 

@@ -1,24 +1,47 @@
-"""Decodes an ONNX file without importing the `onnx` package, which takes longer than most proofs."""
+"""Decodes ONNX files, and has ONNX Runtime run them or their single nodes.
+
+This does not import the `onnx` package, which takes longer than most proofs: docs/results.md has the figure.
+"""
 
 from __future__ import annotations
 
 import functools
 import importlib.util
+from collections.abc import Mapping
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import onnxruntime
 from numpy.typing import NDArray
 
 from repairrl._support.files import StrPath
 from repairrl.errors import InputError, ToolError
+from repairrl.verify.readers.gzipped import read_unzipped
 
 if TYPE_CHECKING:
     import onnx
 
-# By TensorProto.DataType: FLOAT, INT64 and DOUBLE.
-_PLAIN_TENSORS = {1: ("<f4", "float_data"), 7: ("<i8", "int64_data"), 11: ("<f8", "double_data")}
+Array = NDArray[Any]
+
+# By TensorProto.DataType.
+DTYPES: dict[int, np.dtype[Any]] = {
+    code: np.dtype(name)
+    for code, name in {
+        1: "f4",
+        2: "u1",
+        3: "i1",
+        5: "i2",
+        6: "i4",
+        7: "i8",
+        9: "?",
+        10: "f2",
+        11: "f8",
+    }.items()
+}
+_CODES = {dtype: code for code, dtype in DTYPES.items()}
+_PLAIN_FIELDS = {1: "float_data", 7: "int64_data", 11: "double_data"}
 
 
 @functools.cache
@@ -34,37 +57,84 @@ def _schema() -> Any:
 
 
 def decode(path: StrPath) -> onnx.ModelProto:
+    """The model, with any weights that it keeps in other files."""
     model: onnx.ModelProto = _schema().ModelProto()
+    content = read_unzipped(path)
     try:
-        model.ParseFromString(Path(path).read_bytes())
-    except OSError as error:
-        raise InputError(f"{path}: cannot read it: {error.strerror}") from error
+        model.ParseFromString(content)
     except Exception as error:  # protobuf's DecodeError
         raise InputError(f"{path}: not a valid ONNX model: {error}") from error
     if not model.HasField("graph"):
         raise InputError(f"{path}: not a valid ONNX model: it has no graph.")
+    tensors = [*model.graph.initializer, *(a.t for node in model.graph.node for a in node.attribute)]
+    if any(tensor.data_location == tensor.EXTERNAL for tensor in tensors):
+        from onnx import checker, external_data_helper
+
+        try:
+            external_data_helper.load_external_data_for_model(model, str(Path(path).parent))
+        except (checker.ValidationError, OSError, ValueError) as error:
+            raise InputError(f"{path}: cannot read its external weights: {error}") from error
     return model
 
 
-def tensor_values(tensor: onnx.TensorProto, folder: Path) -> NDArray[Any]:
-    """`folder` holds the files of any external data."""
-    if tensor.data_type in _PLAIN_TENSORS and tensor.data_location == tensor.DEFAULT:
-        dtype, field = _PLAIN_TENSORS[tensor.data_type]
+def tensor_values(tensor: onnx.TensorProto) -> Array:
+    if tensor.data_type in _PLAIN_FIELDS:
+        dtype, field = DTYPES[tensor.data_type].newbyteorder("<"), _PLAIN_FIELDS[tensor.data_type]
         raw = tensor.HasField("raw_data")
         flat = np.frombuffer(tensor.raw_data, dtype) if raw else np.array(getattr(tensor, field), dtype)
         return flat.reshape(tuple(tensor.dims))
-    from onnx import checker, numpy_helper
+    from onnx import numpy_helper
 
     try:
-        return numpy_helper.to_array(tensor, str(folder))
-    except (checker.ValidationError, OSError, KeyError) as error:
-        raise ValueError(f"cannot read the tensor '{tensor.name}': {error}") from error
+        return numpy_helper.to_array(tensor)
+    except KeyError as error:
+        raise ValueError(f"the tensor '{tensor.name}' has an unknown type") from error
 
 
-def attribute_value(attribute: onnx.AttributeProto, folder: Path) -> Any:
+def attribute_value(attribute: onnx.AttributeProto) -> Any:
     if attribute.type == attribute.TENSOR:
-        return tensor_values(attribute.t, folder)
-    values = {attribute.FLOAT: attribute.f, attribute.INT: attribute.i, attribute.INTS: list(attribute.ints)}
+        return tensor_values(attribute.t)
+    values = {
+        attribute.FLOAT: attribute.f,
+        attribute.INT: attribute.i,
+        attribute.INTS: list(attribute.ints),
+        attribute.FLOATS: list(attribute.floats),
+        attribute.STRING: attribute.s,
+    }
     if attribute.type not in values:
         raise ValueError(f"the attribute {attribute.name} has an unsupported type")
     return values[attribute.type]
+
+
+class Runtime:
+    """ONNX Runtime's session for a model. Its errors, which share no base class, become `ValueError`."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        options.log_severity_level = 4
+        try:
+            self._session = onnxruntime.InferenceSession(
+                model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
+            )
+        except Exception as error:
+            raise ValueError(str(error)) from error
+
+    def __call__(self, inputs: Mapping[str, Array]) -> list[Array]:
+        try:
+            return list(self._session.run(None, inputs))
+        except Exception as error:
+            raise ValueError(str(error)) from error
+
+    @staticmethod
+    def of_node(node: onnx.NodeProto, model: onnx.ModelProto, inputs: Mapping[str, Array]) -> Runtime:
+        """A session for one node of `model`, on inputs with the types of these."""
+        alone = _schema().ModelProto(ir_version=model.ir_version, opset_import=model.opset_import)
+        alone.graph.node.append(node)
+        for name, array in inputs.items():
+            if array.dtype not in _CODES:
+                raise ValueError(f"the tensor '{name}' has the unsupported type {array.dtype}")
+            alone.graph.input.add(name=name).type.tensor_type.elem_type = _CODES[array.dtype]
+        for name in filter(None, node.output):
+            alone.graph.output.add(name=name)
+        return Runtime(alone)

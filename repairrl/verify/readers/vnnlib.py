@@ -5,13 +5,16 @@ from __future__ import annotations
 import itertools
 import logging
 import math
+import os
 import re
 from dataclasses import dataclass, field
 from fractions import Fraction
 
+from repairrl._support.files import StrPath, read_text
 from repairrl.errors import InputError
 from repairrl.verify.engine.query import Inequality, Query
 from repairrl.verify.network import Network
+from repairrl.verify.readers.gzipped import is_gzipped, read_unzipped
 
 logger = logging.getLogger(__name__)
 
@@ -38,6 +41,15 @@ class _Node:
     word: str
     line: int
     items: list[_Node] = field(default_factory=list)
+
+
+def read_property(property: StrPath) -> tuple[str, str]:
+    """The text of a property, given as a file or as text, and the name for it in messages."""
+    if isinstance(property, str) and "(declare-" in property:
+        return property, "the property"
+    if is_gzipped(property):  # a byte that is not UTF-8 is harmless in a comment, and refused elsewhere
+        return read_unzipped(property).decode("utf-8-sig", "replace"), os.fspath(property)
+    return read_text(property), os.fspath(property)
 
 
 def parse_vnnlib(text: str, network: Network, source: str = "the property") -> list[Query]:

@@ -1,3 +1,5 @@
+import gzip
+
 import numpy as np
 import onnx
 import pytest
@@ -17,11 +19,54 @@ SHAPES = {
     "b4": (4,),
     "b41": (4, 1),
     "s": (),
+    "kernel": (2, 1, 2, 2),
+    "b2": (2,),
 }
 WEIGHTS = {name: RANDOM.normal(size=shape).astype("f") for name, shape in SHAPES.items()}
 WEIGHTS |= {"flat": np.array([0, -1]), "nan": np.full(3, np.nan, "f")}
+WEIGHTS |= {f"i{value}": np.array([value]) for value in (-1, 0, 1, 2, 3, -9)}
+WEIGHTS |= {"order": np.array([2, 0, 0]), "sizes": np.array([1, 2]), "mask": np.array([True, False, True])}
+WEIGHTS |= {"low": np.float32(-0.5), "high": np.float32(0.7), "far": np.float32(1e9), "yes": np.array(True)}
+WEIGHTS |= {"no_limit": np.finfo("f").min, "variance": np.array([0.1, 1, 4], "f")}
 
+SAME = ["any", 3]
 GRAPHS = {
+    "neg and abs": (SAME, [("Neg", "x", "h"), ("Add", "h b3", "g"), ("Abs", "g", "y")]),
+    "leaky": (SAME, [("LeakyRelu", "x", "h"), ("LeakyRelu", "h", "y", {"alpha": -2.0})]),
+    "prelu": (SAME, [("PRelu", "x b3", "y")]),
+    "clip": (SAME, [("Clip", "x low high", "y")]),
+    "clip crossed": (SAME, [("Clip", "x high low", "y")]),
+    "clip below": (SAME, [("Clip", "x low", "y")]),
+    "clip above": (SAME, [("Clip", "x _ high", "h"), ("Clip", "h no_limit high", "y")]),
+    "clip far": (SAME, [("Clip", "x low far", "y")]),
+    "max and min": (SAME, [("Gemm", "x w33", "h"), ("Max", "b3 x h", "g"), ("Min", "g high x", "y")]),
+    "batch norm": (SAME, [("BatchNormalization", "x b3 variance b3 variance", "y", {"epsilon": 0.5})]),
+    "cast": (SAME, [("Cast", "x", "h", {"to": 11}), ("Cast", "h", "g", {"to": 1}), ("Dropout", "g", "y")]),
+    "gather": (SAME, [("Gather", "x order", "h", {"axis": 1}), ("Sum", "h x b3", "y")]),
+    "reverse": (SAME, [("Slice", "x i-1 i-9 i1 i-1", "y")]),
+    "where": (SAME, [("Where", "mask x b3", "y")]),
+    "running sum": (SAME, [("Squeeze", "i1", "axis"), ("CumSum", "x axis", "y")]),
+    "dueling": (SAME, [("ReduceMean", "x", "h", {"axes": [1]}), ("Sub", "x h", "y")]),
+    "folded constants": (
+        SAME,
+        [("Exp", "b3", "e"), ("Sqrt", "e", "r"), ("Div", "r s", "q"), ("Mul", "x q", "y")],
+    ),
+    "folded integers": (
+        [1, 3],
+        [("Size", "x", "n"), ("Div", "n i2", "half"), ("Slice", "x half i3 i1", "y")],
+    ),
+    "split and join": (
+        [1, 3],
+        [
+            ("Split", "x sizes", "a b", {"axis": 1}),
+            ("Relu", "b", "c"),
+            ("Concat", "c x a a", "y", {"axis": 1}),
+        ],
+    ),
+    "join a constant": ([3], [("Concat", "b4 x", "h", {"axis": 0}), ("Unsqueeze", "h i0", "y")]),
+    "tile": ([1, 3], [("Tile", "x sizes", "h"), ("ReduceSum", "h i0", "y")]),
+    "convolution": ([1, 1, 3, 3], [("Conv", "x kernel b2", "h", {"pads": [1, 0, 0, 1]}), ("Relu", "h", "y")]),
+    "unused branch": ([1, 3], [("Sin", "x", "unused"), ("Relu", "x", "y")]),
     "gemm": ([1, 3], [("Gemm", "x w43 b4", "y", {"transB": 1, "alpha": 0.5, "beta": -2.0})]),
     "gemm without bias": (["batch", 3], [("Gemm", "x w34", "y")]),
     "gemm transA": ([3, 1], [("Gemm", "x w34 s", "y", {"transA": 1})]),
@@ -66,7 +111,14 @@ def test_network_computes_what_onnx_runtime_does(name, tmp_path):
 @pytest.mark.parametrize(
     ("shape", "nodes", "message"),
     [
-        ([1, 3], [("Tanh", "x", "y")], "unsupported operator Tanh"),
+        ([1, 3], [("Sin", "x", "y")], "unsupported operator Sin"),
+        ([1, 3], [("RandomNormalLike", "b3", "h"), ("Add", "x h", "y")], "it is random"),
+        ([1, 3], [("Dropout", "x high yes", "y")], "random in training mode"),
+        ([1, 3], [("Cast", "x", "y", {"to": 7})], "changes the values"),
+        ([1, 3], [("Cast", "x", "y", {"to": 10})], "changes the values"),
+        ([1, 3], [("Gather", "b3 x", "y")], "not piecewise affine"),
+        ([1, 3], [("Clip", "x x", "y")], "not piecewise affine"),
+        ([1, 3], [("Gather", "x i3", "y", {"axis": 1})], "Gather node 'y'"),
         ([1, 3], [("Relu", "x", "y", {"domain": "custom"})], "unsupported operator custom.Relu"),
         ([1, 3], [("Add", "x b3", "y", {"axis": 0})], "unsupported attribute axis"),
         ([1, 3], [("Relu", "x", "y", {"alpha": 0.1})], "unsupported attribute alpha"),
@@ -127,3 +179,28 @@ def test_cross_check_catches_a_misreading(tmp_path):
     model.cross_check(np.ones(3))
     with pytest.raises(InputError, match="cannot see"):
         Model(model.network, lambda point: model.run(point) + 0.01).cross_check(np.ones(3))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_random_chains_of_operators(seed, tmp_path):
+    random = np.random.default_rng(seed)
+    keeping_shape = [nodes for shape, nodes in GRAPHS.values() if shape == SAME]
+    nodes, value = [], "x"
+    for link, choice in enumerate(random.integers(len(keeping_shape), size=4)):
+        names = {node[2]: f"{node[2]}_{link}" for node in keeping_shape[choice]} | {"x": value}
+        for operator, inputs, output, *attributes in keeping_shape[choice]:
+            inputs = " ".join(names.get(name, name) for name in inputs.split())
+            nodes.append((operator, inputs, value := names[output], *attributes))
+    model = read_onnx(write_onnx(tmp_path / "net.onnx", [*nodes, ("Identity", value, "y")], WEIGHTS, SAME))
+    for point in random.normal(size=(20, 3)):
+        np.testing.assert_allclose(model.network(point), model.run(point), atol=1e-4)
+
+
+def test_gzipped_model_is_read_and_a_cut_one_refused(tmp_path):
+    path = write_onnx(tmp_path / "net.onnx", GRAPHS["gemm"][1], WEIGHTS, [1, 3])
+    (zipped := tmp_path / "net.onnx.GZ").write_bytes(content := gzip.compress(path.read_bytes()))
+    assert (read_onnx(zipped).run(np.ones(3)) == read_onnx(path).run(np.ones(3))).all()
+    for damaged in (content[:-9], path.read_bytes(), content[:20] + content[30:]):
+        zipped.write_bytes(damaged)
+        with pytest.raises(InputError, match="not a whole gzip file"):
+            read_onnx(zipped)

@@ -10,6 +10,7 @@ from torch import nn
 
 from repairrl.errors import InputError
 from repairrl.verify import verify_network
+from repairrl.verify.readers.onnx_reader import read_onnx
 from repairrl.verify.readers.torch_reader import read_torch
 from tests.verify.networks import vnnlib
 
@@ -102,3 +103,12 @@ def hooked():
 def test_unsupported_model_is_refused_by_name(model, message):
     with pytest.raises(InputError, match=message):
         read_torch(model())
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_exported_q_network_is_the_model(tmp_path):
+    model = build(DQN, "CartPole-v1")
+    path = tmp_path / "q.onnx"
+    torch.onnx.export(model.q_net, torch.zeros(1, 4), path, opset_version=17, dynamo=False)
+    points = np.random.default_rng(0).normal(size=(20, 4))
+    np.testing.assert_array_equal(read_onnx(path).network(points), read_torch(model).network(points))
