@@ -26,8 +26,8 @@ def _canonical(value: object) -> str:
 
 
 def _plain(value: Any) -> object:
-    if isinstance(value, range):
-        return {"from": value[0], "to": value[-1]}
+    if isinstance(value, Variable):
+        return value.to_json()
     return {field.name: getattr(value, field.name) for field in fields(value)}
 
 
@@ -69,15 +69,9 @@ def _tuples(record: dict[str, Any]) -> dict[str, Any]:
     return {key: tuple(value) if isinstance(value, list) else value for key, value in record.items()}
 
 
-def _variable(record: dict[str, Any]) -> Variable:
-    values = record["values"]
-    domain = range(values["from"], values["to"] + 1) if isinstance(values, dict) else tuple(values)
-    return Variable(record["name"], record["owner"], domain)
-
-
 def _shield(record: dict[str, Any]) -> ShieldTables:
     monitor = record["monitor"]
-    variables = tuple(map(_variable, monitor["variables"]))
+    variables = tuple(map(Variable.from_json, monitor["variables"]))
     nested: dict[str, Any] = {
         "monitor": Tables(
             variables=variables,

@@ -49,8 +49,7 @@ class Policy:
         self.hidden = self._free & self.outputs.free
         obeyed = [tables.playable, *judge.rules(judge.definitions)]
         self._keeps_all = judge.conjunction([*obeyed, *judge.rules(judge.guarantees)], self._free)
-        protected = judge.rules(check for check in judge.guarantees if check.protected)
-        self._keeps_protected = judge.conjunction([*obeyed, *protected], self._free)
+        self._obeys = judge.conjunction(obeyed, self._free)
         self._region = judge.conjunction([tables.region], self._free)
         self._spotless = judge.spotless(self._free)
         self.goal_bits = self._diagrams.support(*(goal.met for goal in tables.goals))
@@ -80,17 +79,27 @@ class Policy:
         return tuple(contains(allowed, code, self.hidden) for code in self.codes)
 
     def _recover(self, step: int) -> Choices:
-        """The first steps of the shortest ways back that keep the most."""
+        """The first steps of the shortest ways back, of the most trustworthy kind that has any."""
+        diagrams, judge = self._diagrams, self.judge
+        careful = self._careful(step)
+        best = diagrams.prefer(careful, judge.rules(judge.guarantees), step, self._free)
         for recovery in self.tables.recovery:
-            legal = (self._keeps_all if recovery.keeps == "all" else self._keeps_protected).at(step)
-            if self._diagrams.both(legal, self._diagrams.at(recovery.unless, step, self._free)) is not NONE:
+            legal = best if recovery.keeps == "all" else careful
+            if diagrams.both(legal, diagrams.at(recovery.unless, step, self._free)) is not NONE:
                 continue
-            shortest = self._diagrams.nearest(legal, recovery.layers, step, self._free)
+            shortest = diagrams.nearest(legal, recovery.layers, step, self._free)
             if shortest is not NONE:
-                return self._diagrams.prefer(
-                    shortest, self.judge.rules(self.judge.guarantees), step, self._free
-                )
+                return diagrams.prefer(shortest, judge.rules(judge.guarantees), step, self._free)
         return NONE
+
+    def _careful(self, step: int) -> Choices:
+        """The choices that keep each protected guarantee that the inputs have not broken already."""
+        diagrams = self._diagrams
+        careful = obeying = self._obeys.at(step)
+        for rule in self.judge.rules(check for check in self.judge.guarantees if check.protected):
+            if (keeping := diagrams.both(obeying, diagrams.at(rule, step, self._free))) is not NONE:
+                careful = diagrams.both(careful, keeping)
+        return careful
 
     def pursue(self, move: Move, step: int, index: int) -> Move:
         """The winning move, narrowed to the choices that come nearest to one goal."""

@@ -73,9 +73,9 @@ class Tables:
 
 @dataclass(frozen=True, slots=True)
 class Recovery:
-    """`layers[n]` holds the states at most n steps from the winning region, if the environment is kind.
+    """One kind of way back. `layers[n]` holds the states at most n steps from a state that is better off.
 
-    These ways back are not taken while some action leads into `unless`.
+    The shield takes the first kind that has a way, but not while some action leads into its `unless`.
     """
 
     keeps: Literal["all", "protected", "none"]

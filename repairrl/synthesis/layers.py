@@ -1,21 +1,16 @@
-"""Growing sets of states that steer a shield: towards a goal, and back into the winning region."""
+"""Growing sets of states that steer a shield towards a goal."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import accumulate, islice
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import accumulate
 from operator import or_
-from typing import Literal
 
-from repairrl.game.game import Game, rules
+from repairrl.game.game import Game
 from repairrl.game.reach import Graph
 from repairrl.game.solver import ranks, solve
-from repairrl.spec.kernel import Formula
 from repairrl.symbolic.bdd import Bdd
-from repairrl.synthesis.monitor_tables import Lookahead
-
-LONGEST_RECOVERY = 1000
 
 
 def progress_layers(game: Game, region: Bdd) -> list[list[Bdd]]:
@@ -78,37 +73,3 @@ def _backwards(graph: Graph, target: Bdd, within: Bdd) -> Iterator[Bdd]:
     yield target
     while (wider := target | (graph.predecessors(target) & within)) != target:
         yield (target := wider)
-
-
-@dataclass(frozen=True, slots=True)
-class WaysBack:
-    """The runtime's `Recovery`, before it is exported."""
-
-    keeps: Literal["all", "protected", "none"]
-    layers: list[Bdd]
-    unless: Bdd
-
-
-def ways_back(game: Game, region: Bdd, playable: Bdd, lookahead: Lookahead) -> list[WaysBack]:
-    """The states by distance from the region if the environment is kind, keeping ever fewer guarantees."""
-    arena, kernel = game.arena, game.kernel
-    # A kind environment keeps each assumption that it still can, and does not doom them anew.
-    steps = [arena.all(rules(arena, [f], "step")) | ~lookahead.viable(f) for f in kernel.assumptions]
-    steps += [~game.alive | arena.prime(game.alive), arena.prime(playable)]
-    steps += map(lookahead.later, kernel.auxiliaries)
-
-    def keeping(guarantees: Sequence[Formula]) -> Graph:
-        return Graph(arena, game.names, [*steps, *map(lookahead.later, guarantees)])
-
-    def layers(graph: Graph) -> list[Bdd]:
-        return list(islice(_backwards(graph, region, playable), LONGEST_RECOVERY + 1))
-
-    result = [WaysBack("all", layers(keeping(kernel.guarantees)), arena.false)]
-    protected = [formula for formula in kernel.guarantees if formula.protected]
-    if not protected:
-        return [*result, WaysBack("none", layers(keeping(())), arena.false)]
-    careful = keeping(protected)
-    if len(protected) < len(kernel.guarantees):
-        result.append(WaysBack("protected", layers(careful), arena.false))
-    # Better no way back than one through a breach of a protected guarantee that could be avoided.
-    return [*result, WaysBack("none", layers(keeping(())), careful.fair_states(()))]

@@ -18,8 +18,9 @@ from repairrl.runtime.tables import ForcedWin, Goal, Recovery, ShieldTables
 from repairrl.spec.kernel import Formula, Kernel
 from repairrl.symbolic.arena import Arena
 from repairrl.symbolic.bdd import Bdd
-from repairrl.synthesis.layers import progress_layers, ways_back
+from repairrl.synthesis.layers import progress_layers
 from repairrl.synthesis.monitor_tables import Lookahead
+from repairrl.synthesis.recovery import ways_back
 from repairrl.variables import State
 
 if TYPE_CHECKING:

@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 DECLARATIONS = "module Random\nenv boolean a;\nenv Int(0..2) n;\nsys {L, M, R} move;\nsys boolean flag;\n"
@@ -181,29 +182,79 @@ class Naive:
         return self._legal(before, self.completions(before, inputs), self.guarantees) & self.region
 
     def shortest_ways_back(self, before, inputs):
-        protected = [f for f in self.guarantees if f.protected]
-        for kept, now in ((self.guarantees, self.guarantees), (protected, protected), ([], protected)):
-            first = self._legal(before, self.completions(before, inputs), now)
-            if protected and not kept and first & self._sheltered(protected):
-                break
-            after = self._successors(kept)
-            layer, seen = self.region, None
-            while layer != seen:
+        careful = self._legal(before, self.completions(before, inputs), [])
+        keepable = [f for f in self.guarantees if f.protected and self._legal(before, careful, [f])]
+        careful = self._legal(before, careful, keepable)
+        for keeps_all, layers, unless in self._ways:
+            first = keeping_most(self.guarantees, before, careful) if keeps_all else careful
+            for layer in () if first & unless else layers:
                 if first & layer:
                     return first & layer
-                seen = layer
-                layer = seen | {
-                    s
-                    for s in self.states
-                    if s.move in self.moves and any(self._kind(s, t) for t in after[s] & seen)
-                }
         return set()
 
-    def _sheltered(self, protected):
-        after = self._successors(protected)
-        after = {s: {t for t in after[s] if t.move in self.moves and self._kind(s, t)} for s in self.states}
-        return _fixpoint(lambda z: {s for s in z if after[s] & z}, self.states)
+    @cached_property
+    def _ways(self):
+        everything, protected = self.guarantees, [f for f in self.guarantees if f.protected]
+        playable = {s for s in self.states if s.move in self.moves}
+        lawful = {s: {t for t in self._after[s] if self._lawful(s, t)} for s in playable}
+        stated = {s: self._stated(s, lawful[s]) for s in playable}
 
-    def _kind(self, s, t):
+        def steps(after, kept):
+            return {s: self._legal(s, after[s], kept) for s in playable}
+
+        def forced(kept):
+            after = steps(lawful, kept)
+            return lambda z: {s for s in playable if set() != _inputs(lawful[s]) == _inputs(after[s] & z)}
+
+        def hoped(moves, kept):
+            after = steps(moves, kept)
+            return lambda z: {s for s in playable if after[s] & z}
+
+        sheltered = _fixpoint(hoped(stated, protected), playable) if protected else set()
+        careful = [everything] + [protected] * (0 < len(protected) < len(everything))
+        kinds = [(kept, forced(kept)) for kept in careful] + [(k, hoped(stated, k)) for k in careful]
+        kinds += [(None, forced([])), (None, hoped(stated, []))]
+        ways, reached = [], self.region
+        for kept, before in kinds:
+            layers = [reached]
+            while (wider := layers[-1] | before(layers[-1])) != layers[-1]:
+                layers.append(wider)
+            ways.append((kept is everything, layers, sheltered if kept is None else set()))
+            if kept is not None:
+                kept_so_far = layers[-1]
+            reached = layers[-1]
+
+        def possible(kept, start):
+            before = hoped(lawful, kept)
+            return _fixpoint(lambda z: z | before(z), start)
+
+        waiting = possible(careful[-1], kept_so_far)
+        intact = {s for s in playable if all(f.test(s, None) for f in protected if f.kind == "G")}
+        ways.append((careful[-1] is everything, [waiting & intact & sheltered, waiting & intact], set()))
+        return [*ways, (False, [possible([], reached | waiting) & intact], sheltered)]
+
+    def _lawful(self, s, t):
         steps = (f for f in self.assumptions if f.kind == "step" and s in self.viable[f])
         return all(f.test(s, t) for f in steps) and (t in self.alive or s not in self.alive)
+
+    def _stated(self, s, after):
+        """The steps on which each input stays, or takes a value that the assumptions single out."""
+        flags, numbers = {t.a for t in after}, {t.n for t in after}
+
+        def is_stated(n):
+            far_end, near_end = (2, 0) if n > s.n else (0, 2)
+            short = abs(n - s.n) == 1 and (s.n not in numbers or (n == far_end and near_end not in numbers))
+            return n == s.n or far_end not in numbers or short
+
+        numbers = set(filter(is_stated, numbers)) or numbers
+        return {t for t in after if t.n in numbers and t.a in (flags & {s.a} or flags)}
+
+
+def _inputs(states):
+    return {(t.a, t.n) for t in states}
+
+
+def keeping_most(guarantees, before, states):
+    for guarantee in sorted(guarantees, key=lambda f: not f.protected):
+        states = {t for t in states if guarantee.allows(before, t)} or states
+    return states

@@ -11,7 +11,15 @@ from repairrl.spec import Specification
 from repairrl.synthesis.monitors import build_monitor
 from repairrl.synthesis.shields import synthesize
 from repairrl.variables import Window
-from tests.runtime.naive_shield import INPUTS, MOVES, Naive, State, random_formulas, spectra_text
+from tests.runtime.naive_shield import (
+    INPUTS,
+    MOVES,
+    Naive,
+    State,
+    keeping_most,
+    random_formulas,
+    spectra_text,
+)
 
 SEEDS = range(150)
 
@@ -102,7 +110,9 @@ def test_masks_recovery_and_hidden_choices(cases):
                 naive, decision.violations, naive.assumptions, before, naive.completions(before, inputs), seen
             )
             winning = naive.winning(before, inputs)
-            allowed = winning or least_harmful(naive, before, naive.shortest_ways_back(before, inputs))
+            allowed = winning or keeping_most(
+                naive.guarantees, before, naive.shortest_ways_back(before, inputs)
+            )
             assert decision.mask == tuple(any(t.move == m for t in allowed) for m in naive.moves), spec.text
             mode = "winning" if winning else "recovering" if allowed else "stuck"
             flags = {
@@ -125,12 +135,6 @@ def test_masks_recovery_and_hidden_choices(cases):
 
 def lost(naive, before):
     return {f.name for f in naive.formulas if before is not None and not naive.viable[f]}
-
-
-def least_harmful(naive, before, states):
-    for guarantee in sorted(naive.guarantees, key=lambda f: not f.protected):
-        states = {t for t in states if guarantee.allows(before, t)} or states
-    return states
 
 
 def test_enforcement_meets_every_goal_whenever_the_environment_meets_its_own(cases):

@@ -173,7 +173,7 @@ def test_a_kill_at_any_line_of_the_writing_leaves_the_old_or_the_new_version(tmp
     def die_at(env, lines):
         def trace(frame, event, argument):
             nonlocal lines
-            if not frame.f_code.co_filename.endswith(("supervisor/journal.py", "repairrl/_files.py")):
+            if not frame.f_code.co_filename.endswith(("journal/folder.py", "_support/files.py")):
                 return None
             lines -= 1
             if lines == 0:
