@@ -14,6 +14,19 @@ concurrency:
   cancel-in-progress: true
 
 jobs:
+  lowest-versions:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 15
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - name: Try the lowest declared versions of the core
+        run: python tools/check_lowest.py
+
   docker:
     runs-on: ubuntu-24.04
     timeout-minutes: 60
