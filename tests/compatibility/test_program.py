@@ -1,0 +1,17 @@
+from pathlib import Path
+
+import pytest
+
+from tests.compatibility import program
+
+RECORDED = (Path(__file__).parent / "release-0.1" / "program.txt").read_text().splitlines()
+
+
+@pytest.mark.parametrize("part", program.PARTS, ids=lambda part: part.__name__)
+def test_a_program_of_the_release_keeps_every_fact(part, tmp_path, monkeypatch):
+    if program.PARTS[part]:
+        pytest.importorskip(program.PARTS[part])
+    monkeypatch.chdir(tmp_path)
+    recorded = {fact for fact in RECORDED if fact.startswith(f"{part.__name__}: ")}
+    assert recorded
+    assert sorted(recorded - program.facts_of(part)) == []
