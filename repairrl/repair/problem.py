@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from repairrl.game.explain.cores import has_justice
@@ -82,3 +82,10 @@ class RepairProblem:
 
 def without(spec: Specification, names: Iterable[str]) -> Specification:
     return spec.edited(dict.fromkeys(names))
+
+
+def with_marks_of(original: Specification, spec: Specification) -> Specification:
+    """The specification in which only the guarantees that `original` protects are marked so."""
+    marked = {guarantee.name for guarantee in original.guarantees if guarantee.protected}
+    others = [g for g in spec.guarantees if g.protected and g.name not in marked]
+    return spec.edited({g.name: replace(g, protected=False) for g in others}) if others else spec

@@ -18,7 +18,7 @@ from repairrl.repair.experience import Experience
 from repairrl.repair.explanation import Explainer
 from repairrl.repair.learning.learner import ClingoLearner, Learner
 from repairrl.repair.learning.task import LearningTask
-from repairrl.repair.problem import RepairProblem
+from repairrl.repair.problem import RepairProblem, with_marks_of
 from repairrl.repair.properties import verify
 from repairrl.repair.realizability import Realizability
 from repairrl.repair.result import Repair, Report
@@ -55,6 +55,7 @@ class SearchOptions:
     ranks: bool = False
     unrecorded: Collection[str] = ()
     experience: Experience | None = None
+    protect: Collection[str] = ()
 
 
 def prepare() -> None:
@@ -76,6 +77,7 @@ def find_repair(original: Specification, evidence: Sequence[Window], **options: 
 def repair_traces(original: Specification, traces: Traces, **options: Any) -> Repair:
     """The same for whole traces. The monitor replays them against each repair before it is accepted."""
     chosen = SearchOptions(**options)
+    unmarked, original = original, original.protecting(chosen.protect)
 
     def work(publish: Callable[[Repair], None]) -> Repair:
         def replayed(repair: Repair) -> None:
@@ -95,7 +97,8 @@ def repair_traces(original: Specification, traces: Traces, **options: Any) -> Re
                 raise LimitError(f"The monitor still refuses step {missed[0].step} after every repair tried.")
             windows += missed
 
-    return _bounded(work, chosen)
+    repair = _bounded(work, chosen)
+    return replace(repair, specification=with_marks_of(unmarked, repair.specification))
 
 
 def _violating(spec: Specification, traces: Traces) -> list[Window]:
