@@ -37,6 +37,9 @@ class Columns:
         self.source = source
         self.variables = {variable.name: variable for variable in variables}
         self.steps = steps
+        self._by_folded_name: dict[str, list[Variable]] = {}
+        for variable in variables:
+            self._by_folded_name.setdefault(folded(variable.name), []).append(variable)
         self._optional = set(optional)
         self.required = self.variables.keys() - self._optional
         self._outputs_required = any(v.owner == "sys" and v.name not in optional for v in variables)
@@ -49,7 +52,7 @@ class Columns:
         """The variable of this name or, failing that, those that differ from it only in letter case."""
         if name.strip() in self.variables:
             return [self.variables[name.strip()]]
-        return [v for v in self.variables.values() if folded(v.name) == folded(name)]
+        return self._by_folded_name.get(folded(name), [])
 
     def match(self, place: int | str, names: Sequence[str], *, last: bool = False) -> dict[str, int]:
         """Each variable's position among `names`. The `last` step of an episode may lack all outputs."""

@@ -40,6 +40,7 @@ class Markers:
     ends: tuple[int, ...]
 
 
+@lru_cache(maxsize=4096)
 def is_marker(name: str, *, nested: bool = False) -> bool:
     """Whether this key says where episodes begin. A `step` in a nested object may count anything."""
     return _key(name) in _ALL_NAMES and not (nested and _key(name) in _STEP_NAMES)
