@@ -22,8 +22,7 @@ from repairrl.spec.syntax.tree import walk
 from repairrl.symbolic.arena import Arena
 from repairrl.toolchain.process import Workspace
 from repairrl.toolchain.spectra.launcher import BUILD_HINT, find_launcher
-from repairrl.toolchain.spectra.replay import Mismatch, replay
-from repairrl.toolchain.spectra.transcript import KEEP, Transcript, read_transcript
+from repairrl.toolchain.spectra.transcript import KEEP, Mismatch, Transcript, read_transcript, replay
 from repairrl.variables import State
 
 if TYPE_CHECKING:
