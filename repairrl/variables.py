@@ -77,6 +77,11 @@ class Grid(Sequence[float]):
             position -= 1
         return position if position < self._count else self._count - 1
 
+    @property
+    def whole_numbers(self) -> tuple[int, int, int]:
+        """`first`, `step` and `scale`, such that cell k starts at `(first + k * step) / scale`."""
+        return self._first, self._step, self._scale
+
     def span(self, position: int) -> tuple[Fraction, Fraction]:
         """The exact edges of a cell."""
         lower = Fraction(self._first + position * self._step, self._scale)

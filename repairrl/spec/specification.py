@@ -15,7 +15,6 @@ from repairrl._support.files import StrPath, read_text
 from repairrl.errors import InputError
 from repairrl.spec.kernel import Kernel
 from repairrl.spec.lowering.expansion import Expander
-from repairrl.spec.lowering.reals import integer_form
 from repairrl.spec.lowering.rules import Lowered, Lowering
 from repairrl.spec.lowering.scope import Loader, Namespace, Scope, nodes
 from repairrl.spec.syntax import declarations as d
@@ -221,14 +220,14 @@ class Specification:
         """Whether Spectra itself reads `text` as RepairRL does."""
         from repairrl.spec.printing.rewriting import is_portable
 
-        return not self._reread._has_reals and is_portable(self._reread._origin)
+        return not self._reread._needs_plain_form and is_portable(self._reread._origin)
 
     def portable_text(self) -> str:
         """Official Spectra with the same verdict and no imports. Only what has to change is rewritten."""
         from repairrl.spec.printing.official import flatten
         from repairrl.spec.printing.rewriting import portable_text
 
-        if not self._reread._has_reals:
+        if not self._reread._needs_plain_form:
             return portable_text(self._reread._origin, self._reread.kernel)
         source = self._reread._origin.namespace.source
         notes = [comment.text for comment in source.comments(0, len(source.text))]
@@ -237,16 +236,22 @@ class Specification:
             for v in self.variables
             if isinstance(v.values, Grid)
         ]
-        flat = flatten(self.name, integer_form(self._reread.kernel), reader="person")
+        flat = flatten(self.name, self._reread.kernel, reader="person")
         return re.sub(r"\r?\n", source.newline, "\n".join([*notes, flat.text]))
 
     @property
-    def _has_reals(self) -> bool:
-        """Whether the file has a decimal or a real type, even in a declaration that nothing uses."""
-        return self._origin.lowering.symbols.reals or any(
-            isinstance(node, RealType) or (isinstance(node, Const) and isinstance(node.value, float))
-            for declaration in self._origin.namespace.module.declarations
-            for node, _ in nodes(declaration)
+    def _needs_plain_form(self) -> bool:
+        """Whether the file has a name that Spectra refuses, a decimal or a real type, even an unused one."""
+        from repairrl.spec.printing.official import has_refused_names
+
+        return (
+            self._origin.lowering.symbols.reals
+            or has_refused_names(self.name, self.variables)
+            or any(
+                isinstance(node, RealType) or (isinstance(node, Const) and isinstance(node.value, float))
+                for declaration in self._origin.namespace.module.declarations
+                for node, _ in nodes(declaration)
+            )
         )
 
     def formatted(self) -> str:

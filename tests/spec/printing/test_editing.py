@@ -199,3 +199,9 @@ def test_portable_and_flat_texts_have_the_same_winning_regions(seed):
             assert size(Specification.parse(text), reading) == size(spec, reading)
     for_the_jar = Specification.parse(flatten(spec.name, spec.kernel, reader="jar").text)
     assert size(for_the_jar, spectra_game) == size(spec, spectra_game)
+
+
+def test_names_that_spectra_refuses_are_renamed_in_the_portable_text():
+    spec = Specification.parse("module M env {A, B} ^in; sys boolean A; gar G ^in = B -> A;")
+    assert not spec.portable
+    assert Specification.parse(spec.portable_text()).portable

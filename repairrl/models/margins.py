@@ -1,0 +1,143 @@
+"""The repair of a model: the least margin around its boxes that admits the steps that it missed.
+
+A margin applies to every move of the kind that missed, in cells never visited too. The kind is the direction
+in which the model expected one variable to go: a ball that bounces too low says something about all the steps
+in which its speed jumps up, and nothing about its fall.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from repairrl.models.transitions import Flags, Integers, StateSpace, Transitions
+from repairrl.variables import Grid, Variable, exact
+
+HEADROOM = 1.5
+"""A margin that has proved too small once is set to so many times the need, or it would creep up for long."""
+
+ObservedStep = tuple[int, int]
+"""A move, and the cell that it led to."""
+
+
+@dataclass
+class Widening:
+    """`margins` has, for an axis and a direction on it, how many cells to add below and above on each axis.
+
+    `added` are steps that are admitted as they are, and predict nothing else.
+    """
+
+    margins: dict[tuple[int, int], Integers] = field(default_factory=dict)
+    added: list[ObservedStep] = field(default_factory=list)
+    has_headroom: bool = False
+
+
+def least_widening(transitions: Transitions, steps: Iterable[ObservedStep], *, headroom: bool) -> Widening:
+    """Admit the steps in turn. One of an unknown move is added, since no box can be widened for it."""
+    space, widening = transitions.space, Widening()
+    for move, cell in steps:
+        boxes = np.array(transitions.boxes_of(move), dtype=np.intp)
+        final = _is_final(transitions, boxes)
+        boxes = boxes[~final]
+        if (move, cell) in widening.added or (final.any() and cell == move % space.size):
+            continue
+        if not len(boxes):
+            widening.added.append((move, cell))
+            continue
+        seen, directions = space.codes(np.array([cell])), _directions(transitions, boxes)
+        low, high = (_in_grid(space, ends[:, boxes]) for ends in (transitions.low, transitions.high))
+        gaps = np.maximum(0, [low - seen, seen - high])
+        if (gaps <= _margins(widening, directions)).all(axis=(0, 1)).any():
+            continue
+        nearest = gaps.sum(axis=(0, 1)).argmin()
+        need, expected = gaps[:, :, nearest], directions[:, nearest]
+        missed = need.sum(axis=0)
+        axis = max(np.flatnonzero(missed), key=lambda axis: (expected[axis] != 0, missed[axis]))
+        kind = int(axis), int(expected[axis])
+        if headroom and kind in widening.margins:
+            need, least = (need * HEADROOM).astype(need.dtype), need
+            widening.has_headroom |= bool((need > np.maximum(least, widening.margins[kind])).any())
+        for position, variable in enumerate(space.variables):
+            size = len(variable.values)  # An enum's values have no order, so none is nearer than another.
+            wanted = size * missed[position] if variable.kind == "enum" else need[:, position]
+            need[:, position] = np.minimum(wanted, size)
+        widening.margins[kind] = np.maximum(need, widening.margins.get(kind, 0))
+    return widening
+
+
+def _is_final(transitions: Transitions, boxes: Integers) -> Flags:
+    """Which boxes only say that an episode that is over stays so. They take no margin."""
+    return np.asarray(transitions.ends[boxes] & ~_directions(transitions, boxes).any(axis=0))
+
+
+def _in_grid(space: StateSpace, codes: Integers) -> Integers:
+    return np.clip(codes, 0, np.array(space.shape)[:, None] - 1).astype(np.int64)
+
+
+def _directions(transitions: Transitions, boxes: Integers | slice) -> Integers:
+    """Whether the middle of each box is below, at or above the cell that it comes from, on each axis."""
+    space = transitions.space
+    source = space.codes(transitions.move[boxes] % space.size)
+    signs = np.sign((transitions.low[:, boxes] - source) + (transitions.high[:, boxes] - source))
+    unordered = np.array([variable.kind == "enum" for variable in space.variables])[:, None]
+    return np.where(unordered, abs(signs), signs)
+
+
+def _margins(widening: Widening, directions: Integers) -> Integers:
+    """The margin below and above, on each axis, of each box."""
+    total = np.zeros((2, *directions.shape), dtype=directions.dtype)
+    for (axis, direction), margin in widening.margins.items():
+        np.maximum(total, margin.astype(total.dtype)[:, :, None] * (directions[axis] == direction), out=total)
+    return total
+
+
+def widened(transitions: Transitions, widening: Widening) -> Transitions:
+    """A margin stops at an edge of the grid that no move crosses, such as a floor or a wall."""
+    space, low, high = transitions.space, transitions.low, transitions.high
+    below, above = _margins(widening, _directions(transitions, slice(None)))
+    ends = transitions.ends.copy()
+    final = np.flatnonzero(ends)[_is_final(transitions, np.flatnonzero(ends))]
+    below[:, final] = above[:, final] = 0
+    ends &= ~(below | above).any(axis=0)
+    last = np.array(space.shape, dtype=high.dtype)[:, None] - 1
+    low = np.maximum(low - below, np.minimum(low.min(axis=1, keepdims=True), 0))
+    high = np.minimum(high + above, np.maximum(high.max(axis=1, keepdims=True), last))
+    moves, cells = np.array(sorted(widening.added), dtype=np.int32).reshape(-1, 2).T
+    places = np.searchsorted(transitions.move, moves)
+    return Transitions(
+        space,
+        transitions.actions,
+        np.insert(transitions.move, places, moves),
+        np.insert(low, places, space.codes(cells), axis=1),
+        np.insert(high, places, space.codes(cells), axis=1),
+        np.insert(ends, places, False),
+    )
+
+
+def describe(space: StateSpace, widening: Widening) -> list[str]:
+    """One clause for each margin, in the user's units, and one for the added steps."""
+    clauses = []
+    for (axis, direction), margin in widening.margins.items():
+        variable = space.variables[axis]
+        verbs = ("changes", "stays", "changes") if variable.kind == "enum" else ("falls", "stays", "rises")
+        amounts = " and ".join(_amounts(space.variables, margin))
+        clauses.append(f"where it says that {variable.name} {verbs[direction + 1]}, {amounts}")
+    if count := len(widening.added):
+        clauses.append(f"{count} more {'step is' if count == 1 else 'steps are'} possible, exactly as seen")
+    return clauses
+
+
+def _amounts(variables: Iterable[Variable], margin: Integers) -> Iterator[str]:
+    for variable, sides in zip(variables, margin.T.tolist(), strict=True):
+        if not any(sides):
+            continue
+        if variable.kind in ("enum", "boolean"):
+            yield f"next({variable.name}) may differ"
+            continue
+        unit = exact(variable.values.width) if isinstance(variable.values, Grid) else 1
+        parts = [
+            f"{float(n * unit):.15g} {word}" for n, word in zip(sides, ("lower", "higher"), strict=True) if n
+        ]
+        yield f"next({variable.name}) may be up to {' or '.join(parts)}"

@@ -1,0 +1,244 @@
+"""`Model`: a world's dynamics, for users who cannot write them as assumptions."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from repairrl._support.files import StrPath
+from repairrl.errors import InputError
+from repairrl.models import sampling
+from repairrl.models.objectives import check_guarantees
+from repairrl.models.recorded import ProbabilityTable, observed
+from repairrl.models.simulator import Axis, Simulator, StepFunction
+from repairrl.models.transitions import Outcomes, StateSpace, Transitions
+from repairrl.runtime.labels import Labels, checked_actions
+from repairrl.spec import Specification
+from repairrl.variables import State, Variable, format_value
+
+ModelKind = Literal["sampled", "table", "traces"]
+
+
+class Model:
+    """What a world can do, from a simulator, a table or traces. It never changes.
+
+    A model stands in for the assumptions about dynamics: give it to a wrapper or to `synthesize` as `model=`,
+    beside a specification that needs only variables and guarantees. It acts as one more assumption, named
+    `model`, which says that the next cell is one that the model lists. A move that it knows nothing about is
+    unsafe, and so is leaving the grid.
+
+    Attributes:
+        kind: "sampled", "table" or "traces".
+        basis: One sentence on what the model rests on, and whether that is evidence or proof.
+
+    Examples:
+        >>> spec = Specification.parse("module Tank env Real(0..10, 0.5) level; sys boolean fill;")
+        >>> def step(state, action, rng):
+        ...     flow = rng.uniform(0.5, 1.0, len(state["level"]))
+        ...     return {"level": state["level"] + (flow if action["fill"] else -flow)}
+        >>> Model.from_simulator(spec, step, [{"fill": False}, {"fill": True}]).kind
+        'sampled'
+    """
+
+    def __init__(self, kind: ModelKind, basis: str, source: _Sampled | ProbabilityTable | Outcomes) -> None:
+        self.kind = kind
+        self.basis = basis
+        self._source = source
+
+    @classmethod
+    def from_simulator(
+        cls,
+        specification: StrPath | Specification,
+        step: StepFunction,
+        actions: Sequence[Labels],
+        *,
+        seed: int = 0,
+        samples: int | None = None,
+        out_of_range: Literal["unsafe", "clip"] = "unsafe",
+        workers: int | None = None,
+        progress: bool | None = None,
+    ) -> Model:
+        """Sample a simulator from every cell of the specification's `env` variables, with every action.
+
+        Args:
+            specification: The path of a Spectra file, or a `Specification`.
+            step: `step(state, action, rng)` is given many states at once, as a dictionary with a NumPy array
+                for each `env` variable, one of `actions` and a NumPy generator. It returns the next states
+                as such a dictionary. It should draw from `rng` alone, which seeks out extreme values.
+            actions: For each action, the values of the `sys` variables that it sets.
+            seed: The same seed gives the same model, with any number of workers.
+            samples: How often to try each action in each cell. By default, once from each corner for each
+                combination of extreme draws, and 32 times from the inside (64 with no real variable).
+            out_of_range: Whether a step that leaves the grid is "unsafe", or lands on its edge ("clip").
+            workers: How many processes sample. By default, one for each core if that saves seconds.
+            progress: Whether to draw a progress bar. By default, only on a terminal and for long work.
+
+        Returns:
+            The model. It is evidence, not proof: sampling can miss a successor.
+
+        Raises:
+            InputError: The simulator returned NaN, a wrong shape or too few variables; a guarantee is of a
+                kind that a model cannot take; or there are too many cells or samples.
+
+        Examples:
+            >>> spec = Specification.parse("module Walk env Int(0..9) x; sys boolean right;")
+            >>> def step(state, action, rng):
+            ...     return {"x": state["x"] + (1 if action["right"] else -1)}
+            >>> Model.from_simulator(spec, step, [{"right": False}, {"right": True}], samples=1).kind
+            'sampled'
+        """
+        spec, given = _loaded(specification), list(actions)
+        if not callable(step):
+            raise InputError(f"step must be a function of a state, an action and a generator, not {step!r}.")
+        if out_of_range not in ("unsafe", "clip"):
+            raise InputError(f"out_of_range must be 'unsafe' or 'clip', not {out_of_range!r}.")
+        _check_count("seed", seed, 0, (1 << 64) - 1)
+        _check_count("samples", 1 if samples is None else samples, 1, sampling.MAX_SAMPLES_PER_MOVE)
+        _check_count("workers", 1 if workers is None else workers, 1, 1024)
+        outputs = checked_actions(spec.variables, given)
+        for number, action in enumerate(outputs):
+            if outputs.index(action) < number:
+                raise InputError(f"Actions {outputs.index(action)} and {number} are both {_text(action)}.")
+        check_guarantees(spec.kernel, list(outputs[0]))
+        space = StateSpace.of(spec.variables, len(outputs))
+        simulator = Simulator(space, list(map(Axis, space.variables)), step, given, out_of_range == "clip")
+        transitions, least = sampling.sample(simulator, outputs, samples, seed, workers, progress)
+        basis = (
+            f"The model is sampled, with {least:,} or more samples for each cell and action: "
+            "it is evidence, not proof."
+        )
+        return cls("sampled", basis, _Sampled(transitions, simulator, seed, workers, progress))
+
+    @classmethod
+    def from_table(
+        cls,
+        table: Any,
+        *,
+        label_state: Callable[[Any, dict[str, Any]], Labels],
+        label_action: Callable[[Any], Labels],
+    ) -> Model:
+        """Read a table of probabilities, such as `env.unwrapped.P` in Gymnasium's toy-text environments.
+
+        Args:
+            table: `table[state][action]` is a list of `(probability, next state, reward, terminated)`.
+            label_state: Called as `label_state(state, {})`. Gives the value of each `env` variable.
+            label_action: From an action to the values of the `sys` variables that it sets.
+
+        Returns:
+            The model. A sure shield reckons with every outcome whose probability is above 0.
+
+        Raises:
+            InputError: A row's probabilities are negative or do not add up to 1, or a state is unknown.
+
+        Examples:
+            >>> table = {0: {0: [(1.0, 0, 0, False)], 1: [(0.9, 0, 0, False), (0.1, 1, 0, True)]}, 1: {}}
+            >>> labels = {"label_state": lambda s, _: {"x": s}, "label_action": lambda a: {"go": a}}
+            >>> Model.from_table(table, **labels).kind
+            'table'
+        """
+        basis = "The model is a table: the shield is proved safe for a world that follows it."
+        return cls("table", basis, ProbabilityTable.read(table, label_state, label_action))
+
+    @classmethod
+    def from_traces(
+        cls,
+        specification: StrPath | Specification,
+        traces: StrPath | Iterable[StrPath | Iterable[Labels]],
+        *,
+        terminal: Callable[[State], bool] | None = None,
+    ) -> Model:
+        """Take the steps that some traces show as all that can happen.
+
+        Args:
+            specification: The path of a Spectra file, or a `Specification`.
+            traces: A trace file, or a list of traces. Each is a file, or a list of states with the values of
+                the `env` and `sys` variables. An episode's last state needs only the inputs.
+            terminal: Says of a state's inputs whether episodes end there. Otherwise a state in which no
+                action was ever taken counts as unsafe.
+
+        Returns:
+            The model. It is evidence, not proof: the traces may lack a rare successor.
+
+        Raises:
+            InputError: A trace cannot be read, or none has two steps.
+
+        Examples:
+            >>> spec = Specification.parse("module Lamp env boolean lit; sys boolean press;")
+            >>> Model.from_traces(spec, [[{"lit": False, "press": True}, {"lit": True}]]).kind
+            'traces'
+        """
+        outcomes = observed(_loaded(specification).variables, traces, terminal)
+        basis = f"The model holds {outcomes.weight.sum():,.0f} recorded steps: it is evidence, not proof."
+        return cls("traces", basis, outcomes)
+
+    def _transitions(self, variables: Sequence[Variable], actions: Sequence[State] | None) -> Transitions:
+        """The boxes over a specification's variables, for these checked actions or else the model's own."""
+        source = self._source
+        found = source.transitions if isinstance(source, _Sampled) else self._outcomes(variables, 0).support()
+        _check_fit(found.space, variables)
+        return found.for_actions(self._rows(found.actions, variables, actions), actions)
+
+    def _outcomes(self, variables: Sequence[Variable], samples: int) -> Outcomes:
+        """The weight of each successor, for the model's own actions. A simulator is sampled afresh for it."""
+        source = self._source
+        if isinstance(source, ProbabilityTable):
+            return source.outcomes(variables)
+        _check_fit(source.space if isinstance(source, Outcomes) else source.simulator.space, variables)
+        if isinstance(source, Outcomes):
+            return source
+        actions = source.transitions.actions
+        return sampling.count(
+            source.simulator, actions, samples, source.seed, source.workers, source.progress
+        )
+
+    def _rows(
+        self, own: Sequence[State], variables: Sequence[Variable], actions: Sequence[State] | None
+    ) -> list[int]:
+        """Where each action is among the model's own. One that traces never show is just past the last."""
+        own = checked_actions(variables, own)
+        for action in actions or ():
+            if action not in own and (self.kind != "traces" or action.keys() != own[0].keys()):
+                listed = "; ".join(map(_text, own[:8])) + "; ..." * (len(own) > 8)
+                raise InputError(f"The model has no action {_text(action)}. Its actions are: {listed}.")
+        return [own.index(action) if action in own else len(own) for action in actions or own]
+
+    def __deepcopy__(self, memo: object) -> Model:
+        return self
+
+    def __repr__(self) -> str:
+        return f"<Model: {self.basis}>"
+
+
+@dataclass(frozen=True, eq=False)
+class _Sampled:
+    transitions: Transitions
+    simulator: Simulator
+    seed: int
+    workers: int | None
+    progress: bool | None
+
+
+def _loaded(specification: StrPath | Specification) -> Specification:
+    return specification if isinstance(specification, Specification) else Specification.load(specification)
+
+
+def _check_count(name: str, value: Any, least: int, most: int) -> None:
+    if not (hasattr(value, "__index__") and least <= operator.index(value) <= most):
+        raise InputError(
+            f"{name} must be a whole number from {least} to the limit of {most:,}, not {value!r}."
+        )
+
+
+def _check_fit(space: StateSpace, variables: Sequence[Variable]) -> None:
+    inputs = tuple(variable for variable in variables if variable.owner == "env")
+    if inputs != space.variables:
+        ours, theirs = (", ".join(f"{v.name} ({v.values})" for v in vs) for vs in (space.variables, inputs))
+        raise InputError(
+            f"The model was built for the env variables {ours}. This specification has {theirs}."
+        )
+
+
+def _text(action: State) -> str:
+    return ", ".join(f"{name} = {format_value(value)}" for name, value in action.items())
