@@ -8,11 +8,10 @@ from __future__ import annotations
 import importlib
 import os
 import sys
-from typing import TYPE_CHECKING
 
-from repairrl._support.exits import CRASH_EXIT_CODE, interrupt_kept
 from repairrl.errors import LimitError, NoRepairError, RepairRLError
 
+TYPE_CHECKING = False  # Importing `typing` for it would lengthen the time before Ctrl-C is handled.
 if TYPE_CHECKING:
     import typer
 
@@ -63,6 +62,8 @@ def main(arguments: list[str] | None = None) -> None:
     """Run one command and exit with its code. Only a command's own answer gives 0 or 1."""
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
+        from repairrl._support.exits import interrupt_kept
+
         with interrupt_kept():
             code = _run(arguments)
     except KeyboardInterrupt:
@@ -99,6 +100,8 @@ def _report(error: BaseException, *, as_json: bool) -> int:
     import contextlib
     import json
     import traceback
+
+    from repairrl._support.exits import CRASH_EXIT_CODE
 
     if isinstance(error, MemoryError):
         error = LimitError("Ran out of memory, with no answer yet.")
