@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -28,7 +27,28 @@ SpecificationSource = StrPath | Specification
 def check(
     specification: SpecificationSource, *, oracle: str = "embedded", timeout: float | None = None
 ) -> Verdict:
-    """Whether the specification is realizable, as Spectra reads it. The result is true if it is."""
+    """Decide whether some agent can keep the guarantees against every world that keeps the assumptions.
+
+    Such a specification is called realizable. It is read as Spectra reads it.
+
+    Args:
+        specification: The path of a Spectra file, or a `Specification`.
+        oracle: Who solves the game: "embedded", or "spectra" for the external tool.
+        timeout: Seconds after which to give up. None sets no limit.
+
+    Returns:
+        The verdict, which is true if the specification is realizable.
+
+    Raises:
+        InputError: The specification cannot be read, or an argument is wrong.
+        LimitError: The time ran out, so the question is still open.
+        ToolError: The chosen oracle is missing, or failed.
+
+    Examples:
+        >>> import repairrl
+        >>> print(repairrl.check("specs/minepump.spectra"))
+        realizable
+    """
     from repairrl.game import verdict
 
     spec, engine = _loaded(specification), get_oracle(oracle)
@@ -42,7 +62,29 @@ def explain(
     oracle: str = "embedded",
     timeout: float | None = None,
 ) -> Explanation:
-    """A core and the environment's winning play, or what is vacuous, forced or needed. It prints as text."""
+    """Find out why a specification is unrealizable, or what its realizability rests on.
+
+    Args:
+        specification: The path of a Spectra file, or a `Specification`.
+        actions: The outputs that each action sets. None stands for every combination of outputs.
+        oracle: Who solves the game: "embedded", or "spectra" for the external tool.
+        timeout: Seconds after which to give up. None sets no limit.
+
+    Returns:
+        The guarantees that conflict and a play that defeats them, or else the assumptions that are needed
+        and the formulas that have no effect. Printing it tells all this in words.
+
+    Raises:
+        InputError: The specification cannot be read, or an argument is wrong.
+        LimitError: The time ran out, so the question is still open.
+        ToolError: The chosen oracle is missing, or failed.
+
+    Examples:
+        >>> import repairrl
+        >>> minepump = repairrl.Specification.load("specs/minepump.spectra")
+        >>> repairrl.explain(minepump.edited({"assumption2": None})).core
+        ('guarantee1', 'guarantee2')
+    """
     from repairrl.game import explainer as explaining
 
     spec, engine = _loaded(specification), get_oracle(oracle)
@@ -56,7 +98,31 @@ def synthesize(
     oracle: str = "embedded",
     timeout: float | None = None,
 ) -> Shield:
-    """The most permissive shield for these actions' outputs, or for all. Raises `UnrealizableError`."""
+    """Build the shield that allows every action after which the guarantees can still be kept.
+
+    Args:
+        specification: The path of a Spectra file, or a `Specification`.
+        actions: The outputs that each action sets. None stands for every combination of outputs.
+        oracle: Who solves the game: "embedded", or "spectra" for the external tool.
+        timeout: Seconds after which to give up. None sets no limit.
+
+    Returns:
+        The shield. Give it to a wrapper, start an episode with it, or save it.
+
+    Raises:
+        UnrealizableError: No shield exists. The message names the guarantees that conflict.
+        InputError: The specification cannot be read, or an argument is wrong.
+        LimitError: The time ran out, so the question is still open.
+        ToolError: The chosen oracle is missing, or failed.
+
+    Examples:
+        >>> import repairrl
+        >>> episode = repairrl.synthesize("examples/lake.spectra").start()
+        >>> episode.step({"row": 0, "col": 0}, {"move": "RIGHT"}).overridden
+        False
+        >>> episode.step({"row": 0, "col": 1}, {"move": "DOWN"}).overridden  # Into a hole.
+        True
+    """
     from repairrl.synthesis import shields as synthesis
 
     spec = _loaded(specification)
@@ -78,11 +144,41 @@ def repair_specification(
     memory_mb: int | None = None,
     tasks_folder: StrPath | None = None,
 ) -> Repair:
-    """The best weakening that admits the traces, each a file or a list of states.
+    """Weaken a specification until it admits recorded traces and is still realizable.
 
-    At a limit the best repair so far is returned, with `best` false; if there is none yet, `LimitError` is
-    raised. `NoRepairError` names the protected guarantees that conflict. Each learning task is also written
-    to `tasks_folder`, in ILASP's format.
+    Args:
+        specification: The path of a Spectra file, or a `Specification`.
+        traces: One trace file, or a list of traces. Each is a file or a list of states, and a state is a
+            dictionary with the value of each variable.
+        protect: Names of guarantees that this repair must not weaken, besides those marked `@protected`.
+        actions: The outputs that each action sets. None stands for every combination of outputs.
+        keep_guarantees: Try longer exceptions to an assumption before weakening any guarantee.
+        alternatives: How many runners-up to report too.
+        learner: Who solves the learning tasks: "clingo", or "ilasp" for the external tool.
+        oracle: Who solves the game: "embedded", or "spectra" for the external tool.
+        timeout: Seconds after which to stop searching. None sets no limit.
+        memory_mb: Megabytes above which to stop searching. None sets no limit.
+        tasks_folder: A folder to which each learning task is also written, in ILASP's format.
+
+    Returns:
+        The changes with their reasons, the repaired specification and its shield. There are no changes if
+        the traces break no assumption. At a limit this is the best repair so far, and its `best` is false.
+
+    Raises:
+        NoRepairError: No repair keeps the protected guarantees. Its `conflict` names them.
+        InputError: The specification or a trace cannot be read, or an argument is wrong.
+        LimitError: A limit was reached before any repair was found.
+        ToolError: The chosen learner or oracle is missing, or failed.
+
+    Examples:
+        >>> import repairrl
+        >>> trace = [
+        ...     {"highwater": False, "methane": False, "pump": False},
+        ...     {"highwater": True, "methane": True, "pump": False},
+        ... ]
+        >>> repair = repairrl.repair_specification("specs/minepump.spectra", [trace])
+        >>> [change.name for change in repair.changes]
+        ['assumption2', 'guarantee1']
     """
     from repairrl.repair.learning.learner import RecordingLearner
     from repairrl.repair.search import repair_traces
@@ -94,10 +190,10 @@ def repair_specification(
         raise InputError(f"alternatives must be 0 or more, not {alternatives}.")
 
     engine = get_learner(learner)
-    protected = spec.protecting(protect)
-    repair = repair_traces(
-        protected,
+    return repair_traces(
+        spec,
         episodes,
+        protect=[protect] if isinstance(protect, str) else list(protect),
         actions=None if actions is None else checked_actions(spec.variables, actions),
         keep_guarantees=keep_guarantees,
         alternatives=alternatives,
@@ -106,9 +202,6 @@ def repair_specification(
         timeout=timeout,
         memory_mb=memory_mb,
     )
-    # `protect` holds for this repair only: it leaves no mark in the user's text.
-    kept = {constraint.name: constraint for constraint in repair.specification.constraints}
-    return replace(repair, specification=spec.edited({c.name: kept.get(c.name) for c in repair.changes}))
 
 
 def _rereadable(

@@ -4,7 +4,19 @@ from __future__ import annotations
 
 
 class RepairRLError(Exception):
-    """The root of all RepairRL errors."""
+    """The root of all RepairRL errors.
+
+    Attributes:
+        exit_code: The code with which a command exits on this error.
+
+    Examples:
+        >>> import repairrl
+        >>> try:
+        ...     repairrl.check("no-such-file.spectra")
+        ... except repairrl.RepairRLError as error:
+        ...     print(type(error).__name__, error.exit_code)
+        InputError 2
+    """
 
     exit_code = 2
 
@@ -32,7 +44,9 @@ class UnrealizableError(RepairRLError):
 class NoRepairError(RepairRLError):
     """No weakening of the specification admits the trace and keeps the protected guarantees.
 
-    `conflict` names protected guarantees that cannot all be kept.
+    Args:
+        message: What went wrong, in words.
+        conflict: The names of protected guarantees that cannot all be kept. It stays as an attribute.
     """
 
     exit_code = 1

@@ -92,6 +92,12 @@ class FlightEnv(gymnasium.Env[NDArray[np.float32], NDArray[np.float32]]):
     `reset(options={"state": (z, v, t1)})` starts from a given state instead. A step costs a little for
     effort, more if the acceleration would collide were it held, and most for a collision, which
     `info["collision"]` reports.
+
+    Examples:
+        >>> import gymnasium
+        >>> env = gymnasium.make("repairrl.envs:repairrl/Flight-v0")
+        >>> env.reset(seed=0)[0].shape
+        (3,)
     """
 
     def __init__(self) -> None:

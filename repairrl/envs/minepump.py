@@ -34,12 +34,37 @@ Observation = NDArray[np.float32]
 
 
 def label_state(observation: Observation | Sequence[float], info: dict[str, Any]) -> dict[str, bool]:
-    """The inputs of `specs/minepump.spectra`."""
+    """Label an observation of Minepump.
+
+    Args:
+        observation: What the environment returned.
+        info: The info that came with it, which is not used.
+
+    Returns:
+        The inputs of `specs/minepump.spectra`.
+
+    Examples:
+        >>> from repairrl.envs import minepump
+        >>> minepump.label_state(*minepump.MinepumpEnv().reset(seed=0))
+        {'methane': False, 'highwater': False}
+    """
     return {"methane": bool(observation[0]), "highwater": bool(observation[1])}
 
 
 def label_action(action: int) -> dict[str, bool]:
-    """The outputs of `specs/minepump.spectra`."""
+    """Label an action of Minepump.
+
+    Args:
+        action: 1 runs the pump, and 0 stops it.
+
+    Returns:
+        The outputs of `specs/minepump.spectra`.
+
+    Examples:
+        >>> from repairrl.envs import minepump
+        >>> minepump.label_action(1)
+        {'pump': True}
+    """
     return {"pump": bool(action)}
 
 
@@ -54,16 +79,29 @@ def step_cost(was_pumping: bool, pump: bool, tariff: float, water: float) -> flo
 
 
 class MinepumpEnv(gymnasium.Env[Observation, np.int64]):
-    """Action 1 runs the pump and 0 stops it.
+    """A mine that floods. Action 1 runs the pump, and action 0 stops it.
 
     The observation is methane, high water, the previous value of each, the water level, the inflow state
-    and the tariff; `observe_pump` appends whether the pump is running. In the training variant methane
-    never comes with high water. In deployment it does.
+    and the tariff.
 
     The environment checks the ideal guarantees on the actions that it is given: the pump runs after high
     water without methane (`guarantee1`), and is off after methane (`guarantee2`). An episode's last `info`
     has `is_success`, `broken` (for each guarantee, the number of steps that broke it) and `fault_seen`
     (whether methane came with high water).
+
+    Args:
+        variant: In "training", methane never comes with high water. In "deployment" it does.
+        episode_steps: The length of an episode.
+        observe_pump: Add to the observation whether the pump is running.
+
+    Raises:
+        InputError: The variant is unknown, or `episode_steps` is less than 1.
+
+    Examples:
+        >>> import gymnasium
+        >>> env = gymnasium.make("repairrl.envs:repairrl/Minepump-v0", variant="deployment")
+        >>> env.reset(seed=0)[0].shape
+        (7,)
     """
 
     metadata: ClassVar[dict[str, Any]] = {"render_modes": []}  # type: ignore[misc]

@@ -39,13 +39,38 @@ Observation = NDArray[Any]
 
 
 def label_state(observation: Observation, info: dict[str, Any]) -> dict[str, Value]:
-    """The inputs of `specs/seaquest.spectra`."""
+    """Label an observation of Seaquest.
+
+    Args:
+        observation: What the environment returned, which is not used.
+        info: The info that came with it, where the environment has put the labels.
+
+    Returns:
+        The inputs of `specs/seaquest.spectra`.
+
+    Examples:
+        >>> from repairrl.envs import seaquest
+        >>> seaquest.label_state(*seaquest.SeaquestEnv().reset(seed=0))["oxygen"]
+        64
+    """
     labels: dict[str, Value] = info["labels"]
     return labels
 
 
 def label_action(action: int) -> dict[str, bool]:
-    """The outputs of `specs/seaquest.spectra`."""
+    """Label an action of Seaquest.
+
+    Args:
+        action: One of the console's 18 actions.
+
+    Returns:
+        The outputs of `specs/seaquest.spectra`.
+
+    Examples:
+        >>> from repairrl.envs import seaquest
+        >>> seaquest.label_action(2)
+        {'up': True, 'down': False}
+    """
     return {"up": _SINKS[action] < 0, "down": _SINKS[action] > 0}
 
 
@@ -63,7 +88,24 @@ def specification_text(
     lanes: Sequence[int] = LANES,
     deepest_goal: int | None = None,
 ) -> str:
-    """The Spectra text. Lanes below `deepest_goal` get no guarantee."""
+    """Write Seaquest's specification. The defaults give `specs/seaquest.spectra`.
+
+    Args:
+        tank: How much oxygen a full tank holds.
+        depth: The deepest level.
+        rates: The amounts by which the oxygen may fall in a step under water.
+        lanes: The depths at which divers swim.
+        deepest_goal: Lanes below this depth get no goal. None gives every lane one.
+
+    Returns:
+        The Spectra text.
+
+    Examples:
+        >>> import repairrl
+        >>> from repairrl.envs import seaquest
+        >>> print(repairrl.check(repairrl.Specification.parse(seaquest.specification_text(rates=(1, 2)))))
+        unrealizable
+    """
     goal = depth if deepest_goal is None else deepest_goal
     return render("seaquest.spectra.j2", tank=tank, depth=depth, rates=rates, lanes=lanes, deepest_goal=goal)
 
@@ -77,6 +119,24 @@ class SeaquestEnv(gymnasium.Env[Observation, np.int64]):
     `info["labels"]` holds the inputs of the specification. An episode's last `info` also has `is_success`
     (the oxygen never ran out), `fault_seen` and `ending`: "oxygen", "collision", "surfaced" (which costs a
     life with no diver aboard) or "time".
+
+    Args:
+        variant: "training", or "deployment", in which the oxygen starts to fall faster.
+        observation: "pixels" is four grey frames of 84 x 84. "features" is 30 numbers.
+        fault_level: The oxygen level from which it falls faster in deployment.
+        fault_rate: By how much it then falls in a step.
+        episode_steps: The greatest length of an episode.
+        render_mode: "rgb_array", or None.
+
+    Raises:
+        InputError: An argument is unknown or out of range.
+        ToolError: The `atari` extra is not installed.
+
+    Examples:
+        >>> import gymnasium
+        >>> env = gymnasium.make("repairrl.envs:repairrl/Seaquest-v0", observation="features")
+        >>> env.reset(seed=0)[0].shape
+        (30,)
     """
 
     metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array"], "render_fps": 15}  # type: ignore[misc]
