@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from repairrl._support.exits import CRASH_EXIT_CODE
 from repairrl._support.optional import require
 from repairrl.cli.common import JsonOption, print_json
 from repairrl.cli.run import CaseArgument, CaseName, progress_bar, require_training
@@ -67,7 +68,7 @@ def reproduce(
         print(f"Tables and pictures: {folder / 'report.html'}")
     if failures:
         print(f"{len(failures)} runs failed. The same command tries them again.", file=sys.stderr)
-        raise typer.Exit(1)
+        raise typer.Exit(CRASH_EXIT_CODE)
 
 
 def _sweep(case: CaseName, name: BudgetName | None, path: Path | None) -> Sweep:
