@@ -1,7 +1,8 @@
 """stable-baselines3's DQN, with the arithmetic of its small network done in NumPy.
 
-On two layers of 64 units PyTorch spends most of its time dispatching. The update is the one that `DQN.train`
-makes, which a test checks, and the saved model loads into a plain `DQN`.
+On two layers of 64 units PyTorch spends most of its time dispatching: `tools/bench_training.py` measures what
+this saves. The update is the one that `DQN.train` makes, which a test checks, and the saved model loads into
+a plain `DQN`.
 """
 
 from __future__ import annotations
