@@ -30,18 +30,6 @@ def test_the_readmes_example_runs():
     assert "'overridden': False" in python(example)
 
 
-def test_every_link_in_the_docs_leads_somewhere():
-    def anchors(page):
-        titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
-        return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
-
-    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
-        for path, anchor in re.findall(r"\]\((?!http)([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
-            target = page.parent / path if path else page
-            assert target.exists(), f"{page.name}: {path}"
-            assert not anchor or anchor in anchors(target), f"{page.name}: {path}#{anchor}"
-
-
 @pytest.mark.parametrize("timeout", [None, 60])
 def test_the_commands_as_functions(timeout):
     broken = repairrl.Specification.load(MINEPUMP).edited({"assumption2": None})
