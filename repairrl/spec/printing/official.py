@@ -133,7 +133,7 @@ def flatten(module: str, kernel: Kernel, *, reader: Literal["person", "jar"]) ->
     declared = declared_variables(kernel, reader=reader)
     names = {name: variable.name for name, variable in declared.items()}
     literals: dict[Value, Value] = {
-        ours: theirs
+        str(ours): str(theirs)
         for variable in kernel.variables
         if variable.kind == "enum"
         for ours, theirs in zip(variable.values, declared[variable.name].values, strict=True)
