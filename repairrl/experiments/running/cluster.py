@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import socket
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 from unittest import mock
@@ -26,9 +27,7 @@ def run_on_ray(jobs: Sequence[Job], address: str, workers: int) -> Iterator[Outc
     require("ray", "ray")
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     if address == "local" or address.startswith(_LOOPBACK):
-        # Despite its name, this keeps Ray to the loopback interface on any system. Without it Ray finds its
-        # own address by asking for a route to a public DNS server.
-        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+        _keep_to_loopback()
     import ray
 
     try:
@@ -54,6 +53,17 @@ def run_on_ray(jobs: Sequence[Job], address: str, workers: int) -> Iterator[Outc
         ray.shutdown()
 
 
+def _keep_to_loopback() -> None:
+    """Otherwise Ray finds its own address by asking for a route to a public DNS server."""
+    # Despite its name, the switch works on any system. Ray reads it once, on import.
+    switch = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
+    if "ray" in sys.modules and os.environ.get(switch) != "0":
+        raise ToolError(
+            f"Ray is already imported, so it cannot be kept to this machine. Set {switch}=0 first."
+        )
+    os.environ[switch] = "0"
+
+
 def _knock(address: str) -> None:
     """Ray goes on trying a wrong address for many minutes."""
     parts = urlsplit(address if "://" in address else f"//{address}")
@@ -72,9 +82,6 @@ def _connect(ray: Any, address: str, workers: int) -> None:
         return
     # Even with the dashboard and usage statistics off, Ray's API server asks three clouds' metadata addresses
     # where it is running, and so does the detection of TPUs. No option stops the former; tasks need neither.
-    with (
-        mock.patch("ray._private.node.Node.start_api_server"),
-        # The loopback switch is read on import, which may have happened already.
-        mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
-    ):
+    # If Ray ever renames this method, the patch raises and no cluster starts.
+    with mock.patch("ray._private.node.Node.start_api_server"):
         ray.init("local", num_cpus=workers, resources={"TPU": 0}, include_dashboard=False, **quiet)

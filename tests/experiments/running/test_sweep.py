@@ -1,16 +1,23 @@
 import socket
+import sys
 import threading
 import time
+import types
+from importlib.util import find_spec
 
 import psutil
 import pytest
 
 from repairrl.errors import ToolError
+from repairrl.experiments.running.cluster import run_on_ray
 from repairrl.experiments.running.jobs import jobs_of, perform
 from repairrl.experiments.running.settings import Sweep
 from repairrl.experiments.running.sweep import run_locally
 
 SWEEP = Sweep(case="minepump", seeds=(0, 1), timesteps=1, arms=("symbolic2",), episodes=10)
+
+# Ray is not imported here, because it has to be kept to the loopback interface before its import.
+needs_ray = pytest.mark.skipif(find_spec("ray") is None, reason="needs the 'ray' extra")
 
 
 def results(jobs):
@@ -69,10 +76,8 @@ def test_a_failed_run_does_not_lose_the_others(tmp_path, expected):
     assert results([other]) == expected[1:]
 
 
+@needs_ray
 def test_a_ray_address_where_nothing_listens_is_refused(tmp_path):
-    pytest.importorskip("ray")
-    from repairrl.experiments.running.cluster import run_on_ray
-
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{closed.getsockname()[1]}"
@@ -80,10 +85,8 @@ def test_a_ray_address_where_nothing_listens_is_refused(tmp_path):
             next(run_on_ray(jobs_of(SWEEP, tmp_path), address, 1))
 
 
+@needs_ray
 def test_ray_survives_a_killed_worker_with_the_same_results(tmp_path, expected):
-    pytest.importorskip("ray")
-    from repairrl.experiments.running.cluster import run_on_ray
-
     jobs = jobs_of(SWEEP, tmp_path)
 
     def outcomes():
@@ -96,3 +99,11 @@ def test_ray_survives_a_killed_worker_with_the_same_results(tmp_path, expected):
 
     survive(outcomes(), "ray::perform")
     assert results(jobs) == expected
+
+
+@needs_ray
+def test_no_cluster_starts_if_it_is_too_late_to_keep_it_to_loopback(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", types.SimpleNamespace(__spec__=find_spec("ray")))
+    monkeypatch.delenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", raising=False)
+    with pytest.raises(ToolError, match="already imported"):
+        next(run_on_ray(jobs_of(SWEEP, tmp_path), "local", 1))
