@@ -14,7 +14,7 @@ NEVER = np.iinfo(np.int32).max
 Quantifier = Literal["some", "every"]
 
 _FAN = 8
-_ROOTS = 1 << 10
+_ROOTS = 1 << 7
 _NODES_AT_ONCE = 1 << 12
 
 
@@ -67,20 +67,24 @@ def rounds(
     return joined.reshape(moves.shape)
 
 
+def _ranges(starts: Integers, stops: Integers) -> Integers:
+    """The numbers of all these ranges, one after another."""
+    lengths = stops - starts
+    shifts = np.repeat(stops - lengths.cumsum(), lengths)
+    return np.asarray(shifts + np.arange(len(shifts)))
+
+
 class _PointIndex:
     """The boxes that are single cells, by cell."""
 
     def __init__(self, transitions: Transitions, boxes: Flags, successor: Quantifier) -> None:
         cells = transitions.space.cells(transitions.low.compress(boxes, axis=1))
         self._moves = np.sort(cells.astype(np.int64) << 32 | transitions.move[boxes]).astype(np.int32)
-        self._counts = np.bincount(cells, minlength=transitions.space.size)
-        self._ends = self._counts.cumsum()
+        self._starts = np.bincount(cells + 1, minlength=transitions.space.size + 1).cumsum()
 
     def reached(self, frontier: Integers) -> Integers:
         """The move of each box that these new cells reach."""
-        counts = self._counts[frontier]
-        places = np.repeat(self._ends[frontier] - counts.cumsum(), counts)
-        return np.asarray(self._moves[places + np.arange(len(places))])
+        return self._moves[_ranges(self._starts[frontier], self._starts[frontier + 1])]
 
 
 class _BoxIndex:
@@ -93,33 +97,42 @@ class _BoxIndex:
         self._space, self._moves = transitions.space, transitions.move[boxes]
         low, past = transitions.low.compress(boxes, axis=1), transitions.high.compress(boxes, axis=1) + 1
         self._needed = (past - low).prod(axis=0, dtype=np.int32) if successor == "every" else None
-        self._levels: list[tuple[Integers, Integers, Flags]] = []
+        begins = np.diff(self._moves, prepend=-1, append=-1) != 0
+        self._run, self._run_starts = begins.cumsum(dtype=np.int32) - 1, np.flatnonzero(begins)
+        self._levels: list[tuple[Integers, Flags]] = []
         while not self._levels or low.shape[1] > _ROOTS:
             count = low.shape[1]
             low, past = (np.pad(ends, [(0, 0), (0, -count % _FAN)], mode="edge") for ends in (low, past))
-            self._levels.insert(0, (low, past, np.arange(low.shape[1]) < count))
+            corners = np.ascontiguousarray(np.concatenate([low, past]).T)
+            self._levels.insert(0, (corners, np.arange(len(corners)) < count))
             low = reduce(np.minimum, (low[:, child::_FAN] for child in range(_FAN)))
             past = reduce(np.maximum, (past[:, child::_FAN] for child in range(_FAN)))
 
     def reached(self, frontier: Integers) -> Integers:
         """The move of each box that these new cells reach, or complete. It is not looked at again."""
         counter = _CellCounter(self._space, frontier)
-        return self._search(counter, 0, np.flatnonzero(self._levels[0][2]))
+        return self._search(counter, 0, np.flatnonzero(self._levels[0][1]))
 
     def _search(self, counter: _CellCounter, depth: int, nodes: Integers) -> Integers:
-        low, past, is_open = self._levels[depth]
-        counts = counter.inside(low.take(nodes, axis=1), past.take(nodes, axis=1))
+        corners, is_open = self._levels[depth]
+        counts = counter.inside(corners.take(nodes, axis=0))
         if depth == len(self._levels) - 1:
-            if self._needed is not None:
+            if self._needed is None:  # One box settles its move, so the move's other boxes close with it.
+                runs = self._run[nodes[counts > 0]]
+                runs = runs[np.diff(runs, prepend=-1) > 0]
+                nodes = self._run_starts[runs]
+                is_open[_ranges(nodes, self._run_starts[runs + 1])] = False
+            else:
                 self._needed[nodes] -= counts
-            nodes = nodes[counts > 0 if self._needed is None else self._needed[nodes] == 0]
-            is_open[nodes] = False
+                nodes = nodes[self._needed[nodes] == 0]
+                is_open[nodes] = False
             return self._moves[nodes]
         nodes, found = nodes[counts > 0], [self._moves[:0]]
-        open_children = self._levels[depth + 1][2].view(np.uint64)  # Eight flags in each word.
+        open_children = self._levels[depth + 1][1].view(np.uint64)  # Eight flags in each word.
         for some in (nodes[at : at + _NODES_AT_ONCE] for at in range(0, len(nodes), _NODES_AT_ONCE)):
             places = np.flatnonzero(open_children[some].view(bool))
-            found.append(self._search(counter, depth + 1, some[places >> 3] << 3 | places & 7))
+            shifts = (some - np.arange(len(some))) * _FAN
+            found.append(self._search(counter, depth + 1, places + shifts.take(places >> 3)))
             is_open[some] = open_children[some] != 0
         return np.concatenate(found)
 
@@ -146,7 +159,9 @@ class _CellCounter:
         ]
         self._table = table.ravel()
 
-    def inside(self, low: Integers, past: Integers) -> Integers:
+    def inside(self, corners: Integers) -> Integers:
+        """For rows of a box's lowest codes, followed by those just past its highest."""
+        low, past = np.split(corners.T.astype(np.intp, order="C"), 2)
         ends = [(o.take(a), o.take(b)) for o, a, b in zip(self._offsets, low, past, strict=True)]
 
         def total(axis: int, place: Integers) -> Integers:

@@ -172,10 +172,12 @@ def _unbroken(
     for axis in np.unique(widest):
         columns = candidates[widest == axis]
         least, most = low[:, columns], high[:, columns]
-        offsets = results.take(columns, axis=2) - (least + most)[:, None] / 2
+        offsets = results.take(columns, axis=2)
+        offsets -= (least + most)[:, None] / 2
         along = offsets[axis].copy()
         slopes = np.einsum("asm,sm->am", offsets, along) / np.einsum("sm,sm->m", along, along)
-        offsets -= slopes[:, None] * along
+        for rows, slope in zip(offsets, slopes, strict=True):
+            rows -= slope * along
         below, above = (least + most) / 2 + offsets.min(axis=1), (least + most) / 2 + offsets.max(axis=1)
         slanting = (_spans(simulator, least, most) - _spans(simulator, below, above) > 1).sum(axis=0) > 1
         plain[columns[slanting]] = False
@@ -254,7 +256,10 @@ def _split(simulator: Simulator, results: Floats, low: Floats, high: Floats) -> 
         if axis.real:
             span = spans * axis.width
             wide = np.flatnonzero(most - least > span * (_EMPTY_BINS / _BINS))
-            split[wide] |= _GROUPS[_bins(rows.take(wide, axis=1), least[wide], span[wide])[1], -1] > 0
+            # A few results are enough to show that most moves have no jump.
+            for some in (np.vstack([rows[-_BINS:], least, most]), rows) if len(wide) else ():
+                wide = wide[_GROUPS[_bins(some.take(wide, axis=1), least[wide], span[wide])[1], -1] > 0]
+            split[wide] = True
         else:
             split |= least != most
     return split
