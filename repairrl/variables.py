@@ -108,8 +108,11 @@ Domain = range | Grid | tuple[bool, ...] | tuple[str, ...]
 class Variable:
     """A scalar variable. An array's cells are separate variables, named `a[0]`, `a[1]` and so on.
 
-    `values` is `BOOLEAN`, a `range`, a `Grid` or an enum's names. A value's code in a decision diagram is its
-    position.
+    Attributes:
+        name: Its name in the specification, and in labels.
+        owner: "env" for an input, "sys" for an output, and "aux" for what the shield remembers.
+        values: Its values in order: `(False, True)`, a `range`, an enum's names, or the lower edges of a real
+            variable's cells. A value's code in a shield is its position.
     """
 
     name: str
@@ -118,12 +121,14 @@ class Variable:
 
     @property
     def kind(self) -> Literal["boolean", "integer", "real", "enum"]:
+        """Which sort of values it takes."""
         if isinstance(self.values, tuple):
             return "boolean" if isinstance(self.values[0], bool) else "enum"
         return "integer" if isinstance(self.values, range) else "real"
 
     @property
     def bits(self) -> int:
+        """How many bits its codes take."""
         return max(1, (len(self.values) - 1).bit_length())
 
     @property
@@ -137,7 +142,14 @@ class Variable:
         return "a Boolean" if self.kind == "boolean" else "one of " + ", ".join(map(format_value, values))
 
     def clipped(self, label: Any) -> Any:
-        """The nearer end of the range for a number beyond it. Any other label, NaN too, stays as it is."""
+        """Bring a label into the range of an integer or a real variable.
+
+        Args:
+            label: Any value.
+
+        Returns:
+            The nearer end of the range for a number beyond it. Any other label, NaN too, stays as it is.
+        """
         values = self.values
         if isinstance(values, tuple):
             return label
@@ -148,6 +160,7 @@ class Variable:
             return label
 
     def to_json(self) -> dict[str, Any]:
+        """The variable as a shield file holds it."""
         values: Any = self.values
         if isinstance(values, Grid):
             values = {"from": values.low, "to": values.high, "width": values.width}
@@ -157,6 +170,14 @@ class Variable:
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> Variable:
+        """Read a variable back.
+
+        Args:
+            record: What `to_json` gave.
+
+        Returns:
+            The variable.
+        """
         values = record["values"]
         if not isinstance(values, dict):
             values = tuple(values)
@@ -169,10 +190,12 @@ class Variable:
 
 @dataclass(frozen=True, slots=True)
 class Window:
-    """The last steps of an episode, oldest first: all that a repair needs to know of a trace.
+    """The last steps of an episode: all that a repair needs to know of a trace.
 
-    It holds three states, or fewer at an episode's start, with the values of auxiliary variables. `step` is
-    the position of the last one in its episode, from 0. That one holds only inputs if no action was taken.
+    Attributes:
+        step: The position of the last state in its episode, from 0.
+        states: Three states, or fewer at an episode's start, oldest first, with the values of auxiliary
+            variables. The last one holds only inputs if no action was taken.
     """
 
     step: int

@@ -52,9 +52,16 @@ class Origin:
 class Specification:
     """A Spectra specification whose names and types have been checked. It never changes.
 
-    >>> spec = Specification.parse("module M env boolean rain; sys boolean roof; gar dry: alw rain -> roof;")
-    >>> [guarantee.name for guarantee in spec.guarantees]
-    ['dry']
+    A specification declares the variables of a world and of an agent. Its *assumptions* say what the world
+    does, and its *guarantees* what the agent must do in return. Get one from `load` or `parse`. Every
+    function and wrapper that takes a specification takes the path of a file too.
+
+    Examples:
+        >>> spec = Specification.parse("module M env boolean rain; sys boolean roof; gar dry: G roof;")
+        >>> [guarantee.name for guarantee in spec.guarantees]
+        ['dry']
+        >>> [(variable.owner, variable.name) for variable in spec.variables]
+        [('env', 'rain'), ('sys', 'roof')]
     """
 
     def __init__(self, origin: Origin, parts: Mapping[str, Lowered]) -> None:
@@ -63,14 +70,45 @@ class Specification:
 
     @classmethod
     def load(cls, path: StrPath) -> Specification:
-        """Read a file. A mistake in it raises `InputError` with its file, line and column."""
+        """Read a file, and the files that it imports.
+
+        Args:
+            path: A Spectra file, in UTF-8.
+
+        Returns:
+            The specification.
+
+        Raises:
+            InputError: The file cannot be read, or has a mistake. The message gives its line and column.
+
+        Examples:
+            >>> Specification.load("examples/lake.spectra")
+            <Specification Lake: 7 assumptions, 2 guarantees>
+        """
         return cls.parse(read_text(path), path=path)
 
     @classmethod
     def parse(
         cls, text: str, *, path: StrPath | None = None, imports: Mapping[str, str] | None = None
     ) -> Specification:
-        """Read a text. Its imports come from `imports` if that is given, and else from beside `path`."""
+        """Read a specification from a string.
+
+        Args:
+            text: Spectra text, from its `module` line on.
+            path: The file that it stands for. Errors name it, and imports are looked for beside it.
+            imports: The text of each imported file, by its path. With this, no file is read.
+
+        Returns:
+            The specification.
+
+        Raises:
+            InputError: The text has a mistake. The message gives its line and column.
+
+        Examples:
+            >>> spec = Specification.parse("module Room env Real(0..40, 0.5) heat; gar G heat < 25;")
+            >>> spec.variables[0].kind
+            'real'
+        """
         file = None if path is None else Path(path)
         loader = Loader(file.parent if file else Path(), imports)
         source = Source(text.removeprefix("\ufeff"), str(file or "<specification>"))
@@ -85,10 +123,12 @@ class Specification:
 
     @property
     def name(self) -> str:
+        """The name on the `module` line."""
         return self._origin.namespace.module.name
 
     @property
     def path(self) -> Path | None:
+        """The file that it was read from, if any."""
         return self._origin.path
 
     @property
@@ -112,17 +152,31 @@ class Specification:
 
     @cached_property
     def constraints(self) -> tuple[Constraint, ...]:
+        """The assumptions and guarantees, in the order of the file. Each has a `name` and a `side`."""
         return tuple(part.constraint for part in self._parts.values())
 
     @property
     def assumptions(self) -> tuple[Constraint, ...]:
+        """What the world is taken to do."""
         return tuple(c for c in self.constraints if c.side == "assumption")
 
     @property
     def guarantees(self) -> tuple[Constraint, ...]:
+        """What the agent must do."""
         return tuple(c for c in self.constraints if c.side == "guarantee")
 
     def constraint(self, name: str) -> Constraint:
+        """Look up an assumption or a guarantee.
+
+        Args:
+            name: Its name.
+
+        Returns:
+            Its syntax tree.
+
+        Raises:
+            InputError: There is none of that name.
+        """
         return self._parts[self._key(name)].constraint
 
     @cached_property
@@ -138,16 +192,31 @@ class Specification:
 
     @cached_property
     def kernel(self) -> Kernel:
+        """The specification as the solver reads it: scalar variables and plain rules."""
         return self._origin.lowering.kernel(self._parts.values())
 
     @property
     def variables(self) -> tuple[Variable, ...]:
+        """The declared variables, with one for each cell of an array, and then the auxiliary ones."""
         return self.kernel.variables
 
     def edited(self, changes: Mapping[str, Constraint | None]) -> Specification:
-        """This specification with some constraints replaced, or deleted where the value is None.
+        """Replace or delete some constraints.
 
         Nothing is parsed again, and the other constraints keep their `Formula` objects.
+
+        Args:
+            changes: For each constraint's name, its replacement, or None to delete it.
+
+        Returns:
+            A new specification.
+
+        Raises:
+            InputError: A name is unknown, or a replacement has a mistake.
+
+        Examples:
+            >>> Specification.load("examples/lake.spectra").edited({"arrive": None})
+            <Specification Lake: 7 assumptions, 1 guarantees>
         """
         parts = dict(self._parts)
         for name, new in changes.items():
@@ -160,7 +229,22 @@ class Specification:
         return Specification(self._origin, parts)
 
     def protecting(self, names: Iterable[str]) -> Specification:
-        """This specification with these guarantees marked `@protected` too."""
+        """Mark more guarantees as `@protected`, so that no repair weakens them.
+
+        Args:
+            names: The guarantees.
+
+        Returns:
+            A new specification.
+
+        Raises:
+            InputError: A name is unknown, or is that of an assumption.
+
+        Examples:
+            >>> spec = Specification.load("examples/lake.spectra").protecting(["arrive"])
+            >>> spec.constraint("arrive").protected
+            True
+        """
         parts = dict(self._parts)
         for name in [names] if isinstance(names, str) else names:
             if self.constraint(name).side != "guarantee":
@@ -176,17 +260,32 @@ class Specification:
     def expand(
         self, expr: Expr, bindings: Mapping[str, Value] = MappingProxyType({}), side: Side = "guarantee"
     ) -> Expr:
-        """The formula over scalar variables, with `next` pushed into them. Past operators and `F` stay.
+        """Write a formula or a term over scalar variables, with `next` pushed into them.
 
-        `next` stays only in front of a past operator. A comparison with `true` or `false` is simplified.
-        One of reals is rounded to cells as it would be if `expr` were a whole formula on that side.
+        Past operators and `F` stay, and `next` stays only in front of a past operator. A comparison with
+        `true` or `false` is simplified.
+
+        Args:
+            expr: A part of one of this specification's constraints.
+            bindings: The values of the parameters and quantified variables that it mentions.
+            side: Comparisons of reals are rounded to cells as if `expr` were a whole formula on this side.
+
+        Returns:
+            The expanded syntax tree.
         """
         scope = Scope(self._origin.namespace, {name: Const(value) for name, value in bindings.items()})
         expander = Expander(self._origin.lowering.symbols)
         return expander.rounded(expander.expand(expr, scope), side)
 
     def unfold(self, expr: Expr) -> Expr | None:
-        """The body of a define, or of a predicate with its arguments put in. None for anything else."""
+        """Look inside a define or a predicate.
+
+        Args:
+            expr: A part of one of this specification's constraints.
+
+        Returns:
+            The body of a define, or of a predicate with its arguments put in. None for anything else.
+        """
         root = self._origin.namespace
         if not isinstance(expr, Name | Call) or expr.name not in root.names:
             return None
@@ -206,11 +305,25 @@ class Specification:
         return body
 
     def values(self, type: Type) -> Sequence[Value]:
-        """The values that a quantified variable or a parameter of this type takes."""
+        """List the values of a quantified variable or a parameter.
+
+        Args:
+            type: Its type, as written.
+
+        Returns:
+            The values, in order.
+        """
         return Expander(self._origin.lowering.symbols).domain(type, Scope(self._origin.namespace))
 
     def is_formula(self, constraint: Constraint) -> bool:
-        """False for a trigger and for an instance of a pattern, whose bodies cannot be expanded."""
+        """Tell whether a constraint's body can be expanded.
+
+        Args:
+            constraint: One of this specification's constraints.
+
+        Returns:
+            False for a trigger and for an instance of a pattern.
+        """
         body = constraint.body
         found = self._origin.namespace.names.get(body.name) if isinstance(body, Call) else None
         return not isinstance(body, Trigger) and not (found and isinstance(found[0], d.Pattern))
