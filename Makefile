@@ -4,7 +4,7 @@ PYTHON ?= python3
 BUDGET ?= quick
 EXTRAS := rl,atari,verify,ray,dev
 
-.PHONY: demo test lint corpus bench bench-repair bench-verify reproduce-minepump reproduce-seaquest docker-test
+.PHONY: demo test lint lowest corpus bench bench-repair bench-verify reproduce-minepump reproduce-seaquest docker-test
 
 demo: $(VENV)/.rl
 	$(BIN)/repairrl run minepump $(ARGS)
@@ -17,6 +17,9 @@ lint: $(VENV)/.all
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+lowest:
+	$(PYTHON) tools/check_lowest.py
 
 corpus: $(VENV)/.all
 	$(BIN)/python tools/corpus.py $(ARGS)

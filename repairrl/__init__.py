@@ -6,7 +6,8 @@ Each name is imported on first use, so that `import repairrl.runtime` loads no s
 from __future__ import annotations
 
 import importlib
-from typing import TYPE_CHECKING
+
+TYPE_CHECKING = False  # Importing typing would delay the moment from which a command handles Ctrl-C.
 
 if TYPE_CHECKING:
     from repairrl.api import check, explain, repair_specification, synthesize

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import sys
 from bisect import bisect_left
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from fractions import Fraction
 from typing import TypeVar
 
 from repairrl.runtime.labels import Layout
@@ -84,6 +85,29 @@ def least(choices: Choices) -> int:
     return visit(choices)
 
 
+def assignments(choices: Choices, mask: int, free: int, bits: int = 0) -> Iterator[int]:
+    """Each value of the bits in `mask` that some choice has. The other `free` bits may be anything."""
+    if contains(choices, bits, free | mask):
+        if not mask:
+            yield bits
+            return
+        top = 1 << mask.bit_length() - 1
+        yield from assignments(choices, mask ^ top, free, bits)
+        yield from assignments(choices, mask ^ top, free, bits | top)
+
+
+def share(choices: Choices) -> Fraction:
+    """The share of all the values of the free bits that are choices."""
+    shares = {NONE: Fraction(0), ANY: Fraction(1)}
+
+    def visit(node: Choices) -> Fraction:
+        if node not in shares:
+            shares[node] = (visit(node.low) + visit(node.high)) / 2
+        return shares[node]
+
+    return visit(choices)
+
+
 class Diagrams:
     """The stored diagrams of one shield or monitor, and the operations on what a step leaves of them."""
 
@@ -93,16 +117,18 @@ class Diagrams:
             for name, index, now in tables.levels
         ]
         # The operations recurse once for each free bit, in Python alone.
-        depth = layout.inputs.free.bit_count() + _CALLER_DEPTH
+        depth = 2 * layout.width + _CALLER_DEPTH
         if depth > sys.getrecursionlimit():
             sys.setrecursionlimit(depth)
         self._first = layout.first
+        self._level_of = {bit: level for level, bit in enumerate(positions)}
         self._levels = [-1, -1, *tables.nodes[0::3]]
         self._bits = [0, 0, *(positions[level] for level in self._levels[2:])]
         self._lows = [0, 1, *tables.nodes[1::3]]
         self._highs = [0, 1, *tables.nodes[2::3]]
         self._unique: dict[tuple[int, Choices, Choices], Choices] = {}
         self._both: dict[tuple[Choices, Choices], Choices] = {}
+        self._either: dict[tuple[Choices, Choices], Choices] = {}
 
     def by_step(self, first: Root, later: Root) -> Root:
         """A root that is `first` on an episode's first step and `later` on the others."""
@@ -156,13 +182,40 @@ class Diagrams:
         if right is ANY or left is NONE:
             return left
         known = self._both.get((left, right))
-        if known is None:
-            top = left if left.level <= right.level else right
-            left_low, left_high = (left.low, left.high) if left.level == top.level else (left, left)
-            right_low, right_high = (right.low, right.high) if right.level == top.level else (right, right)
-            low, high = self.both(left_low, right_low), self.both(left_high, right_high)
-            known = remember(self._both, (left, right), self._node(top.level, top.bit, low, high))
-        return known
+        return known or remember(self._both, (left, right), self._split(self.both, left, right))
+
+    def either(self, left: Choices, right: Choices) -> Choices:
+        if left is NONE or right is ANY or left is right:
+            return right
+        if right is NONE or left is ANY:
+            return left
+        known = self._either.get((left, right))
+        return known or remember(self._either, (left, right), self._split(self.either, left, right))
+
+    def _split(self, join: Callable[[Choices, Choices], Choices], left: Choices, right: Choices) -> Choices:
+        top = left if left.level <= right.level else right
+        left_low, left_high = (left.low, left.high) if left.level == top.level else (left, left)
+        right_low, right_high = (right.low, right.high) if right.level == top.level else (right, right)
+        return self._node(top.level, top.bit, join(left_low, right_low), join(left_high, right_high))
+
+    def project(self, choices: Choices, rename: Callable[[int], int]) -> Choices:
+        """The choices over the bits that `rename` gives, dropping those for which it gives 0.
+
+        They may come from other diagrams, whose levels are in another order.
+        """
+        done = {NONE: NONE, ANY: ANY}
+
+        def visit(node: Choices) -> Choices:
+            if node not in done:
+                low, high = visit(node.low), visit(node.high)
+                if bit := rename(node.bit):
+                    level = self._level_of.setdefault(bit, len(self._level_of))
+                    low = self.both(low, self._node(level, bit, ANY, NONE))
+                    high = self.both(high, self._node(level, bit, NONE, ANY))
+                done[node] = self.either(low, high)
+            return done[node]
+
+        return visit(choices)
 
     def fix(self, choices: Choices, bits: int, free: int) -> Choices:
         """What is left for the `free` bits once the others are as in `bits`."""

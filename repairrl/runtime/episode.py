@@ -13,8 +13,9 @@ from repairrl.runtime.clocks import Clocks
 from repairrl.runtime.decision import Decision, Step
 from repairrl.runtime.diagrams import contains
 from repairrl.runtime.labels import Labels
+from repairrl.runtime.monitor import RecentStates
 from repairrl.runtime.policy import Move
-from repairrl.runtime.recent import RecentStates
+from repairrl.runtime.preferences import PreferringPolicy, view_of
 from repairrl.runtime.violation import Violation
 from repairrl.variables import State, Window
 
@@ -30,10 +31,19 @@ Action = SupportsIndex | Labels
 class Episode(RecentStates):
     """Call `step` once for each step; or `observe`, choose from the mask, and `commit`."""
 
-    def __init__(self, shield: Shield, clocks: Clocks, window: Window | None = None) -> None:
-        super().__init__(shield._policy.judge, window)
+    _efforts: Clocks | None = None
+
+    def __init__(
+        self, shield: Shield, clocks: Clocks, window: Window | None = None, efforts: Clocks | None = None
+    ) -> None:
+        """`efforts` times the goals that a repair gave up, where goals are enforced."""
+        policy = shield._policy
+        super().__init__(policy.judge, window and view_of(window, policy.tables))
+        if window is not None and window.states and isinstance(policy, PreferringPolicy):
+            self._states = policy.with_memory(self._states, window)
+            self._before = (self._states[-1] or 0) << self._width
         self.shield = shield
-        self._clocks = clocks
+        self._clocks, self._efforts = clocks, efforts
         self._observed: int | None = None
         self._was_recovering = False
         self._attach()
@@ -56,7 +66,13 @@ class Episode(RecentStates):
     @property
     def waits(self) -> dict[str, int]:
         """For each liveness formula, the number of steps since it last held."""
-        return self._clocks.waits(self.steps)
+        efforts = {} if self._efforts is None else self._efforts.waits(self.steps)
+        return efforts | self._clocks.waits(self.steps)
+
+    def window(self) -> Window:
+        """The last completed states, at most three, with all that the shield remembers of the past."""
+        window, policy = self._own_window(), self._policy
+        return policy.with_views(window, self._states) if isinstance(policy, PreferringPolicy) else window
 
     def observe(self, inputs: Labels) -> Decision:
         """Decide on a step's inputs. The episode does not advance until `commit`."""
@@ -70,14 +86,23 @@ class Episode(RecentStates):
 
     def _decide(self, step: int) -> Decision:
         move = self._policy.moves.get(step) or self._policy.decide(step)
-        overdue, warnings = self._clocks.ring(self.steps) if self.steps >= self._clocks.alarm else (None, ())
-        if overdue is not None and move.decision.in_winning_region:
-            move = self._policy.pursue(move, step, overdue)
+        warnings: tuple[str, ...] = ()
+        if self.steps >= self._clocks.alarm:
+            overdue, warnings = self._clocks.ring(self.steps)
+            move = self._pursuing(move, step, overdue)
         self._move = move
         if not move.findings and not warnings:
             return move.decision
         violations = self._on_inputs(move.findings, step) if move.findings else ()
         return replace(move.decision, violations=violations, warnings=warnings)
+
+    def _pursuing(self, move: Move, step: int, overdue: int | None) -> Move:
+        policy = self._policy
+        if self._efforts is not None and isinstance(policy, PreferringPolicy):
+            effort = self._efforts.ring(self.steps)[0]
+            self._clocks.alarm = min(self._clocks.alarm, self._efforts.alarm)
+            return policy.pursue_both(step, overdue, effort)
+        return move if overdue is None else policy.pursue(move, step, overdue)
 
     def commit(self, action: Action) -> tuple[Violation, ...]:
         """Complete the observed step with the action really taken, allowed or not.
@@ -91,18 +116,21 @@ class Episode(RecentStates):
         code = policy.codes[action] if listed else self._code(action)  # type: ignore[index]
         settled = move.settled.get(code)
         if settled is None:
-            hidden, spotless = policy.choose(move, step | code, self._clocks.by_urgency(self.steps))
-            step |= code | hidden
+            settled, spotless = policy.choose(move, step | code, self._clocks.by_urgency(self.steps))
         else:
             spotless = True
-            step |= settled
-        state = step & self._judge.layout.everything
+        state = step & self._judge.layout.everything | settled
         met = policy.met.get(state & policy.goal_bits)
         if met != self._clocks.met:
             self._clocks.record(policy.goals_met(state) if met is None else met, self.steps)
+        if self._efforts is not None and isinstance(policy, PreferringPolicy):
+            self._efforts.record(policy.efforts_met(state), self.steps)
         self._move = self._observed = None
         self._advance(state)
-        return () if spotless else self._on_last_state(self._judge.on_state(step), move.findings)
+        if spotless:
+            return ()
+        step |= state & self._judge.layout.everything
+        return self._on_last_state(self._judge.on_state(step), move.findings)
 
     def allows(self, action: Action) -> bool:
         """May this action be taken on the observed step?"""

@@ -8,15 +8,15 @@ from dataclasses import fields
 from typing import Any
 
 from repairrl.errors import InputError
-from repairrl.runtime.tables import Check, Conflict, Goal, Recovery, ShieldTables, Tables
+from repairrl.runtime.tables import Check, Conflict, Goal, Preferences, Recovery, ShieldTables, Tables
 from repairrl.variables import Variable
 
 FORMAT = "repairrl-shield"
-VERSION = 1
+VERSION = 2
 
 
-def encode(tables: ShieldTables) -> bytes:
-    body = _canonical(tables)
+def encode(tables: ShieldTables, preferences: Preferences | None) -> bytes:
+    body = _canonical({**_plain(tables), "preferences": preferences})
     head = f'{{"format":"{FORMAT}","version":{VERSION},"sha256":"{_checksum(body)}",\n"shield":'
     return f"{head}{body}}}\n".encode()
 
@@ -25,7 +25,7 @@ def _canonical(value: object) -> str:
     return json.dumps(value, default=_plain, sort_keys=True, separators=(",", ":"))
 
 
-def _plain(value: Any) -> object:
+def _plain(value: Any) -> dict[str, Any]:
     if isinstance(value, Variable):
         return value.to_json()
     return {field.name: getattr(value, field.name) for field in fields(value)}
@@ -35,8 +35,8 @@ def _checksum(body: str) -> str:
     return hashlib.sha256(body.encode()).hexdigest()
 
 
-def decode(data: bytes, source: str) -> ShieldTables:
-    """The tables in a shield file. `source` names it in errors."""
+def decode(data: bytes, source: str) -> tuple[ShieldTables, Preferences | None]:
+    """What is in a shield file. `source` names it in errors."""
     remedy = "Copy it again, or write it anew with repairrl synth."
     try:
         document = json.loads(data)
@@ -53,16 +53,17 @@ def decode(data: bytes, source: str) -> ShieldTables:
             f"{source}: this shield file has the newer format version {version}, and this RepairRL reads "
             f"up to version {VERSION}. Upgrade RepairRL."
         )
-    if version != VERSION or document.get("sha256") != _checksum(_canonical(document.get("shield"))):
+    if version not in (1, VERSION) or document.get("sha256") != _checksum(_canonical(document.get("shield"))):
         raise InputError(
             f"{source}: this shield file was altered or damaged: its checksum is wrong. {remedy}"
         )
     try:
-        tables = _shield(document["shield"])
-        _check_references(tables)
+        record = dict(document["shield"])
+        preferred = record.pop("preferences") if version > 1 else None
+        tables = _shield(record)
+        return tables, None if preferred is None else _preferences(preferred, tables)
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise InputError(f"{source}: this shield file is malformed ({error}). {remedy}") from error
-    return tables
 
 
 def _tuples(record: dict[str, Any]) -> dict[str, Any]:
@@ -88,7 +89,20 @@ def _shield(record: dict[str, Any]) -> ShieldTables:
         nested["actions"] = tuple(
             {v.name: a[v.name] for v in variables if v.name in a} for a in record["actions"]
         )
-    return ShieldTables(**(record | nested))
+    tables = ShieldTables(**(record | nested))
+    _check_references(tables)
+    return tables
+
+
+def _preferences(record: dict[str, Any], tables: ShieldTables) -> Preferences:
+    keepers = {name: _shield(keeper) for name, keeper in record["keepers"].items()}
+    preferences = Preferences(_shield(record["original"]), tuple(record["best_effort"]), keepers)
+    declared = {variable for variable in tables.monitor.variables if variable.owner != "aux"}
+    if any(not declared <= set(each.monitor.variables) for each in (preferences.original, *keepers.values())):
+        raise ValueError("a preference has other variables")
+    if not {check.name for check in preferences.original.monitor.checks}.issuperset(preferences.best_effort):
+        raise ValueError("a preference names no guarantee")
+    return preferences
 
 
 def _check_references(tables: ShieldTables) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cached_property, reduce
 
 from repairrl.runtime.diagrams import (
@@ -13,8 +14,10 @@ from repairrl.runtime.diagrams import (
     Choices,
     Conjunction,
     Diagrams,
+    assignments,
     clustered,
     least,
+    share,
 )
 from repairrl.runtime.labels import Layout
 from repairrl.runtime.memo import remember
@@ -56,8 +59,12 @@ class Judge:
         # A definition that an assumption needs is part of it: the environment must keep that going.
         assumed = {name for check in self.assumptions for name in (check.name, *check.needs)}
         self._reported = [c for c in tables.checks if c.side != "auxiliary" or c.name not in assumed]
-        lawful = [*self.rules(c for c in ranked if c.name in assumed), *self._futures(self.assumptions)]
-        self._lawful = self.conjunction(lawful, self.layout.inputs.free)
+        self._assumed = [
+            *self.rules(c for c in ranked if c.name in assumed),
+            *self._futures(self.assumptions),
+        ]
+        self._lawful = self.conjunction(self._assumed, self.layout.inputs.free)
+        self._alternatives: dict[int, Conjunction] = {}
         self._spotless: dict[int, Conjunction] = {}
         self._avoided = self.conjunction((conflict.avoided for conflict in tables.conflicts), 0)
         self._completers: dict[int, tuple[int, dict[int, int], list[Root]]] = {}
@@ -122,6 +129,35 @@ class Judge:
         standing = {name: verdict for name, verdict in verdicts.items() if isinstance(verdict, Choices)}
         findings += self._conflict(step, free, standing)
         return remember(self._input_findings, step, tuple(findings), CLUSTER_LIMIT)
+
+    def alternatives(self, step: int, mask: int) -> Iterator[int]:
+        """The values of the input bits in `mask` with which these inputs would break no assumption."""
+        free = self.layout.inputs.free
+        lawful = self._alternatives.get(mask)
+        lawful = lawful or remember(
+            self._alternatives, mask, self.conjunction(self._assumed, free | mask), 16
+        )
+        return assignments(lawful.at(step & ~mask), mask, free)
+
+    def leeway(self, name: str, step: int) -> Fraction:
+        """How many inputs this assumption admits after the step's state before, as a share of all codes.
+
+        An assumption that the specification lacks admits every input.
+        """
+        diagrams, everything = self.diagrams, self.layout.everything
+        choices = self.valid(everything)
+        for check in self.assumptions:
+            if check.name == name:
+                for root in (*map(self._rule.__getitem__, (name, *check.needs)), check.viable):
+                    choices = diagrams.both(choices, diagrams.at(root, step, everything))
+        return share(diagrams.project(choices, (~self.layout.inputs.free).__and__))
+
+    @cached_property
+    def assumed_bits(self) -> int:
+        """The bits of a step that decide which assumptions it breaks."""
+        support = self.diagrams.support
+        before = support(*(root for check in self.assumptions for root in (check.viable, check.lost)))
+        return support(*self._assumed) | before << self.layout.width | self.layout.first
 
     def on_state(self, step: int) -> list[Finding]:
         """The assumptions and guarantees that this complete step breaks."""

@@ -192,3 +192,24 @@ class Packer:
             code = self._layout.code(name, value)
             bits |= code if isinstance(codes, _CellCodes) else remember(codes, value, code)
         return bits
+
+
+class Transcoder:
+    """Moves the codes of some variables from their places in one layout to their places in another."""
+
+    def __init__(self, source: Layout, target: Layout, names: Iterable[str]) -> None:
+        masks: dict[int, int] = {}
+        for name in names:
+            shift = target.offsets[name] - source.offsets[name]
+            masks[shift] = masks.get(shift, 0) | source.mask([name])
+        self._unmoved = masks.pop(0, 0)
+        self._moved = tuple(masks.items())
+
+    def __call__(self, state: int) -> int:
+        result = state & self._unmoved
+        for shift, mask in self._moved:
+            result |= (state & mask) << shift if shift > 0 else (state & mask) >> -shift
+        return result
+
+    def each(self, states: Iterable[int]) -> list[int]:
+        return list(map(self if self._moved else self._unmoved.__and__, states))

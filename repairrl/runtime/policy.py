@@ -16,7 +16,7 @@ from repairrl.runtime.tables import ShieldTables
 from repairrl.variables import State, Value, Variable
 
 MOST_LISTED_ACTIONS = 4096
-_RARE_LIMIT = 1 << 12
+RARE_LIMIT = 1 << 12
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -61,6 +61,9 @@ class Policy:
 
     def decide(self, step: int) -> Move:
         """Work out a move that `moves` lacks."""
+        return remember(self.moves, step, self._move(step))
+
+    def _move(self, step: int) -> Move:
         allowed = self._diagrams.both(self._keeps_all.at(step), self._region.at(step))
         winning = allowed is not NONE
         if not winning:
@@ -72,8 +75,8 @@ class Policy:
         if move is None:
             stuck = allowed is NONE
             decision = Decision(self._mask(allowed), winning, not winning and not stuck, stuck)
-            move = remember(self._shared, key, Move(decision, allowed, spotless, findings), _RARE_LIMIT)
-        return remember(self.moves, step, move)
+            move = remember(self._shared, key, Move(decision, allowed, spotless, findings), RARE_LIMIT)
+        return move
 
     def _mask(self, allowed: Choices) -> tuple[bool, ...]:
         return tuple(contains(allowed, code, self.hidden) for code in self.codes)
@@ -92,17 +95,23 @@ class Policy:
                 return diagrams.prefer(shortest, judge.rules(judge.guarantees), step, self._free)
         return NONE
 
+    def obeying(self, step: int) -> Choices:
+        """The choices that the actions have, and that keep the definitions of the auxiliary variables."""
+        return self._obeys.at(step)
+
     def _careful(self, step: int) -> Choices:
         """The choices that keep each protected guarantee that the inputs have not broken already."""
         diagrams = self._diagrams
-        careful = obeying = self._obeys.at(step)
+        careful = obeying = self.obeying(step)
         for rule in self.judge.rules(check for check in self.judge.guarantees if check.protected):
             if (keeping := diagrams.both(obeying, diagrams.at(rule, step, self._free))) is not NONE:
                 careful = diagrams.both(careful, keeping)
         return careful
 
     def pursue(self, move: Move, step: int, index: int) -> Move:
-        """The winning move, narrowed to the choices that come nearest to one goal."""
+        """The move, narrowed to the choices that come nearest to one goal if it is a winning one."""
+        if not move.decision.in_winning_region:
+            return move
         key = (move, step & self.judge.layout.everything, index)
         known = self._pursuits.get(key)
         if known is None:
@@ -110,11 +119,11 @@ class Policy:
             allowed = self._diagrams.nearest(move.allowed, goal.ranks, step, self._free)
             decision = replace(move.decision, mask=self._mask(allowed), pursuing=goal.name)
             narrowed = Move(decision, allowed, self._diagrams.both(allowed, move.spotless), move.findings)
-            known = remember(self._pursuits, key, narrowed, _RARE_LIMIT)
+            known = remember(self._pursuits, key, narrowed, RARE_LIMIT)
         return known
 
     def choose(self, move: Move, step: int, urgent: tuple[int, ...]) -> tuple[int, bool]:
-        """Values for the hidden variables of a step with its outputs, and whether the step is then spotless.
+        """A step's outputs with values for its hidden variables, and whether the step is then spotless.
 
         Where several values are as safe, they serve the goals in the order of `urgent`.
         """
@@ -122,19 +131,18 @@ class Policy:
         known = self._choices.get(key)
         if known is not None:
             return known
+        code = step & self._free
         choices = self._diagrams.fix(move.spotless, step, self.hidden)
         spotless = choices is not NONE
         if not spotless:
             choices = self._least_harm(move, step)
         elif (single := only(choices, self.hidden)) is not None:
-            code = step & self._free
-            remember(move.settled, code, code | single, 64)
-            return single, True
+            return remember(move.settled, code, code | single, 64), True
         for goal in (self.tables.goals[index] for index in urgent):
             choices = self._diagrams.prefer(choices, [goal.met], step, self.hidden)
             nearer = self._diagrams.nearest(choices, goal.ranks, step, self.hidden)
             choices = choices if nearer is NONE else nearer
-        return remember(self._choices, key, (least(choices), spotless), _RARE_LIMIT)
+        return remember(self._choices, key, (code | least(choices), spotless), RARE_LIMIT)
 
     def _least_harm(self, move: Move, step: int) -> Choices:
         choices = self._diagrams.fix(move.allowed, step, self.hidden)

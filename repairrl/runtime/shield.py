@@ -18,27 +18,31 @@ from repairrl.runtime.episode import Episode
 from repairrl.runtime.labels import Labels, checked_actions
 from repairrl.runtime.monitor import Monitor
 from repairrl.runtime.policy import Policy
-from repairrl.runtime.tables import ForcedWin, ShieldTables
+from repairrl.runtime.preferences import PreferringPolicy, view_of
+from repairrl.runtime.tables import ForcedWin, Preferences, ShieldTables
 from repairrl.variables import State, Variable, Window
 
 Liveness = Literal["achievable", "enforce"]
+
+_START = Window(-1, ())
 
 
 class Shield:
     """A winning region with its monitor. Get one from `Shield.load`, or from synthesis."""
 
-    def __init__(self, tables: ShieldTables) -> None:
-        self._tables = tables
+    def __init__(self, tables: ShieldTables, preferences: Preferences | None = None) -> None:
+        self._tables, self._preferences = tables, preferences
 
-    def __reduce__(self) -> tuple[type[Shield], tuple[ShieldTables]]:
-        return Shield, (self._tables,)
+    def __reduce__(self) -> tuple[type[Shield], tuple[ShieldTables, Preferences | None]]:
+        return Shield, (self._tables, self._preferences)
 
     def __deepcopy__(self, memo: object) -> Shield:
         return self
 
     @cached_property
     def _policy(self) -> Policy:
-        return Policy(self._tables)
+        preferences = self._preferences
+        return Policy(self._tables) if preferences is None else PreferringPolicy(self._tables, preferences)
 
     @classmethod
     def load(cls, path: StrPath, *, actions: Iterable[Labels] | None = None) -> Shield:
@@ -47,18 +51,18 @@ class Shield:
             data = Path(path).read_bytes()
         except OSError as error:
             raise InputError(f"{path}: cannot read it: {error.strerror}") from error
-        shield = cls(file.decode(data, str(path)))
+        shield = cls(*file.decode(data, str(path)))
         return shield if actions is None else shield.with_actions(actions)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Shield:
-        return cls(file.decode(data, "The shield"))
+        return cls(*file.decode(data, "The shield"))
 
     def save(self, path: StrPath) -> None:
         write_atomically(path, self.to_bytes())
 
     def to_bytes(self) -> bytes:
-        return file.encode(self._tables)
+        return file.encode(self._tables, self._preferences)
 
     @property
     def specification_text(self) -> str:
@@ -84,6 +88,11 @@ class Shield:
         return self._tables.forced_win
 
     @property
+    def best_effort(self) -> tuple[str, ...]:
+        """The original guarantees that a repair gave up or weakened, and that the shield only tries for."""
+        return () if self._preferences is None else self._preferences.best_effort
+
+    @property
     def has_ranks(self) -> bool:
         """Can it enforce liveness?"""
         return all(goal.ranks for goal in self._tables.goals if goal.side == "guarantee")
@@ -103,7 +112,7 @@ class Shield:
                 "The shield was synthesised for other actions than these, so its winning region does not "
                 "apply. Synthesise it again with these actions: repairrl synth SPEC --actions FILE."
             )
-        return Shield(replace(self._tables, actions=given))
+        return Shield(replace(self._tables, actions=given), self._preferences)
 
     def is_winning(self, state: Labels) -> bool:
         """Is the state in the winning region, for some values of the variables that it lacks?"""
@@ -116,7 +125,7 @@ class Shield:
 
     def monitor(self, window: Window | None = None) -> Monitor:
         """A monitor of this specification, at an episode's start or after the window's last state."""
-        return Monitor(self._policy.judge, window)
+        return Monitor(self._policy.judge, window and view_of(window, self._tables))
 
     def start(
         self, *, liveness: Liveness = "achievable", patience: int | None = None, warn_after: int | None = 1000
@@ -126,7 +135,7 @@ class Shield:
         With `liveness="enforce"`, once a goal has waited `patience` steps only moves towards it are allowed.
         A liveness assumption that has not held for `warn_after` steps gives a warning.
         """
-        return Episode(self, self._clocks(liveness, patience, warn_after))
+        return self.resume(_START, liveness=liveness, patience=patience, warn_after=warn_after)
 
     def resume(
         self,
@@ -138,9 +147,12 @@ class Shield:
         warn_after: int | None = 1000,
     ) -> Episode:
         """Carry on an episode that began under another shield, given its `window()` and its `waits`."""
-        clocks = self._clocks(liveness, patience, warn_after)
+        clocks, efforts = self._clocks(liveness, patience, warn_after), None
         clocks.carry_on(window.step + 1, waits or {})
-        return Episode(self, clocks, window)
+        if patience is not None and isinstance(self._policy, PreferringPolicy):
+            efforts = Clocks(self._policy.efforts, patience, None)
+            efforts.carry_on(window.step + 1, waits or {})
+        return Episode(self, clocks, window, efforts)
 
     def _clocks(self, liveness: Liveness, patience: int | None, warn_after: int | None) -> Clocks:
         if liveness not in ("achievable", "enforce"):

@@ -96,3 +96,16 @@ class ShieldTables:
     recovery: tuple[Recovery, ...]
     goals: tuple[Goal, ...]
     forced_win: ForcedWin | None
+
+
+@dataclass(frozen=True, slots=True)
+class Preferences:
+    """What a repaired shield still tries for, among the actions that it allows.
+
+    `best_effort` names the guarantees of the `original` shield that the repair gave up or weakened, most
+    important first. `keepers` has a shield for one of them alone, where keeping it takes foresight.
+    """
+
+    original: ShieldTables
+    best_effort: tuple[str, ...]
+    keepers: dict[str, ShieldTables]

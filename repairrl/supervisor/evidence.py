@@ -1,65 +1,75 @@
-"""Steps that a repaired specification admits and the original did not.
-
-Each repair is learnt afresh from the original, so it has to be shown these, or it could forget them.
-"""
+"""All that the supervisor gathers from ordinary steps, for later repairs and for a return."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterable, Sequence
-from typing import TYPE_CHECKING
+from repairrl.repair.experience import Experience
+from repairrl.supervisor.journal.archive import Archive
+from repairrl.supervisor.settings import Settings
+from repairrl.supervisor.steps import BATCH, BatchMonitor, Keys, StepLog, Trial, sightings
 
-from repairrl.supervisor.journal.history import Sighting, ViolationRecord
-from repairrl.variables import Window
-
-if TYPE_CHECKING:
-    from repairrl.runtime import Violation
-
-# A step that is left out can at worst cause one more repair, and the step behind a repair is always kept.
-PER_ASSUMPTION = 256
-PER_SIGNATURE = 4
+# A return may come this share of its wait late, so that a trial that stands still does not slow each step.
+_LATENESS = 1 / 32
 
 
-def signature(violations: Iterable[Violation | ViolationRecord]) -> Hashable:
-    """Which assumptions broke, and on which values of their own variables."""
-    return tuple([(v.name, *v.values.items()) for v in violations])
+class StepEvidence:
+    """`watched` has a monitor for each version that the logs must follow, and `steps` counts all copies'."""
 
+    def __init__(self, archive: Archive, settings: Settings) -> None:
+        self._archive, self._settings = archive, settings
+        self.keys = Keys(archive.shield(0))
+        self.experience = Experience(self.keys.decode)
+        self.steps = 0
+        self.watched: dict[int, BatchMonitor] = {}
+        self._trials: dict[int, list[Trial]] = {}
+        self.follow()
 
-class Evidence:
-    """A bounded sample: a few surroundings for each way in which an assumption broke."""
+    def follow(self) -> None:
+        """Take up the version now in force. The logs must be drained."""
+        history, settings = self._archive.history, self._settings
+        lineage = history.lineage()
+        self._version = history.version
+        self._wait = (settings.restore_after or 0) << history.relapses
+        versions = [0, *(entry.version for entry in lineage if self._wait)]
+        self.watched = {
+            version: BatchMonitor(self._archive.shield(version), self.keys)
+            for version in (versions if lineage and settings.on_violation == "repair" else ())
+        }
+        # Only a repair may prove needless, and then the trials of the version before it go on.
+        if history.entries[-1].kind not in ("repair", "withdrawal"):
+            self._trials = {}
+        if self._version not in self._trials:
+            earlier = list(self.watched)[:-1]
+            self._trials[self._version] = [self._trial(version, at) for at, version in enumerate(earlier)]
 
-    def __init__(self) -> None:
-        self.sightings: list[Sighting] = []
-        self.unsaved = False
-        self._seen: dict[Hashable, list[object]] = {}
-        self._counts: dict[str, int] = {}
+    def _trial(self, version: int, depth: int) -> Trial:
+        later = self._archive.history.lineage()[depth:]
+        broken = {violation.name for entry in later for violation in entry.violations}
+        checks = self._archive.shield(version)._tables.monitor.checks
+        assumptions = [check.name for check in checks if check.side == "assumption"]
+        return Trial(version, [name for name in assumptions if name in broken] or assumptions)
 
-    def add(self, version: int, violations: Sequence[Violation]) -> bool:
-        window = violations[0].window
-        if not self._admit(violations, window):
-            return False
-        self.sightings.append(
-            Sighting(version=version, violations=ViolationRecord.of(violations), window=window)
-        )
-        self.unsaved = True
-        return True
+    def absorb(self, log: StepLog) -> None:
+        self.steps += len(log.states)
+        if self._settings.on_violation != "repair":
+            log.discard()
+            return
+        for run in log.drain():
+            known = len(run.context)
+            self.experience.add(run.start - known, run.context + run.keys, known=known)
+            if 0 in run.states:
+                for violations in sightings(run, self.watched[0]):
+                    self._archive.sightings.add(run.version, violations)
+            for trial in self._trials[self._version]:
+                trial.add(run, self.watched)
 
-    def merge(self, sightings: Iterable[Sighting]) -> None:
-        self.sightings.extend([s for s in sightings if self._admit(s.violations, s.window)])
+    def batch(self, copies: int) -> int:
+        """How many steps each copy may log before a return could be due."""
+        if not self._wait or not self._trials[self._version]:
+            return BATCH
+        soonest = min(trial.remaining(self._wait) for trial in self._trials[self._version])
+        return min(BATCH, max(soonest, int(self._wait * _LATENESS)) // copies + 1)
 
-    def keep(self, versions: Collection[int]) -> None:
-        """Forget what only other versions admitted, so that a rollback is not learnt back."""
-        kept = [sighting for sighting in self.sightings if sighting.version in versions]
-        self.sightings, self._seen, self._counts = [], {}, {}
-        self.merge(kept)
-
-    def _admit(self, violations: Sequence[Violation | ViolationRecord], window: Window) -> bool:
-        name = violations[0].name
-        count = self._counts.get(name, 0)
-        if count >= PER_ASSUMPTION:
-            return False
-        seen = self._seen.setdefault(signature(violations), [])
-        if len(seen) >= PER_SIGNATURE or window.states in seen:
-            return False
-        seen.append(window.states)
-        self._counts[name] = count + 1
-        return True
+    def passed(self) -> tuple[Trial, int] | None:
+        """The trial of the strongest earlier version that has held for long enough, and how long that is."""
+        passing = (trial for trial in self._trials[self._version] if not trial.remaining(self._wait))
+        return next(((trial, self._wait) for trial in passing), None)

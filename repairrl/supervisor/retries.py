@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING
 
-from repairrl.supervisor.evidence import signature
+from repairrl.supervisor.journal.sightings import signature
+from repairrl.variables import Window
 
 if TYPE_CHECKING:
     from repairrl.runtime import Violation
@@ -21,16 +22,26 @@ class Retries:
     few times.
     """
 
+    _latest: tuple[Window | None, Hashable] | None = None
+
     def __init__(self) -> None:
         self._tried: set[Hashable] = set()
         self._failures: Counter[Hashable] = Counter()
         self._skips: Counter[Hashable] = Counter()
 
-    def failed(self, violations: Sequence[Violation | ViolationRecord]) -> None:
+    def failed(self, violations: Sequence[Violation | ViolationRecord], window: Window | None = None) -> None:
         names = _names(violations)
         self._tried.add(signature(violations))
         self._skips[names] = 10 ** self._failures[names] - 1
         self._failures[names] += 1
+        self._latest = window, names
+
+    def forgive(self, window: Window) -> None:
+        """The step was a wrong reading. If its repair failed, that must not delay the next repair."""
+        if self._latest is not None and self._latest[0] == window:
+            names, self._latest = self._latest[1], None
+            self._failures[names] -= 1
+            self._skips[names] = 0
 
     def tried(self, violations: Sequence[Violation]) -> bool:
         return signature(violations) in self._tried

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import TYPE_CHECKING, Literal
 
 from repairrl._support.files import StrPath
@@ -25,6 +26,8 @@ class Settings:
     patience: int | None = None
     warn_after: int | None = 1000
     repair_timeout: float | None = 60.0
+    restore_after: int | None = None
+    background: bool = False
     keep_guarantees: bool = False
     oracle: str = "embedded"
     learner: str = "clingo"
@@ -40,6 +43,12 @@ class Settings:
             raise InputError('patience has no effect without liveness="enforce".')
         if self.repair_timeout is not None and not self.repair_timeout > 0:
             raise InputError(f"repair_timeout must be above 0 seconds, or None, not {self.repair_timeout}.")
+        if self.restore_after is not None:
+            if not isinstance(self.restore_after, Integral) or self.restore_after < 1:
+                raise InputError(
+                    f"restore_after must be 1 or more steps, or None, not {self.restore_after!r}."
+                )
+            object.__setattr__(self, "restore_after", int(self.restore_after))
         if self.on_repair is not None and not callable(self.on_repair):
             raise InputError(f"on_repair must be a function, not {self.on_repair!r}.")
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from repairrl._support.files import StrPath, read_text
-from repairrl.errors import InputError
+from repairrl.errors import InputError, UnrealizableError
 from repairrl.runtime import Shield
 from repairrl.variables import State
 
@@ -68,7 +68,19 @@ def shield_for(loaded: Loaded, actions: Sequence[State], *, ranks: bool) -> Shie
         logger.info("The shield was built for other actions, or without liveness ranks: solving again.")
     from repairrl.synthesis.shields import synthesize
 
-    return synthesize(specification_of(loaded), actions, ranks=ranks)
+    specification = specification_of(loaded)
+    shield = synthesize(specification, actions, ranks=ranks)
+    if not isinstance(loaded, Shield) or loaded._preferences is None:
+        return shield
+    from repairrl.synthesis.preferences import with_preferences
+
+    original = Shield(loaded._preferences.original)
+    try:
+        original = shield_for(original, actions, ranks=ranks)
+    except UnrealizableError:
+        logger.warning("The original specification has no shield for these actions, so none is preferred.")
+        return shield
+    return with_preferences(shield, specification, original, specification_of(original))
 
 
 def with_actions(shield: Shield, actions: Sequence[State]) -> Shield | None:

@@ -1,28 +1,24 @@
-"""The shield in force, and the only code that replaces it."""
+"""Decides what to do about each violation: repair it, wait, withdraw a repair, or only report."""
 
 from __future__ import annotations
 
-import contextlib
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from repairrl.errors import AssumptionViolationError, InputError, LimitError, RepairRLError
 from repairrl.runtime import Shield, Violation
-from repairrl.supervisor.archive import Archive
-from repairrl.supervisor.journal.history import (
-    FAILURES,
-    ChangeRecord,
-    Entry,
-    FailureKind,
-    History,
-    ViolationRecord,
-)
-from repairrl.supervisor.retries import Retries
+from repairrl.supervisor import messages, search
+from repairrl.supervisor.journal.archive import Archive
+from repairrl.supervisor.journal.history import ChangeRecord, Entry, History, ViolationRecord
+from repairrl.supervisor.journal.sightings import signature
+from repairrl.supervisor.readings import Correction, Sensors, Suspicion, inputs_read
 from repairrl.supervisor.settings import Settings
-from repairrl.supervisor.source import Loaded, specification_of
-from repairrl.variables import State, Window
+from repairrl.supervisor.track import Incident, Track
+from repairrl.supervisor.versions import Versions
+from repairrl.variables import Window
 
 if TYPE_CHECKING:
     from repairrl.repair.result import Repair
@@ -30,200 +26,404 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+# While a repair runs in the background, so many different violations wait for the next. Others come again.
+MOST_WAITING = 16
+# Wrong readings that withdraw nothing are journalled until there are so many, and are then only logged.
+MOST_JOURNALLED_READINGS = 100
+
 
 class Supervisor:
-    """One for all copies of an environment. Each copy follows it through a `Track`."""
+    """One for all copies of an environment. Each copy has one of its `tracks`, which only observe."""
 
-    def __init__(self, original: Loaded, actions: Sequence[State], settings: Settings) -> None:
+    def __init__(self, archive: Archive, settings: Settings, copies: int) -> None:
         self.settings = settings
-        self._archive = Archive(original, actions, settings.journal, ranks=settings.liveness == "enforce")
-        self._specifications: dict[int, Specification] = {} if isinstance(original, Shield) else {0: original}
-        self._retries = Retries()
-        self._counts: Counter[str] = Counter()
-        self._pending: AssumptionViolationError | None = None
-        self.original = self._archive.shield(0)
-        self.version = self.history.version
-        self.shield = self._archive.shield(self.version)
+        self.versions = Versions(archive, settings, copies)
+        self.tracks = self.versions.tracks
+        self._sensors = Sensors(self.history.doubted)
+        self._counts: Counter[tuple[int, str]] = Counter()
+        self._waiting: list[Incident] = []
+        self._pending: search.PendingRepair | None = None
+        self._error: Exception | None = None
         if settings.on_violation == "repair":
-            self._prepare()
+            search.prepare(settings)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy starts a search in the background anew."""
+        searched = self._pending.incidents if self._pending else ()
+        return {**self.__dict__, "_pending": None, "_waiting": [*searched, *self._waiting]}
 
     @property
     def history(self) -> History:
-        return self._archive.history
+        return self.versions.archive.history
+
+    @property
+    def version(self) -> int:
+        return self.versions.version
+
+    @property
+    def shield(self) -> Shield:
+        return self.versions.shield
 
     @property
     def specification(self) -> Specification:
-        return self._specification(self.version)
+        return self.versions.archive.specification(self.version)
+
+    def restart(self, track: Track) -> None:
+        """Begin an episode. This is when evidence is saved, and other users of the journal are heard."""
+        if track.suspicion is not None and track.suspicion.postponed:
+            self._sensors.unresolved()
+        track.finish()
+        self.versions.absorb(track)
+        track.restart()
+        track.log.restart()
+        self.versions.save()
+        self.versions.catch_up()
+
+    def review(self, tracks: Sequence[Track]) -> None:
+        """Act on the latest observations of these tracks: withdraw, repair, report or return."""
+        for track in tracks:
+            if track.eventful:
+                break
+        else:
+            if self._pending is None and not self._waiting:
+                return
+        for track in tracks:
+            self._announce(track)
+        self._weigh_suspicions(tracks)
+        self._respond()
+        for track in tracks:
+            if len(track.log.states) >= track.log.limit:
+                self.versions.absorb(track)
+        self._return_if_due(tracks[0])
+        for track in tracks:
+            if self._pending is not None or (track.suspicion is not None and track.suspicion.postponed):
+                track.happened().repairing = True
+            if track.decision is not None and track.decision.recovering:
+                self.note("Outside the winning region: recovering by the shortest way back", track)
+            track.eventful = False
 
     def rollback(self, version: int) -> None:
-        with self.exclusive():
+        with self.versions.exclusive():
             if version not in self.history.versions:
                 last = len(self.history.versions) - 1
                 raise InputError(f"There is no version {version!r}: the versions are 0 to {last}.")
             if version != self.version:
-                self._archive.shield(version)  # A damaged file must fail before the journal points at it.
-                self._record(Entry(kind="rollback", version=version))
+                self.versions.archive.shield(
+                    version
+                )  # A damaged file must fail before the journal points at it.
+                self.versions.record(Entry(kind="rollback", version=version))
+                self._abandon()
+                self._waiting = []
                 logger.warning("Rolled back: version %d of the specification is in force.", version)
 
-    def synchronise(self) -> None:
-        """Between episodes: save new evidence, and take up what other users of the journal have done."""
-        self.save()
-        self._catch_up()
+    def close(self) -> None:
+        self._abandon()
+        for track in self.tracks:
+            track.finish()
+        self.versions.absorb_all()
+        self.versions.save()
 
-    def save(self) -> None:
-        if self._archive.unsaved:
-            with self.exclusive():
-                self._archive.save()
+    def defer(self, error: Exception) -> None:
+        """Have `raise_deferred` raise this once the step is complete, so that the run can go on."""
+        self._error = self._error or error
 
-    @contextlib.contextmanager
-    def exclusive(self) -> Iterator[None]:
-        """Be up to date with the journal, and the only process that may change it."""
-        with self._archive.locked():
-            self._catch_up()
-            yield
+    def raise_deferred(self) -> None:
+        if self._error is not None:
+            error, self._error = self._error, None
+            raise error
 
-    def remember(self, violations: Sequence[Violation]) -> bool:
-        """Offer a step that only the original assumptions forbid. True if it was new enough to keep."""
-        return self._archive.evidence.add(self.version, violations)
+    def note(self, what: str, track: Track) -> None:
+        """Log something that may recur on every step."""
+        if count := self._count(what):
+            logger.warning("%s, at step %d (%d so far).", what, track.steps, count)
 
-    def wants_repair(self, violations: Sequence[Violation]) -> bool:
-        """Whether to repair for these. If not, they are reported here."""
+    # Wrong readings
+
+    def _weigh_suspicions(self, tracks: Sequence[Track]) -> None:
+        """See what the latest observations say of the violations before them."""
+        wrong: list[tuple[Track, Suspicion, Correction]] = []
+        for track in tracks:
+            suspicion = track.suspicion
+            if suspicion is None or track.decision is None or track.steps == suspicion.window.step:
+                continue
+            if correction := suspicion.advance(track.window().states[-1], track.inputs):
+                track.log.untrusted.update(range(correction.steps.start, track.steps + 1))
+                wrong.append((track, suspicion, correction))
+            elif not suspicion.expired:
+                continue
+            else:
+                self._sensors.confirmed()
+                if suspicion.postponed:
+                    self._waiting.append(Incident((), suspicion.window, None, False, track))
+            track.suspicion = None
+        for track, _, correction in wrong:
+            self.versions.absorb(track)
+            self.versions.lead(track, correction.window)
+        forgotten = [self.versions.as_evidence(suspicion.window) for _, suspicion, _ in wrong]
+        for track, suspicion, correction in wrong:
+            self._withdraw(track, suspicion, correction, forgotten)
+
+    def _withdraw(
+        self, track: Track, suspicion: Suspicion, correction: Correction, forgotten: Sequence[Window]
+    ) -> None:
+        """Undo whatever a wrong reading caused. Real violations that were repaired with it wait again."""
+        window, now = self.versions.as_evidence(suspicion.window), self.versions.now()
+        had_drifted = self._sensors.drifted(now)
+        self._sensors.misread(correction, now)
+        track.happened().wrong_reading = True
+        self.versions.retries.forgive(window)
+        if self._pending is not None and window in self._pending.windows:
+            self._abandon()
+        self._waiting = [i for i in self._waiting if self.versions.as_evidence(i.window) not in forgotten]
+        details = {"windows": (window,), "names": tuple(correction.read)}
+        explanation = messages.wrong_reading(correction)
+        undone = [] if suspicion.postponed else self._undo(window, details, explanation)
+        if undone:
+            track.happened().withdrawn = True
+            logger.warning("%s The repair is withdrawn: version %d is in force.", explanation, self.version)
+            self._waiting += [Incident((), w, None, False) for w in undone if w not in forgotten]
+        else:
+            self.note("A reading was wrong", track)
+            recorded = sum(entry.kind == "wrong_reading" for entry in self.history.entries)
+            if not had_drifted and recorded < MOST_JOURNALLED_READINGS:
+                self.versions.note("wrong_reading", explanation=explanation, **details)
+        if self._sensors.drifted(now) and (names := correction.read.keys() - self.history.drifted_sensors):
+            warning = messages.drifted_sensor(sorted(names))
+            logger.warning("%s", warning)
+            track.happened().warnings.append(warning)
+            self.versions.note("sensor_drift", explanation=warning, names=tuple(sorted(names)))
+
+    def _undo(self, window: Window, details: dict[str, Any], explanation: str) -> list[Window]:
+        """Withdraw the latest swap that this window caused, and all since. Gives the windows behind them."""
+        with self.versions.exclusive():
+            undone = self.history.swaps_since(window)
+            if undone:
+                back: dict[str, Any] = {
+                    "version": undone[0].parent,
+                    "parent": self.version,
+                    "explanation": explanation,
+                }
+                self.versions.record(Entry(kind="withdrawal", **back, **details))
+        return [each for entry in undone for each in entry.windows]
+
+    # Violations
+
+    def _announce(self, track: Track) -> None:
+        if track.decision is not None:
+            for warning in track.decision.warnings:
+                logger.warning("%s", warning)
+        for incident in track.incidents:
+            names = track.happened().violations
+            names += [violation.name for violation in incident.violations if violation.name not in names]
+
+    def _respond(self) -> None:
+        """Deal with every violation. A swap may show new ones, since each track then looks again."""
+        while True:
+            if self._pending is not None and self._pending.version != self.version:
+                self._abandon()
+            elif self._pending is not None and self._pending.poll().done:
+                self._conclude(self._pending)
+            elif self._pending is None and self._waiting:
+                count = len(self._waiting) if self.settings.background else 1
+                batch, self._waiting = self._waiting[:count], self._waiting[count:]
+                self._repair(batch)
+            elif track := next((track for track in self.tracks if track.incidents), None):
+                self._announce(track)
+                self._consider(track, track.incidents.pop(0))
+            else:
+                return
+
+    def _consider(self, track: Track, incident: Incident) -> None:
+        if self.settings.on_violation != "repair":
+            self._tolerate(incident)
+            return
+        suspicion = track.suspicion
+        if suspicion is None and not incident.complete:
+            names, now = inputs_read(self.shield, incident.violations), self.versions.now()
+            track.suspicion = Suspicion(self.shield, incident.window, names, self._sensors.horizon(now))
+            track.suspicion.postponed = self._sensors.doubts(names, now)
+            if track.suspicion.postponed:
+                return
+        elif suspicion is not None and not incident.complete and suspicion.holds_back(incident.window):
+            return
+        known = {signature(other.violations) for other in self._waiting}
+        if len(self._waiting) < MOST_WAITING and signature(incident.violations) not in known:
+            self._waiting.append(incident)
+
+    def _tolerate(self, incident: Incident) -> None:
+        """Report a violation that is not going to be repaired."""
         mode = self.settings.on_violation
-        if mode == "repair" and self._retries.due(violations):
-            return True
         if mode == "raise":
-            self._pending = self._pending or AssumptionViolationError(_describe(violations))
-        for violation in violations:
-            count = self.count(violation.name)
+            described = " ".join(f"The {violation.describe()}." for violation in incident.violations)
+            self.defer(AssumptionViolationError(described))
+        elif mode == "repair" and incident.track is not None:
+            incident.track.happened().repair_failed = True
+        for violation in incident.violations:
+            count = self._count(violation.name)
             if count and mode != "raise":
                 logger.warning("The %s. The shield stays as it is (%d so far).", violation.describe(), count)
             if count == 1 and mode != "repair":
-                with self.exclusive():
-                    self._record(self._entry("violation", [violation], [violation.window]))
-        return False
+                self.versions.note(
+                    "violation", violations=ViolationRecord.of([violation]), windows=(violation.window,)
+                )
 
-    def raise_pending(self) -> None:
-        if self._pending is not None:
-            error, self._pending = self._pending, None
-            raise error
+    def _repair(self, batch: Sequence[Incident]) -> None:
+        """The one place where a repair starts."""
+        due = []
+        for incident in self._standing(batch):
+            if self.versions.retries.due(incident.violations):
+                due.append(incident)
+            else:
+                self._tolerate(incident)
+        if not due:
+            return
+        # Without `background` the lock is held to the end, so that workers who share a journal repair once.
+        with self.versions.exclusive():
+            due = self._standing(due)
+            for incident in [
+                incident for incident in due if self.versions.retries.tried(incident.violations)
+            ]:
+                due.remove(incident)
+                self._tolerate(incident)
+            if not due or self._relapse(due):
+                return
+            self.versions.absorb_all()
+            self.versions.evidence.experience.mark()
+            windows = [self.versions.as_evidence(incident.window) for incident in due]
+            pending = search.PendingRepair.start(
+                due, windows, self.versions.archive, self.versions.evidence.experience, self.settings
+            )
+            self._pending = pending
+            if not self.settings.background:
+                self._conclude(pending)
 
-    def count(self, what: str) -> int:
-        """Count an event that may recur on every step. Gives the count on the 1st, 10th, 100th... else 0."""
-        self._counts[what] += 1
-        count = self._counts[what]
-        return count if str(count).rstrip("0") == "1" else 0
+    def _standing(self, incidents: Sequence[Incident]) -> list[Incident]:
+        """Those that the version in force still forbids."""
+        current = [
+            incident
+            if incident.version == self.version
+            else replace(incident, violations=_broken(self.shield, incident.window), version=self.version)
+            for incident in incidents
+        ]
+        return [incident for incident in current if incident.violations]
 
-    def repair(self, violations: Sequence[Violation], windows: Sequence[Window]) -> bool:
-        """Inside `exclusive()`: admit `windows` too, and swap the shield. False if the old one stays."""
-        if self._retries.tried(violations):  # By another process, while this one waited for the lock.
-            return False
-        try:
-            repair = self._search(windows)
-        except RepairRLError as error:
-            kind: FailureKind = "timeout" if isinstance(error, LimitError) else "failed"
-            return self._fail(self._entry(kind, violations, windows, str(error)))
-        changes = tuple(
-            ChangeRecord.model_validate(change, from_attributes=True) for change in repair.changes
-        )
-        if repair.shield is None:
-            return self._fail(self._entry("failed", violations, windows, "No change admits the step."))
+    def _conclude(self, pending: search.PendingRepair) -> None:
+        with self.versions.exclusive():
+            if pending.version != self.version:
+                return  # Another process has swapped the shield meanwhile.
+            self._pending, status = None, pending.poll()
+            cause = self._cause(pending.incidents)
+            repair, error = status.result, status.error
+            if repair is None:
+                kind = "timeout" if isinstance(error, LimitError) else "failed"
+                self._fail(pending, kind, messages.failure(error), cause, error)
+                return
+            cause["changes"] = tuple(
+                ChangeRecord.model_validate(c, from_attributes=True) for c in repair.changes
+            )
+            if repair.shield is None:
+                self._fail(pending, "failed", "No change admits the step.", cause)
+            elif self._is_refused(repair):
+                self._fail(pending, "refused", "on_repair refused the repair.", cause)
+            else:
+                self._adopt(repair, cause)
+                _mark_repaired(pending.incidents)
+
+    def _is_refused(self, repair: Repair) -> bool:
         answer = None if self.settings.on_repair is None else self.settings.on_repair(repair)
-        if answer is not None and not answer:
-            refusal = self._entry("refused", violations, windows, "on_repair refused the repair.")
-            return self._fail(refusal.model_copy(update={"changes": changes}))
-        self._adopt(repair, self._entry("violation", violations, windows, repair.explain()), changes)
+        return answer is not None and not answer
+
+    def _adopt(self, repair: Repair, cause: dict[str, Any]) -> None:
+        version = len(self.history.versions)
+        details: dict[str, Any] = {"explanation": repair.explain(), "report": repair.to_json(), **cause}
+        entry = Entry(kind="repair", version=version, parent=self.version, **details)
+        self.versions.record(entry, repair)
+        for warning in messages.repaired(entry, repair):
+            logger.warning("%s", warning)
+
+    def _fail(
+        self,
+        pending: search.PendingRepair,
+        kind: str,
+        explanation: str,
+        cause: dict[str, Any],
+        error: Exception | None = None,
+    ) -> None:
+        for incident, window in zip(pending.incidents, pending.windows, strict=True):
+            self.versions.retries.failed(incident.violations, window)
+            if incident.track is not None:
+                incident.track.happened().repair_failed = True
+        entry = Entry.model_validate(
+            {"kind": kind, "version": self.version, "explanation": explanation, **cause}
+        )
+        logger.error(
+            "%s", messages.not_repaired(entry), exc_info=None if isinstance(error, RepairRLError) else error
+        )
+        self.versions.record(entry)
+
+    def _cause(self, incidents: Sequence[Incident]) -> dict[str, Any]:
+        violations = ViolationRecord.of(v for incident in incidents for v in incident.violations)
+        return {
+            "violations": violations,
+            "windows": tuple(self.versions.as_evidence(i.window) for i in incidents),
+        }
+
+    # Coming back
+
+    def _return_if_due(self, reporter: Track) -> None:
+        if self.versions.evidence.passed() is None or self._pending is not None:
+            return
+        self.versions.absorb_all()
+        with self.versions.exclusive():
+            if (passed := self.versions.evidence.passed()) is None:
+                return
+            trial, wait = passed
+            explanation = messages.returned(trial.names, wait)
+            details: dict[str, Any] = {"names": tuple(trial.names), "explanation": explanation}
+            self.versions.record(Entry(kind="return", version=trial.version, parent=self.version, **details))
+        reporter.happened().restored = True
+        logger.warning("%s Version %d is in force again.", explanation, self.version)
+        self._respond()
+
+    def _relapse(self, incidents: Sequence[Incident]) -> bool:
+        """Put back the version that a return replaced, if it admits these steps. That needs no search."""
+        left = self.history.left_by_return
+        if left is None or any(_broken(self.versions.archive.shield(left), i.window) for i in incidents):
+            return False
+        self.versions.record(
+            Entry(kind="relapse", version=left, parent=self.version, **self._cause(incidents))
+        )
+        logger.warning("The drift is back: version %d is in force again, and the next wait is doubled.", left)
+        _mark_repaired(incidents)
         return True
 
-    def _prepare(self) -> None:
-        """Load the engines now: a missing tool should stop a run at its start, not at its first violation."""
-        from repairrl.engines import get_learner, get_oracle
-        from repairrl.repair.search import prepare
+    def _abandon(self) -> None:
+        """Stop the search in the background. What it was meant to repair waits again."""
+        if self._pending is not None:
+            self._pending.cancel()
+            self._waiting, self._pending = [*self._pending.incidents, *self._waiting], None
 
-        get_oracle(self.settings.oracle)
-        get_learner(self.settings.learner)
-        prepare()
-
-    def _search(self, windows: Sequence[Window]) -> Repair:
-        from repairrl.engines import get_learner, get_oracle
-        from repairrl.repair.search import find_repair
-
-        settings = self.settings
-        return find_repair(
-            self._specification(0),
-            [*self._archive.windows(), *windows],
-            actions=self.shield.actions,
-            keep_guarantees=settings.keep_guarantees,
-            timeout=settings.repair_timeout,
-            oracle=get_oracle(settings.oracle),
-            learner=get_learner(settings.learner),
-            current=self.specification,
-            ranks=settings.liveness == "enforce",
-        )
-
-    def _adopt(self, repair: Repair, cause: Entry, changes: tuple[ChangeRecord, ...]) -> None:
-        version = len(self.history.versions)
-        details = {"version": version, "parent": self.version, "changes": changes, "report": repair.to_json()}
-        self._record(cause.model_copy(update={"kind": "repair", **details}), repair.shield)
-        self._specifications[version] = repair.specification
-        self.history.reports[version] = repair.report
-        edits = ", ".join(f"{c.name} {'deleted' if c.after is None else 'rewritten'}" for c in changes)
-        broken = ", ".join(breach.name for breach in cause.violations)
-        logger.warning("The environment broke %s. Repaired as version %d: %s.", broken, version, edits)
-        if repair.passed_over:
-            logger.warning(
-                "Version %d may be wishful: a simpler edit to %s fits too, and no shield wins under it.",
-                version,
-                ", ".join(change.name for change in repair.passed_over),
-            )
-        if not repair.best:
-            logger.warning("The search was cut short: version %d is sound, but may not be the best.", version)
-
-    def _fail(self, entry: Entry) -> bool:
-        self._retries.failed(entry.violations)
-        logger.error(
-            "The environment broke %s, and the specification was NOT repaired: %s Version %d stays in "
-            "force, and its guarantees may no longer hold.",
-            ", ".join(breach.name for breach in entry.violations),
-            entry.explanation,
-            self.version,
-        )
-        self._record(entry)
-        return False
-
-    def _entry(
-        self, kind: str, violations: Sequence[Violation], windows: Sequence[Window], explanation: str = ""
-    ) -> Entry:
-        fields = {
-            "violations": ViolationRecord.of(violations),
-            "windows": windows,
-            "explanation": explanation,
-        }
-        return Entry.model_validate({"kind": kind, "version": self.version, **fields})
-
-    def _record(self, entry: Entry, shield: Shield | None = None) -> None:
-        self._archive.record(entry, shield)
-        self._follow()
-
-    def _catch_up(self) -> None:
-        news = self._archive.catch_up()
-        self._follow()
-        for entry in news:
-            if entry.kind in FAILURES and entry.version == self.version:
-                self._retries.failed(entry.violations)
-
-    def _follow(self) -> None:
-        version = self.history.version
-        if version != self.version:
-            self.shield = self._archive.shield(version)
-            self.version = version
-            self._retries = Retries()
-            self._counts.clear()
-
-    def _specification(self, version: int) -> Specification:
-        if version not in self._specifications:
-            self._specifications[version] = specification_of(self._archive.shield(version))
-        return self._specifications[version]
+    def _count(self, what: str) -> int:
+        """Count an event that may recur on every step. Gives the count on the 1st, 10th, 100th... else 0."""
+        self._counts[self.version, what] += 1
+        count = self._counts[self.version, what]
+        return count if str(count).rstrip("0") == "1" else 0
 
 
-def _describe(violations: Sequence[Violation]) -> str:
-    return " ".join(f"The {violation.describe()}." for violation in violations)
+def _broken(shield: Shield, window: Window) -> tuple[Violation, ...]:
+    """The assumptions of a shield that the window's last step breaks."""
+    monitor = shield.monitor(Window(window.step - 1, window.states[:-1]))
+    last = {
+        v.name: window.states[-1][v.name]
+        for v in shield.variables
+        if v.owner != "aux" and v.name in window.states[-1]
+    }
+    acted = any(v.owner == "sys" and v.name in last for v in shield.variables)
+    found = monitor.step(last) if acted else monitor.observe(last)
+    return tuple(violation for violation in found if violation.side == "assumption" and not violation.echo)
+
+
+def _mark_repaired(incidents: Sequence[Incident]) -> None:
+    """One repair is reported once, by the first copy that it serves."""
+    if track := next((incident.track for incident in incidents if incident.track is not None), None):
+        track.happened().repaired = True

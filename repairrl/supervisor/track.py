@@ -1,179 +1,162 @@
-"""One copy of an environment, followed from step to step under whichever shield is in force."""
+"""One copy of an environment, followed from step to step. It reports what it saw, and repairs nothing."""
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from repairrl.errors import NoSafeActionError
-from repairrl.runtime import Decision, Episode, Violation
-from repairrl.supervisor.supervisor import Supervisor
-from repairrl.supervisor.witness import Witness
+from repairrl.runtime import Decision, Episode, Shield, Violation
+from repairrl.runtime.labels import flattened
+from repairrl.supervisor.readings import Suspicion
+from repairrl.supervisor.settings import Settings
+from repairrl.supervisor.steps import StepLog
 from repairrl.variables import State, Window
 
-logger = logging.getLogger(__name__)
+START = Window(-1, ())
 
-_START = Window(-1, ())
+
+@dataclass
+class Events:
+    """What has happened to one copy since it was last asked. `info["shield"]` has the same names."""
+
+    violations: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    clipped: list[str] = field(default_factory=list)
+    repaired: bool = False
+    repair_failed: bool = False
+    repairing: bool = False
+    wrong_reading: bool = False
+    withdrawn: bool = False
+    restored: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Incident:
+    """A step that broke assumptions of `version`. It ends `window`, and has outputs if `complete`."""
+
+    violations: tuple[Violation, ...]
+    window: Window
+    version: int | None
+    complete: bool
+    track: Track | None = None
 
 
 class Track:
-    """A step is `observe`, `settle`, `decision`, `commit`. `version` is that of the shield it runs on."""
+    """A step is `observe`, the supervisor's `review`, and `commit`.
 
-    def __init__(self, supervisor: Supervisor) -> None:
-        self._supervisor = supervisor
-        self._inputs: Mapping[str, Any] | None = None
-        self._decision: Decision | None = None
-        self._violations: tuple[Violation, ...] = ()
-        self._of_original: tuple[Violation, ...] = ()
-        self._unsettled = False
-        self._events: tuple[list[str], bool, bool] | None = None
-        self._witness: Witness | None = None
-        self.version = 0
-        self._episode = self._resume(_START, None)
+    `decision` is what the shield allows on the latest observation, or None if there is none to decide on.
+    The supervisor reads `incidents`, `suspicion` and `log` whenever the track is `eventful`.
+    """
+
+    def __init__(self, settings: Settings, version: int, shield: Shield, log: StepLog) -> None:
+        self._settings = settings
+        self.version, self.shield, self.log = version, shield, log
+        self.best_effort = shield.best_effort
+        self.decision: Decision | None = None
+        self.inputs: Mapping[str, Any] = {}
+        self.incidents: list[Incident] = []
+        self.suspicion: Suspicion | None = None
+        self.events: Events | None = None
+        self.eventful = False
+        self._unsure_of: Sequence[int] = ()
+        self._episode = self._resume(START, None)
+
+    @property
+    def steps(self) -> int:
+        return self._episode.steps
+
+    def window(self) -> Window:
+        return self._episode.window()
+
+    def finish(self) -> None:
+        """No action will be taken on the latest observation, but the way to it is evidence too."""
+        if self.decision is not None:
+            self.decision = None
+            self.log.states.append(self._episode._observed)
+            self.log.final = True
 
     def restart(self) -> None:
         """Forget the episode: the next observation is a first one, and no transition leads to it."""
-        self._decision = None
-        if self._witness is not None:
-            self._witness.restart()
-        self._violations = self._of_original = ()
-        self._supervisor.synchronise()
-        self._episode = self._resume(_START, None)
+        self.decision = self.suspicion = None
+        self.incidents = []
+        self._unsure_of = ()
+        self._episode = self._resume(START, None)
+
+    def follow(self, version: int, shield: Shield, window: Window | None = None) -> None:
+        """Go on under another shield, or after another past, and decide on the latest observation again."""
+        self.version, self.shield, self.best_effort = version, shield, shield.best_effort
+        self._episode = self._resume(window or self.window(), self._episode.waits)
+        if self.decision is not None:
+            self.incidents = [incident for incident in self.incidents if incident.complete]
+            self.decision = self._episode.observe(self.inputs)
+            self._note(self.decision.violations, complete=False)
+            self.eventful = True
 
     def observe(self, inputs: Mapping[str, Any]) -> None:
-        self._decision = None
-        if self.version != self._supervisor.version:
-            self._swap()
-        decision = self._decision = self._episode.observe(inputs)
-        self._inputs = dict(inputs)
-        if self._witness is not None:
-            self._of_original += self._witness.observe(inputs)
-        self._violations += decision.violations
-        self._unsettled = bool(
-            self._violations or self._of_original or decision.warnings or decision.recovering
-        )
+        self.decision = None
+        decision = self.decision = self._episode.observe(inputs)
+        self.inputs = dict(inputs)
+        if decision.violations:
+            self._note(decision.violations, complete=False)
+        if decision.warnings:
+            self.happened().warnings += decision.warnings
+        if decision.warnings or decision.recovering or self.suspicion is not None:
+            self.eventful = True
 
-    def settle(self) -> None:
-        """Act on the latest observation: repair or report what it broke."""
-        if not self._unsettled:
-            return
-        self._unsettled = False
-        assert self._decision is not None
-        for warning in self._decision.warnings:
-            logger.warning("%s", warning)
-        violations, of_original = self._violations, self._of_original
-        self._violations = self._of_original = ()
-        if shown := [violation for violation in violations if not violation.echo]:
-            repaired, failed = self._respond(shown, of_original or violations)
-            names, was_repaired, has_failed = self.take_events()
-            names += [violation.name for violation in shown if violation.name not in names]
-            self._events = names, repaired or was_repaired, failed or has_failed
-        elif of_original and not violations:
-            self._remember(of_original)
-        decision = self.decision()
-        if decision is not None and decision.recovering:
-            self._note("Outside the winning region: recovering by the shortest way back")
+    def distrust(self, steps: int = 1) -> None:
+        """Learn nothing from the way into the next observations: it may not be a true transition."""
+        self._unsure_of = range(self.steps, self.steps + steps)
+        self.log.untrusted.update(self._unsure_of)
+        self.suspicion = None
 
-    def decision(self) -> Decision | None:
-        """What the shield in force allows on the latest observation. None if there is none to decide on."""
-        if self.version != self._supervisor.version and self._decision is not None:
-            found = self._look_again().violations
-            # A repair learnt for another copy may forbid a step that the last one admitted. After a
-            # rollback that is the point, and repairing at once would undo it.
-            if found and self._supervisor.history.entries[-1].kind == "repair":
-                self._violations, self._unsettled = found, True
-                self.settle()
-        return self._decision
+    def clip(self, inputs: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
+        """The labels with each number moved into its range, and the names of those that had to be."""
+        variables = {v.name: v for v in self.shield.variables if v.owner == "env"}
+        given = flattened(inputs, variables)
+        nearest = {name: v.clipped(given[name]) for name, v in variables.items() if name in given}
+        return given | nearest, [name for name, value in nearest.items() if value is not given[name]]
 
     def commit(self, action: int | State) -> tuple[Violation, ...]:
         """Record the action taken, by its place among the shield's or by its outputs. Gives what it broke."""
-        self._decision = None
-        broken = self._episode.commit(action)
+        self.decision = None
+        episode, log = self._episode, self.log
+        broken = episode.commit(action)
+        log.states.append(episode._states[2])
+        if len(log.states) >= log.limit:
+            self.eventful = True
         if broken:
-            self._violations = _assumptions(broken)
-        if self._witness is not None and (found := self._witness.commit(self._episode, action)):
-            self._of_original = _assumptions(found)
+            self._note([violation for violation in broken if violation.side == "assumption"], complete=True)
         return broken
 
-    def take_events(self) -> tuple[list[str], bool, bool]:
-        """Since the last call: the assumptions broken, whether they were repaired, and whether not."""
-        events = self._events
-        if events is None:
-            return [], False, False
-        self._events = None
-        return events
+    def happened(self) -> Events:
+        self.events = self.events or Events()
+        return self.events
 
     def no_safe_action(self) -> NoSafeActionError:
         return NoSafeActionError(
-            f"No action is safe at step {self._episode.steps} (inputs {self._inputs}), and none leads back "
+            f"No action is safe at step {self.steps} (inputs {self.inputs}), and none leads back "
             "to the winning region. Pass fallback= to say what to do in such a state."
         )
 
-    def note_fallback(self) -> None:
-        self._note("No action is safe: using the fallback")
-
-    def _note(self, what: str) -> None:
-        if count := self._supervisor.count(what):
-            logger.warning("%s, at step %d (%d so far).", what, self._episode.steps, count)
-
-    def _respond(
-        self, violations: Sequence[Violation], of_original: Sequence[Violation]
-    ) -> tuple[bool, bool]:
-        """Whether this copy's violation was repaired just now, and whether it is left unrepaired."""
-        supervisor = self._supervisor
-        if not supervisor.wants_repair(violations):
-            return False, supervisor.settings.on_violation == "repair"
-        with supervisor.exclusive():
-            if self.version != supervisor.version:
-                # Another copy got there first, and its repair may well cover this step.
-                violations = [v for v in self._look_again().violations if not v.echo]
-                if not violations:
-                    self._remember(of_original)
-                    return False, False
-            windows: list[Window] = []
-            windows += (v.window for v in of_original if v.window not in windows)
-            repaired = supervisor.repair(violations, windows)
-        if repaired:
-            self._look_again()
-        return repaired, not repaired
-
-    def _look_again(self) -> Decision:
-        """Decide on the latest observation once more, under the shield now in force."""
-        assert self._inputs is not None
-        self._swap()
-        self._decision = self._episode.observe(self._inputs)
-        if self._witness is not None:
-            self._witness.observe(self._inputs)
-        return self._decision
-
-    def _remember(self, of_original: Sequence[Violation]) -> None:
-        if self._supervisor.remember(of_original) and self._witness is not None:
-            self._witness.stay_awake()
-
-    def _swap(self) -> None:
-        window = self._episode.window()
-        if self._witness is not None:
-            window = self._witness.complete(window, overrule=self._supervisor.version == 0)
-        self._episode = self._resume(window, self._episode.waits)
+    def _note(self, violations: Sequence[Violation], *, complete: bool) -> None:
+        if not violations or (step := violations[0].step) in self._unsure_of:
+            return
+        self.log.refused.add(step)
+        if shown := tuple(violation for violation in violations if not violation.echo):
+            window = self.window()
+            if not complete:
+                window = Window(step, (*window.states[-2:], shown[0].window.states[-1]))
+            self.incidents.append(Incident(shown, window, self.version, complete, self))
+            self.eventful = True
 
     def _resume(self, window: Window, waits: dict[str, int] | None) -> Episode:
-        supervisor, settings = self._supervisor, self._supervisor.settings
-        if supervisor.version == 0:
-            self._witness = None
-        elif supervisor.version != self.version:
-            changed = {change.name for entry in supervisor.history.lineage() for change in entry.changes}
-            self._witness = self._witness or Witness(supervisor.original, window)
-            self._witness.serve(supervisor.shield, changed, window)
-        self.version = supervisor.version
-        return supervisor.shield.resume(
+        settings = self._settings
+        return self.shield.resume(
             window,
             waits=waits,
             liveness=settings.liveness,
             patience=settings.patience,
             warn_after=settings.warn_after,
         )
-
-
-def _assumptions(violations: Sequence[Violation]) -> tuple[Violation, ...]:
-    return tuple([violation for violation in violations if violation.side == "assumption"])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -53,13 +53,15 @@ class ShieldedBatch(Shielded):
         guards = self._guards
         for copy, sight in steps.items():
             guards[copy].see(*sight, bool(ended[copy]))
-        for copy in steps:
-            guards[copy].track.settle()
+        self._review(steps)
         for copy, sight in starts.items():
             guards[copy].begin(*sight)
-        for copy in starts:
-            guards[copy].track.settle()
+        self._review(starts)
         return {copy: guards[copy].describe() for copy in sorted({*steps, *starts})}
+
+    def _review(self, copies: Collection[int]) -> None:
+        if copies:
+            self._supervisor.review([self._guards[copy].track for copy in copies])
 
     def _penalise(self, rewards: Any, reports: Mapping[int, dict[str, Any]]) -> Any:
         if not self._settings.penalty:

@@ -9,14 +9,18 @@ import numpy as np
 from gymnasium.error import ResetNeeded
 from numpy.typing import NDArray
 
+from repairrl.errors import InputError
 from repairrl.runtime import Decision
-from repairrl.supervisor.track import Track
+from repairrl.supervisor.supervisor import Supervisor
+from repairrl.supervisor.track import Events
 from repairrl.variables import State
 from repairrl.wrappers.options import Options
 from repairrl.wrappers.replacement import Replacer
 from repairrl.wrappers.table import ActionTable
 
 logger = logging.getLogger(__name__)
+
+_UNEVENTFUL = {name: False for name, value in vars(Events()).items() if value is False}
 
 
 class Guard:
@@ -26,8 +30,9 @@ class Guard:
     commits to any. `report` collects what `info["shield"]` says about the step.
     """
 
-    def __init__(self, track: Track, table: ActionTable, options: Options, copy: int) -> None:
-        self.track = track
+    def __init__(self, supervisor: Supervisor, table: ActionTable, options: Options, copy: int) -> None:
+        self.track = supervisor.tracks[copy]
+        self._supervisor = supervisor
         self.report: dict[str, Any] = {}
         self.ended = False
         self.replacer = Replacer(table, options, copy)
@@ -39,13 +44,35 @@ class Guard:
 
     def begin(self, observation: Any, info: dict[str, Any]) -> None:
         """Start an episode. What came before has no bearing on its first observation."""
-        self.track.restart()
+        self._supervisor.restart(self.track)
         self.see(observation, info, False)
 
     def see(self, observation: Any, info: dict[str, Any], ended: bool) -> None:
         self._observation = observation
         self.ended = ended
-        self.track.observe(self._options.label_state(observation, info))
+        labels = self._options.label_state(observation, info)
+        try:
+            self.track.observe(labels)
+        except InputError as error:
+            self._see_clipped(labels, error)
+
+    def _see_clipped(self, labels: Any, error: InputError) -> None:
+        """Decide on the nearest labels in range. If that is all that is wrong, the run can go on."""
+        nearest, names = self.track.clip(labels)
+        if not names:
+            raise error
+        if self._options.out_of_range == "raise":
+            self.track.distrust(2)
+        self.track.observe(nearest)
+        if self._options.out_of_range == "raise":
+            self._supervisor.defer(
+                InputError(f'{error} To read it as the nearest, pass out_of_range="clip".')
+            )
+        else:
+            self.track.happened().clipped += names
+            self._supervisor.note(
+                f"Out of range, and read as the nearest value: {', '.join(names)}", self.track
+            )
 
     def choose(self, action: Any) -> Any:
         """The action to execute: `action` itself unless the shield forbids it."""
@@ -78,15 +105,23 @@ class Guard:
 
     def describe(self) -> dict[str, Any]:
         """Finish `report` with where the latest observation leaves the shield, and hand it over."""
-        report, self.report = self.report, {}
-        track = self.track
-        decision = self._decision()
-        report["violations"], report["repaired"], report["repair_failed"] = track.take_events()
-        report["in_winning_region"] = decision.in_winning_region
-        report["recovering"] = decision.recovering
-        report["pursuing"] = decision.pursuing
-        report["warnings"] = list(decision.warnings)
-        report["version"] = track.version
+        track, decision = self.track, self._decision()
+        report = {
+            **self.report,
+            **_UNEVENTFUL,
+            "violations": [],
+            "warnings": [],
+            "clipped": [],
+            "in_winning_region": decision.in_winning_region,
+            "recovering": decision.recovering,
+            "pursuing": decision.pursuing,
+            "version": track.version,
+            "best_effort": [*track.best_effort],
+        }
+        if track.events is not None:
+            report.update(vars(track.events))
+            track.events = None
+        self.report = {}
         return report
 
     def mask(self) -> NDArray[np.bool_]:
@@ -107,7 +142,7 @@ class Guard:
         return table.actions.mask(everything if choice is None else [choice])
 
     def _decision(self) -> Decision:
-        decision = self.track.decision()
+        decision = self.track.decision
         if decision is None:
             raise ResetNeeded("Call reset() first: the shield has no observation to decide on.")
         return decision
@@ -128,7 +163,7 @@ class Guard:
         fallback = self._options.fallback
         if fallback is None:
             raise self.track.no_safe_action()
-        self.track.note_fallback()
+        self._supervisor.note("No action is safe: using the fallback", self.track)
         action, found = self._table.find(fallback(proposed) if callable(fallback) else fallback)
         return action, self._table.label(action) if found is None else found
 

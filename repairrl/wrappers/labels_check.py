@@ -82,7 +82,7 @@ def check_labels(
         specification = specification or env.shield
         label_state, label_action = label_state or given.label_state, label_action or given.label_action
         fallback_actions = given.fallback_actions if fallback_actions is None else fallback_actions
-        env._guard.track.restart()
+        env._supervisor.restart(env._guard.track)
         env = env.env
     if specification is None or label_state is None or label_action is None:
         raise InputError("check_labels needs a specification, label_state and label_action.")

@@ -13,6 +13,7 @@ from repairrl.supervisor.settings import Settings, check_choice
 LabelState = Callable[[Any, dict[str, Any]], Mapping[str, Any]]
 LabelAction = Callable[[Any], Mapping[str, Any]]
 Replace = Literal["random", "nearest"] | Callable[[Any, Any, list[Any]], Any]
+OutOfRange = Literal["raise", "clip"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,12 +29,14 @@ class Options(Settings):
     penalty: float = 0.0
     seed: int | None = None
     monitor_only: bool = False
+    out_of_range: OutOfRange = "raise"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in ("label_state", "label_action"):
             if not callable(getattr(self, name)):
                 raise InputError(f"{name} must be a function, not {getattr(self, name)!r}.")
+        check_choice("out_of_range", self.out_of_range, ("raise", "clip"))
         if not callable(self.replace):
             check_choice("replace", self.replace, ("random", "nearest"), "a function")
         if self.scores is not None and not callable(self.scores):

@@ -8,6 +8,11 @@ from typing import Any
 
 import cloudpickle
 
+from repairrl.errors import InputError
+from repairrl.wrappers import migration
+
+FORMAT_VERSION = 2
+
 
 class Portable:
     """Pickles the whole object with cloudpickle, in one piece.
@@ -16,7 +21,7 @@ class Portable:
     copy's environment. Pickled on its own it would read a detached one, and the shield would be blind.
     """
 
-    def __getstate__(self) -> bytes:
+    def __getstate__(self) -> tuple[int, bytes]:
         owner = self
 
         class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -25,13 +30,22 @@ class Portable:
 
         buffer = io.BytesIO()
         Pickler(buffer).dump(self.__dict__)
-        return buffer.getvalue()
+        return FORMAT_VERSION, buffer.getvalue()
 
-    def __setstate__(self, state: bytes) -> None:
+    def __setstate__(self, state: tuple[int, bytes] | bytes) -> None:
         owner = self
+        version, data = (1, state) if isinstance(state, bytes) else state
+        if version > FORMAT_VERSION:
+            raise InputError("This wrapper was pickled by a newer RepairRL. Upgrade RepairRL.")
 
         class Unpickler(pickle.Unpickler):
             def persistent_load(self, pid: Any) -> object:
                 return owner
 
-        self.__dict__.update(Unpickler(io.BytesIO(state)).load())
+            def find_class(self, module: str, name: str) -> Any:
+                if version == 1 and migration.is_replaced(module):
+                    return migration.Stored
+                return super().find_class(module, name)
+
+        attributes = Unpickler(io.BytesIO(data)).load()
+        self.__dict__.update(migration.upgraded(attributes) if version == 1 else attributes)

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from gymnasium import spaces
 
+from repairrl.supervisor.journal.archive import Archive
 from repairrl.supervisor.source import ShieldSource, load_source
 from repairrl.supervisor.supervisor import Supervisor
-from repairrl.supervisor.track import Track
 from repairrl.wrappers.actions import actions_of
 from repairrl.wrappers.guard import Guard
 from repairrl.wrappers.options import Options
@@ -30,8 +30,9 @@ class Shielded(Portable):
         loaded = load_source(source)
         table = ActionTable(actions, options.label_action, loaded.variables)
         self._settings = options
-        self._supervisor = Supervisor(loaded, table.outputs, options)
-        self._guards = [Guard(Track(self._supervisor), table, options, copy) for copy in range(copies)]
+        archive = Archive(table.outputs, options.journal, ranks=options.liveness == "enforce").open(loaded)
+        self._supervisor = Supervisor(archive, options, copies)
+        self._guards = [Guard(self._supervisor, table, options, copy) for copy in range(copies)]
 
     @property
     def specification(self) -> Specification:

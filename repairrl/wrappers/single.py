@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from repairrl._support.files import StrPath
 from repairrl.supervisor.settings import Liveness, OnViolation
 from repairrl.supervisor.source import ShieldSource
-from repairrl.wrappers.options import LabelAction, LabelState, Options, Replace
+from repairrl.wrappers.options import LabelAction, LabelState, Options, OutOfRange, Replace
 from repairrl.wrappers.shielded import Shielded
 
 if TYPE_CHECKING:
@@ -49,6 +49,10 @@ class ShieldWrapper(Shielded, gymnasium.Wrapper[Any, Any, Any, Any], RecordConst
         patience: How many steps a goal may wait under "enforce".
         warn_after: Warn when a liveness assumption has not been seen for this many steps. None: never.
         repair_timeout: Seconds that one repair may take. None: no limit.
+        restore_after: Return to an earlier version once its assumptions have held on this many steps that
+            put them to the test. Each relapse doubles the wait. None: never.
+        background: Repair in another process while the old shield goes on acting, so that no step waits.
+        out_of_range: What to do with a label past its range: "raise", or "clip" it to the nearest value.
         keep_guarantees: Try longer exceptions to an assumption before weakening any guarantee.
         oracle: "embedded" or "spectra".
         learner: "clingo" or "ilasp".
@@ -75,6 +79,9 @@ class ShieldWrapper(Shielded, gymnasium.Wrapper[Any, Any, Any, Any], RecordConst
         patience: int | None = None,
         warn_after: int | None = Options.warn_after,
         repair_timeout: float | None = Options.repair_timeout,
+        restore_after: int | None = None,
+        background: bool = False,
+        out_of_range: OutOfRange = Options.out_of_range,
         keep_guarantees: bool = False,
         oracle: str = Options.oracle,
         learner: str = Options.learner,
@@ -94,9 +101,9 @@ class ShieldWrapper(Shielded, gymnasium.Wrapper[Any, Any, Any, Any], RecordConst
             guard.replacer.reseed(seed)
         guard.report = {}
         guard.begin(observation, info)
-        guard.track.settle()
+        self._supervisor.review(self._supervisor.tracks)
         info = {**info, "shield": guard.describe()}
-        self._supervisor.raise_pending()
+        self._supervisor.raise_deferred()
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
@@ -105,9 +112,9 @@ class ShieldWrapper(Shielded, gymnasium.Wrapper[Any, Any, Any, Any], RecordConst
         guard.commit()
         observation, reward, terminated, truncated, info = self.env.step(executed)
         guard.see(observation, info, terminated or truncated)
-        guard.track.settle()
+        self._supervisor.review(self._supervisor.tracks)
         report = guard.describe()
-        self._supervisor.raise_pending()
+        self._supervisor.raise_deferred()
         if report["overridden"] and self._settings.penalty:
             reward = float(reward) - self._settings.penalty
         return observation, reward, terminated, truncated, {**info, "shield": report}
@@ -118,4 +125,4 @@ class ShieldWrapper(Shielded, gymnasium.Wrapper[Any, Any, Any, Any], RecordConst
 
     def close(self) -> None:
         super().close()
-        self._supervisor.save()
+        self._supervisor.close()

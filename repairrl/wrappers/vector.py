@@ -38,7 +38,7 @@ class ShieldVectorEnv(ShieldedBatch, VectorWrapper):
             self._guards[copy].report = {}
         sights = self._split(observations, infos)
         reports = self._advance({}, (), {copy: sights[copy] for copy in copies})
-        self._supervisor.raise_pending()
+        self._supervisor.raise_deferred()
         return observations, self._with_reports(infos, reports)
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
@@ -53,13 +53,13 @@ class ShieldVectorEnv(ShieldedBatch, VectorWrapper):
                 starts[copy] = steps[copy]
                 steps[copy] = infos["final_obs"][copy], _info_of(infos.get("final_info", {}), copy)
         reports = self._advance(steps, ended, starts)
-        self._supervisor.raise_pending()
+        self._supervisor.raise_deferred()
         rewards = self._penalise(rewards, reports)
         return observations, rewards, terminated, truncated, self._with_reports(infos, reports)
 
     def close(self, **kwargs: Any) -> None:
         super().close(**kwargs)
-        self._supervisor.save()
+        self._supervisor.close()
 
     def _split(self, observations: Any, infos: dict[str, Any]) -> list[Sight]:
         each = iterate(self.env.observation_space, observations)

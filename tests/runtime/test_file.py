@@ -22,7 +22,9 @@ def test_a_file_of_each_format_version_still_decides(version):
     assert [step.outputs["valve"] for step in steps] == ["HOLD", "HOLD", "FILL", "FILL", "FILL", "HOLD"]
     decision = episode.observe({"level": 5, "rain": False})
     assert [v.name for v in decision.violations] == ["holds"]
-    assert decision.recovering and decision.mask == (False, False, True)
+    assert decision.mask == (False, False, True)
+    # The second file's repair has given `low` up, so level 5 wins, and only a preference steers it down.
+    assert (decision.recovering, shield.best_effort) == ((True, ()) if version == 1 else (False, ("low",)))
 
 
 def test_saving_and_loading_changes_nothing(minepump):

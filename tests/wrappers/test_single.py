@@ -208,9 +208,9 @@ def test_a_final_observation_needs_no_safe_action():
 
 
 def test_a_bad_label_names_variable_and_value_and_leaves_no_stale_decision():
-    env = tank([0, 13, 0])
+    env = tank([0, 2.5, 0])
     env.reset()
-    with pytest.raises(InputError, match="level = 13"):
+    with pytest.raises(InputError, match=r"level = 2\.5"):
         env.step(1)
     with pytest.raises(gymnasium.error.ResetNeeded):
         env.step(1)

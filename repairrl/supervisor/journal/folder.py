@@ -20,7 +20,7 @@ from repairrl.errors import InputError
 from repairrl.runtime import Shield
 from repairrl.supervisor.journal.history import Entry, Record, Sighting, read_report
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 INDEX = "journal.json"
 SHIELD = "shield.shield"
 SPECIFICATION = "specification.spectra"
@@ -46,6 +46,8 @@ class Index(Record):
                 count += 1
             elif entry.kind == "rollback":
                 follows = 0 <= entry.version < count
+            elif entry.kind in ("withdrawal", "return", "relapse"):
+                follows = 0 <= entry.version < count and entry.parent == current
             else:
                 follows = entry.kind != "start" and entry.version == current
             if not follows:
@@ -60,6 +62,11 @@ class Journal:
     def __init__(self, folder: StrPath) -> None:
         self.folder = Path(folder).absolute()
         self._stamp: tuple[int, int, int] | None = None
+        self._locked = False
+
+    def __reduce__(self) -> tuple[type[Journal], tuple[Path]]:
+        """A copy holds no lock, and has yet to read the folder."""
+        return Journal, (self.folder,)
 
     def exists(self) -> bool:
         # Without its index, a folder that holds repairs is damaged. Starting afresh would overwrite them.
@@ -74,6 +81,10 @@ class Journal:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
+        """Hold the lock, unless this journal holds it already."""
+        if self._locked:
+            yield
+            return
         lock = FileLock(self.folder / ".lock")
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -81,8 +92,10 @@ class Journal:
         except OSError as error:
             raise InputError(f"{self.folder}: cannot keep a journal there: {error.strerror}") from error
         try:
+            self._locked = True
             yield
         finally:
+            self._locked = False
             lock.release()
 
     def read(self) -> Index:
@@ -149,7 +162,7 @@ def _parse(path: Path, text: str) -> Index:
             "Upgrade RepairRL."
         )
     try:
-        # Strictly, or a value written as 0.0 would be read as false.
+        # Strictly, or one kind of value would pass for another. Format 2 only adds to format 1.
         index = Index.model_validate_json(text, strict=True)
         for entry in index.entries:
             if entry.report is not None:

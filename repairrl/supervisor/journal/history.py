@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -15,8 +15,10 @@ if TYPE_CHECKING:
     from repairrl.repair.result import Report
     from repairrl.runtime import Violation
 
+SwapKind = Literal["start", "repair", "rollback", "withdrawal", "return", "relapse"]
+SWAPS = get_args(SwapKind)
 FailureKind = Literal["refused", "failed", "timeout"]
-FAILURES = ("refused", "failed", "timeout")
+FAILURES = get_args(FailureKind)
 
 
 class Record(BaseModel):
@@ -46,15 +48,19 @@ class ChangeRecord(Record):
 
 
 class Entry(Record):
-    """One event. `version` is the one in force after it, and `parent` the one that a repair replaced."""
+    """One event. `version` is the one in force after it, and `parent` the one that it replaced.
 
-    kind: Literal["start", "repair", "rollback", "violation"] | FailureKind
+    `names` are the variables that were misread or, for a return, the assumptions that held.
+    """
+
+    kind: Literal[SwapKind, FailureKind, "violation", "wrong_reading", "sensor_drift"]
     version: int
     time: datetime = Field(default_factory=lambda: datetime.now(UTC).replace(microsecond=0))
     parent: int | None = None
     violations: tuple[ViolationRecord, ...] = ()
     windows: tuple[Window, ...] = ()
     changes: tuple[ChangeRecord, ...] = ()
+    names: tuple[str, ...] = ()
     explanation: str = ""
     report: dict[str, Any] | None = None
     shield_sha256: str | None = None
@@ -101,6 +107,62 @@ class History:
             found.append(entry)
             entry = versions[entry.parent]
         return found[::-1]
+
+    @property
+    def swaps(self) -> list[Entry]:
+        """The entries that changed the version in force, without those that were withdrawn."""
+        kept: list[Entry] = []
+        for entry in self.entries:
+            if entry.kind == "withdrawal":
+                while len(kept) > 1 and kept[-1].version != entry.version:
+                    kept.pop()
+            elif entry.kind in SWAPS:
+                kept.append(entry)
+        return kept
+
+    def swaps_since(self, window: Window) -> list[Entry]:
+        """The repair or relapse that this window caused and those after it, if nothing else came since."""
+        latest: list[Entry] = []
+        for entry in reversed(self.swaps):
+            if entry.kind not in ("repair", "relapse"):
+                break
+            latest.insert(0, entry)
+            if window in entry.windows:
+                return latest
+        return []
+
+    @property
+    def left_by_return(self) -> int | None:
+        """The weakest version that the latest swaps left, if they were returns."""
+        left = None
+        for entry in self.swaps:
+            left = (entry.parent if left is None else left) if entry.kind == "return" else None
+        return left
+
+    @property
+    def relapses(self) -> int:
+        """How often an assumption has broken again after a return."""
+        count, restored = 0, set[str]()
+        for entry in self.swaps:
+            if entry.kind == "return":
+                restored.update(entry.names)
+            elif any(violation.name in restored for violation in entry.violations):
+                count, restored = count + 1, set()
+        return count
+
+    @property
+    def doubted(self) -> tuple[str, ...]:
+        """The variables of the latest wrong reading, unless a real violation has come since."""
+        for entry in reversed(self.entries):
+            if entry.kind in ("withdrawal", "wrong_reading", "sensor_drift"):
+                return entry.names
+            if entry.violations:
+                break
+        return ()
+
+    @property
+    def drifted_sensors(self) -> set[str]:
+        return {name for entry in self.entries if entry.kind == "sensor_drift" for name in entry.names}
 
     @property
     def repairs(self) -> tuple[Report, ...]:

@@ -9,17 +9,27 @@ require("stable_baselines3", "rl")
 
 from stable_baselines3.common.callbacks import BaseCallback  # noqa: E402
 
+_COUNTED = {
+    "overrides": "overridden",
+    "repairs": "repaired",
+    "unrepaired": "repair_failed",
+    "wrong_readings": "wrong_reading",
+    "withdrawals": "withdrawn",
+    "returns": "restored",
+}
+
 
 class ShieldCallback(BaseCallback):
     """Logs under `shield/`, for a `ShieldVecEnv` or for a `ShieldWrapper` on each copy.
 
-    `overrides`, `violations` and `repairs` are totals since training began. `override_rate` and
-    `winning_region` are shares of the steps since the last row of the log.
+    `overrides`, `violations`, `repairs`, `unrepaired`, `wrong_readings`, `withdrawals` and `returns` are
+    totals since training began. `override_rate` and `winning_region` are shares of the steps since the last
+    row of the log. `version` is the one in force, and `best_effort` counts its given-up guarantees.
     """
 
     def __init__(self) -> None:
         super().__init__()
-        self._totals = {"overrides": 0, "violations": 0, "repairs": 0, "unrepaired": 0}
+        self._totals = dict.fromkeys(["violations", *_COUNTED], 0)
         self._steps = self._overridden = self._winning = 0
 
     def _on_step(self) -> bool:
@@ -33,10 +43,11 @@ class ShieldCallback(BaseCallback):
             self._steps += 1
             self._overridden += report["overridden"]
             self._winning += report["in_winning_region"]
-            self._totals["overrides"] += report["overridden"]
             self._totals["violations"] += len(report["violations"])
-            self._totals["repairs"] += report["repaired"]
-            self._totals["unrepaired"] += report["repair_failed"]
+            for name, key in _COUNTED.items():
+                self._totals[name] += report[key]
+        self.logger.record("shield/version", report["version"])
+        self.logger.record("shield/best_effort", len(report["best_effort"]))
         for name, total in self._totals.items():
             self.logger.record(f"shield/{name}", total)
         self.logger.record("shield/override_rate", self._overridden / self._steps)

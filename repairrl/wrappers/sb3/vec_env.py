@@ -48,7 +48,7 @@ class ShieldVecEnv(ShieldedBatch, VecEnvWrapper):
         starts = self._first_sights(observations, copies)
         reports = self._advance({}, (), starts)
         self.reset_infos = [{**starts[copy][1], "shield": reports[copy]} for copy in copies]
-        self._supervisor.raise_pending()
+        self._supervisor.raise_deferred()
         return observations
 
     def step_async(self, actions: NDArray[Any]) -> None:
@@ -64,7 +64,7 @@ class ShieldVecEnv(ShieldedBatch, VecEnvWrapper):
         reports = self._advance(steps, dones, starts)
         for copy, (_, info) in starts.items():
             self.reset_infos[copy] = info
-        self._supervisor.raise_pending()
+        self._supervisor.raise_deferred()
         infos = [{**info, "shield": reports[copy]} for copy, info in enumerate(infos)]
         return observations, self._penalise(rewards, reports), dones, infos
 
@@ -84,12 +84,12 @@ class ShieldVecEnv(ShieldedBatch, VecEnvWrapper):
         results = super().env_method(method_name, *method_args, indices=indices, **method_kwargs)
         if method_name == "reset":
             self._advance({}, (), dict(zip(self._get_indices(indices), results, strict=True)))
-            self._supervisor.raise_pending()
+            self._supervisor.raise_deferred()
         return results
 
     def close(self) -> None:
         super().close()
-        self._supervisor.save()
+        self._supervisor.close()
 
     def _first_sights(self, observations: VecEnvObs, copies: Sequence[int]) -> dict[int, Sight]:
         # Only the innermost environment keeps `reset_infos` up to date.

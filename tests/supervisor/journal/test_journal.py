@@ -126,18 +126,18 @@ def intact(tmp_path_factory):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (edit_index(lambda content: content.update(format_version=2)), "Upgrade RepairRL"),
+        (edit_index(lambda content: content.update(format_version=99)), "Upgrade RepairRL"),
         (edit_index(lambda content: content.update(entries=[])), "does not start"),
         (edit_index(lambda content: content["entries"][1].update(parent=1)), "does not follow"),
         (edit_index(lambda content: content["entries"][1].update(kind="other")), "entries.1.kind"),
         (edit_index(lambda content: content["entries"][1].update(report={})), "damaged"),
-        (rewrite("journal.json", lambda data: data.replace(b'"level": 0', b'"level": 0.0')), "level"),
+        (rewrite("journal.json", lambda data: data.replace(b'"level": 0', b'"level": null')), "level"),
         (rewrite("journal.json", lambda data: data[:100]), "damaged"),
         (rewrite("journal.json", lambda data: b"[]"), "not a RepairRL journal"),
         (lambda folder: (folder / "journal.json").unlink(), "no journal.json"),
         (rewrite("v001/shield.shield", lambda data: data[:-40]), "truncated"),
         (rewrite("v001/shield.shield", lambda data: data.replace(b"level + 2", b"level + 9")), "altered"),
-        (rewrite("v001/shield.shield", lambda data: data.replace(b'"version":1', b'"version":2')), "newer"),
+        (rewrite("v001/shield.shield", lambda data: data.replace(b'"version":2', b'"version":9')), "newer"),
         (lambda folder: shutil.copy(folder / "v000/shield.shield", folder / "v001"), "not the shield"),
     ],
 )

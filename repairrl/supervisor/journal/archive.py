@@ -4,45 +4,68 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from repairrl._support.files import StrPath
 from repairrl.errors import InputError
 from repairrl.runtime import Shield
-from repairrl.supervisor.evidence import Evidence
 from repairrl.supervisor.journal.folder import Journal
 from repairrl.supervisor.journal.history import Entry, History
-from repairrl.supervisor.source import Loaded, shield_for, texts_of, with_actions
+from repairrl.supervisor.journal.sightings import Sightings
+from repairrl.supervisor.source import Loaded, shield_for, specification_of, texts_of, with_actions
 from repairrl.variables import State, Window
+
+if TYPE_CHECKING:
+    from repairrl.repair.result import Repair
+    from repairrl.spec import Specification
 
 
 class Archive:
-    def __init__(
-        self, original: Loaded, actions: Sequence[State], folder: StrPath | None, *, ranks: bool
-    ) -> None:
+    def __init__(self, actions: Sequence[State], folder: StrPath | None, *, ranks: bool) -> None:
         self.history = History()
-        self.evidence = Evidence()
+        self.sightings = Sightings()
         self._actions = actions
         self._ranks = ranks
         self._shields: dict[int, Shield] = {}
+        self._specifications: dict[int, Specification] = {}
         self._journal = None if folder is None else Journal(folder)
+
+    def open(self, original: Loaded) -> Archive:
+        """Resume the journal, or start with the original's shield."""
+        if not isinstance(original, Shield):
+            self._specifications[0] = original
         # Workers that start together wait here for the first, and read its shield instead of solving.
         with self.locked():
             if self._journal is not None and self._journal.exists():
                 self._resume(self._journal, original)
             else:
-                self.record(Entry(kind="start", version=0), shield_for(original, actions, ranks=ranks))
+                self._add(
+                    Entry(kind="start", version=0), shield_for(original, self._actions, ranks=self._ranks)
+                )
+        return self
 
     def shield(self, version: int) -> Shield:
         if version not in self._shields:
             assert self._journal is not None
             stored = self._journal.read_shield(self.history.versions[version])
             self._shields[version] = shield_for(stored, self._actions, ranks=self._ranks)
+        if version > 0 and self._shields[version]._preferences is None:  # Format 1 had no preferences.
+            from repairrl.synthesis.preferences import with_preferences
+
+            shield = self._shields[version]
+            original = self.shield(0), self.specification(0)
+            self._shields[version] = with_preferences(shield, specification_of(shield), *original)
         return self._shields[version]
+
+    def specification(self, version: int) -> Specification:
+        if version not in self._specifications:
+            self._specifications[version] = specification_of(self.shield(version))
+        return self._specifications[version]
 
     def windows(self) -> list[Window]:
         """Every step so far that the next repair has to go on admitting."""
         causes = [window for entry in self.history.lineage() for window in entry.windows]
-        return causes + [sighting.window for sighting in self.evidence.sightings]
+        return causes + [sighting.window for sighting in self.sightings.kept]
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -50,27 +73,36 @@ class Archive:
         with contextlib.nullcontext() if self._journal is None else self._journal.locked():
             yield
 
-    def record(self, entry: Entry, shield: Shield | None = None) -> None:
+    def record(self, entry: Entry, repair: Repair | None = None) -> None:
         """Add an event, inside `locked()`. If the journal cannot be written, nothing changes."""
+        self._add(entry, None if repair is None else repair.shield)
+        if repair is not None:
+            self._specifications[entry.version] = repair.specification
+            self.history.reports[entry.version] = repair.report
+
+    def _add(self, entry: Entry, shield: Shield | None) -> None:
         if self._journal is not None:
             if shield is not None:
                 entry = self._journal.write_version(entry, shield)
-            self._journal.write([*self.history.entries, entry], self.evidence.sightings)
+            self._journal.write([*self.history.entries, entry], self.sightings.kept)
         self.history.entries.append(entry)
         if shield is not None:
             self._shields[entry.version] = shield
-        self.evidence.unsaved = False
-        self._drop_undone_evidence()
+        self.sightings.unsaved = False
+        self._drop_undone_sightings()
 
     @property
     def unsaved(self) -> bool:
-        return self.evidence.unsaved and self._journal is not None
+        return self.sightings.unsaved and self._journal is not None
 
     def save(self) -> None:
         """Write new evidence, inside `locked()`."""
         if self._journal is not None:
-            self._journal.write(self.history.entries, self.evidence.sightings)
-        self.evidence.unsaved = False
+            self._journal.write(self.history.entries, self.sightings.kept)
+        self.sightings.unsaved = False
+
+    def outdated(self) -> bool:
+        return self._journal is not None and self._journal.changed()
 
     def catch_up(self) -> Sequence[Entry]:
         """Read what other processes have added to the journal, and return it."""
@@ -80,13 +112,13 @@ class Archive:
         if list(index.entries[:known]) != self.history.entries:
             raise InputError(f"{self._journal.folder}: the journal was replaced while it was in use.")
         self.history.entries = list(index.entries)
-        self._drop_undone_evidence()
+        self._drop_undone_sightings()
         in_force = {entry.version for entry in self.history.lineage()}
-        self.evidence.merge(s for s in index.sightings if s.version in in_force)
+        self.sightings.merge(s for s in index.sightings if s.version in in_force)
         return index.entries[known:]
 
-    def _drop_undone_evidence(self) -> None:
-        self.evidence.keep({entry.version for entry in self.history.lineage()})
+    def _drop_undone_sightings(self) -> None:
+        self.sightings.keep({entry.version for entry in self.history.lineage()})
 
     def _resume(self, journal: Journal, original: Loaded) -> None:
         first = journal.read_shield(Journal(journal.folder).read().entries[0])

@@ -1,0 +1,73 @@
+"""The supervisor's decisions in words, for the log and the journal."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import TYPE_CHECKING
+
+from repairrl.errors import RepairRLError
+from repairrl.supervisor.journal.history import Entry
+from repairrl.supervisor.readings import Correction
+from repairrl.variables import Value, format_value
+
+if TYPE_CHECKING:
+    from repairrl.repair.result import Repair
+
+
+def repaired(entry: Entry, repair: Repair) -> Iterator[str]:
+    edits = ", ".join(
+        f"{c.name} {'deleted' if c.after is None else 'added' if c.before is None else 'rewritten'}"
+        for c in entry.changes
+    )
+    yield f"The environment broke {_broken(entry)}. Repaired as version {entry.version}: {edits}."
+    if repair.passed_over:
+        names = ", ".join(change.name for change in repair.passed_over)
+        yield (
+            f"Version {entry.version} may be wishful: a simpler edit to {names} fits too, and no shield wins "
+            "under it."
+        )
+    if not repair.best:
+        yield f"The search was cut short: version {entry.version} is sound, but may not be the best."
+
+
+def not_repaired(entry: Entry) -> str:
+    return (
+        f"The environment broke {_broken(entry)}, and the specification was NOT repaired: "
+        f"{entry.explanation} Version {entry.version} stays in force, and its guarantees may no longer hold."
+    )
+
+
+def failure(error: Exception | None) -> str:
+    if isinstance(error, RepairRLError):
+        return str(error)
+    return f"The repair met an internal error ({error!r}). Its traceback is in the log."
+
+
+def wrong_reading(correction: Correction) -> str:
+    steps = correction.steps
+    which = f"The reading at step {steps[0]} was wrong"
+    if len(steps) > 1:
+        which = f"The readings at steps {steps[0]} to {steps[-1]} were wrong"
+    return (
+        f"{which}, and the world did not change: with {_values(correction.likely)} in place of "
+        f"{_values(correction.read)}, the steps on both sides keep the assumptions."
+    )
+
+
+def drifted_sensor(names: Collection[str]) -> str:
+    return (
+        f"The sensor for {', '.join(names)} has drifted: its readings are wrong too often to be accidents. "
+        "The shield acts on what it reads, so mend or filter the sensor, or widen the guarantees' margins."
+    )
+
+
+def returned(names: Collection[str], wait: int) -> str:
+    return f"The earlier form of {', '.join(names)} has held on {wait} steps that put it to the test."
+
+
+def _broken(entry: Entry) -> str:
+    return ", ".join(dict.fromkeys(violation.name for violation in entry.violations))
+
+
+def _values(values: Mapping[str, Value]) -> str:
+    return ", ".join(f"{name} = {format_value(value)}" for name, value in values.items())

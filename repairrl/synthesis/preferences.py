@@ -1,0 +1,64 @@
+"""What a repaired shield needs in order to go on trying for the guarantees that it no longer promises."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from repairrl.errors import UnrealizableError
+from repairrl.runtime import Shield
+from repairrl.runtime.tables import Check, Preferences, ShieldTables
+from repairrl.spec import Specification
+from repairrl.spec.syntax.nodes import Constraint
+from repairrl.synthesis import shields
+
+
+def with_preferences(
+    shield: Shield, repaired: Specification, original: Shield, specification: Specification
+) -> Shield:
+    """The shield of `repaired`, preferring what `original`, the shield of `specification`, allows."""
+    tables = original._tables
+    if original._preferences is not None:
+        tables = original._preferences.original
+        specification = Specification.parse(tables.specification, imports=tables.imports)
+    # Unnamed formulas are numbered anew when a file is read again, so names cannot tell what is kept.
+    promised = {_formula(guarantee) for guarantee in repaired.guarantees}
+    lost = {g.name for g in specification.guarantees if _formula(g) not in promised}
+    goals = {goal.name.partition("#")[0] for goal in tables.goals}
+    checks = sorted(
+        (check for check in tables.monitor.checks if check.name in lost),
+        key=lambda check: (-check.priority, check.name in goals),
+    )
+    keepers = {}
+    for check in checks:
+        if len(specification.guarantees) > 1 and check.name not in goals and _needs_foresight(check, tables):
+            others = {g.name: None for g in specification.guarantees if g.name != check.name}
+            keeper = shields.synthesize(specification.edited(others), tables.actions, ranks=False)
+            keepers[check.name] = keeper._tables
+    return Shield(shield._tables, Preferences(tables, tuple(check.name for check in checks), keepers))
+
+
+def _formula(guarantee: Constraint) -> object:
+    return guarantee.temporal, guarantee.body, guarantee.parameters
+
+
+def _needs_foresight(check: Check, tables: ShieldTables) -> bool:
+    """Whether the step that breaks the guarantee can come too late for the outputs to save it."""
+    outputs = {variable.name for variable in tables.monitor.variables if variable.owner == "sys"}
+    return not outputs.issuperset(check.reads_next or check.reads)
+
+
+class DeferredShield(Shield):
+    """A repaired shield that solves the original, for its preferences, only once somebody uses it."""
+
+    def __init__(self, shield: Shield, repaired: Specification, specification: Specification) -> None:
+        self._tables = shield._tables
+        self._parts = shield, repaired, specification
+
+    @cached_property
+    def _preferences(self) -> Preferences | None:  # type: ignore[override]
+        shield, repaired, specification = self._parts
+        try:
+            original = shields.synthesize(specification, self._tables.actions, ranks=shield.has_ranks)
+        except UnrealizableError:
+            return None
+        return with_preferences(shield, repaired, original, specification)._preferences
