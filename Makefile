@@ -2,9 +2,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTHON ?= python3
 BUDGET ?= quick
-EXTRAS := rl,atari,verify,ray,dev
+EXTRAS := rl,atari,verify,ray,docs,dev
 
-.PHONY: demo test lint lowest corpus bench bench-repair bench-verify reproduce-minepump reproduce-seaquest docker-test
+.PHONY: demo test lint docs lowest corpus bench bench-repair bench-verify reproduce-minepump reproduce-seaquest docker-test
 
 demo: $(VENV)/.rl
 	$(BIN)/repairrl run minepump $(ARGS)
@@ -18,6 +18,9 @@ lint: $(VENV)/.all
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: $(VENV)/.all
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
+
 lowest:
 	$(PYTHON) tools/check_lowest.py
 
@@ -28,6 +31,7 @@ bench: $(VENV)/.bench
 	$(BIN)/python tools/bench_solver.py $(ARGS)
 	$(BIN)/python tools/bench_monitor.py
 	$(BIN)/python tools/bench_decision.py
+	$(BIN)/python tools/bench_training.py
 
 bench-repair: $(VENV)/.all
 	$(BIN)/python tools/bench_repair.py
