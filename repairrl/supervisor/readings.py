@@ -24,7 +24,7 @@ UNLIKELY = 1e-6
 LONGEST_WAIT = 12
 # ...unless, over this many wrong readings, it seems wrong about as often as right. That is a world that has
 # changed, such as one that acts late, and no noise.
-SAMPLE = 20
+SAMPLE = 50
 HIGHEST_NOISE = 0.4
 
 
@@ -134,26 +134,32 @@ class Sensors:
         """A violation was real."""
         self._credit = 0
 
+    def forget(self) -> None:
+        """What seemed to be wrong readings was the world's doing."""
+        self._times.clear()
+        self._credit = 0
+
     def unresolved(self) -> None:
         """An episode ended on a doubted violation. Drift that always ends it must be believed in the end."""
         self._credit = max(0, self._credit - 1)
 
-    def doubts(self, names: Iterable[str], now: int) -> bool:
-        return self._credit > 0 and not self._doubted.isdisjoint(names) and not self._implausible(now)
+    def doubts(self, names: Iterable[str]) -> bool:
+        return self._credit > 0 and not self._doubted.isdisjoint(names)
 
     def drifted(self, now: int) -> bool:
-        times = self._times
-        return any(len(times) >= count and now - times[-count] < span for count, span in TOO_FREQUENT)
+        """Whether it is time to say that the sensor has drifted."""
+        return self._frequent(now, *TOO_FREQUENT[-1]) and self._rate(now) <= HIGHEST_NOISE
 
     def horizon(self, now: int) -> int:
-        """How many readings in a row may be wrong."""
-        if not self.drifted(now) or self._implausible(now):
+        """How many readings in a row may be wrong. At 0, what looks like noise is the world's doing."""
+        if len(self._times) == SAMPLE and self._rate(now) > HIGHEST_NOISE:
+            return 0
+        if not any(self._frequent(now, count, span) for count, span in TOO_FREQUENT):
             return 1
-        rate = min(self._rate(now), HIGHEST_NOISE)
-        return min(LONGEST_WAIT, math.ceil(math.log(UNLIKELY, rate)))
+        return min(LONGEST_WAIT, math.ceil(math.log(UNLIKELY, min(self._rate(now), HIGHEST_NOISE))))
+
+    def _frequent(self, now: int, count: int, span: int) -> bool:
+        return len(self._times) >= count and now - self._times[-count] < span
 
     def _rate(self, now: int) -> float:
         return len(self._times) / (now - self._times[0] + 1)
-
-    def _implausible(self, now: int) -> bool:
-        return len(self._times) == SAMPLE and self._rate(now) > HIGHEST_NOISE

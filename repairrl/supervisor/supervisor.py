@@ -239,16 +239,24 @@ class Supervisor:
             return
         suspicion = track.suspicion
         if suspicion is None and not incident.complete:
-            names, now = inputs_read(self.shield, incident.violations), self.versions.now()
-            track.suspicion = Suspicion(self.shield, incident.window, names, self._sensors.horizon(now))
-            track.suspicion.postponed = self._sensors.doubts(names, now)
-            if track.suspicion.postponed:
+            if self._suspect(track, incident):
                 return
         elif suspicion is not None and not incident.complete and suspicion.holds_back(incident.window):
             return
         known = {signature(other.violations) for other in self._waiting}
         if len(self._waiting) < MOST_WAITING and signature(incident.violations) not in known:
             self._waiting.append(incident)
+
+    def _suspect(self, track: Track, incident: Incident) -> bool:
+        """Watch whether the violation was a wrong reading. True if its repair is to wait for the answer."""
+        horizon = self._sensors.horizon(self.versions.now())
+        if horizon == 0:
+            self._sensors.forget()
+            return False
+        names = inputs_read(self.shield, incident.violations)
+        track.suspicion = Suspicion(self.shield, incident.window, names, horizon)
+        track.suspicion.postponed = self._sensors.doubts(names)
+        return track.suspicion.postponed
 
     def _tolerate(self, incident: Incident) -> None:
         """Report a violation that is not going to be repaired."""
