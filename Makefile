@@ -4,7 +4,7 @@ PYTHON ?= python3
 BUDGET ?= quick
 EXTRAS := rl,atari,verify,ray,docs,dev
 
-.PHONY: demo test lint docs lowest corpus bench bench-repair bench-verify reproduce-minepump reproduce-seaquest docker-test
+.PHONY: demo test lint docs lowest corpus bench bench-drift bench-repair bench-verify reproduce-minepump reproduce-seaquest docker-test
 
 demo: $(VENV)/.rl
 	$(BIN)/repairrl run minepump $(ARGS)
@@ -37,6 +37,9 @@ bench-repair: $(VENV)/.all
 	$(BIN)/python tools/bench_repair.py
 	$(BIN)/python tools/bench_live_repair.py
 	$(BIN)/python tools/bench_closed_loop.py
+
+bench-drift: $(VENV)/.rl
+	$(BIN)/python -m tools.bench_drift $(ARGS)
 
 bench-verify: $(VENV)/.all
 	$(BIN)/python tools/bench_verify.py $(ARGS)
