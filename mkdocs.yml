@@ -76,6 +76,7 @@ plugins:
           options:
             docstring_options: { warn_missing_types: false, returns_named_value: false, returns_multiple_items: false }
             docstring_section_style: list
+            extensions: ["tools/manual.py:LiteralDefaults"]
             inherited_members: true
             filters: ["!^_"]
             members_order: source

@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
 import re
 import sys
@@ -157,6 +158,18 @@ def all_gaps() -> list[str]:
     ]
 
 
+class LiteralDefaults(griffe.Extension):
+    """Show a default such as `Options.penalty` or `EPISODE_STEPS` as the value that it stands for."""
+
+    def on_function(self, *, func: griffe.Function, **_: Any) -> None:
+        for parameter in func.parameters:
+            if isinstance(parameter.default, griffe.ExprName | griffe.ExprAttribute):
+                with contextlib.suppress(KeyError, griffe.AliasResolutionError):
+                    named = func.modules_collection[parameter.default.canonical_path]
+                    if named.is_attribute and isinstance(named.value, str):
+                        parameter.default = named.value
+
+
 def _reference_page(page: str) -> str:
     title, introduction = PAGES[page]
     lines = [f"# {title}", "", introduction]
@@ -195,11 +208,13 @@ def on_files(files: Any, config: Any) -> None:
 def on_page_markdown(markdown: str, **_: Any) -> str:
     """The pages are written to be read in the repository too, where links and tables differ a little."""
     markdown = re.sub(r"\]\(\.\./(examples/[\w.]+)\)", r"](\1.md)", markdown)
-    return re.sub(r"(?m)^\|.*", lambda row: re.sub(r"`[^`]*`", _unescaped, row[0]), markdown)
+    return re.sub(r"(?m)^\|.*", _table_row, markdown)
 
 
-def _unescaped(code: re.Match[str]) -> str:
-    return code[0].replace(r"\|", "|")
+def _table_row(row: re.Match[str]) -> str:
+    """A bar in code needs no backslash here, and a number stays on one line with its unit."""
+    text = re.sub(r"`[^`]*`", lambda code: code[0].replace(r"\|", "|"), row[0])
+    return re.sub(r"(?<=\d) (?=(?:[kMG]B|[mµ]?s)\b)", "\N{NO-BREAK SPACE}", text)
 
 
 if __name__ == "__main__":
