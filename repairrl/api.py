@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -163,6 +164,7 @@ def repair_specification(
     Returns:
         The changes with their reasons, the repaired specification and its shield. There are no changes if
         the traces break no assumption. At a limit this is the best repair so far, and its `best` is false.
+        The shield goes on trying for the guarantees that were weakened.
 
     Raises:
         NoRepairError: No repair keeps the protected guarantees. Its `conflict` names them.
@@ -183,6 +185,7 @@ def repair_specification(
     from repairrl.repair.learning.learner import RecordingLearner
     from repairrl.repair.search import repair_traces
     from repairrl.runtime.labels import checked_actions
+    from repairrl.synthesis.preferences import DeferredShield
 
     spec = _loaded(specification)
     episodes = _rereadable(spec, [traces] if isinstance(traces, str | os.PathLike) else traces)
@@ -190,7 +193,7 @@ def repair_specification(
         raise InputError(f"alternatives must be 0 or more, not {alternatives}.")
 
     engine = get_learner(learner)
-    return repair_traces(
+    repair = repair_traces(
         spec,
         episodes,
         protect=[protect] if isinstance(protect, str) else list(protect),
@@ -202,6 +205,9 @@ def repair_specification(
         timeout=timeout,
         memory_mb=memory_mb,
     )
+    if repair.shield is None:
+        return repair
+    return replace(repair, shield=DeferredShield(repair.shield, repair.specification, spec))
 
 
 def _rereadable(

@@ -1,4 +1,5 @@
 import os
+import pickle
 import re
 import subprocess
 import sys
@@ -74,3 +75,12 @@ def test_a_trace_may_come_through_a_pipe():
     os.close(sink)
     assert len(repairrl.repair_specification(MINEPUMP, f"/dev/fd/{source}").changes) == 2
     os.close(source)
+
+
+def test_a_repairs_shield_goes_on_trying_for_what_it_weakened(tmp_path):
+    trace = [{"highwater": both, "methane": both, "pump": False} for both in (False, True)]
+    repair = repairrl.repair_specification(MINEPUMP, [trace])
+    unused = pickle.loads(pickle.dumps(repair)).shield
+    repair.shield.save(tmp_path / "repaired.shield")
+    for shield in (repair.shield, unused, repairrl.Shield.load(tmp_path / "repaired.shield")):
+        assert shield.best_effort == ("guarantee1",)
