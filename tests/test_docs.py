@@ -8,6 +8,7 @@ import pytest
 
 import repairrl.runtime
 from repairrl.errors import ToolError
+from tests.compatibility.worlds import LABELS, Tank
 
 griffe = pytest.importorskip("griffe", reason="needs the 'docs' extra")
 
@@ -83,3 +84,29 @@ def test_every_link_in_the_docs_leads_somewhere():
                 continue
             assert target.exists(), f"{page.name}: {path}"
             assert not anchor or anchor in anchors(target), f"{page.name}: {path}#{anchor}"
+
+
+def test_the_tank_on_the_concepts_page_behaves_as_it_is_told():
+    (text,) = re.findall(r"```spectra\n(.*?)```", (ROOT / "docs/concepts.md").read_text(), re.DOTALL)
+    env = repairrl.ShieldWrapper(Tank(inflow=2), repairrl.Specification.parse(text), **LABELS)
+
+    def play(*actions):
+        env.reset(seed=0)
+        level, *_, info = [env.step(action) for action in actions][-1]
+        return level, bool(env.action_masks()[1]), info["shield"]["recovering"]
+
+    assert play(1, 1) == (14, True, False)
+    assert play(1, 1, 1, 0) == (15, False, False)
+    env.unwrapped.inflow = 3
+    assert env.step(0)[0] == 14
+    level, *_, info = env.step(1)
+    assert (level, info["shield"]["recovering"], env.action_masks().tolist()) == (17, True, [True, False])
+    assert "next(level) <= level + 3" in env.specification.text
+    assert play(1, 0, 0, 1) == (14, False, False)
+
+
+def test_the_home_pages_example_runs(monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/index.md").read_text(), re.DOTALL)
+    exec(example, {})
+    assert "'overridden': False" in capsys.readouterr().out
