@@ -1,0 +1,133 @@
+"""A wrong reading leaves no lasting repair, and real drift is not mistaken for one."""
+
+import random
+
+from repairrl.errors import LimitError
+from repairrl.repair import search
+from repairrl.supervisor.journal.story import Story
+from tests.supervisor.plant import DOWN, KINDS, STAY, SURGE, UP, Plant
+from tests.wrappers.worlds import BOTH, CALM, mine, play
+
+
+@KINDS
+def test_the_repair_that_a_wrong_reading_caused_is_withdrawn_on_the_next_step(kind, tmp_path):
+    plant = Plant(kind, journal=tmp_path)
+    assert plant.step(STAY, error=2)["repaired"]
+    report = plant.step(STAY)
+    assert (report["withdrawn"], report["wrong_reading"], report["version"]) == (True, True, 0)
+    assert (plant.env.repairs, plant.kinds) == ((), ["repair", "withdrawal"])
+    assert "with level = 10 in place of level = 12" in Story.read(tmp_path).text()
+
+
+def test_it_is_forgotten_as_evidence():
+    plant = Plant()
+    plant.step(STAY, error=2)
+    plant.rock(300)
+    plant.step(UP, flows=SURGE)
+    plant.step(STAY)
+    assert [change.name for repair in plant.env.repairs for change in repair.changes] == ["rises"]
+
+
+def test_a_sensor_that_was_wrong_once_costs_no_second_search_even_after_a_restart(tmp_path):
+    first = Plant(journal=tmp_path)
+    first.step(STAY, error=2)
+    first.step(STAY)
+    for plant in (first, Plant(journal=tmp_path)):
+        plant.rock(200)
+        report = plant.step(STAY, error=-4)
+        assert (report["violations"], report["repairing"], report["repair_failed"]) == (
+            ["stays"],
+            True,
+            False,
+        )
+        assert plant.step(STAY)["wrong_reading"]
+    assert plant.kinds == ["repair", "withdrawal", "wrong_reading", "wrong_reading"]
+
+
+def test_real_drift_after_a_wrong_reading_is_repaired_one_step_late_and_then_at_once():
+    plant = Plant()
+    plant.step(STAY, error=2)
+    plant.rock(200)
+    assert [plant.step(action, flows=SURGE)["repaired"] for action in (UP, STAY)] == [False, True]
+    plant.step(STAY)
+    assert plant.step(DOWN, flows=(-2, 0, 2))["repaired"]
+
+
+def test_drift_that_ends_every_episode_is_believed_the_second_time():
+    plant = Plant()
+    plant.step(STAY, error=2)
+    plant.step(STAY)
+    repaired = []
+    for _ in range(2):
+        plant.env.reset()
+        repaired.append(plant.step(UP, flows=SURGE)["repaired"])
+    assert repaired == [False, True]
+
+
+def test_a_violation_on_one_side_only_is_no_wrong_reading():
+    env = mine([CALM, BOTH, CALM, CALM])
+    assert [report["version"] for report in play(env, 0)] == [1, 1, 1]
+
+
+def test_a_wrong_first_observation_is_withdrawn_too():
+    plant = Plant()
+    plant.vat.error = 3
+    assert plant.env.reset()[1]["shield"]["repaired"]
+    assert plant.step(UP)["version"] == 0
+
+
+def test_another_copys_real_drift_survives_the_withdrawal():
+    plant = Plant("vector", copies=2)
+    plant.vats[1].flows = SURGE
+    plant.step(UP, error=-3)
+    assert plant.step(STAY)["withdrawn"]
+    (repair,) = plant.env.repairs
+    assert [violation.values["next(level)"] for violation in repair.violations] == [12]
+    assert "level - " not in repair.changes[0].after
+
+
+def test_a_worker_that_shares_the_journal_hears_of_the_withdrawal(tmp_path):
+    plant, other = Plant(journal=tmp_path), Plant(journal=tmp_path)
+    plant.step(STAY, error=2)
+    assert other.env.reset()[1]["shield"]["version"] == 1
+    plant.step(STAY)
+    assert other.env.reset()[1]["shield"]["version"] == 0
+
+
+def test_failed_repairs_of_wrong_readings_do_not_put_off_a_real_one(monkeypatch):
+    def too_slow(*arguments, **options):
+        raise LimitError("late")
+
+    plant = Plant()
+    with monkeypatch.context() as patch:
+        patch.setattr(search, "find_repair", too_slow)
+        for error in (3, 4):
+            plant.step(UP, error=error)
+            plant.step(DOWN)
+            plant.rock(200)
+            plant.step(UP, error=-3)  # Doubted, and never settled: the sensor is trusted again.
+            plant.vat.error = 0
+            plant.env.reset()
+    assert len(plant.env.failures) == 2
+    assert plant.step(UP, flows=SURGE)["repaired"]
+
+
+def test_lasting_noise_is_called_a_drifted_sensor_and_real_drift_still_gets_through(tmp_path):
+    plant, rng = Plant(journal=tmp_path), random.Random(0)
+    errors = [rng.choice([-1, 1]) * (rng.random() < 0.1) for _ in range(3000)]
+    reports = [plant.step((UP, DOWN)[step % 2], error=error) for step, error in enumerate(errors)]
+    (warning,) = [warning for report in reports for warning in report["warnings"]]
+    assert "sensor for level has drifted" in warning
+    assert plant.env.version == 0
+    assert len(plant.kinds) < 20
+    plant.step(UP, flows=SURGE)
+    assert any(plant.step(STAY)["repaired"] for _ in range(13))
+
+
+def test_a_world_that_acts_late_is_not_taken_for_noise_for_ever():
+    """Under single pushes, each late step looks like a wrong reading."""
+    plant, last = Plant(on_repair=lambda repair: None), STAY
+    for action in [UP, STAY, DOWN, STAY] * 40:
+        report = plant.step(action, flows=(last - 1,) * 3)
+        last = report["executed"]
+    assert plant.env.version > 0
