@@ -13,6 +13,8 @@ from repairrl.variables import Value, format_value
 if TYPE_CHECKING:
     from repairrl.repair.result import Repair
 
+NOISE = "The latest repairs rest on readings of a sensor that has drifted, and are withdrawn."
+
 
 def repaired(entry: Entry, repair: Repair) -> Iterator[str]:
     edits = ", ".join(

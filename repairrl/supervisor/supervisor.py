@@ -14,7 +14,7 @@ from repairrl.supervisor import messages, search
 from repairrl.supervisor.journal.archive import Archive
 from repairrl.supervisor.journal.history import ChangeRecord, Entry, History, ViolationRecord
 from repairrl.supervisor.journal.sightings import signature
-from repairrl.supervisor.readings import Correction, Sensors, Suspicion, inputs_read
+from repairrl.supervisor.readings import Correction, Sensors, Suspicion, hidden_noise, inputs_read
 from repairrl.supervisor.settings import Settings
 from repairrl.supervisor.track import Incident, Track
 from repairrl.supervisor.versions import Versions
@@ -151,8 +151,11 @@ class Supervisor:
                 wrong.append((track, suspicion, correction))
             elif not suspicion.expired:
                 continue
+            elif suspicion.inconclusive and suspicion.postponed:
+                track.log.untrusted.add(track.steps)
+                self._sensors.unresolved()
             else:
-                self._sensors.confirmed()
+                self._sensors.confirmed(suspicion, self.versions.now())
                 if suspicion.postponed:
                     self._waiting.append(Incident((), suspicion.window, None, False, track))
             track.suspicion = None
@@ -188,10 +191,37 @@ class Supervisor:
             if not had_drifted and recorded < MOST_JOURNALLED_READINGS:
                 self.versions.note("wrong_reading", explanation=explanation, **details)
         if self._sensors.drifted(now) and (names := correction.read.keys() - self.history.drifted_sensors):
-            warning = messages.drifted_sensor(sorted(names))
-            logger.warning("%s", warning)
-            track.happened().warnings.append(warning)
-            self.versions.note("sensor_drift", explanation=warning, names=tuple(sorted(names)))
+            suspects = map(self.versions.as_evidence, self._sensors.believed_lately(names))
+            self._blame_sensor(track, sorted(names), list(suspects))
+
+    def _repairs_are_noise(self, track: Track) -> bool:
+        """Before yet another repair: are those in force only the first wrong readings of a noisy sensor?"""
+        lineage, experience = self.history.lineage(), self.versions.evidence.experience
+        if len(lineage) < 2:
+            return False
+        runs = ((start, [*map(experience.decode, keys)]) for start, _, keys in experience.recent)
+        corrections, span = hidden_noise(self.versions.archive.shield(0), runs)
+        names = {
+            name for correction in corrections for name in correction.read
+        } - self.history.drifted_sensors
+        if not names:
+            return False
+        self._sensors.misread_all(corrections, span, self.versions.now())
+        self._waiting, track.suspicion = [], None
+        self._blame_sensor(track, sorted(names), [window for entry in lineage for window in entry.windows])
+        return True
+
+    def _blame_sensor(self, track: Track, names: list[str], suspects: Sequence[Window]) -> None:
+        """Say that a sensor has drifted. What it showed lately may have been noise: real drift will recur."""
+        warning = messages.drifted_sensor(names)
+        logger.warning("%s", warning)
+        track.happened().warnings.append(warning)
+        self.versions.note("sensor_drift", explanation=warning, names=tuple(names))
+        for window in suspects:
+            if self._undo(window, {"windows": (window,), "names": tuple(names)}, messages.NOISE):
+                track.happened().withdrawn = True
+                logger.warning("%s Version %d is in force.", messages.NOISE, self.version)
+                return
 
     def _undo(self, window: Window, details: dict[str, Any], explanation: str) -> list[Window]:
         """Withdraw the latest swap that this window caused, and all since. Gives the windows behind them."""
@@ -296,6 +326,8 @@ class Supervisor:
             if not due or self._relapse(due):
                 return
             self.versions.absorb_all()
+            if self._repairs_are_noise(due[0].track or self.tracks[0]):
+                return
             self.versions.evidence.experience.mark()
             windows = [self.versions.as_evidence(incident.window) for incident in due]
             pending = search.PendingRepair.start(

@@ -131,3 +131,18 @@ def test_a_world_that_acts_late_is_not_taken_for_noise_for_ever():
         report = plant.step(action, flows=(last - 1,) * 3)
         last = report["executed"]
     assert plant.env.version > 0
+
+
+def test_a_reading_that_could_be_either_is_excused_as_often_as_the_sensor_has_been_wrong():
+    """The level may rise by one or two, so one step of three may be a reading that is one too high."""
+    plant = Plant()
+    plant.step(UP, flows=SURGE)
+    plant.step(DOWN)
+    plant.step(STAY, error=-3)
+    plant.step(STAY)
+    repaired = []
+    for _ in range(2):
+        plant.env.reset()
+        plant.step(STAY)
+        repaired.append(any([plant.step(UP, flows=(0, 0, flow))["repaired"] for flow in (3, 1)]))  # noqa: C419
+    assert repaired == [False, True]

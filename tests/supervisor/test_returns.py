@@ -59,6 +59,7 @@ def test_a_wrong_reading_does_not_restart_the_count():
 
 def test_it_returns_to_the_strongest_version_that_holds():
     plant = surged(restore_after=10)
+    plant.step(STAY)
     assert plant.step(DOWN, flows=(-2, 0, 2))["repaired"]
     for action in [UP, DOWN, DOWN] * 20:
         plant.step(action, flows=SURGE)
