@@ -4,6 +4,10 @@ PYTHON ?= python3
 BUDGET ?= quick
 EXTRAS := rl,atari,verify,ray,docs,dev
 
+# Benchmarks must solve what they measure.
+bench%: export REPAIRRL_CACHE := off
+bench: export REPAIRRL_CACHE := off
+
 .PHONY: demo test lint docs lowest corpus bench bench-drift bench-repair bench-verify reproduce-minepump reproduce-seaquest docker-test
 
 demo: $(VENV)/.rl

@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from repairrl.game import solver
 from repairrl.symbolic import order, relation
 from repairrl.symbolic.bdd import ENGINE_VARIABLE, available_engines
 
@@ -17,6 +16,7 @@ ROOT = Path(__file__).parent.parent
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ["REPAIRRL_CACHE"] = "off"
 
 
 @pytest.fixture(scope="session")
@@ -74,4 +74,3 @@ def as_if_large(monkeypatch):
     monkeypatch.setattr(relation, "CLUSTER_NODES", 6)
     monkeypatch.setattr(order, "_FEW_BITS", 0)
     monkeypatch.setattr(order, "_WIDE_BITS", 2)
-    monkeypatch.setattr(solver, "_PLAIN_SECONDS", 0)

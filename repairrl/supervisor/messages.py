@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from repairrl.errors import RepairRLError
@@ -13,7 +14,20 @@ from repairrl.variables import Value, format_value
 if TYPE_CHECKING:
     from repairrl.repair.result import Repair
 
-NOISE = "The latest repairs rest on readings of a sensor that has drifted, and are withdrawn."
+NOISE = "What was repaired lately rests on the readings of a sensor that has drifted."
+
+
+class Tally:
+    """Counts events that may recur on every step, so that the log has only a few of each."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[Hashable] = Counter()
+
+    def add(self, event: Hashable) -> int:
+        """The count on the 1st, 10th, 100th time and so on, and otherwise 0."""
+        self._counts[event] += 1
+        count = self._counts[event]
+        return count if str(count).rstrip("0") == "1" else 0
 
 
 def repaired(entry: Entry, repair: Repair) -> Iterator[str]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from itertools import dropwhile, islice
 from typing import Any
 
+from repairrl.repair.experience import Experience
 from repairrl.runtime import Shield, Violation
 from repairrl.runtime.monitor import RecentStates
 from repairrl.runtime.preferences import view_of
@@ -137,6 +138,16 @@ def inputs_read(shield: Shield, violations: Iterable[Violation]) -> list[str]:
     involved = [checks[name] for v in violations for name in (v.name, *checks[v.name].needs)]
     read = {name for check in involved for name in (*check.reads, *check.reads_next)}
     return [v.name for v in shield.variables if v.owner == "env" and v.name in read]
+
+
+def latest_runs(experience: Experience) -> list[tuple[int, list[State]]]:
+    """The runs of steps in which wrong readings count towards a drifted sensor, oldest first."""
+    runs, left = [], TOO_FREQUENT[-1][1]
+    for start, _, keys in reversed(experience.recent):
+        runs.append((start, [*map(experience.decode, keys)]))
+        if (left := left - len(keys)) <= 0:
+            break
+    return runs[::-1]
 
 
 def hidden_noise(

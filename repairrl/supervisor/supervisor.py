@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -11,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 from repairrl.errors import AssumptionViolationError, InputError, LimitError, RepairRLError
 from repairrl.runtime import Shield, Violation
 from repairrl.supervisor import messages, search
+from repairrl.supervisor.backlog import Backlog
 from repairrl.supervisor.journal.archive import Archive
 from repairrl.supervisor.journal.history import ChangeRecord, Entry, History, ViolationRecord
-from repairrl.supervisor.journal.sightings import signature
-from repairrl.supervisor.readings import Correction, Sensors, Suspicion, hidden_noise, inputs_read
 from repairrl.supervisor.settings import Settings
 from repairrl.supervisor.track import Incident, Track
 from repairrl.supervisor.versions import Versions
+from repairrl.supervisor.withdrawals import Withdrawals
 from repairrl.variables import Window
 
 if TYPE_CHECKING:
@@ -25,11 +24,6 @@ if TYPE_CHECKING:
     from repairrl.spec import Specification
 
 logger = logging.getLogger(__name__)
-
-# While a repair runs in the background, so many different violations wait for the next. Others come again.
-MOST_WAITING = 16
-# Wrong readings that withdraw nothing are journalled until there are so many, and are then only logged.
-MOST_JOURNALLED_READINGS = 100
 
 
 class Supervisor:
@@ -39,18 +33,12 @@ class Supervisor:
         self.settings = settings
         self.versions = Versions(archive, settings, copies)
         self.tracks = self.versions.tracks
-        self._sensors = Sensors(self.history.doubted)
-        self._counts: Counter[tuple[int, str]] = Counter()
-        self._waiting: list[Incident] = []
-        self._pending: search.PendingRepair | None = None
+        self._backlog = Backlog()
+        self._withdrawals = Withdrawals(self.versions, self._backlog)
+        self._tally = messages.Tally()
         self._error: Exception | None = None
         if settings.on_violation == "repair":
             search.prepare(settings)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A copy starts a search in the background anew."""
-        searched = self._pending.incidents if self._pending else ()
-        return {**self.__dict__, "_pending": None, "_waiting": [*searched, *self._waiting]}
 
     @property
     def history(self) -> History:
@@ -70,8 +58,7 @@ class Supervisor:
 
     def restart(self, track: Track) -> None:
         """Begin an episode. This is when evidence is saved, and other users of the journal are heard."""
-        if track.suspicion is not None and track.suspicion.postponed:
-            self._sensors.unresolved()
+        self._withdrawals.end_episode(track)
         track.finish()
         self.versions.absorb(track)
         track.restart()
@@ -85,18 +72,22 @@ class Supervisor:
             if track.eventful:
                 break
         else:
-            if self._pending is None and not self._waiting:
+            if self._backlog.pending is None and not self._backlog.waiting:
                 return
         for track in tracks:
             self._announce(track)
-        self._weigh_suspicions(tracks)
+            for warning in track.decision.warnings if track.decision is not None else ():
+                logger.warning("%s", warning)
+        self._withdrawals.weigh(tracks)
         self._respond()
         for track in tracks:
             if len(track.log.states) >= track.log.limit:
                 self.versions.absorb(track)
         self._return_if_due(tracks[0])
         for track in tracks:
-            if self._pending is not None or (track.suspicion is not None and track.suspicion.postponed):
+            if self._backlog.pending is not None or (
+                track.suspicion is not None and track.suspicion.postponed
+            ):
                 track.happened().repairing = True
             if track.decision is not None and track.decision.recovering:
                 self.note("Outside the winning region: recovering by the shortest way back", track)
@@ -108,16 +99,14 @@ class Supervisor:
                 last = len(self.history.versions) - 1
                 raise InputError(f"There is no version {version!r}: the versions are 0 to {last}.")
             if version != self.version:
-                self.versions.archive.shield(
-                    version
-                )  # A damaged file must fail before the journal points at it.
+                # A damaged file must fail before the journal points at it.
+                self.versions.archive.shield(version)
                 self.versions.record(Entry(kind="rollback", version=version))
-                self._abandon()
-                self._waiting = []
+                self._backlog.clear()
                 logger.warning("Rolled back: version %d of the specification is in force.", version)
 
     def close(self) -> None:
-        self._abandon()
+        self._backlog.abandon()
         for track in self.tracks:
             track.finish()
         self.versions.absorb_all()
@@ -134,159 +123,35 @@ class Supervisor:
 
     def note(self, what: str, track: Track) -> None:
         """Log something that may recur on every step."""
-        if count := self._count(what):
+        if count := self._tally.add((self.version, what)):
             logger.warning("%s, at step %d (%d so far).", what, track.steps, count)
-
-    # Wrong readings
-
-    def _weigh_suspicions(self, tracks: Sequence[Track]) -> None:
-        """See what the latest observations say of the violations before them."""
-        wrong: list[tuple[Track, Suspicion, Correction]] = []
-        for track in tracks:
-            suspicion = track.suspicion
-            if suspicion is None or track.decision is None or track.steps == suspicion.window.step:
-                continue
-            if correction := suspicion.advance(track.window().states[-1], track.inputs):
-                track.log.untrusted.update(range(correction.steps.start, track.steps + 1))
-                wrong.append((track, suspicion, correction))
-            elif not suspicion.expired:
-                continue
-            elif suspicion.inconclusive and suspicion.postponed:
-                track.log.untrusted.add(track.steps)
-                self._sensors.unresolved()
-            else:
-                self._sensors.confirmed(suspicion, self.versions.now())
-                if suspicion.postponed:
-                    self._waiting.append(Incident((), suspicion.window, None, False, track))
-            track.suspicion = None
-        for track, _, correction in wrong:
-            self.versions.absorb(track)
-            self.versions.lead(track, correction.window)
-        forgotten = [self.versions.as_evidence(suspicion.window) for _, suspicion, _ in wrong]
-        for track, suspicion, correction in wrong:
-            self._withdraw(track, suspicion, correction, forgotten)
-
-    def _withdraw(
-        self, track: Track, suspicion: Suspicion, correction: Correction, forgotten: Sequence[Window]
-    ) -> None:
-        """Undo whatever a wrong reading caused. Real violations that were repaired with it wait again."""
-        window, now = self.versions.as_evidence(suspicion.window), self.versions.now()
-        had_drifted = self._sensors.drifted(now)
-        self._sensors.misread(correction, now)
-        track.happened().wrong_reading = True
-        self.versions.retries.forgive(window)
-        if self._pending is not None and window in self._pending.windows:
-            self._abandon()
-        self._waiting = [i for i in self._waiting if self.versions.as_evidence(i.window) not in forgotten]
-        details = {"windows": (window,), "names": tuple(correction.read)}
-        explanation = messages.wrong_reading(correction)
-        undone = [] if suspicion.postponed else self._undo(window, details, explanation)
-        if undone:
-            track.happened().withdrawn = True
-            logger.warning("%s The repair is withdrawn: version %d is in force.", explanation, self.version)
-            self._waiting += [Incident((), w, None, False) for w in undone if w not in forgotten]
-        else:
-            self.note("A reading was wrong", track)
-            recorded = sum(entry.kind == "wrong_reading" for entry in self.history.entries)
-            if not had_drifted and recorded < MOST_JOURNALLED_READINGS:
-                self.versions.note("wrong_reading", explanation=explanation, **details)
-        if self._sensors.drifted(now) and (names := correction.read.keys() - self.history.drifted_sensors):
-            suspects = map(self.versions.as_evidence, self._sensors.believed_lately(names))
-            self._blame_sensor(track, sorted(names), list(suspects))
-
-    def _repairs_are_noise(self, track: Track) -> bool:
-        """Before yet another repair: are those in force only the first wrong readings of a noisy sensor?"""
-        lineage, experience = self.history.lineage(), self.versions.evidence.experience
-        if len(lineage) < 2:
-            return False
-        runs = ((start, [*map(experience.decode, keys)]) for start, _, keys in experience.recent)
-        corrections, span = hidden_noise(self.versions.archive.shield(0), runs)
-        names = {
-            name for correction in corrections for name in correction.read
-        } - self.history.drifted_sensors
-        if not names:
-            return False
-        self._sensors.misread_all(corrections, span, self.versions.now())
-        self._waiting, track.suspicion = [], None
-        self._blame_sensor(track, sorted(names), [window for entry in lineage for window in entry.windows])
-        return True
-
-    def _blame_sensor(self, track: Track, names: list[str], suspects: Sequence[Window]) -> None:
-        """Say that a sensor has drifted. What it showed lately may have been noise: real drift will recur."""
-        warning = messages.drifted_sensor(names)
-        logger.warning("%s", warning)
-        track.happened().warnings.append(warning)
-        self.versions.note("sensor_drift", explanation=warning, names=tuple(names))
-        for window in suspects:
-            if self._undo(window, {"windows": (window,), "names": tuple(names)}, messages.NOISE):
-                track.happened().withdrawn = True
-                logger.warning("%s Version %d is in force.", messages.NOISE, self.version)
-                return
-
-    def _undo(self, window: Window, details: dict[str, Any], explanation: str) -> list[Window]:
-        """Withdraw the latest swap that this window caused, and all since. Gives the windows behind them."""
-        with self.versions.exclusive():
-            undone = self.history.swaps_since(window)
-            if undone:
-                back: dict[str, Any] = {
-                    "version": undone[0].parent,
-                    "parent": self.version,
-                    "explanation": explanation,
-                }
-                self.versions.record(Entry(kind="withdrawal", **back, **details))
-        return [each for entry in undone for each in entry.windows]
 
     # Violations
 
     def _announce(self, track: Track) -> None:
-        if track.decision is not None:
-            for warning in track.decision.warnings:
-                logger.warning("%s", warning)
         for incident in track.incidents:
             names = track.happened().violations
             names += [violation.name for violation in incident.violations if violation.name not in names]
 
     def _respond(self) -> None:
         """Deal with every violation. A swap may show new ones, since each track then looks again."""
+        backlog = self._backlog
         while True:
-            if self._pending is not None and self._pending.version != self.version:
-                self._abandon()
-            elif self._pending is not None and self._pending.poll().done:
-                self._conclude(self._pending)
-            elif self._pending is None and self._waiting:
-                count = len(self._waiting) if self.settings.background else 1
-                batch, self._waiting = self._waiting[:count], self._waiting[count:]
-                self._repair(batch)
+            if backlog.pending is not None and backlog.pending.version != self.version:
+                backlog.abandon()
+            elif backlog.pending is not None and backlog.pending.poll().done:
+                self._conclude(backlog.pending)
+            elif backlog.pending is None and backlog.waiting:
+                self._repair(backlog.take(everything=self.settings.background))
             elif track := next((track for track in self.tracks if track.incidents), None):
                 self._announce(track)
-                self._consider(track, track.incidents.pop(0))
+                incident = track.incidents.pop(0)
+                if self.settings.on_violation != "repair":
+                    self._tolerate(incident)
+                elif not self._withdrawals.holds_back(track, incident):
+                    backlog.add(incident)
             else:
                 return
-
-    def _consider(self, track: Track, incident: Incident) -> None:
-        if self.settings.on_violation != "repair":
-            self._tolerate(incident)
-            return
-        suspicion = track.suspicion
-        if suspicion is None and not incident.complete:
-            if self._suspect(track, incident):
-                return
-        elif suspicion is not None and not incident.complete and suspicion.holds_back(incident.window):
-            return
-        known = {signature(other.violations) for other in self._waiting}
-        if len(self._waiting) < MOST_WAITING and signature(incident.violations) not in known:
-            self._waiting.append(incident)
-
-    def _suspect(self, track: Track, incident: Incident) -> bool:
-        """Watch whether the violation was a wrong reading. True if its repair is to wait for the answer."""
-        horizon = self._sensors.horizon(self.versions.now())
-        if horizon == 0:
-            self._sensors.forget()
-            return False
-        names = inputs_read(self.shield, incident.violations)
-        track.suspicion = Suspicion(self.shield, incident.window, names, horizon)
-        track.suspicion.postponed = self._sensors.doubts(names)
-        return track.suspicion.postponed
 
     def _tolerate(self, incident: Incident) -> None:
         """Report a violation that is not going to be repaired."""
@@ -297,7 +162,7 @@ class Supervisor:
         elif mode == "repair" and incident.track is not None:
             incident.track.happened().repair_failed = True
         for violation in incident.violations:
-            count = self._count(violation.name)
+            count = self._tally.add((self.version, violation.name))
             if count and mode != "raise":
                 logger.warning("The %s. The shield stays as it is (%d so far).", violation.describe(), count)
             if count == 1 and mode != "repair":
@@ -326,14 +191,14 @@ class Supervisor:
             if not due or self._relapse(due):
                 return
             self.versions.absorb_all()
-            if self._repairs_are_noise(due[0].track or self.tracks[0]):
+            if self._withdrawals.withdraws_noise(due[0].track or self.tracks[0]):
                 return
             self.versions.evidence.experience.mark()
             windows = [self.versions.as_evidence(incident.window) for incident in due]
             pending = search.PendingRepair.start(
                 due, windows, self.versions.archive, self.versions.evidence.experience, self.settings
             )
-            self._pending = pending
+            self._backlog.pending = pending
             if not self.settings.background:
                 self._conclude(pending)
 
@@ -351,7 +216,7 @@ class Supervisor:
         with self.versions.exclusive():
             if pending.version != self.version:
                 return  # Another process has swapped the shield meanwhile.
-            self._pending, status = None, pending.poll()
+            self._backlog.pending, status = None, pending.poll()
             cause = self._cause(pending.incidents)
             repair, error = status.result, status.error
             if repair is None:
@@ -411,7 +276,7 @@ class Supervisor:
     # Coming back
 
     def _return_if_due(self, reporter: Track) -> None:
-        if self.versions.evidence.passed() is None or self._pending is not None:
+        if self.versions.evidence.passed() is None or self._backlog.pending is not None:
             return
         self.versions.absorb_all()
         with self.versions.exclusive():
@@ -436,18 +301,6 @@ class Supervisor:
         logger.warning("The drift is back: version %d is in force again, and the next wait is doubled.", left)
         _mark_repaired(incidents)
         return True
-
-    def _abandon(self) -> None:
-        """Stop the search in the background. What it was meant to repair waits again."""
-        if self._pending is not None:
-            self._pending.cancel()
-            self._waiting, self._pending = [*self._pending.incidents, *self._waiting], None
-
-    def _count(self, what: str) -> int:
-        """Count an event that may recur on every step. Gives the count on the 1st, 10th, 100th... else 0."""
-        self._counts[self.version, what] += 1
-        count = self._counts[self.version, what]
-        return count if str(count).rstrip("0") == "1" else 0
 
 
 def _broken(shield: Shield, window: Window) -> tuple[Violation, ...]:

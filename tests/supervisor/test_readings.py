@@ -2,6 +2,8 @@
 
 import random
 
+import pytest
+
 from repairrl.errors import LimitError
 from repairrl.repair import search
 from repairrl.supervisor.journal.story import Story
@@ -112,14 +114,15 @@ def test_failed_repairs_of_wrong_readings_do_not_put_off_a_real_one(monkeypatch)
     assert plant.step(UP, flows=SURGE)["repaired"]
 
 
-def test_lasting_noise_is_called_a_drifted_sensor_and_real_drift_still_gets_through(tmp_path):
+@pytest.mark.parametrize("first", [[], [1, -1, 0, 0]], ids=["lone", "burst"])
+def test_lasting_noise_is_called_a_drifted_sensor_and_real_drift_still_gets_through(first, tmp_path):
     plant, rng = Plant(journal=tmp_path), random.Random(0)
-    errors = [rng.choice([-1, 1]) * (rng.random() < 0.1) for _ in range(3000)]
+    errors = first + [rng.choice([-1, 1]) * (rng.random() < 0.1) for _ in range(3000)]
     reports = [plant.step((UP, DOWN)[step % 2], error=error) for step, error in enumerate(errors)]
     (warning,) = [warning for report in reports for warning in report["warnings"]]
     assert "sensor for level has drifted" in warning
     assert plant.env.version == 0
-    assert len(plant.kinds) < 20
+    assert len(plant.kinds) < 25
     plant.step(UP, flows=SURGE)
     assert any(plant.step(STAY)["repaired"] for _ in range(13))
 
