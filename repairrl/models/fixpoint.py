@@ -126,7 +126,7 @@ class _BoxIndex:
                 self._needed[nodes] -= counts
                 nodes = nodes[self._needed[nodes] == 0]
                 is_open[nodes] = False
-            return self._moves[nodes]
+            return np.asarray(self._moves[nodes])
         nodes, found = nodes[counts > 0], [self._moves[:0]]
         open_children = self._levels[depth + 1][1].view(np.uint64)  # Eight flags in each word.
         for some in (nodes[at : at + _NODES_AT_ONCE] for at in range(0, len(nodes), _NODES_AT_ONCE)):

@@ -14,6 +14,7 @@ from repairrl.models.objectives import check_guarantees
 from repairrl.models.recorded import ProbabilityTable, observed
 from repairrl.models.simulator import Axis, Simulator, StepFunction
 from repairrl.models.transitions import Outcomes, StateSpace, Transitions
+from repairrl.runtime import Shield
 from repairrl.runtime.labels import Labels, checked_actions
 from repairrl.spec import Specification
 from repairrl.variables import State, Variable, format_value
@@ -46,6 +47,7 @@ class Model:
         self.kind = kind
         self.basis = basis
         self._source = source
+        self._solved: tuple[object, Shield] | None = None
 
     @classmethod
     def from_simulator(
@@ -109,7 +111,7 @@ class Model:
             f"The model is sampled, with {least:,} or more samples for each cell and action: "
             "it is evidence, not proof."
         )
-        return cls("sampled", basis, _Sampled(transitions, simulator, seed, workers, progress))
+        return cls("sampled", basis, _Sampled(transitions, simulator, samples, seed, workers, progress))
 
     @classmethod
     def from_table(
@@ -215,6 +217,7 @@ class Model:
 class _Sampled:
     transitions: Transitions
     simulator: Simulator
+    samples: int | None
     seed: int
     workers: int | None
     progress: bool | None

@@ -12,14 +12,12 @@ import numpy as np
 
 from repairrl.errors import InputError
 from repairrl.models.transitions import Flags, StateSpace
+from repairrl.runtime.tables import MODEL
 from repairrl.spec.evaluate import OPERATIONS
 from repairrl.spec.kernel import Formula, Kernel
 from repairrl.spec.syntax.nodes import Binary, Const, Expr, Junction, Op, Unary, Var
 from repairrl.spec.syntax.tree import walk
 from repairrl.variables import Grid, State, Variable
-
-NAME = "model"
-"""What the model is called among the assumptions."""
 
 _OPERATIONS: dict[Op, Any] = {**OPERATIONS, Op.NOT: np.logical_not, Op.IMPLIES: operator.le}
 
@@ -47,8 +45,8 @@ class Objectives:
 def check_guarantees(kernel: Kernel, outputs: Sequence[str]) -> None:
     """Refuse what a model cannot take, if the actions set these outputs."""
     visible = {*outputs, *(variable.name for variable in kernel.variables if variable.owner == "env")}
-    if any(formula.name == NAME for formula in kernel.formulas):
-        raise InputError(f"The name '{NAME}' stands for the model itself. Give that formula another name.")
+    if any(formula.name == MODEL for formula in kernel.formulas):
+        raise InputError(f"The name '{MODEL}' stands for the model itself. Give that formula another name.")
     for formula in kernel.guarantees:
         hidden = sorted({variable.name for variable in _reads(formula)} - visible)
         if formula.needs or formula.defines:

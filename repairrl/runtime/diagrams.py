@@ -10,6 +10,7 @@ import sys
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
+from functools import reduce
 from typing import TypeVar
 
 from repairrl.runtime.labels import Layout
@@ -198,6 +199,19 @@ class Diagrams:
         right_low, right_high = (right.low, right.high) if right.level == top.level else (right, right)
         return self._node(top.level, top.bit, join(left_low, right_low), join(left_high, right_high))
 
+    def any_of(self, values: Iterable[int], mask: int) -> Choices:
+        """The choices in which the bits of `mask` are as in one of these values."""
+        bits = [1 << place for place in range(mask.bit_length()) if mask >> place & 1]
+        union = NONE
+        for value in values:
+            literals = (self._literal(bit, bool(value & bit)) for bit in bits)
+            union = self.either(union, reduce(self.both, literals, ANY))
+        return union
+
+    def _literal(self, bit: int, value: bool) -> Choices:
+        level = self._level_of.setdefault(bit, len(self._level_of))
+        return self._node(level, bit, NONE, ANY) if value else self._node(level, bit, ANY, NONE)
+
     def project(self, choices: Choices, rename: Callable[[int], int]) -> Choices:
         """The choices over the bits that `rename` gives, dropping those for which it gives 0.
 
@@ -209,9 +223,8 @@ class Diagrams:
             if node not in done:
                 low, high = visit(node.low), visit(node.high)
                 if bit := rename(node.bit):
-                    level = self._level_of.setdefault(bit, len(self._level_of))
-                    low = self.both(low, self._node(level, bit, ANY, NONE))
-                    high = self.both(high, self._node(level, bit, NONE, ANY))
+                    low = self.both(low, self._literal(bit, False))
+                    high = self.both(high, self._literal(bit, True))
                 done[node] = self.either(low, high)
             return done[node]
 

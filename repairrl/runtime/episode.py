@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import operator
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
@@ -135,6 +135,27 @@ class Episode(RecentStates):
     def allows(self, action: Action) -> bool:
         """May this action be taken on the observed step?"""
         return contains(self._pending().allowed, self._code(action), self._policy.hidden)
+
+    def mask_among(self, available: Sequence[bool]) -> tuple[bool, ...]:
+        """Decide on the observed step again, for a world in which only some actions can be taken.
+
+        It changes nothing. The shield stops pursuing a goal, and drops what it only prefers, as far as
+        needed.
+
+        Args:
+            available: Which of `Shield.actions` can be taken.
+
+        Returns:
+            The best of those that the shield allows. All are false if it allows none of them.
+
+        Raises:
+            InputError: No step has been observed, or `available` has the wrong length.
+        """
+        if self._observed is None:
+            raise _not_observed()
+        if len(available) != len(self._policy.codes):
+            raise InputError(f"The shield has {len(self._policy.codes)} actions, not {len(available)}.")
+        return self._policy.among(self._observed, available)
 
     def nearest(self, action: Action) -> State:
         """The action's outputs if it is allowed, or else the allowed outputs that differ least from them."""

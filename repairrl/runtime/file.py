@@ -2,14 +2,28 @@
 
 from __future__ import annotations
 
+import base64
 import hashlib
 import json
+import math
+import sys
+import zlib
+from array import array
 from dataclasses import fields
 from typing import Any
 
 from repairrl.errors import InputError
-from repairrl.runtime.tables import Check, Conflict, Goal, Preferences, Recovery, ShieldTables, Tables
-from repairrl.variables import Variable
+from repairrl.runtime.tables import (
+    Check,
+    Conflict,
+    Goal,
+    ModelTables,
+    Preferences,
+    Recovery,
+    ShieldTables,
+    Tables,
+)
+from repairrl.variables import State, Variable
 
 FORMAT = "repairrl-shield"
 VERSION = 2
@@ -28,7 +42,55 @@ def _canonical(value: object) -> str:
 def _plain(value: Any) -> dict[str, Any]:
     if isinstance(value, Variable):
         return value.to_json()
-    return {field.name: getattr(value, field.name) for field in fields(value)}
+    if isinstance(value, array):
+        packed = base64.b64encode(zlib.compress(_little_endian(value), 1)).decode()
+        return {"type": value.typecode, "length": len(value), "zlib": packed}
+    record = {field.name: getattr(value, field.name) for field in fields(value)}
+    return {name: part for name, part in record.items() if name != "model" or part is not None}
+
+
+def _little_endian(numbers: array[int]) -> array[int]:
+    if sys.byteorder == "big":
+        numbers = numbers[:]
+        numbers.byteswap()
+    return numbers
+
+
+def _numbers(record: dict[str, Any], length: int | None = None) -> array[int]:
+    numbers: array[int] = array(record["type"])
+    size = record["length"] * numbers.itemsize
+    if record["type"] not in "bhi" or size < 0 or length not in (None, record["length"]):
+        raise ValueError("an array of the model has the wrong type or length")
+    numbers.frombytes(zlib.decompressobj().decompress(base64.b64decode(record["zlib"]), size + 1))
+    if len(numbers) != record["length"]:
+        raise ValueError("an array of the model is cut short")
+    return _little_endian(numbers)
+
+
+def _model(
+    record: dict[str, Any], variables: tuple[Variable, ...], goals: list[dict[str, Any]]
+) -> ModelTables:
+    sizes = [len(variable.values) for variable in variables if variable.owner == "env"]
+    moves = math.prod(sizes) * len(record["actions"])
+    starts = _numbers(record["starts"], moves + 1)
+    return ModelTables(
+        basis=record["basis"],
+        widening=record["widening"],
+        actions=_actions(record["actions"], variables),
+        starts=starts,
+        low=_numbers(record["low"], (moves + starts[-1]) * len(sizes)),
+        high=_numbers(record["high"], (moves + starts[-1]) * len(sizes)),
+        ends=_numbers(record["ends"]),
+        verdicts=_numbers(record["verdicts"], moves),
+        distances=tuple(
+            _numbers(each, moves * (goal["side"] == "guarantee"))
+            for each, goal in zip(record["distances"], goals, strict=True)
+        ),
+    )
+
+
+def _actions(records: list[dict[str, Any]], variables: tuple[Variable, ...]) -> tuple[State, ...]:
+    return tuple({v.name: record[v.name] for v in variables if v.name in record} for record in records)
 
 
 def _checksum(body: str) -> str:
@@ -62,7 +124,7 @@ def decode(data: bytes, source: str) -> tuple[ShieldTables, Preferences | None]:
         preferred = record.pop("preferences") if version > 1 else None
         tables = _shield(record)
         return tables, None if preferred is None else _preferences(preferred, tables)
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, zlib.error) as error:
         raise InputError(f"{source}: this shield file is malformed ({error}). {remedy}") from error
 
 
@@ -81,14 +143,13 @@ def _shield(record: dict[str, Any]) -> ShieldTables:
             domains=tuple(monitor["domains"]),
             checks=tuple(Check(**_tuples(check)) for check in monitor["checks"]),
             conflicts=tuple(Conflict(**_tuples(conflict)) for conflict in monitor["conflicts"]),
+            model=_model(monitor["model"], variables, record["goals"]) if "model" in monitor else None,
         ),
         "recovery": tuple(Recovery(**_tuples(recovery)) for recovery in record["recovery"]),
         "goals": tuple(Goal(**_tuples(goal)) for goal in record["goals"]),
     }
     if record["actions"] is not None:
-        nested["actions"] = tuple(
-            {v.name: a[v.name] for v in variables if v.name in a} for a in record["actions"]
-        )
+        nested["actions"] = _actions(record["actions"], variables)
     tables = ShieldTables(**(record | nested))
     _check_references(tables)
     return tables

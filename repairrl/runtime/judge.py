@@ -21,7 +21,8 @@ from repairrl.runtime.diagrams import (
 )
 from repairrl.runtime.labels import Layout
 from repairrl.runtime.memo import remember
-from repairrl.runtime.tables import Check, Root, Tables
+from repairrl.runtime.model import ModelLookup
+from repairrl.runtime.tables import MODEL, Check, Root, Tables
 from repairrl.runtime.violation import Violation
 from repairrl.variables import Side, Value, Window
 
@@ -46,6 +47,8 @@ class Judge:
         self.tables = tables
         self.layout = Layout(tables.variables)
         self.diagrams = Diagrams(tables, self.layout)
+        self.model = None if tables.model is None else ModelLookup(tables.model, self.layout)
+        self._missed = tuple(Finding(check, ahead=False) for check in tables.checks if check.name == MODEL)
         self._rule = {c.name: self.diagrams.by_step(c.first, c.later) for c in tables.checks}
         self.definitions = [c for c in tables.checks if c.side == "auxiliary"]
         self.assumptions = [c for c in tables.checks if c.side == "assumption"]
@@ -116,6 +119,13 @@ class Judge:
 
     def on_inputs(self, step: int) -> tuple[Finding, ...]:
         """The assumptions that these inputs break, whatever the outputs."""
+        return self._of_formulas(step) + self.of_model(step)
+
+    def of_model(self, step: int) -> tuple[Finding, ...]:
+        """The finding that the step's inputs are not among those that the model lists, if there is one."""
+        return self._missed if self.model is not None and self.model.misses(step) else ()
+
+    def _of_formulas(self, step: int) -> tuple[Finding, ...]:
         if self._lawful.at(step) is not NONE:
             return ()
         known = self._input_findings.get(step)
@@ -133,6 +143,13 @@ class Judge:
     def alternatives(self, step: int, mask: int) -> Iterator[int]:
         """The values of the input bits in `mask` with which these inputs would break no assumption."""
         free = self.layout.inputs.free
+        if self.model is not None and not step & self.layout.first:
+            listed = (
+                bits & mask
+                for bits in self.model.successors(step)
+                if not (bits ^ step) & ~(mask | free) & self.layout.everything
+            )
+            return (bits for bits in listed if not self._of_formulas(step & ~mask | bits))
         lawful = self._alternatives.get(mask)
         lawful = lawful or remember(
             self._alternatives, mask, self.conjunction(self._assumed, free | mask), 16
@@ -145,6 +162,9 @@ class Judge:
         An assumption that the specification lacks admits every input.
         """
         diagrams, everything = self.diagrams, self.layout.everything
+        if self.model is not None and name == MODEL:
+            codes = (everything & ~self.layout.inputs.free).bit_count()
+            return Fraction(1) if step & self.layout.first else Fraction(self.model.volume(step), 1 << codes)
         choices = self.valid(everything)
         for check in self.assumptions:
             if check.name == name:
@@ -155,6 +175,8 @@ class Judge:
     @cached_property
     def assumed_bits(self) -> int:
         """The bits of a step that decide which assumptions it breaks."""
+        if self.model is not None:
+            return 2 * self.layout.first - 1
         support = self.diagrams.support
         before = support(*(root for check in self.assumptions for root in (check.viable, check.lost)))
         return support(*self._assumed) | before << self.layout.width | self.layout.first
@@ -167,7 +189,7 @@ class Judge:
             if part is None:
                 part = remember(memo, step & mask, tuple(self._broken(numbers, step)), CLUSTER_LIMIT)
             numbered += part
-        findings = [finding for _, finding in sorted(numbered)]
+        findings = [*(finding for _, finding in sorted(numbered)), *self.of_model(step)]
         if self._avoided.at(step) is NONE:
             broken = {finding.check.name for finding in findings}
             standing = [

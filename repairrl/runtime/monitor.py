@@ -103,7 +103,7 @@ class _Reader:
         else:
             chosen = self._least.get(choices)
             whole = step | (remember(self._least, choices, least(choices)) if chosen is None else chosen)
-            findings = ()
+            findings = self._judge.of_model(step)
         return remember(self.outcomes, step, (whole & self._judge.layout.everything, findings))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -56,6 +57,7 @@ class Policy:
         self.moves: dict[int, Move] = {}
         self.met: dict[int, int] = {}
         self._shared: dict[tuple[object, ...], Move] = {}
+        self._rows: dict[int, Choices] = {}
         self._pursuits: dict[tuple[Move, int, int], Move] = {}
         self._choices: dict[tuple[Move, int, tuple[int, ...]], tuple[int, bool]] = {}
 
@@ -64,12 +66,9 @@ class Policy:
         return remember(self.moves, step, self._move(step))
 
     def _move(self, step: int) -> Move:
-        allowed = self._diagrams.both(self._keeps_all.at(step), self._region.at(step))
-        winning = allowed is not NONE
-        if not winning:
-            allowed = self._recover(step)
+        allowed, winning = self._allowed(step)
         spotless = self._diagrams.both(allowed, self._spotless.at(step))
-        findings = self.judge.on_inputs(step) if spotless is NONE else ()
+        findings = self.judge.on_inputs(step) if spotless is NONE else self.judge.of_model(step)
         key = (allowed, spotless, winning, findings)
         move = self._shared.get(key)
         if move is None:
@@ -77,6 +76,35 @@ class Policy:
             decision = Decision(self._mask(allowed), winning, not winning and not stuck, stuck)
             move = remember(self._shared, key, Move(decision, allowed, spotless, findings), RARE_LIMIT)
         return move
+
+    def _allowed(self, step: int) -> tuple[Choices, bool]:
+        """The winning choices and True or, if there are none, those that recover and False."""
+        both, model = self._diagrams.both, self.judge.model
+        if model is None:
+            allowed = both(self._keeps_all.at(step), self._region.at(step))
+            return (allowed, True) if allowed is not NONE else (self._recover(step), False)
+        rows, winning = model.allowed(step)
+        if winning and (allowed := both(self._keeps_all.at(step), self._of_rows(rows))) is not NONE:
+            return allowed, True
+        return both(self.obeying(step), self._of_rows(rows)), False
+
+    def _of_rows(self, rows: int) -> Choices:
+        """The choices with the outputs of these of the model's actions."""
+        model, known = self.judge.model, self._rows.get(rows)
+        if known is None:
+            assert model is not None
+            codes = (code for row, code in enumerate(model.codes) if rows >> row & 1)
+            known = remember(self._rows, rows, self._diagrams.any_of(codes, model.outputs), RARE_LIMIT)
+        return known
+
+    def among(self, step: int, available: Sequence[bool]) -> tuple[bool, ...]:
+        """The mask of the best of the available actions that the shield allows when it pursues no goal."""
+        codes = itertools.compress(self.codes, available)
+        playable = self._diagrams.any_of(codes, self._free & ~self.hidden)
+        return tuple(map(operator.and_, self._mask(self._best_of(playable, step)), map(bool, available)))
+
+    def _best_of(self, playable: Choices, step: int) -> Choices:
+        return self._diagrams.both(self._allowed(step)[0], playable)
 
     def _mask(self, allowed: Choices) -> tuple[bool, ...]:
         return tuple(contains(allowed, code, self.hidden) for code in self.codes)
@@ -116,7 +144,11 @@ class Policy:
         known = self._pursuits.get(key)
         if known is None:
             goal = self.tables.goals[index]
-            allowed = self._diagrams.nearest(move.allowed, goal.ranks, step, self._free)
+            if (model := self.judge.model) is None:
+                allowed = self._diagrams.nearest(move.allowed, goal.ranks, step, self._free)
+            else:
+                rows = sum(contains(move.allowed, c, self.hidden) << row for row, c in enumerate(model.codes))
+                allowed = self._diagrams.both(move.allowed, self._of_rows(model.nearest(step, rows, index)))
             decision = replace(move.decision, mask=self._mask(allowed), pursuing=goal.name)
             narrowed = Move(decision, allowed, self._diagrams.both(allowed, move.spotless), move.findings)
             known = remember(self._pursuits, key, narrowed, RARE_LIMIT)

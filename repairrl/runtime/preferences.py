@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from repairrl.runtime.diagrams import NONE, Choices
+from repairrl.runtime.diagrams import ANY, NONE, Choices
 from repairrl.runtime.labels import Transcoder
 from repairrl.runtime.memo import remember
 from repairrl.runtime.monitor import RecentStates
@@ -157,15 +157,22 @@ class PreferringPolicy(Policy):
         met = policy.met.get(state & policy.goal_bits) or policy.goals_met(state)
         return sum((met >> number & 1) << place for place, number in enumerate(self._effort_numbers))
 
-    def _advise(self, own: Move, original: Move, step: int) -> Move:
+    def _best_of(self, playable: Choices, step: int) -> Choices:
+        return self._preferred(super()._move(step), self._original.move(step), step, playable)
+
+    def _preferred(self, own: Move, original: Move, step: int, playable: Choices = ANY) -> Choices:
         both = self._diagrams.both
         # With no way back of its own, it is no worse off than the original.
-        permitted = self._careful(step) if own.decision.stuck else own.allowed
+        permitted = both(playable, self._careful(step) if own.decision.stuck else own.allowed)
         allowed = both(permitted, self._original.advice(original.allowed))
         if allowed is NONE:
-            allowed = own.allowed
+            allowed = both(playable, own.allowed)
             for wish in self._wishes(step):
                 allowed = allowed if (narrowed := both(allowed, wish)) is NONE else narrowed
+        return allowed
+
+    def _advise(self, own: Move, original: Move, step: int) -> Move:
+        both, allowed = self._diagrams.both, self._preferred(own, original, step)
         advised = tuple(original if a is self._original else a.move(step) for a in self._remembering)
         pursuing = own.decision.pursuing or original.decision.pursuing
         key = (own, allowed, advised, pursuing)

@@ -20,6 +20,7 @@ from repairrl.runtime.monitor import Monitor
 from repairrl.runtime.policy import Policy
 from repairrl.runtime.preferences import PreferringPolicy, view_of
 from repairrl.runtime.tables import ForcedWin, Preferences, ShieldTables
+from repairrl.runtime.violation import Violation
 from repairrl.variables import State, Variable, Window
 
 Liveness = Literal["achievable", "enforce"]
@@ -93,6 +94,12 @@ class Shield:
         return () if self._preferences is None else self._preferences.best_effort
 
     @property
+    def model_basis(self) -> str | None:
+        """If it was solved on a model: what that rests on, and whether it is evidence or proof."""
+        model = self._tables.monitor.model
+        return None if model is None else model.basis
+
+    @property
     def has_ranks(self) -> bool:
         """Can it enforce liveness?"""
         return all(goal.ranks for goal in self._tables.goals if goal.side == "guarantee")
@@ -118,6 +125,8 @@ class Shield:
         """Is the state in the winning region, for some values of the variables that it lacks?"""
         judge = self._policy.judge
         bits, free = judge.layout.pack_known(state)
+        if judge.model is not None:
+            return judge.model.wins(bits, free)
         return (
             judge.diagrams.both(judge.valid(free), judge.diagrams.at(self._tables.region, bits, free))
             is not NONE
@@ -126,6 +135,15 @@ class Shield:
     def monitor(self, window: Window | None = None) -> Monitor:
         """A monitor of this specification, at an episode's start or after the window's last state."""
         return Monitor(self._policy.judge, window and view_of(window, self._tables))
+
+    def _broken_by(self, window: Window) -> tuple[Violation, ...]:
+        """The assumptions that the window's last step breaks."""
+        monitor, last = self.monitor(Window(window.step - 1, window.states[:-1])), window.states[-1]
+        owners = {v.name: v.owner for v in self.variables if v.owner != "aux" and v.name in last}
+        found = (monitor.step if "sys" in owners.values() else monitor.observe)({n: last[n] for n in owners})
+        return tuple(
+            violation for violation in found if violation.side == "assumption" and not violation.echo
+        )
 
     def start(
         self, *, liveness: Liveness = "achievable", patience: int | None = None, warn_after: int | None = 1000

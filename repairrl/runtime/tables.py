@@ -5,8 +5,9 @@ A `Root` is a node of `Tables.nodes`: a predicate on a step, that is, on the sta
 
 from __future__ import annotations
 
+from array import array
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from repairrl.variables import State, Variable
 
@@ -54,6 +55,37 @@ class Goal:
     ranks: tuple[Root, ...]
 
 
+MODEL = "model"
+"""What a model is called among the assumptions."""
+
+LEAST_BAD, WINNING = 1, 2
+
+
+@dataclass(frozen=True, slots=True)
+class ModelTables:
+    """A solved model. Its `Check` has roots that always hold, and its shield an empty `region`.
+
+    A *cell* is numbered by the codes of the inputs, the last one fastest. A *move* is `action * cells +
+    cell`. Its boxes of next cells begin with box `move + starts[move]`. `low` and `high` have, box by box and
+    input by input, the least and the greatest change of the code. Such differences repeat, and so compress
+    well. `ends` lists the boxes that end an episode.
+
+    For each move, `verdicts` has `WINNING`, or `LEAST_BAD` if it is among the best of a losing cell, or 0.
+    `distances` has each move's steps to each of the shield's `goals`, and is empty for an assumption.
+    `basis` says what the model rests on, and `widening` what repairs have added to it.
+    """
+
+    basis: str
+    widening: str
+    actions: tuple[State, ...]
+    starts: array[int]
+    low: array[int]
+    high: array[int]
+    ends: array[int]
+    verdicts: array[int]
+    distances: tuple[array[int], ...]
+
+
 @dataclass(frozen=True, slots=True)
 class Tables:
     """All that monitoring needs.
@@ -69,6 +101,13 @@ class Tables:
     domains: tuple[Root, ...]
     checks: tuple[Check, ...]
     conflicts: tuple[Conflict, ...]
+    model: ModelTables | None = None
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            if name != "model":  # Pickles of the first release leave it unset.
+                raise AttributeError(name)
 
 
 @dataclass(frozen=True, slots=True)

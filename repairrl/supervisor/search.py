@@ -5,10 +5,13 @@ from __future__ import annotations
 import importlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
-from repairrl._support.limits import Job, JobStatus
+from repairrl._support.limits import Job, JobStatus, run_bounded
 from repairrl.repair.experience import Experience
+from repairrl.runtime import Shield
+from repairrl.runtime.tables import Preferences
 from repairrl.supervisor.journal.archive import Archive
 from repairrl.supervisor.settings import Settings
 from repairrl.supervisor.track import Incident
@@ -73,19 +76,31 @@ def _find(windows: Sequence[Window], archive: Archive, experience: Experience, s
     from repairrl.repair.search import find_repair
     from repairrl.synthesis.preferences import with_preferences
 
-    original = archive.specification(0)
-    repair = find_repair(
-        original,
-        [*archive.windows(), *windows],
+    original, version = archive.specification(0), archive.history.version
+    weaken = partial(
+        find_repair,
         experience=experience,
         actions=archive.shield(0).actions,
         keep_guarantees=settings.keep_guarantees,
         timeout=settings.repair_timeout,
         oracle=get_oracle(settings.oracle),
         learner=get_learner(settings.learner),
-        current=archive.specification(archive.history.version),
         ranks=settings.liveness == "enforce",
     )
+    if archive.shield(0).model_basis is not None:
+        from repairrl.repair.model import repair_model
+
+        # A margin depends on the order of the steps, and those that caused no repair must not change it.
+        evidence = archive.windows(windows)
+        shields = archive.shield(0), archive.shield(version)
+        repair = run_bounded(
+            lambda _: repair_model(original, *shields, evidence, windows, weaken),
+            timeout=settings.repair_timeout,
+        )
+        assert repair.shield is not None
+        preferences = Preferences(shields[0]._tables, repair.shield.best_effort, {})  # Not the worker's copy.
+        return replace(repair, shield=Shield(repair.shield._tables, preferences))
+    repair = weaken(original, [*archive.windows(), *windows], current=archive.specification(version))
     if repair.shield is None:
         return repair
     shield = with_preferences(repair.shield, repair.specification, archive.shield(0), original)

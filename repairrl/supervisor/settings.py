@@ -11,6 +11,7 @@ from repairrl._support.files import StrPath
 from repairrl.errors import InputError
 
 if TYPE_CHECKING:
+    from repairrl.models.model import Model
     from repairrl.repair.result import Repair
 
 OnViolation = Literal["repair", "raise", "warn"]
@@ -19,6 +20,7 @@ Liveness = Literal["achievable", "enforce"]
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
+    model: Model | None = None
     on_violation: OnViolation = "repair"
     journal: StrPath | None = None
     on_repair: Callable[[Repair], bool | None] | None = None

@@ -14,6 +14,7 @@ from repairrl.runtime import Shield
 from repairrl.variables import State
 
 if TYPE_CHECKING:
+    from repairrl.models.model import Model
     from repairrl.spec import Specification
 
 logger = logging.getLogger(__name__)
@@ -59,12 +60,30 @@ def texts_of(loaded: Loaded) -> list[list[str]]:
     return [part.splitlines() for part in (text, *(loaded.imports[name] for name in sorted(loaded.imports)))]
 
 
+def solved_on(model: Model, loaded: Loaded, actions: Sequence[State]) -> Shield:
+    from repairrl.models.shields import synthesize
+
+    return synthesize(specification_of(loaded), model, actions)
+
+
+def same_model(shield: Shield, loaded: Loaded) -> bool:
+    """Whether both have the same model, or neither has one."""
+    models = (each._tables.monitor.model if isinstance(each, Shield) else None for each in (shield, loaded))
+    ours, theirs = (model and (model.actions, model.starts, model.low, model.high) for model in models)
+    return ours == theirs
+
+
 def shield_for(loaded: Loaded, actions: Sequence[State], *, ranks: bool) -> Shield:
     """A shield for exactly these actions, in this order. A given one is solved again only if it must be."""
     if isinstance(loaded, Shield):
         fitted = with_actions(loaded, actions)
         if fitted is not None and (fitted.has_ranks or not ranks):
             return fitted
+        if loaded.model_basis is not None:
+            raise InputError(
+                "The shield was solved on a model with other actions than this environment's. Pass the "
+                "specification and model=, to solve it for these."
+            )
         logger.info("The shield was built for other actions, or without liveness ranks: solving again.")
     from repairrl.synthesis.shields import synthesize
 

@@ -10,6 +10,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
+import repairrl
 from repairrl.errors import InputError, NoSafeActionError
 from repairrl.runtime import Shield
 from repairrl.variables import Window
@@ -217,3 +218,15 @@ def test_deciding_needs_only_the_standard_library(minepump, tmp_path):
     )
     assert done.stdout == "{'pump': False} []\n", done.stderr
     assert Shield.load(tmp_path / "m.shield").actions == minepump.actions
+
+
+def test_among_fewer_actions_it_stops_pursuing_but_stays_safe():
+    moves = [{"move": move} for move in ("LEFT", "DOWN", "RIGHT", "UP")]
+    episode = repairrl.synthesize("examples/lake.spectra", actions=moves).start(
+        liveness="enforce", patience=0
+    )
+    episode.step({"row": 0, "col": 0}, 2)
+    assert episode.observe({"row": 0, "col": 1}).mask == (False, False, True, False)
+    assert episode.mask_among((True, True, False, False)) == (True, False, False, False)
+    assert episode.mask_among((False, True, False, False)) == (False,) * 4
+    assert episode.commit(0) == ()

@@ -12,10 +12,19 @@ from repairrl.runtime import Shield
 from repairrl.supervisor.journal.folder import Journal
 from repairrl.supervisor.journal.history import Entry, History
 from repairrl.supervisor.journal.sightings import Sightings
-from repairrl.supervisor.source import Loaded, shield_for, specification_of, texts_of, with_actions
+from repairrl.supervisor.source import (
+    Loaded,
+    same_model,
+    shield_for,
+    solved_on,
+    specification_of,
+    texts_of,
+    with_actions,
+)
 from repairrl.variables import State, Window
 
 if TYPE_CHECKING:
+    from repairrl.models.model import Model
     from repairrl.repair.result import Repair
     from repairrl.spec import Specification
 
@@ -30,10 +39,12 @@ class Archive:
         self._specifications: dict[int, Specification] = {}
         self._journal = None if folder is None else Journal(folder)
 
-    def open(self, original: Loaded) -> Archive:
-        """Resume the journal, or start with the original's shield."""
+    def open(self, original: Loaded, model: Model | None = None) -> Archive:
+        """Resume the journal, or start with the original's shield, solved on the model if there is one."""
         if not isinstance(original, Shield):
             self._specifications[0] = original
+        if model is not None:
+            original = solved_on(model, original, self._actions)
         # Workers that start together wait here for the first, and read its shield instead of solving.
         with self.locked():
             if self._journal is not None and self._journal.exists():
@@ -62,10 +73,10 @@ class Archive:
             self._specifications[version] = specification_of(self.shield(version))
         return self._specifications[version]
 
-    def windows(self) -> list[Window]:
-        """Every step so far that the next repair has to go on admitting."""
+    def windows(self, new: Sequence[Window] = ()) -> list[Window]:
+        """All that the next repair has to admit: the causes of repairs, the `new` steps, and the rest."""
         causes = [window for entry in self.history.lineage() for window in entry.windows]
-        return causes + [sighting.window for sighting in self.sightings.kept]
+        return [*causes, *new, *(sighting.window for sighting in self.sightings.kept)]
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -130,6 +141,12 @@ class Archive:
         if with_actions(first, self._actions) is None:
             raise InputError(
                 f"{journal.folder}: this journal was started with other actions. Choose a new folder."
+            )
+        if not same_model(first, original):
+            how = "without a model" if first.model_basis is None else "with another model"
+            raise InputError(
+                f"{journal.folder}: this journal was started {how}. To resume it, pass the shield file in "
+                f"{journal.version_folder(0)} as the specification, with no model. Or choose a new folder."
             )
         self._shields[0] = shield_for(first, self._actions, ranks=self._ranks)
         self.catch_up()

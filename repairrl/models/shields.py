@@ -1,0 +1,239 @@
+"""From a specification and a model to a shield, and from a shield back to its model."""
+
+from __future__ import annotations
+
+import logging
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from repairrl.errors import InputError, UnrealizableError
+from repairrl.models.fixpoint import NEVER
+from repairrl.models.model import Model
+from repairrl.models.objectives import Objectives, objectives
+from repairrl.models.solver import SolvedModel, solve, ways_back
+from repairrl.models.transitions import Flags, Integers, StateSpace, Transitions
+from repairrl.runtime import Shield
+from repairrl.runtime.labels import checked_actions
+from repairrl.runtime.tables import LEAST_BAD, MODEL, WINNING, Check, Goal, ModelTables, ShieldTables
+from repairrl.spec import Specification
+from repairrl.symbolic.arena import Arena
+from repairrl.synthesis.monitor_tables import Lookahead
+from repairrl.synthesis.shields import _goals as justice_rules
+from repairrl.variables import State, format_value
+
+logger = logging.getLogger(__name__)
+
+_TRUE, _FALSE = 1, 0
+
+
+@dataclass(frozen=True, eq=False)
+class ModelGame:
+    """A specification's guarantees on a model's transitions. It is solved when first asked."""
+
+    specification: Specification
+    transitions: Transitions
+
+    @cached_property
+    def objectives(self) -> Objectives:
+        return objectives(self.specification.kernel, self.transitions.space, self.transitions.actions)
+
+    @cached_property
+    def solved(self) -> SolvedModel:
+        logger.info("solving the game on %d cells", self.transitions.space.size)
+        return solve(self.transitions, self.objectives)
+
+    def lost_starts(self, moves: Flags) -> Flags | None:
+        """The starts that have none of these moves, or None if that is no loss.
+
+        If no assumption limits the start, it is enough that some cell has one.
+        """
+        starts, lost = self.objectives.starts, ~(moves & self.objectives.first).any(axis=0)
+        if starts is None:
+            return np.asarray(lost) if lost.all() else None
+        return starts & lost if (starts & lost).any() else None
+
+    def unkept(self) -> list[str]:
+        """The guarantees that cannot be promised from the start, beside the more important ones."""
+        ranks = zip(self.objectives.safety, self.solved.survival, strict=True)
+        names = [
+            n for (names, _), steps in ranks if self.lost_starts(steps == NEVER) is not None for n in names
+        ]
+        if self.lost_starts(self.solved.winning) is not None:
+            names += [name for name, _ in self.objectives.goals]
+        return list(dict.fromkeys(names))
+
+    def shield(self, basis: str, widening: str = "") -> Shield:
+        return exported(
+            self.specification, self.transitions, basis, widening, self._verdicts(), self.solved.distances
+        )
+
+    def _verdicts(self) -> Integers:
+        """Where no move wins, the least bad ones keep the guarantees longest, and then lead back soonest."""
+        solved = self.solved
+        best = solved.survival[0] >= 0
+        for merit in (*solved.survival, *(-steps for steps in ways_back(self.transitions, solved.winning))):
+            best &= merit == np.where(best, merit, -NEVER).max(axis=0)
+        return np.where(solved.region, solved.winning * np.int8(WINNING), best * np.int8(LEAST_BAD))
+
+
+def exported(
+    specification: Specification,
+    transitions: Transitions,
+    basis: str,
+    widening: str,
+    verdicts: Integers,
+    distances: Sequence[Integers],
+) -> Shield:
+    """A solved model as a shield. See `ModelTables`; here `distances` has only the guarantees'."""
+    kernel, actions = specification.kernel, transitions.actions
+    arena = Arena(kernel)
+    lookahead, goals = Lookahead(arena, kernel), list(justice_rules(arena, kernel))
+    playable = arena.any(map(arena.cube, actions))
+    monitor, root = lookahead.export([playable, *(met for _, _, met in goals)])
+    inputs = tuple(variable.name for variable in transitions.space.variables)
+    assumed = Check(
+        MODEL, "assumption", False, 0, _TRUE, _TRUE, _TRUE, _FALSE, (), (*inputs, *actions[0]), inputs
+    )
+    counts = np.bincount(transitions.move + 1, minlength=transitions.moves + 1)
+    sources, steps = _sources(transitions.space, len(actions), counts[1:]), iter(distances)
+    counts[1:] -= 1
+    model = ModelTables(
+        basis=basis,
+        widening=widening,
+        actions=actions,
+        starts=_compact(counts.cumsum()),
+        low=_compact((transitions.low - sources).T),
+        high=_compact((transitions.high - sources).T),
+        ends=_compact(np.flatnonzero(transitions.ends)),
+        verdicts=_compact(verdicts),
+        distances=tuple(
+            array("b") if f.side == "assumption" else _compact(_finite(next(steps))) for _, f, _ in goals
+        ),
+    )
+    return Shield(
+        ShieldTables(
+            monitor=replace(monitor, checks=(*monitor.checks, assumed), model=model),
+            specification=specification.text,
+            imports=dict(specification.imports),
+            actions=actions,
+            playable=root[playable],
+            region=_FALSE,
+            recovery=(),
+            goals=tuple(
+                Goal(name, "assumption", root[met], ())
+                if formula.side == "assumption"
+                else Goal(name, "guarantee", root[met], (_TRUE,))
+                for name, formula, met in goals
+            ),
+            forced_win=None,
+        )
+    )
+
+
+def _finite(distances: Integers) -> Integers:
+    return np.asarray(np.minimum(distances, distances.max(initial=0, where=distances < NEVER) + 1))
+
+
+def _compact(numbers: Integers) -> array[int]:
+    """The numbers in the narrowest type that holds them."""
+    extreme = max(int(numbers.max(initial=0)), -1 - int(numbers.min(initial=0)))
+    code = next(code for code in "bhi" if extreme <= np.iinfo(code).max)
+    return array(code, numbers.astype(code, order="C").tobytes())
+
+
+def _sources(space: StateSpace, actions: int, counts: Integers) -> Integers:
+    """The codes of the cell that each box comes from, given each move's number of boxes."""
+    codes = np.indices(space.shape, dtype=space.code_type).reshape(len(space.shape), -1)
+    return np.tile(codes, actions).repeat(counts, axis=1)
+
+
+def transitions_of(shield: Shield) -> Transitions:
+    """The model that a shield was solved on, with the shield's actions in the model's order."""
+    tables = shield._tables.monitor.model
+    assert tables is not None
+    space = StateSpace.of(shield.variables, len(tables.actions))
+    starts = np.array(tables.starts, dtype=np.int32)
+    counts = starts[1:] - starts[:-1] + 1
+    sources = _sources(space, len(tables.actions), counts)
+    low, high = (
+        sources + np.asarray(ends).reshape(sources.shape[::-1]).T for ends in (tables.low, tables.high)
+    )
+    ends = np.zeros(sources.shape[1], dtype=bool)
+    ends[np.asarray(tables.ends)] = True
+    return Transitions(
+        space, tables.actions, np.arange(len(counts), dtype=np.int32).repeat(counts), low, high, ends
+    )
+
+
+def winning_moves(shield: Shield) -> Flags:
+    """The winning moves of a model's shield, with a row for each of the model's actions."""
+    tables = shield._tables.monitor.model
+    assert tables is not None
+    return np.asarray(np.asarray(tables.verdicts).reshape(len(tables.actions), -1) == WINNING)
+
+
+def synthesize(specification: Specification, model: Model, actions: Sequence[State] | None = None) -> Shield:
+    """The most permissive shield on the model, for these actions or the model's own.
+
+    The model remembers the last one, so that many copies of an environment solve it once.
+    """
+    if not isinstance(model, Model):
+        raise InputError(
+            f"model must be a Model, such as Model.from_simulator(...), not {type(model).__name__}."
+        )
+    listed = None if actions is None else checked_actions(specification.variables, actions)
+    key = specification.text, specification.imports, listed
+    if model._solved is None or model._solved[0] != key:
+        distinct = listed and list({tuple(action.items()): action for action in listed}.values())
+        game = ModelGame(specification, model._transitions(specification.variables, distinct))
+        shield = checked_shield(game, model.basis)
+        model._solved = key, shield if listed is None else shield.with_actions(listed)
+    return model._solved[1]
+
+
+def checked_shield(game: ModelGame, basis: str) -> Shield:
+    """The game's shield. Raises `UnrealizableError` with the reason if the start does not win."""
+    unused = [
+        f.name
+        for f in game.specification.kernel.assumptions
+        if any(rule.kind != "initial" for rule in f.rules)
+    ]
+    if unused:
+        logger.warning(
+            "The shield relies on the model alone. These assumptions are only monitored: %s.",
+            ", ".join(unused),
+        )
+    starts = game.objectives.starts
+    if starts is not None and not starts.any():
+        raise UnrealizableError("No cell meets the initial assumptions, so a shield would guarantee nothing.")
+    if (lost := game.lost_starts(game.solved.winning)) is not None:
+        raise UnrealizableError(f"{_why_lost(game, lost)} {basis}")
+    return game.shield(basis)
+
+
+def _why_lost(game: ModelGame, lost: Flags) -> str:
+    transitions, solved = game.transitions, game.solved
+    state = transitions.space.state(int(lost.argmax()))
+    start = ", ".join(f"{name} = {format_value(value)}" for name, value in state.items())
+    where = "any cell" if game.objectives.starts is None else f"the start {start}"
+    names = game.unkept()
+    if game.lost_starts(solved.survival[-1] == NEVER) is None:
+        return (
+            f"On this model no shield can force the goals ({', '.join(names)}) from {where}, although one "
+            "can stay safe. A goal is out of reach if chance can put it off for ever, or if a step can be "
+            "too short to leave its cell."
+        )
+    names = [name for name in names if name not in dict(game.objectives.goals)]
+    hints = [f"{int(solved.region.sum()):,} of {transitions.space.size:,} cells win."]
+    if transitions.outside.any():
+        hints.append("Leaving the grid counts as unsafe: a wider range, or out_of_range='clip', may help.")
+    if not transitions.having(slice(None)).all():
+        hints.append("A move that the model knows nothing about counts as unsafe.")
+    if any(variable.kind == "real" for variable in transitions.space.variables):
+        hints.append("The world may be anywhere in its cell at each step, so narrower cells may help.")
+    aim = f"keep {', '.join(names)}" if names else "stay safe"
+    return f"On this model no shield can {aim} from {where}. {' '.join(hints)}"

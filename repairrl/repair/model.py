@@ -1,0 +1,128 @@
+"""The repair of a shield that was solved on a model: a margin, in place of an edit to a formula."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from repairrl.errors import NoRepairError
+from repairrl.models.margins import HEADROOM, ObservedStep, Widening, describe, least_widening, widened
+from repairrl.models.shields import ModelGame, transitions_of, winning_moves
+from repairrl.models.transitions import Transitions
+from repairrl.repair.result import Breach, Change, RegionChange, Repair
+from repairrl.runtime import Shield
+from repairrl.runtime.tables import MODEL, Preferences
+from repairrl.spec import Specification
+from repairrl.spec.syntax.printer import format_constraint
+from repairrl.variables import Window
+
+_STATEMENT = "the next cell is one that the model lists"
+
+
+def repair_model(
+    specification: Specification,
+    original: Shield,
+    current: Shield,
+    evidence: Sequence[Window],
+    windows: Sequence[Window],
+    weaken: Callable[[Specification, Sequence[Window]], Repair],
+) -> Repair:
+    """Widen the original's model until it admits all the evidence, and solve it.
+
+    `windows` are the new part of it, which `current` forbids. The model is widened even if some guarantees
+    can then not be promised: a shield that knows the truth keeps them for longer than one that does not.
+    Written assumptions have no part in the game, so `weaken` repairs those without the guarantees.
+    """
+    began, base = time.perf_counter(), transitions_of(original)
+    broken = [v for window in windows for v in current._broken_by(window)]
+    changes: list[Change] = []
+    if written := [w for w in evidence if any(v.name != MODEL for v in original._broken_by(w))]:
+        weakened = weaken(
+            specification.edited(dict.fromkeys(g.name for g in specification.guarantees)), written
+        )
+        kept = {constraint.name: constraint for constraint in weakened.specification.assumptions}
+        specification = specification.edited({a.name: kept.get(a.name) for a in specification.assumptions})
+        changes += [change for change in weakened.changes if change.name in {v.name for v in broken}]
+    steps = list(_steps(base, evidence))
+    widening, game = _choose(specification, base, steps)
+    first, before = original._tables.monitor.model, current._tables.monitor.model
+    assert first is not None and before is not None
+    after = "; ".join(filter(None, [first.widening, *describe(base.space, widening)]))
+    if after != before.widening:
+        old, new = (
+            f"{_STATEMENT}, except that {text}" if text else _STATEMENT for text in (before.widening, after)
+        )
+        changes.append(Change("assumption", MODEL, old, new, f"{_reason(widening)} {before.basis}"))
+    unkept = game.unkept()
+    changes += [_given_up(specification, name) for name in unkept if name not in current.best_effort]
+    tables = game.shield(before.basis, after).with_actions(original.actions)._tables
+    shield = Shield(tables, Preferences(original._tables, tuple(unkept), {}))
+    if any(shield._broken_by(window) for window in windows):
+        raise NoRepairError("No margin admits the step.")
+    return Repair(
+        changes=tuple(changes),
+        violations=tuple(Breach(v.name, v.step, v.values) for v in broken),
+        seconds=time.perf_counter() - began,
+        region=_region_change(current, game),
+        specification=specification,
+        shield=shield,
+    )
+
+
+def _steps(base: Transitions, windows: Sequence[Window]) -> Iterator[ObservedStep]:
+    for window in windows:
+        if len(window.states) > 1:
+            before, after = window.states[-2:]
+            action = {name: before[name] for name in base.actions[0]}
+            if action in base.actions:
+                yield (
+                    base.actions.index(action) * base.space.size + base.space.cell(before),
+                    base.space.cell(after),
+                )
+
+
+def _choose(
+    specification: Specification, base: Transitions, steps: Sequence[ObservedStep]
+) -> tuple[Widening, ModelGame]:
+    """The margins with headroom, unless the least ones keep more of the promises."""
+
+    def attempt(headroom: bool) -> tuple[Widening, ModelGame]:
+        widening = least_widening(base, steps, headroom=headroom)
+        return widening, ModelGame(specification, widened(base, widening))
+
+    def losses(option: tuple[Widening, ModelGame]) -> tuple[bool, int]:
+        game = option[1]
+        return game.lost_starts(game.solved.winning) is not None, len(game.unkept())
+
+    roomy = attempt(True)
+    return min(roomy, attempt(False), key=losses) if roomy[0].has_headroom and losses(roomy)[0] else roomy
+
+
+def _reason(widening: Widening) -> str:
+    if not widening.margins:
+        return "The model knew nothing about these moves."
+    reason = "This is the least margin that admits what was seen."
+    if widening.has_headroom:
+        reason = f"A margin had to grow again, so it is now {HEADROOM} times what the step needed."
+    return f"{reason} It applies to the cells not yet visited too."
+
+
+def _given_up(specification: Specification, name: str) -> Change:
+    text = format_constraint(specification.constraint(name))
+    reason = (
+        "With this margin no shield can promise it from the start. The shield still keeps it wherever it "
+        "can, and elsewhere allows the actions that keep it longest."
+    )
+    return Change("guarantee", name, text, f"{text}, by best effort", reason)
+
+
+def _region_change(current: Shield, game: ModelGame) -> RegionChange:
+    before, after = winning_moves(current), game.solved.winning
+    lost, example = before & ~after, None
+    if lost.any():
+        action, cell = divmod(int(lost.argmax()), game.transitions.space.size)
+        example = game.transitions.space.state(cell) | dict(game.transitions.actions[action])
+    counts = (int(np.count_nonzero(moves)) for moves in (before, after, lost, after & ~before))
+    return RegionChange(next(counts), next(counts), next(counts), next(counts), example)
