@@ -18,12 +18,12 @@ from pathlib import Path
 
 import repairrl
 from repairrl.game.explain.cores import minimal_subset
-from repairrl.game.game import Game, rules, shield_game
+from repairrl.game.game import Game, shield_game
 from repairrl.game.solver import Solution, solve
 from repairrl.repair.edits.formulas import join, reference
 from repairrl.repair.problem import without
+from repairrl.repair.properties import same_assumptions
 from repairrl.spec import Specification
-from repairrl.spec.kernel import Formula
 from repairrl.spec.syntax.nodes import Expr, Op, Unary
 from repairrl.spec.syntax.tree import negation, walk
 from repairrl.symbolic.arena import Arena
@@ -45,6 +45,7 @@ class Run:
     quiet: bool
     guarantees_lost: int
     ideal: bool
+    spec: Specification
 
 
 def shielded(arena: Arena, spec: Specification) -> Solution:
@@ -82,17 +83,18 @@ def episode(world: Game, shield: Solution, rng: random.Random) -> Iterator[State
         answers = after(game, game.sys_steps, own)
 
 
-def violating_trace(world: Game, spec: Specification, rng: random.Random) -> Trace | None:
+def play(world: Game, spec: Specification, rng: random.Random, traces: list[Trace]) -> bool:
+    """Add episodes to `traces` until one ends with a violation, and say if one did."""
     arena = Arena(spec.kernel)
     shield, monitor = shielded(arena, spec), build_monitor(spec, arena=arena)
     for _ in range(EPISODES):
         monitor.reset()
-        trace = []
+        traces.append([])
         for state in episode(world, shield, rng):
-            trace.append(state)
+            traces[-1].append(state)
             if any(v.side == "assumption" and not v.jointly for v in monitor.step(state)):
-                return trace
-    return None
+                return True
+    return False
 
 
 def learn(original: Specification, _: Specification, traces: list[Trace]) -> Specification:
@@ -129,28 +131,15 @@ def winnable(spec: Specification) -> Specification:
     return without(spec, minimal_subset(names, lambda gone: shielded(arena, without(spec, gone)).realizable))
 
 
-def same_assumptions(spec: Specification, ideal: Specification) -> bool:
-    arena = Arena(ideal.kernel)
-    arena.declare(spec.variables)
-
-    def meaning(assumptions: tuple[Formula, ...]) -> tuple[object, ...]:
-        safety = rules(arena, assumptions, "step", "state", "invariant")
-        initial, justice = rules(arena, assumptions, "initial"), rules(arena, assumptions, "justice")
-        return arena.all(initial), arena.all(safety), set(justice) - {arena.true}
-
-    return meaning(spec.kernel.assumptions) == meaning(ideal.kernel.assumptions)
-
-
-def closed_loop(original: Specification, ideal: Specification, method: Method) -> Run:
+def closed_loop(original: Specification, ideal: Specification, method: Method, seed: int = 0) -> Run:
     environment = ideal.kernel.without([guarantee.name for guarantee in ideal.guarantees])
     world = shield_game(Arena(environment), environment)
-    rng, spec = random.Random(0), original
+    rng, spec, repairs = random.Random(seed), original, 0
     traces: list[Trace] = []
-    while (trace := violating_trace(world, spec, rng)) and len(traces) < MOST_REPAIRS:
-        traces.append(trace)
-        spec = method(original, spec, traces)
+    while (broken := play(world, spec, rng, traces)) and repairs < MOST_REPAIRS:
+        spec, repairs = method(original, spec, traces), repairs + 1
     lost = len(set(original.guarantees) - set(spec.guarantees))
-    return Run(len(traces), trace is None, lost, same_assumptions(spec, ideal))
+    return Run(repairs, not broken, lost, same_assumptions(spec, ideal), spec)
 
 
 def pairs(pattern: str) -> dict[str, list[tuple[Specification, Specification]]]:

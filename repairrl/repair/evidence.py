@@ -10,6 +10,7 @@ from repairrl.game.game import alive_states, assumption_graph, needed, rules, vi
 from repairrl.game.reach import Graph
 from repairrl.repair.edits.parts import Deletion, apply
 from repairrl.repair.edits.sites import FailedInstance, Reader
+from repairrl.spec import Specification
 from repairrl.spec.kernel import Formula, Kernel
 from repairrl.symbolic.arena import Arena
 from repairrl.symbolic.bdd import Bdd
@@ -60,30 +61,49 @@ class Evidence:
     A live shield has no meaning there, so it needs that. A recorded trace breaks no assumption by it.
     """
 
-    def __init__(self, arena: Arena, reader: Reader, windows: Sequence[Window], *, jointly: bool) -> None:
-        self._arena, self._reader = arena, reader
+    def __init__(
+        self,
+        arena: Arena,
+        reader: Reader,
+        windows: Sequence[Window],
+        current: Specification | None = None,
+        *,
+        jointly: bool,
+    ) -> None:
+        self._arena, self._reader, self._current = arena, reader, current
         self._given, self._jointly = windows, jointly
         self._failures: dict[int, list[FailedInstance]] = {}
         self._viable: dict[Formula, Bdd] = {}
+        self._checks: dict[frozenset[Formula], AdmissionCheck] = {}
 
     def admission(self, kernel: Kernel) -> AdmissionCheck:
-        arena = self._arena
-        arena.declare(kernel.variables)
+        if (key := frozenset(kernel.formulas)) not in self._checks:
+            self._arena.declare(kernel.variables)
+            self._checks[key] = AdmissionCheck(self._arena, kernel, self._alive(kernel))
+        return self._checks[key]
+
+    def _alive(self, kernel: Kernel) -> Bdd:
         if self._jointly:
-            return AdmissionCheck(arena, kernel, alive_states(arena, kernel))
+            return alive_states(self._arena, kernel)
         for assumption in kernel.assumptions:
             if assumption not in self._viable:
                 alone = kernel.without([f.name for f in kernel.formulas if f is not assumption])
-                self._viable[assumption] = viable_states(arena, alone, [assumption])
-        return AdmissionCheck(
-            arena, kernel, arena.all(self._viable[assumption] for assumption in kernel.assumptions)
-        )
+                self._viable[assumption] = viable_states(self._arena, alone, [assumption])
+        return self._arena.all(self._viable[assumption] for assumption in kernel.assumptions)
+
+    @cached_property
+    def fresh(self) -> list[Window]:
+        """Those of the given windows that the specification in force refuses, if there is one."""
+        if self._current is None:
+            return []
+        admission = self.admission(self._current.kernel)
+        return [window for window in self._given if not admission.admits(window)]
 
     @cached_property
     def windows(self) -> list[Window]:
-        """Those of the given windows that the original assumptions refuse."""
+        """Those of the given windows in which the original assumptions fail."""
         admission = self.admission(self._reader.spec.kernel)
-        return [window for window in self._given if not admission.admits(window)]
+        return [w for w in self._given if not admission.admits(w) or self._failed_before(w)]
 
     def refused_by(self, kernel: Kernel) -> Window | None:
         admission = self.admission(kernel)
@@ -95,8 +115,16 @@ class Evidence:
             spec = self._reader.spec
             seen = self._seen(window, [assumption.name for assumption in spec.assumptions])
             rest = spec.edited(apply(self._reader, {Deletion(failure.site) for failure in seen})).kernel
-            self._failures[id(window)] = seen + self._foreseen(window, rest)
+            self._failures[id(window)] = seen + self._foreseen(window, rest) or self._failed_before(window)
         return self._failures[id(window)]
+
+    def _failed_before(self, window: Window) -> list[FailedInstance]:
+        """Where a state formula fails one step earlier. An exception may have asked for this step."""
+        if len(window.states) < 2:
+            return []
+        names, t = [assumption.name for assumption in self._reader.spec.assumptions], len(window.states) - 2
+        failures = (f for name in names for f in self._reader.failures(name, window.states, t, first=False))
+        return [failure for failure in failures if failure.site.kind == "state"]
 
     def _seen(self, window: Window, names: Sequence[str]) -> list[FailedInstance]:
         last = len(window.states) - 1

@@ -12,7 +12,6 @@ Triple = tuple[Hashable | None, Hashable | None, Hashable]
 """The keys of three consecutive steps. None stands for a step before the start of the episode."""
 
 _MOST_PERIODS = 8
-_MOST_TRIPLES = 4096
 _MOST_RECENT_STEPS = 4096
 
 
@@ -21,11 +20,11 @@ class Experience:
 
     A step is a hashable key other than None, and `decode` turns a key into the declared variables' values.
     The counts are kept apart for the `periods` between violations, because the steps from before a fault
-    first struck say little about when it strikes. A period with too many different steps keeps a sample.
+    first struck say little about when it strikes. A period with over `most` different entries keeps a sample.
     """
 
-    def __init__(self, decode: Callable[[Hashable], State]) -> None:
-        self.decode = decode
+    def __init__(self, decode: Callable[[Hashable], State], most: int = 4096) -> None:
+        self.decode, self._most = decode, most
         self.periods: list[Counter[Triple]] = [Counter()]
         self.recent: deque[tuple[int, int, tuple[Hashable, ...]]] = deque()
         self._recent_steps = 0
@@ -41,8 +40,8 @@ class Experience:
         counts = self.periods[-1]
         padded = (None, None, *run)[known:] if start == 0 else run[max(0, known - 2) :]
         counts.update(zip(padded, padded[1:], padded[2:], strict=False))
-        if len(counts) > _MOST_TRIPLES:
-            self.periods[-1] = _thinned(counts)
+        if len(counts) > self._most:
+            self.periods[-1] = _thinned(counts, self._most)
         self.recent.append((start, known, run[:_MOST_RECENT_STEPS]))
         self._recent_steps += len(self.recent[-1][2])
         while self._recent_steps > _MOST_RECENT_STEPS:
@@ -56,11 +55,11 @@ class Experience:
         if len(periods) > _MOST_PERIODS:
             sizes = [period.total() for period in periods]
             at = min(range(1, len(periods) - 2), key=lambda at: sizes[at] + sizes[at + 1])
-            periods[at : at + 2] = [_thinned(periods[at] + periods[at + 1])]
+            periods[at : at + 2] = [_thinned(periods[at] + periods[at + 1], self._most)]
 
 
-def _thinned(counts: Counter[Triple]) -> Counter[Triple]:
+def _thinned(counts: Counter[Triple], most: int) -> Counter[Triple]:
     """Every second entry, until they fit: the choice does not depend on what the steps say."""
-    while len(counts) > _MOST_TRIPLES:
+    while len(counts) > most:
         counts = Counter(dict(islice(counts.items(), 0, None, 2)))
     return counts

@@ -8,21 +8,20 @@ from dataclasses import replace
 from repairrl.game.explain.cores import minimal_subset
 from repairrl.game.plays import Play
 from repairrl.repair.algorithm import Outcome
-from repairrl.repair.edits import ranking
-from repairrl.repair.edits.parts import Exemption, Part, Response, Widening, apply
+from repairrl.repair.edits.parts import apply
 from repairrl.repair.guarantees.weakening import Severity, Weakening
 from repairrl.repair.problem import RepairProblem, without
 from repairrl.repair.result import Breach, Change, RegionChange, Report
 from repairrl.spec import Specification
 from repairrl.spec.syntax.nodes import Constraint
-from repairrl.spec.syntax.printer import format_constraint, format_expr
+from repairrl.spec.syntax.printer import format_constraint
 from repairrl.symbolic.bdd import Bdd
 from repairrl.variables import Value, Window
 
 _MOST_BREACHES = 10
 _REMEDIES = {
     Severity.HARMLESS: "The exception changes nothing while the original assumptions hold.",
-    Severity.WIDENED: "Its limit is widened as far as needed.",
+    Severity.WIDENED: "Its limit is moved no further than needed.",
     Severity.EXCEPTED: "It gains an exception, which also applies when the original assumptions hold.",
     Severity.POSTPONED: "It is kept in part: later, or without one of its conjuncts.",
     Severity.DELETED: "No narrower edit was found that the system can keep, so it is given up.",
@@ -58,8 +57,8 @@ class Explainer:
             change = Change(subject.side, subject.name, _text(old), _text(new), "")
             if subject.name in weakenings:
                 change = self._weakened(change, outcome, weakenings[subject.name], detailed)
-            elif subject.name in outcome.candidate.names:
-                change = replace(change, reason=_why_edited(outcome, subject.name, new is None))
+            elif subject.name in (*outcome.candidate.names, *outcome.candidate.extras):
+                change = replace(change, reason=_why_edited(outcome, subject.name))
             else:
                 change = replace(change, reason="All the violations together call for another edit.")
             changes.append(change)
@@ -76,14 +75,14 @@ class Explainer:
                 name,
                 _text(self._problem.original.constraint(name)),
                 _text(edited),
-                _why_edited(Outcome(rival.spec, rival), name, edited is None),
+                _why_edited(Outcome(rival.spec, rival), name),
             )
             for name, edited in sorted(apply(self._problem.reader, rival.parts).items())
             if name in disputed
         )
 
     def _weakened(self, change: Change, outcome: Outcome, weakening: Weakening, detailed: bool) -> Change:
-        if not detailed and weakening.play is None:
+        if not detailed and weakening.play is None and weakening.constraint is None:
             return replace(change, reason="It is set aside: time ran out before a narrower edit was found.")
         conflict = self._conflict(outcome, weakening.name) if detailed else ()
         company = f" together with {', '.join(conflict)}" if conflict else ""
@@ -169,25 +168,13 @@ class Explainer:
         )
 
 
-def _why_edited(outcome: Outcome, name: str, deleted: bool) -> str:
-    parts = [part for part in outcome.candidate.parts if part.site.constraint.name == name]
-    if deleted and outcome.weakenings:
-        return "The weakened guarantees can be kept without it, so it is dropped rather than patched."
-    if deleted:
-        return "No narrower edit admits what was seen."
-    return " ".join(sorted({_describe(part) for part in parts}))
-
-
-def _describe(part: Part) -> str:
-    if isinstance(part, Widening):
-        return "Its own consequent is widened just enough to admit what was seen."
-    if isinstance(part, Response):
-        return "What had to hold at once is now only assumed to hold in the end."
-    if not isinstance(part, Exemption):
-        return "The part that failed is dropped."
-    lifted = any(condition.rank == ranking.LIFTED for condition in part.conditions)
-    caveat = " Its constants come from the trace, so it may not predict the next violation." if lifted else ""
-    return f"It failed where `{format_expr(part.expr)}` held, and is no longer assumed there.{caveat}"
+def _why_edited(outcome: Outcome, name: str) -> str:
+    if name in outcome.candidate.extras:
+        return outcome.candidate.extras[name]
+    if name in outcome.emptied:
+        return "The steps seen support no exception to it, and no plausible one saves a guarantee."
+    edits = (edit for edit in outcome.candidate.edits if any(s.constraint.name == name for s in edit.sites))
+    return " ".join(dict.fromkeys(edit.reason() for edit in edits))
 
 
 def _differences(

@@ -17,14 +17,26 @@ from repairrl.symbolic.arena import Arena
 
 def verify(problem: RepairProblem, repaired: Specification) -> None:
     """Raise unless the specification admits the evidence, is only weaker, and can be won."""
-    original = problem.original
+    original, arena = problem.original, problem.realizability.arena
     after = {constraint.name: constraint for constraint in repaired.constraints}
     changed = [old for old in original.constraints if after.get(old.name) != old]
     faults = [f"it changes the protected guarantee {old.name}" for old in changed if old.protected]
     faults += [
         f"its {old.name} is not implied by the original one"
         for old in changed
-        if old.name in after and not implies(problem.realizability.arena, original, old, after[old.name])
+        if old.name in after and not implies(arena, original, old, after[old.name])
+    ]
+    names = {constraint.name for constraint in original.constraints}
+    faults += [
+        f"the original assumptions do not imply its new {new.side} {new.name}"
+        for new in repaired.constraints
+        if new.name not in names
+        and (
+            new.side == "guarantee" or not _follows(arena, _assumptions(original), _only(repaired, new.name))
+        )
+    ]
+    faults += [
+        f"its {old.name} changes sides" for old in changed if after.get(old.name, old).side != old.side
     ]
     if (window := problem.evidence.refused_by(repaired.kernel)) is not None:
         faults.append(f"it does not admit step {window.step}")
@@ -36,9 +48,27 @@ def verify(problem: RepairProblem, repaired: Specification) -> None:
 
 def implies(arena: Arena, spec: Specification, old: Constraint, new: Constraint) -> bool:
     """Whether every endless trace that meets `old`, a constraint of `spec`, meets `new`."""
-    others = [constraint.name for constraint in spec.constraints if constraint.name != old.name]
-    premise = spec.kernel.without(others)
-    conclusion = _apart(spec.edited({old.name: new}).kernel.without(others), premise)
+    return _follows(arena, _only(spec, old.name), _only(spec.edited({old.name: new}), old.name))
+
+
+def same_assumptions(first: Specification, second: Specification) -> bool:
+    """Whether the same endless traces meet the assumptions of two specifications over the same variables."""
+    one, other = _assumptions(first), _assumptions(second)
+    return _follows(Arena(one), one, other) and _follows(Arena(other), other, one)
+
+
+def _only(spec: Specification, name: str) -> Kernel:
+    return spec.kernel.without(
+        [constraint.name for constraint in spec.constraints if constraint.name != name]
+    )
+
+
+def _assumptions(spec: Specification) -> Kernel:
+    return spec.kernel.without([guarantee.name for guarantee in spec.guarantees])
+
+
+def _follows(arena: Arena, premise: Kernel, conclusion: Kernel) -> bool:
+    conclusion = _apart(conclusion, premise)
     variables = {v.name: v for v in (*premise.variables, *conclusion.variables)}
     arena.declare(variables.values())
     given = [*premise.formulas, *conclusion.auxiliaries]
@@ -72,7 +102,7 @@ def _apart(kernel: Kernel, other: Kernel) -> Kernel:
         return f"{old}'" if old in clashes else old
 
     def renamed(expr: Expr) -> Expr:
-        return Var(name(expr.name), expr.primed) if isinstance(expr, Var) else mapped(expr, renamed)
+        return replace(expr, name=name(expr.name)) if isinstance(expr, Var) else mapped(expr, renamed)
 
     if not clashes:
         return kernel

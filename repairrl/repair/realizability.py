@@ -26,6 +26,8 @@ Standing = Literal["won", "shield", "forced", "check", "hollow"]
 
 Meaning = tuple[Bdd, Bdd, frozenset[Bdd]]
 
+_WORK_PER_GAME = 50
+
 
 @dataclass(frozen=True, slots=True)
 class _Solved:
@@ -35,13 +37,17 @@ class _Solved:
 
 
 class Realizability:
-    """Solves versions of one specification in one arena, and remembers the answers."""
+    """Solves versions of one specification in one arena, and remembers the answers.
+
+    `work` grows with each game solved: by a fixed amount, and by one for each of its formulas and bits.
+    """
 
     def __init__(
         self, original: Specification, actions: Sequence[State] | None, oracle: Oracle | None
     ) -> None:
         self.original = original
         self.actions = actions
+        self.work = 0
         self.arena = Arena(original.kernel)
         self.external = None if isinstance(oracle, EmbeddedOracle) else oracle
         self._solutions: dict[_Solved, Solution] = {}
@@ -56,6 +62,7 @@ class Realizability:
             else:
                 game = shield_game(self.arena, kernel, self.actions, forced=reading == "forced")
             self._solutions[key] = solve(game)
+            self.work += _WORK_PER_GAME + len(kernel.formulas) + sum(v.bits for v in kernel.variables)
         return self._solutions[key]
 
     def wins(self, kernel: Kernel, reading: Reading) -> bool:

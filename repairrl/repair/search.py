@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
@@ -22,6 +23,7 @@ from repairrl.repair.problem import RepairProblem, with_marks_of
 from repairrl.repair.properties import verify
 from repairrl.repair.realizability import Realizability
 from repairrl.repair.result import Repair, Report
+from repairrl.runtime.labels import Layout, Packer, flattened
 from repairrl.spec import Specification
 from repairrl.symbolic.bdd import preload
 from repairrl.symbolic.memory import memory_as_limit
@@ -30,7 +32,9 @@ from repairrl.synthesis.shields import synthesize
 from repairrl.variables import State, Window
 
 DEFAULT_TIMEOUT = 60.0
-_MOST_WINDOWS = 256
+_WINDOWS_PER_ASSUMPTION = 32
+_TRIPLES_OF_A_TRACE = 1 << 15
+_RUN = 1024
 
 Traces = Callable[[], Iterable[Iterable[State]]]
 """Reads the episodes afresh on each call, so that none has to be held in memory."""
@@ -77,38 +81,98 @@ def find_repair(original: Specification, evidence: Sequence[Window], **options: 
 def repair_traces(original: Specification, traces: Traces, **options: Any) -> Repair:
     """The same for whole traces. The monitor replays them against each repair before it is accepted."""
     chosen = SearchOptions(**options)
-    unmarked, original = original, original.protecting(chosen.protect)
+    original.protecting(chosen.protect)  # A wrong name is an error even if nothing needs repair.
 
     def work(publish: Callable[[Repair], None]) -> Repair:
         def replayed(repair: Repair) -> None:
             # The windows are only a sample, and a changed guarantee can change their auxiliary values.
-            if not _violating(repair.specification, traces):
+            if not _violating(repair.specification, traces()):
                 publish(repair)
 
-        windows = _violating(original, traces)
-        names = {variable.name for variable in original.variables}
-        first = next((state for episode in traces() for state in episode), {})
-        informed = replace(chosen, unrecorded=names - first.keys())
+        recorder = _Recorder(original)
+        windows = _violating(original, map(recorder.following, traces()), recorder.violated)
+        recorder.finish()
+        informed = replace(chosen, unrecorded=recorder.unrecorded, experience=recorder.experience)
         while True:
             repair = _Session(original, windows, informed, replayed, jointly=False).run()
-            if not repair.changes or not (missed := _violating(repair.specification, traces)):
+            if not repair.changes or not (missed := _violating(repair.specification, traces())):
                 return repair
             if all(window in windows for window in missed):
                 raise LimitError(f"The monitor still refuses step {missed[0].step} after every repair tried.")
             windows += missed
 
     repair = _bounded(work, chosen)
-    return replace(repair, specification=with_marks_of(unmarked, repair.specification))
+    return replace(repair, specification=with_marks_of(original, repair.specification))
 
 
-def _violating(spec: Specification, traces: Traces) -> list[Window]:
+def _violating(
+    spec: Specification, episodes: Iterable[Iterable[State]], notify: Callable[[str], None] = lambda _: None
+) -> list[Window]:
     """A bounded sample: one window for each way in which an assumption failed."""
     windows: dict[tuple[object, ...], Window] = {}
-    for violation in scan(spec, traces()):
-        if violation.side == "assumption" and not violation.jointly and len(windows) < _MOST_WINDOWS:
-            states = violation.window.states
-            windows.setdefault(tuple(tuple(state.items()) for state in states), violation.window)
+    counts: Counter[str] = Counter()
+    for violation in scan(spec, episodes):
+        if violation.side == "assumption" and not violation.jointly:
+            notify(violation.name)
+            if counts[violation.name] < _WINDOWS_PER_ASSUMPTION:
+                key = tuple(tuple(state.items()) for state in violation.window.states)
+                counts[violation.name] += key not in windows
+                windows.setdefault(key, violation.window)
     return list(windows.values())
+
+
+class _Recorder:
+    """Builds the summary of ordinary steps while the monitor reads the traces."""
+
+    def __init__(self, spec: Specification) -> None:
+        self._layout = Layout([variable for variable in spec.variables if variable.owner != "aux"])
+        self._packers: dict[tuple[str, ...], tuple[int, Packer]] = {}
+        self._broken: set[str] = set()
+        self._run: list[tuple[int, int]] = []
+        self._start = self._known = 0
+        self.experience = Experience(self._decode, _TRIPLES_OF_A_TRACE)
+
+    @property
+    def unrecorded(self) -> set[str]:
+        recorded = {name for _, packer in self._packers.values() for name in packer.names}
+        return self._layout.variables.keys() - recorded
+
+    def following(self, episode: Iterable[State]) -> Iterator[State]:
+        self.finish()
+        for state in episode:
+            yield state
+            self._run.append(self._key(state))
+            if len(self._run) > _RUN:
+                self._hand_over(len(self._run) - 2)
+
+    def finish(self) -> None:
+        """End the episode. This waits until the monitor has reported on its last step."""
+        self._hand_over(len(self._run))
+        self._run, self._start, self._known = [], 0, 0
+
+    def violated(self, name: str) -> None:
+        if name not in self._broken:
+            self._broken.add(name)
+            self._hand_over(len(self._run) - 1)
+            self.experience.mark()
+
+    def _hand_over(self, end: int) -> None:
+        if end > self._known:
+            self.experience.add(self._start, self._run[:end], self._known)
+            done = max(0, end - 2)
+            self._run, self._start, self._known = self._run[done:], self._start + done, end - done
+
+    def _key(self, state: State) -> tuple[int, int]:
+        labels = tuple(state) if isinstance(state, Mapping) else ()
+        if labels not in self._packers:
+            given = flattened(state, self._layout.variables)
+            packer = Packer(self._layout, [name for name in self._layout.variables if name in given])
+            self._packers[labels] = len(self._packers), packer
+        number, packer = self._packers[labels]
+        return number, packer.pack(state)
+
+    def _decode(self, key: Any) -> State:
+        return self._layout.unpack(key[1], list(self._packers.values())[key[0]][1].names)
 
 
 def _bounded(work: Callable[[Callable[[Repair], None]], Repair], options: SearchOptions) -> Repair:
@@ -139,12 +203,15 @@ class _Session:
         *,
         jointly: bool,
     ) -> None:
+        unmarked, original = original, original.protecting(options.protect) if options.protect else original
         reader, realizability = Reader(original), Realizability(original, options.actions, options.oracle)
-        evidence = Evidence(realizability.arena, reader, windows, jointly=jointly)
+        evidence = Evidence(realizability.arena, reader, windows, options.current, jointly=jointly)
         outputs = {variable.name for variable in original.variables if variable.owner == "sys"}
         hidden = {*options.unrecorded, *(outputs - options.actions[0].keys() if options.actions else ())}
         learner = options.learner or ClingoLearner()
-        self._problem = RepairProblem(reader, realizability, evidence, learner, options.timeout, hidden)
+        self._problem = RepairProblem(
+            reader, realizability, evidence, learner, unmarked, options.experience, options.current, hidden
+        )
         self._explainer = Explainer(self._problem, options.current or original)
         self._options, self._publish = options, publish
 
@@ -158,7 +225,7 @@ class _Session:
         outcomes = search.ranked()
         first = next(outcomes)
         repair = self._checked(first, best=problem.exhaustive)
-        if problem.spent(0.5):
+        if first.weakenings:
             self._publish(repair)
         report = self._explainer.report(first, detailed=True)
         repair = replace(repair, changes=report.changes, region=report.region)

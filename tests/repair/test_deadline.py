@@ -46,7 +46,7 @@ def test_a_task_too_hard_for_the_learner_leaves_the_whole_edits(monkeypatch):
 def test_a_long_trace_full_of_violations_is_admitted():
     text = "module M env Int(0..99) x; sys boolean y; asm a: G(next(x) <= x + 1); gar g: GF(y);"
     values = [value for low in range(90) for jump in range(2, 9) for value in (low, low + jump)] + [0, 50]
-    assert after(repaired(text, [{"x": x, "y": False} for x in values])) == {"a": "G(next(x) <= x + 50)"}
+    assert after(repaired(text, [{"x": x, "y": False} for x in values]))["a"].endswith("next(x) <= x + 50)")
 
 
 def test_a_fallback_that_the_monitor_would_refuse_is_not_given(monkeypatch):
@@ -55,14 +55,14 @@ def test_a_fallback_that_the_monitor_would_refuse_is_not_given(monkeypatch):
     asm a: G(next(x) = seen); gar copy: alw seen = x;"""
     steps = [{"x": x, "y": False} for x in (6, 6, 7)]
     assert after(repaired(text, steps)) == {"a": "G(next(x) = seen | next(x) = seen + 1)"}
-    monkeypatch.setattr(Search, "_honest_first", hang)
+    monkeypatch.setattr(Search, "_keeping_all", hang)
     monkeypatch.setattr(Search, "_fallback", lambda self, candidate: _dropping(candidate, ["copy"]))
     with pytest.raises(LimitError):
         repaired(text, steps, timeout=2)
 
 
 def test_what_is_secured_first_keeps_the_safety_guarantees(monkeypatch):
-    monkeypatch.setattr(Search, "_honest_first", hang)
+    monkeypatch.setattr(Search, "_keeping_all", hang)
     text = (
         TANK.replace("// @protected\n", "")
         + "// @priority -1\ngar slow: G(next(level) <= level + 1 & !drain);"

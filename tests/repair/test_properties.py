@@ -96,7 +96,8 @@ def test_random_repairs_have_the_three_properties(keep):
                 random_trace(rng, spec, rng.randint(1, 2)),
             )
             for weaker in new.constraints:
-                if holds_on_lasso(spec, spec.constraint(weaker.name), stem, loop):
+                premises = [c for c in spec.constraints if c.name == weaker.name] or spec.assumptions
+                if all(holds_on_lasso(spec, premise, stem, loop) for premise in premises):
                     assert holds_on_lasso(new, weaker, stem, loop), story
 
         weakened_guarantees += any(change.side == "guarantee" for change in repair.changes)

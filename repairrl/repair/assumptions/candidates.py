@@ -1,235 +1,306 @@
-"""Weakening the assumptions: the learner proposes, and the oracle's counter-strategies refute."""
+"""Weakening the assumptions: the learner proposes the cheapest edits, and the solver refutes them."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 
 from repairrl.game.explain.cores import minimal_subset
-from repairrl.game.game import Game
-from repairrl.repair.assumptions.strategy_steps import strategy_steps
+from repairrl.game.explain.counter import counter_strategy
+from repairrl.game.game import Game, needed, rules
+from repairrl.game.reach import Graph
+from repairrl.repair.assumptions.entailment import compiled
+from repairrl.repair.assumptions.hypotheses import ScoredEdit, given_exception, site_edits
+from repairrl.repair.assumptions.observations import Observations
+from repairrl.repair.assumptions.shapes import ShapeFinder
 from repairrl.repair.edits.conditions import Condition
-from repairrl.repair.edits.formulas import is_true
-from repairrl.repair.edits.parts import Exemption, Hypothesis, Response, Widening, rank_of
-from repairrl.repair.edits.sites import FailedInstance, Site
-from repairrl.repair.edits.widening import widen
-from repairrl.repair.problem import RepairProblem, without
+from repairrl.repair.edits.cost import in_units
+from repairrl.repair.edits.motion import motions
+from repairrl.repair.edits.parts import Deletion, Exemption, Hypothesis
+from repairrl.repair.edits.sites import FailedInstance
+from repairrl.repair.learning.learner import TooHardError
+from repairrl.repair.learning.task import CandidateRule, Example, LearningTask
+from repairrl.repair.problem import Budget, RepairProblem, without
 from repairrl.repair.realizability import Meaning
 from repairrl.spec import Specification
 from repairrl.spec.syntax.nodes import Expr
-from repairrl.variables import Window
+from repairrl.symbolic.bdd import Bdd
 
 logger = logging.getLogger(__name__)
 
-_REFUSALS_BEFORE_NARROWEST = 2
-_MOST_REFUSALS = 150
-_MOST_EXAMPLES = 32
+_Fact = tuple[FailedInstance, Condition]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False)
 class Candidate:
-    """Weaker assumptions that admit the evidence. `spec` has them and all the original guarantees."""
+    """Weaker assumptions that admit the evidence. `spec` has them and all the original guarantees.
 
-    parts: Hypothesis
+    `extras` gives the reason for each assumption that says that the failures are rare.
+    """
+
+    edits: tuple[ScoredEdit, ...]
     spec: Specification
+    extras: Mapping[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def parts(self) -> Hypothesis:
+        return parts_of(self.edits)
 
     @property
-    def rank(self) -> int:
-        return rank_of(self.parts)
+    def bits(self) -> float:
+        return sum(edit.bits for edit in self.edits)
 
     @property
     def names(self) -> list[str]:
         return sorted({part.site.constraint.name for part in self.parts})
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class _Admitted:
-    """Steps at `site` of which only `truths` are known. With None, the steps seen, which any edit admits."""
+def parts_of(edits: Iterable[ScoredEdit]) -> Hypothesis:
+    return frozenset(part for edit in edits for part in edit.parts)
 
-    site: Site
-    truths: tuple[Expr, ...] | None = None
-    passing: bool = False
 
-    def satisfies(self, expr: Expr) -> bool:
-        return self.truths is None or is_true(expr) or expr in self.truths
+class EditSpace:
+    """The edits that fit the steps seen, and what is known of them whichever guarantees are to be kept."""
+
+    def __init__(self, problem: RepairProblem) -> None:
+        self._problem = problem
+        self.seen = seen = Observations(problem)
+        vocabulary, realizability = problem.vocabulary, problem.realizability
+        self.edits = [
+            e for site in seen.failing for e in site_edits(seen, vocabulary, site, seen.sample([site]))
+        ]
+        for motion in motions(problem.reader, seen.failing, realizability.actions):
+            self.edits += ShapeFinder(seen, vocabulary, realizability.arena, motion).edits()
+        self.unfit: list[tuple[int, ...]] = []
+        self._candidates: dict[tuple[int, ...], Candidate | None] = {}
+        self._covering = [[n for n, e in enumerate(self.edits) if site in e.sites] for site in seen.failing]
+
+    def task(
+        self, most_bits: float, refuted: Sequence[Example], rejected: Sequence[tuple[int, ...]]
+    ) -> LearningTask:
+        """The task of choosing edits for all the failing sites, without those that cost too much."""
+        edits = self.edits
+        shares = [min(edits[n].bits / len(edits[n].sites) for n in numbers) for numbers in self._covering]
+
+        def others(edit: ScoredEdit) -> float:
+            return sum(
+                bits for site, bits in zip(self.seen.failing, shares, strict=True) if site not in edit.sites
+            )
+
+        barred = {numbers[0] for numbers in (*self.unfit, *rejected) if len(numbers) == 1}
+        offered = {
+            n for n, edit in enumerate(edits) if n not in barred and edit.bits + others(edit) <= most_bits
+        }
+        rules = [CandidateRule(n, in_units(edits[n].bits), edits[n].summary) for n in sorted(offered)]
+
+        def narrowed(example: Example) -> Example:
+            option = tuple(tuple(n for n in failure if n in offered) for failure in example.options[0])
+            return Example(example.positive, (option,), example.meaning)
+
+        seen = Example(True, (tuple(map(tuple, self._covering)),), "every failure seen must be admitted")
+        ceiling = sum(rule.cost for rule in rules)
+        return LearningTask(
+            tuple(rules),
+            tuple(map(narrowed, (seen, *refuted))),
+            tuple(numbers for numbers in (*self.unfit, *rejected) if offered.issuperset(numbers)),
+            ceiling if most_bits == math.inf else min(ceiling, in_units(most_bits)),
+        )
+
+    def candidate(self, numbers: tuple[int, ...]) -> Candidate | None:
+        """None if these edits refuse a violation after all, or only hide a deletion. They are then unfit."""
+        if numbers not in self._candidates:
+            problem, edits = self._problem, tuple(self.edits[n] for n in numbers)
+            self._candidates[numbers] = None
+            if disguised := [(n,) for n in numbers if problem.disguised_deletion(self.edits[n].parts)]:
+                self.unfit += disguised
+            elif problem.evidence.refused_by((spec := problem.edited(parts_of(edits))).kernel) is None:
+                self._candidates[numbers] = Candidate(edits, spec)
+            else:
+                self.unfit.append(tuple(minimal_subset(numbers, self._refuses)))
+        return self._candidates[numbers]
+
+    def _refuses(self, numbers: list[int]) -> bool:
+        """Whether these edits refuse a violation even if the other failing sites are deleted."""
+        parts = parts_of(self.edits[n] for n in numbers)
+        rest = {Deletion(site) for site in self.seen.failing if all(part.site is not site for part in parts)}
+        return (
+            bool(numbers)
+            and self._problem.evidence.refused_by(self._problem.edited(parts | rest).kernel) is not None
+        )
 
 
 class Candidates:
-    """The edits to the assumptions, best first, under which all guarantees but the `ignored` can be kept.
+    """The edits to the assumptions, cheapest first, under which all guarantees but the `ignored` can be kept.
 
-    `closest` is the strongest refuted candidate: when there is no candidate, it shows what conflicts.
-    `likeliest` is the best edit of all, if the environment wins under it.
+    `rescue` may save the cheapest one if it loses. If not, that is `likeliest`. `closest` is the strongest
+    refuted candidate: when there is no candidate, it shows what conflicts.
     """
 
-    def __init__(self, problem: RepairProblem, ignored: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        problem: RepairProblem,
+        space: EditSpace,
+        ignored: Collection[str] = (),
+        rescue: Callable[[Candidate], Candidate | None] = lambda _: None,
+    ) -> None:
         self.closest: Specification | None = None
         self.likeliest: Candidate | None = None
-        self._problem, self._ignored = problem, ignored
-        self._space = problem.space()
-        self._windows: list[Window] = []
-        self._sites: dict[Site, None] = {}
+        self._problem, self._space, self._ignored, self._rescue = problem, space, ignored, rescue
+        self._refuted: list[Example] = []
+        self._rejected: list[tuple[int, ...]] = []
         self._tried: set[tuple[Meaning, ...]] = set()
-        self._losing: dict[Hypothesis, bool] = {}
-        self._vocabulary = problem.vocabulary()
-        self._lost: Game | None = None
-        self._refusals = 0
-        self._stage = "learning"
-        self._require(problem.evidence.windows[0])
+        self._unexplained: tuple[tuple[int, ...], Game] | None = None
+        self._losses = 0
+        self._finished = False
 
-    def up_to(self, max_rank: int | None) -> Iterator[Candidate]:
-        """The candidates not yet handed out, as far as this rank."""
-        while True:
-            if self._stage == "learning" and self._refusals >= _REFUSALS_BEFORE_NARROWEST:
-                self._stage = "bounded"
-                self._rule_out_exceptions()
-            if self._refusals >= _MOST_REFUSALS or self._problem.spent(0.5):
-                self._space.give_up_exceptions()
-            parts = self._space.propose(max_rank)
-            if self._stage != "stopped" and not self._space.with_exceptions:
-                self._stage = "stopped"
-                if max_rank is None:
-                    yield from self._pared_down()
-                    continue
-            if parts is None:
-                return
-            if self._learned_against(parts):
-                continue
-            if candidate := self._examine(parts):
-                yield candidate
-
-    def _examine(self, parts: Hypothesis) -> Candidate | None:
-        problem = self._problem
-        candidate = Candidate(parts, problem.edited(parts))
-        refused = problem.evidence.refused_by(candidate.spec.kernel)
-        if refused is not None and self._require(refused):
-            return None
-        disguise = problem.disguised_deletion(parts)
-        self._space.reject(disguise or parts)
-        meaning = tuple(problem.realizability.meaning(candidate.spec, name) for name in candidate.names)
-        if refused is None and (disguise is None and meaning not in self._tried):
-            self._tried.add(meaning)
-            logger.info("trying an edit to %s", ", ".join(candidate.names))
-            spec = without(candidate.spec, self._ignored)
-            verdict = problem.realizability.verdict(spec)
-            if verdict == "won":
+    def next(self, most_bits: float = math.inf) -> Candidate | None:
+        """The cheapest candidate that has not been handed out, as far as this cost."""
+        problem, budget = self._problem, Budget(self._problem)
+        while not self._finished and not budget.exhausted():
+            if most_bits == math.inf and self._losses > 1 and self._narrowest_loses:
+                break
+            task = self._space.task(most_bits, self._refuted, self._rejected)
+            try:
+                picked = problem.learn(task) if all(task.examples[0].options[0]) else None
+            except TooHardError:
+                break
+            if picked is None:
+                break
+            task.check(picked)
+            if not self._learned_against(picked) and (candidate := self._examine(tuple(sorted(picked)))):
                 return candidate
-            self.closest = self.closest or spec
-            if len(self._tried) == 1 and verdict in ("shield", "forced"):
-                self.likeliest = candidate
-            if verdict in ("shield", "forced") and all(isinstance(part, Exemption) for part in parts):
-                self._lost = problem.realizability.solution(spec.kernel, verdict).game
-            if self._stage != "learning" and len(self._sites) > 1:
-                self._blame(parts)
-        self._refusals += 1
+        if most_bits < math.inf or self._finished:
+            return None
+        self._finished = True
+        return self._last_resort()
+
+    def _examine(self, numbers: tuple[int, ...]) -> Candidate | None:
+        realizability = self._problem.realizability
+        if (candidate := self._space.candidate(numbers)) is None:
+            return None
+        self._rejected.append(numbers)
+        meaning = tuple(realizability.meaning(candidate.spec, name) for name in candidate.names)
+        if meaning in self._tried:
+            return None
+        self._tried.add(meaning)
+        logger.info("trying an edit to %s", ", ".join(candidate.names))
+        spec = without(candidate.spec, self._ignored)
+        verdict = realizability.verdict(spec)
+        if verdict == "won":
+            return candidate
+        if len(self._tried) == 1 and (verdict == "shield" or verdict == "forced"):
+            if rescued := self._rescue(candidate):
+                return rescued
+            self.likeliest = candidate
+        self.closest = self.closest or spec
+        self._losses += 1
+        if verdict == "shield" or verdict == "forced":
+            self._unexplained = numbers, realizability.solution(spec.kernel, verdict).game
         return None
 
-    def _require(self, window: Window) -> bool:
-        """Make the window an example, unless it is one. Most never become one: the same edit admits them."""
-        if any(window is known for known in self._windows):
-            return False
-        self._windows.append(window)
-        self._losing.clear()
-        failures = self._problem.evidence.failures(window)
-        self._sites.update(dict.fromkeys(failure.site for failure in failures))
-        self._space.require([failures], f"step {window.step} of a trace must be admitted")
-        return True
+    def _learned_against(self, picked: Collection[int]) -> bool:
+        """Make an example of the last lost game, and say if that refutes the new proposal.
 
-    def _require_many(self) -> None:
-        for window in self._problem.evidence.windows[:_MOST_EXAMPLES]:
-            self._require(window)
-
-    def _learned_against(self, parts: Hypothesis) -> bool:
-        """Make the last lost game an example, and say if that refutes `parts`.
-
-        A counter-strategy costs several solves, so it waits until there is a next exception to refute.
+        An example costs several solves, so it waits until there is a next proposal to refute.
         """
-        if self._lost is None or not any(isinstance(part, Exemption) for part in parts):
+        if self._unexplained is None:
             return False
-        steps, self._lost = strategy_steps(self._problem.reader, self._lost, self._sites), None
-        if not steps:
-            return False
-        self._space.forbid(steps, "a counter-strategy must be excluded")
-        return all(self._space.excuses(parts, step) for step in steps)
+        (numbers, game), self._unexplained = self._unexplained, None
+        if len(numbers) > 1 and self._loses(numbers):
+            # More edits only help the environment, so the fewest that lose spare trying every pairing.
+            numbers = tuple(minimal_subset(numbers, self._loses)) or numbers
+            self._rejected.append(numbers)
+            game = self._problem.realizability.solution(self._spec(numbers).kernel, "forced").game
+        if example := self._counter_example(numbers, game):
+            self._refuted.append(example)
+        covered = example and all(not set(picked).isdisjoint(failure) for failure in example.options[0])
+        return bool(covered) or set(numbers) <= set(picked)
 
-    def _rule_out_exceptions(self) -> None:
-        """If even admitting only the steps seen is too much, so is every exception and every widening."""
-        self._require_many()
-        if self._loses_narrowed(frozenset()):
-            self.closest = self._narrowed(frozenset())
-            self._forbid(frozenset(), "the steps seen defeat the system")
+    def _spec(self, numbers: Sequence[int]) -> Specification:
+        return without(self._problem.edited(parts_of(self._space.edits[n] for n in numbers)), self._ignored)
 
-    def _blame(self, parts: Hypothesis) -> None:
-        """Find the sites whose parts lose even with the narrowest edits elsewhere, to spare each pairing."""
+    def _loses(self, numbers: Sequence[int]) -> bool:
+        return not self._problem.realizability.wins(self._spec(numbers).kernel, "forced")
 
-        def at(sites: Collection[Site]) -> Hypothesis:
-            return frozenset(part for part in parts if part.site in sites)
+    def _counter_example(self, numbers: Sequence[int], game: Game) -> Example | None:
+        """The exceptions that excuse every step at which a counter-strategy breaks the original assumptions.
 
-        sites = list(self._sites)
-        culprits = [[site] for site in sites if self._loses_narrowed(at([site]))]
-        if not culprits and len(sites) > 2 and self._loses_narrowed(parts):
-            culprits = [minimal_subset(sites, lambda some: self._loses_narrowed(at(some)))]
-        for some in culprits:
-            names = ", ".join(sorted({site.constraint.name for site in some}))
-            self._forbid(at(some), f"this edit to {names} loses whatever is done elsewhere")
-        if culprits and not any(isinstance(part, Response) for part in at(culprits[0])):
-            self._lost = self._problem.realizability.solution(
-                self._narrowed(at(culprits[0])).kernel, "forced"
-            ).game
+        They leave the environment that strategy. A single play would not prove as much, since the system
+        might avoid it.
+        """
+        edits, arena = self._space.edits, game.arena
+        sites = [site for site in self._space.seen.failing if any(site in edits[n].sites for n in numbers)]
+        if not all(
+            isinstance(part, Exemption) and not part.site.binders for n in numbers for part in edits[n].parts
+        ):
+            return None
+        known: dict[int, Bdd | None] = {}
 
-    def _narrowed(self, parts: Hypothesis) -> Specification:
-        """With these parts at their sites, and at the others only the steps seen."""
-        edited = {part.site for part in parts}
-        others = _clauses([fact for fact in self._facts() if fact[0].site not in edited])
-        return without(self._problem.edited(parts | others), self._ignored)
+        def holding(expr: Expr) -> Bdd | None:
+            if id(expr) not in known:
+                known[id(expr)] = compiled(arena, self._problem.reader.expand(expr), game.names)
+            return known[id(expr)]
 
-    def _loses_narrowed(self, parts: Hypothesis) -> bool:
-        if parts not in self._losing:
-            self._losing[parts] = not self._problem.realizability.wins(self._narrowed(parts).kernel, "forced")
-        return self._losing[parts]
+        def excused(edit: ScoredEdit) -> Bdd:
+            if edit.bounded or edit.cause is None:
+                return arena.false if edit.bounded else arena.true
+            clauses = ([holding(condition.expr) for condition in clause] for clause in edit.cause.clauses)
+            return arena.any(arena.all(arena.false if c is None else c for c in clause) for clause in clauses)
 
-    def _forbid(self, parts: Hypothesis, meaning: str) -> None:
-        """Rule out whatever admits as much as `_narrowed(parts)`."""
-        edited = {part.site for part in parts}
-        steps = [_Admitted(site) for site in self._sites if site not in edited]
-        for part in parts:
-            truths: tuple[Expr, ...] = ()
-            if isinstance(part, Exemption):
-                truths = tuple(condition.expr for condition in part.conditions)
-            elif isinstance(part, Widening):
-                truths = (widen(self._problem.reader, part.site, part.shifts),)
-            steps.append(_Admitted(part.site, truths, passing=isinstance(part, Response)))
-        self._space.forbid(steps, meaning)
+        strategy, helpers = counter_strategy(game), needed(game.kernel, game.kernel.assumptions)
+        moves = strategy.moves() & arena.domain(game.names)
+        starts = strategy.initial & arena.all(rules(arena, helpers, "initial")) & arena.domain(game.names)
+        states = starts | Graph(arena, game.names, rules(arena, helpers, "step")).successors(moves)
+        failures = []
+        for site in sites:
+            if (holds := holding(site.formula)) is None:
+                return None
+            steps = {"initial": starts, "state": states | moves, "step": moves}[site.kind] & ~holds
+            if steps != arena.false:
+                own = (n for n, edit in enumerate(edits) if edit.sites == {site})
+                failures.append(tuple(n for n in own if steps & ~excused(edits[n]) == arena.false))
+        return Example(False, (tuple(failures),), "a counter-strategy must be excluded") if failures else None
 
-    def _pared_down(self) -> Iterator[Candidate]:
-        """When the search for a shortest exception gives up, a minimal one: found in few steps, if longer."""
+    @cached_property
+    def _facts(self) -> list[_Fact]:
+        """Each failure in the violations, with each condition that holds there."""
+        evidence, vocabulary = self._problem.evidence, self._problem.vocabulary
+        failures = [failure for window in evidence.windows for failure in evidence.failures(window)]
+        facts = [(f, c) for f in failures for c in vocabulary.true_at(f, constants=True)]
+        return sorted(facts, key=lambda fact: fact[1].bits)
 
-        def wins(facts: list[tuple[FailedInstance, Condition]]) -> bool:
-            covered = {failure for failure, _ in facts} == {failure for failure, _ in every}
-            late = len(facts) < len(every) and self._problem.spent(0.75)
-            spec = self._admitting(facts) if covered and not late else None
-            return spec is not None and self._problem.realizability.verdict(spec) == "won"
+    @cached_property
+    def _narrowest_loses(self) -> bool:
+        """If even admitting only the steps seen is too much, so is every other edit."""
+        spec = without(self._problem.edited(_clauses(self._facts)), self._ignored)
+        lost = not self._problem.realizability.wins(spec.kernel, "forced")
+        self.closest = spec if lost else self.closest
+        return lost
 
-        self._require_many()
-        every = sorted(self._facts(), key=lambda fact: (fact[1].rank, fact[1].preference))
-        if wins(every):
-            parts = _clauses(minimal_subset(every, wins))
-            yield Candidate(parts, self._problem.edited(parts))
+    def _last_resort(self) -> Candidate | None:
+        """When no listed edit wins: the narrowest exceptions, pared down for as long as they still win."""
+        problem, seen, budget = self._problem, self._space.seen, Budget(self._problem)
+        failures = {failure for failure, _ in self._facts}
 
-    def _facts(self) -> list[tuple[FailedInstance, Condition]]:
-        failures = [
-            failure for window in self._windows for failure in self._problem.evidence.failures(window)
-        ]
-        return [
-            (failure, condition) for failure in failures for condition in self._vocabulary.true_at(failure)
-        ]
+        def wins(facts: list[_Fact]) -> bool:
+            if {failure for failure, _ in facts} != failures or (facts != self._facts and budget.exhausted()):
+                return False
+            spec = problem.edited(_clauses(facts))
+            return problem.wins(spec, self._ignored) and problem.evidence.refused_by(spec.kernel) is None
 
-    def _admitting(self, facts: list[tuple[FailedInstance, Condition]]) -> Specification | None:
-        spec = without(self._problem.edited(_clauses(facts)), self._ignored)
-        return spec if self._problem.evidence.refused_by(spec.kernel) is None else None
+        if not self._facts or self._narrowest_loses or not wins(self._facts):
+            return None
+        parts, edits = _clauses(minimal_subset(self._facts, wins)), []
+        for site in dict.fromkeys(failure.site for failure, _ in self._facts):
+            clauses = [p.conditions for p in parts if p.site is site and isinstance(p, Exemption)]
+            edits.append(given_exception(seen, site, clauses))
+        return Candidate(tuple(edits), problem.edited(parts))
 
 
-def _clauses(facts: list[tuple[FailedInstance, Condition]]) -> Hypothesis:
+def _clauses(facts: Iterable[_Fact]) -> Hypothesis:
     """For each failure, the exception made of its conditions."""
     conditions: dict[FailedInstance, set[Condition]] = {}
     for failure, condition in facts:

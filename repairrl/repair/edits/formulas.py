@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from fractions import Fraction
 
 from repairrl.spec.syntax.nodes import Binary, Const, Expr, Junction, Name, Op, Unary
-from repairrl.variables import Value
+from repairrl.variables import Value, exact
 
 OPPOSITE = {Op.EQ: Op.NE, Op.NE: Op.EQ, Op.LT: Op.GE, Op.GE: Op.LT, Op.GT: Op.LE, Op.LE: Op.GT}
 
@@ -50,13 +51,27 @@ def constant(value: Value) -> Expr:
     return Unary(Op.NEGATE, Const(-value)) if value < 0 else Const(value)
 
 
-def plus(expr: Expr, amount: int) -> Expr:
+def plus(expr: Expr, amount: int | Fraction) -> Expr:
     """`expr + amount`, folded into the constant that the expression already ends with."""
     match expr:
-        case Const(int(value)):
-            return constant(value + amount)
-        case Binary(Op.ADD, left, Const(int(value))):
-            expr, amount = left, amount + value
-        case Binary(Op.SUB, left, Const(int(value))):
-            expr, amount = left, amount - value
-    return Binary(Op.ADD if amount > 0 else Op.SUB, expr, Const(abs(amount))) if amount else expr
+        case Const(int(value) | float(value)):
+            return constant(_decimal(exact(value) + amount))
+        case Unary(Op.NEGATE, Const(int(value) | float(value))):
+            return constant(_decimal(amount - exact(value)))
+    expr, added = split_offset(expr)
+    total = added + amount
+    return (
+        Binary(Op.ADD if total > 0 else Op.SUB, expr, Const(_decimal(max(total, -total)))) if total else expr
+    )
+
+
+def split_offset(expr: Expr) -> tuple[Expr, Fraction]:
+    """A term without the constant that it ends with, and that constant."""
+    match expr:
+        case Binary(Op.ADD | Op.SUB as op, left, Const(int(value) | float(value))):
+            return left, exact(value if op is Op.ADD else -value)
+    return expr, Fraction(0)
+
+
+def _decimal(number: int | Fraction) -> int | float:
+    return int(number) if number.denominator == 1 else float(number)

@@ -6,12 +6,12 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
-from repairrl.repair.edits import ranking
 from repairrl.repair.edits.conditions import Condition
 from repairrl.repair.edits.formulas import is_true, join, negate, operands
 from repairrl.repair.edits.sites import Reader, Site, rewrite
 from repairrl.repair.edits.widening import Shift, widen
 from repairrl.spec.syntax.nodes import Binary, Constraint, Expr, Junction, Op, Quantified, Temporal, Unary
+from repairrl.spec.syntax.printer import format_expr
 from repairrl.spec.syntax.tree import TRUE, walk
 
 
@@ -23,28 +23,22 @@ class Exemption:
     conditions: frozenset[Condition]
 
     @property
-    def rank(self) -> int:
-        return sum(condition.rank for condition in self.conditions)
-
-    @property
     def expr(self) -> Expr:
-        ordered = sorted(self.conditions, key=lambda c: (c.preference // 2, c.text))
-        return join(Op.AND, [condition.expr for condition in ordered])
+        return all_of(self.conditions)
+
+
+@dataclass(frozen=True, slots=True)
+class Alternative:
+    """Another outcome: the site need not hold where `expr`, which says what happens instead, does."""
+
+    site: Site
+    expr: Expr
 
 
 @dataclass(frozen=True, slots=True)
 class Widening:
     site: Site
     shifts: frozenset[Shift]
-    span: bool = False
-
-    @property
-    def rank(self) -> int:
-        ranks = [
-            ranking.OFFSET if c.relative else ranking.VALUE if c.op is Op.EQ else ranking.BOUND
-            for c in (shift.comparison for shift in self.shifts)
-        ]
-        return ranking.SPAN + max(ranks) - ranking.OFFSET if self.span else sum(ranks)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,24 +48,20 @@ class Response:
     site: Site
     constraint: Constraint
 
-    @property
-    def rank(self) -> int:
-        return ranking.RESPONSE if self.constraint.side == "assumption" else ranking.LATE_GUARANTEE
-
 
 @dataclass(frozen=True, slots=True)
 class Deletion:
     site: Site
-    rank = ranking.DELETION
 
 
 WholeEdit = Widening | Response | Deletion
-Part = Exemption | WholeEdit
+Part = Exemption | Alternative | WholeEdit
 Hypothesis = frozenset[Part]
 
 
-def rank_of(parts: Iterable[Part]) -> int:
-    return sum(part.rank for part in parts)
+def all_of(conditions: Iterable[Condition]) -> Expr:
+    order = [None, Op.NEXT, Op.PREV]
+    return join(Op.AND, [c.expr for c in sorted(conditions, key=lambda c: (order.index(c.time), c.text))])
 
 
 def apply(reader: Reader, parts: Iterable[Part]) -> dict[str, Constraint | None]:
@@ -83,7 +73,7 @@ def apply(reader: Reader, parts: Iterable[Part]) -> dict[str, Constraint | None]
 
 
 def weakened(reader: Reader, site: Site, parts: Collection[Part]) -> Expr:
-    """The site's expression under those of these widenings, exceptions and deletions that are its own."""
+    """The site's expression under those of these parts that are its own."""
     own = [part for part in parts if part.site is site]
     if any(isinstance(part, Deletion) for part in own):
         return TRUE
@@ -91,6 +81,8 @@ def weakened(reader: Reader, site: Site, parts: Collection[Part]) -> Expr:
     clauses = [part for part in own if isinstance(part, Exemption)]
     for clause in sorted(clauses, key=lambda clause: sorted(c.text for c in clause.conditions)):
         expr = _except(expr, clause.expr)
+    for other in sorted((part.expr for part in own if isinstance(part, Alternative)), key=format_expr):
+        expr = _or_else(expr, other)
     return expr
 
 
@@ -147,8 +139,14 @@ def _except(expr: Expr, exception: Expr) -> Expr:
     if not isinstance(expr, Binary) or expr.op is not Op.IMPLIES:
         return join(Op.OR, [expr, exception])
     if any(isinstance(node, Unary) and node.op is Op.NEXT for node in walk(exception)):
-        return Binary(Op.IMPLIES, expr.left, join(Op.OR, [expr.right, exception]))
+        return _or_else(expr, exception)
     return Binary(Op.IMPLIES, join(Op.AND, [expr.left, negate(exception)]), expr.right)
+
+
+def _or_else(expr: Expr, other: Expr) -> Expr:
+    if isinstance(expr, Binary) and expr.op is Op.IMPLIES:
+        return Binary(Op.IMPLIES, expr.left, _or_else(expr.right, other))
+    return join(Op.OR, [expr, other])
 
 
 def _trigger_and_goal(reader: Reader, site: Site) -> tuple[Expr, Expr] | None:

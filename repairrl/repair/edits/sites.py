@@ -5,8 +5,10 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal
 
+from repairrl.errors import InputError
 from repairrl.spec import Specification
 from repairrl.spec.evaluate import evaluate
 from repairrl.spec.syntax.nodes import (
@@ -22,7 +24,7 @@ from repairrl.spec.syntax.nodes import (
     Var,
 )
 from repairrl.spec.syntax.tree import children, walk, with_children
-from repairrl.variables import State, Value
+from repairrl.variables import Side, State, Value
 
 Path = tuple[int, ...]
 """The way from a formula to one of its parts: a child's position at each level, or `UNFOLD`."""
@@ -34,7 +36,7 @@ Bindings = tuple[tuple[str, Value], ...]
 SiteKind = Literal["initial", "state", "step", "goal", "opaque"]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Site:
     """A conjunct of a constraint, which must hold for all values of `binders` wherever `guards` do.
 
@@ -48,7 +50,7 @@ class Site:
     guards: tuple[Expr, ...] = ()
     binders: tuple[Binder, ...] = ()
 
-    @property
+    @cached_property
     def formula(self) -> Expr:
         return self.guarded(self.expr)
 
@@ -63,15 +65,17 @@ class Reader:
 
     def __init__(self, spec: Specification) -> None:
         self.spec = spec
-        self._expanded: dict[tuple[int, Bindings], tuple[Expr, Expr]] = {}
+        self._has_reals = any(variable.kind == "real" for variable in spec.variables)
+        self._expanded: dict[tuple[int, Bindings, Side | None], tuple[Expr, Expr]] = {}
         self._sites: dict[str, tuple[Site, ...]] = {}
         self._wholes: dict[str, Site] = {}
 
-    def expand(self, expr: Expr, bindings: Bindings = ()) -> Expr:
+    def expand(self, expr: Expr, bindings: Bindings = (), side: Side = "assumption") -> Expr:
+        """Raises `InputError` for a term that is expanded by cases, such as `x / 2`, outside a comparison."""
         # Keyed by identity, because hashing a large formula costs as much as evaluating it.
-        key = id(expr), bindings
+        key = id(expr), bindings, side if self._has_reals else None
         if key not in self._expanded:
-            self._expanded[key] = expr, self.spec.expand(expr, dict(bindings))
+            self._expanded[key] = expr, self.spec.expand(expr, dict(bindings), side)
         return self._expanded[key][1]
 
     def instances(self, binders: Sequence[Binder]) -> Iterator[Bindings]:
@@ -79,8 +83,18 @@ class Reader:
 
     def variables(self, expr: Expr, binders: Sequence[Binder] = (), bindings: Bindings = ()) -> set[Var]:
         """What the expression reads under `bindings`, or else in its first instance."""
-        expanded = self.expand(expr, bindings or next(self.instances(binders)))
+        bindings = bindings or next(self.instances(binders))
+        try:
+            expanded = self.expand(expr, bindings)
+        except InputError:
+            expanded = self.expand(Binary(Op.EQ, expr, expr), bindings)
         return {node for node in walk(expanded) if isinstance(node, Var)}
+
+    def chosen(self, site: Site, bindings: Bindings = ()) -> set[Var]:
+        """The variables whose values decide whether an assumption's site holds, once the others are given."""
+        read = self.variables(site.formula, site.binders, bindings)
+        inputs = {variable.name for variable in self.spec.variables if variable.owner == "env"}
+        return {v for v in read if (v.primed if site.kind == "step" else v.name in inputs)} or read
 
     def looks_ahead(self, expr: Expr, binders: Sequence[Binder] = ()) -> bool:
         nodes = walk(self.expand(expr, next(self.instances(binders))))
@@ -154,12 +168,13 @@ class FailedInstance:
     bindings: Bindings
     states: Sequence[State]
     t: int
-    passing = True
 
     def value(self, expr: Expr) -> Value | None:
         """The expression's value here, or None if it reads something that was not seen."""
         try:
-            return evaluate(self.reader.expand(expr, self.bindings), self.states, self.t)
+            return evaluate(
+                self.reader.expand(expr, self.bindings, self.site.constraint.side), self.states, self.t
+            )
         except LookupError:
             return None
 

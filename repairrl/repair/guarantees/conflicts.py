@@ -3,41 +3,35 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from repairrl.game.explain.cores import minimal_subset
-from repairrl.repair.problem import RepairProblem
+from repairrl.repair.problem import Budget, Loss, RepairProblem
+from repairrl.spec import Specification
 
 logger = logging.getLogger(__name__)
 
-Loss = tuple[int, ...]
-"""How many safety guarantees, then goals, are touched at each priority, highest first. Less is better."""
-
-_MOST_CORES = 24
-
-
-def loss_of(problem: RepairProblem, names: Collection[str]) -> Loss:
-    importance = problem.importance
-    levels = sorted(set(importance.values()), reverse=True)
-    return tuple(sum(importance[name] == level for name in names) for level in levels)
-
 
 def corrections(
-    problem: RepairProblem, wins_without: Callable[[Collection[str]], bool], at_most: Loss | None = None
+    problem: RepairProblem, spec: Specification, at_most: Loss | None = None, *, thorough: bool
 ) -> Iterator[tuple[str, ...]]:
     """The sets of least loss without which the game is won. It is won without all unprotected guarantees."""
-    names = problem.unprotected
-    losses = {name: loss_of(problem, [name]) for name in names}
+
+    def wins_without(aside: Collection[str]) -> bool:
+        return problem.wins(spec, aside, thorough=thorough)
+
+    names, budget = problem.unprotected, Budget(problem)
+    losses = {name: problem.loss([name]) for name in names}
     cores: list[list[str]] = []
     found: list[tuple[str, ...]] = []
     while (chosen := _cheapest_hitting_set(cores, losses, found)) is not None:
-        if at_most is not None and loss_of(problem, chosen) > at_most:
+        if at_most is not None and problem.loss(chosen) > at_most:
             return
         if wins_without(chosen):
             found.append(chosen)
-            at_most = loss_of(problem, chosen)
+            at_most = problem.loss(chosen)
             yield chosen
-        elif len(cores) < _MOST_CORES and not problem.spent(0.25):
+        elif not budget.exhausted():
             # A core names few guarantees of high priority if they come last, and so settles more.
             rest = sorted(
                 (name for name in names if name not in chosen), key=losses.__getitem__, reverse=True
@@ -45,7 +39,6 @@ def corrections(
             cores.append(minimal_subset(rest, lambda kept: not wins_without(set(names) - set(kept))))
             logger.info("cannot keep %s", ", ".join(cores[-1]))
         else:
-            problem.cut_short()
             if not found:
                 yield tuple(minimal_subset(sorted(names, key=losses.__getitem__), wins_without))
             return

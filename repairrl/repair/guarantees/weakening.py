@@ -3,37 +3,39 @@
 from __future__ import annotations
 
 import logging
+import math
+from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from functools import partial
 
+from repairrl.game.game import needed, rules
 from repairrl.game.plays import Play
-from repairrl.repair.edits import ranking
+from repairrl.game.reach import Graph
 from repairrl.repair.edits.conditions import Condition
 from repairrl.repair.edits.parts import (
     Deletion,
     Exemption,
     Hypothesis,
-    Part,
     WholeEdit,
     Widening,
     apply,
     weakened,
 )
-from repairrl.repair.edits.sites import FailedInstance
+from repairrl.repair.edits.sites import FailedInstance, Site
+from repairrl.repair.edits.widening import Shift, comparisons
 from repairrl.repair.guarantees.counterexamples import Traces, binds
 from repairrl.repair.guarantees.defeats import Defeat
-from repairrl.repair.learning.space import Space
-from repairrl.repair.problem import RepairProblem, without
+from repairrl.repair.learning.space import CONDITIONS_IN_A_RESPONSE, Space
+from repairrl.repair.problem import Budget, RepairProblem, without
 from repairrl.repair.realizability import Standing
 from repairrl.spec import Specification
 from repairrl.spec.syntax.nodes import Binary, Constraint, Op, Temporal
+from repairrl.spec.syntax.tree import walk
 from repairrl.variables import State
 
 logger = logging.getLogger(__name__)
-
-_MOST_ROUNDS = 40
-_LONGEST_HARMLESS = 4 * ranking.CONDITION + ranking.OWN_EXCUSE
 
 
 class Severity(IntEnum):
@@ -58,14 +60,9 @@ class Weakening:
 class Weakener:
     """Finds the edit to guarantee `name` that wins `spec`, which is lost with it and won without it."""
 
-    def __init__(
-        self,
-        problem: RepairProblem,
-        spec: Specification,
-        name: str,
-        realizability: Callable[[Specification], Standing],
-    ) -> None:
-        self._problem, self._spec, self._name, self._verdict = problem, spec, name, realizability
+    def __init__(self, problem: RepairProblem, spec: Specification, name: str, *, thorough: bool) -> None:
+        self._problem, self._spec, self._name = problem, spec, name
+        self._verdict = partial(problem.realizability.verdict, thorough=thorough)
         self._is_goal = problem.reader.sites(name)[0].kind == "goal"
         self._examples: list[list[list[FailedInstance]]] = []
 
@@ -78,31 +75,102 @@ class Weakener:
         play = defeat.play if defeat else None
         if defeat and (options := defeat.ways_out(self._problem.reader)):
             self._examples.append(options)
-            if parts := self._learn(self._may_be_harmless, harmless=True):
+            if parts := self._learn(lambda item: isinstance(item, Condition), harmless=True):
                 return Weakening(self._name, self._constraint(parts), Severity.HARMLESS, play)
-            if parts := self._learn(self._may_lose, harmless=False):
-                constraint = self._constraint(parts)
-                return Weakening(
-                    self._name, constraint, _severity(parts) if constraint else Severity.DELETED, play
-                )
+        # To lose one instance of a goal keeps the others exact, so that comes before moving its limits.
+        learned = partial(self._learn, self._may_lose, harmless=False)
+        for attempt in (learned, self._nearest_limits) if self._is_goal else (self._nearest_limits, learned):
+            parts = attempt()
+            if (
+                parts
+                and (constraint := self._constraint(parts))
+                and (self._is_goal or not self._traps(parts))
+            ):
+                return Weakening(self._name, constraint, _severity(parts), play)
         return Weakening(self._name, None, Severity.DELETED, play)
 
-    def _may_be_harmless(self, item: Condition | WholeEdit) -> bool:
-        return isinstance(item, Condition) and item.rank < ranking.LIFTED
-
     def _may_lose(self, item: Condition | WholeEdit) -> bool:
-        """An arbitrary condition on a goal only hides that the goal is gone. Its instances may go singly."""
-        return not self._is_goal or not isinstance(item, Condition) or item.selector
+        """An arbitrary condition on a goal only hides that the goal is gone. Its instances may go singly.
+
+        Nor is a safety guarantee excused by its own variables, as in "not dry, unless it was dry".
+        """
+        if not isinstance(item, Condition):
+            return not self._is_goal
+        if item.selector or self._is_goal:
+            return item.selector
+        reader = self._problem.reader
+        sites = reader.sites(self._name)
+        own = {v.name for site in sites for v in reader.variables(site.formula, site.binders)}
+        binders = [binder for site in sites for binder in site.binders]
+        return not {variable.name for variable in reader.variables(item.expr, binders)} <= own
+
+    def _traps(self, parts: Hypothesis) -> bool:
+        """Whether the weakened guarantee can hold the agent in breach of the original after the drift.
+
+        To give the guarantee up is then better: the shield goes on trying for it.
+        """
+        problem, arena = self._problem, self._problem.realizability.arena
+        kernel = problem.original.kernel
+        solution = problem.realizability.winning(problem.edited(parts, self._spec).kernel)
+        own = [formula for formula in kernel.guarantees if formula.name == self._name]
+        world = [*kernel.assumptions, *needed(kernel, [*kernel.assumptions, *own])]
+        names = dict.fromkeys([*solution.game.names, *(variable.name for variable in kernel.variables)])
+        graph = Graph(arena, list(names), [*rules(arena, world, "step"), *solution.game.sys_steps])
+        back = graph.leading_to(arena.all(rules(arena, own, "state", "invariant")), solution.region)
+        return graph.predecessors(solution.region) & solution.region & ~back != arena.false
+
+    def _nearest_limits(self) -> Hypothesis | None:
+        """The guarantee with its limits moved as little as will do, if that leaves it asking for anything."""
+        limits = {
+            site: shifts for site in self._problem.reader.sites(self._name) if (shifts := self._limits(site))
+        }
+
+        def within(distance: int) -> Hypothesis:
+            return frozenset(
+                Widening(site, frozenset(replace(s, amount=distance * int(s.amount)) for s in shifts))
+                for site, shifts in limits.items()
+            )
+
+        reach = max((shift.comparison.reach for shifts in limits.values() for shift in shifts), default=0)
+        distance = bisect_left(range(reach + 1), True, 1, key=lambda distance: self._wins(within(distance)))
+        if distance > reach:
+            return None
+        parts = self._tightened(within(distance), bisect=sum(map(len, limits.values())) > 1)
+        return None if self._vacuous(parts) else parts
+
+    def _limits(self, site: Site) -> list[Shift]:
+        """A shift by one unit for each way in which a limit can give.
+
+        An equation gives only in a goal that nothing else can meet: to come near serves no request.
+        """
+        reader = self._problem.reader
+        if site.kind == "opaque":
+            return []
+        nodes = walk(reader.expand(site.expr, next(reader.instances(site.binders))))
+        sole = site.kind == "goal" and not site.path
+        sole = sole and not any(getattr(node, "op", None) in (Op.OR, Op.IMPLIES) for node in nodes)
+        return [
+            Shift(comparison, direction, comparison.op is Op.EQ)
+            for comparison in comparisons(reader, site)
+            if comparison.reach and (sole or comparison.op is not Op.EQ)
+            for direction in {Op.EQ: (-1, 1), Op.LT: (1,), Op.LE: (1,)}.get(comparison.op, (-1,))
+        ]
+
+    def _wins(self, parts: Hypothesis) -> bool:
+        return self._verdict(self._problem.edited(parts, self._spec)) == "won"
 
     def _learn(self, allows: Callable[[Condition | WholeEdit], bool], *, harmless: bool) -> Hypothesis | None:
-        problem = self._problem
-        space = problem.space(allows, self._suspects())
+        problem, budget = self._problem, Budget(self._problem)
+        space = Space(problem.reader, problem.vocabulary, problem.learn, allows)
         for options in self._examples:
             space.require(options, f"a play must not defeat {self._name}")
-        for rounds in range(2 * _MOST_ROUNDS):
-            if rounds == _MOST_ROUNDS or problem.spent(0.7):
-                space.give_up_exceptions()
-            parts = space.propose(_LONGEST_HARMLESS if harmless else None)
+        longest = 2 * CONDITIONS_IN_A_RESPONSE * problem.vocabulary.usual_bits if harmless else math.inf
+        while True:
+            if budget.exhausted():
+                if not space.with_exceptions:
+                    return None
+                space.with_exceptions, budget = False, Budget(problem)
+            parts = space.propose(longest)
             if parts is None or self._constraint(parts) is None:
                 return parts
             if harmless and (harm := self._harm(parts, space)):
@@ -111,7 +179,6 @@ class Weakener:
                 space.reject(vacuous)
             elif self._wins_or_teaches(parts, space):
                 return self._tightened(parts)
-        return None
 
     def _wins_or_teaches(self, parts: Hypothesis, space: Space) -> bool:
         spec = self._problem.edited(parts, self._spec)
@@ -149,7 +216,8 @@ class Weakener:
         kernel = self._problem.original.edited({self._name: unchanged}).kernel
 
         # The nearer this step is to one that must be excused, the more idle conditions it rules out.
-        model = next(f for option in self._examples[-1] for f in option if space.excuses(parts, f))
+        failures = [failure for option in self._examples[-1] for failure in option]
+        model = next((failure for failure in failures if space.excuses(parts, failure)), failures[0])
         near: list[State] = [
             model.states[t] if 0 <= t < len(model.states) else {} for t in range(model.t - 1, model.t + 2)
         ]
@@ -168,41 +236,29 @@ class Weakener:
         kernel = self._problem.edited(parts, self._spec).kernel
         return None if binds(self._problem.realizability.arena, kernel, self._name) else parts
 
-    def _tightened(self, parts: Hypothesis) -> Hypothesis:
+    def _tightened(self, parts: Hypothesis, *, bisect: bool = True) -> Hypothesis:
         """Plays may ask for more than is needed: drop the parts and narrow the bounds that can go."""
-
-        def wins(edit: frozenset[Part]) -> bool:
-            return self._verdict(self._problem.edited(edit, self._spec)) == "won"
-
-        for part in sorted(parts, key=lambda part: (-part.rank, repr(apply(self._problem.reader, [part])))):
+        for part in sorted(parts, key=lambda part: repr(apply(self._problem.reader, [part]))):
             rest = parts - {part}
-            if rest and wins(rest):
+            if rest and self._wins(rest):
                 parts = rest
-            elif isinstance(part, Widening):
-                parts = rest | {_narrowest(part, rest, wins)}
+            elif bisect and isinstance(part, Widening):
+                parts = rest | {_narrowest(part, rest, self._wins)}
         return parts
 
     def _constraint(self, parts: Hypothesis) -> Constraint | None:
         return apply(self._problem.reader, parts)[self._name]
 
-    def _suspects(self) -> set[str]:
-        """The variables of the assumptions that failed."""
-        problem = self._problem
-        sites = [failure.site for failure in problem.evidence.failures(problem.evidence.windows[0])]
-        known = (site for site in sites if site.kind != "opaque")
-        return {
-            variable.name
-            for site in known
-            for variable in problem.reader.variables(site.formula, site.binders)
-        }
-
 
 def _narrowest(widening: Widening, rest: Hypothesis, wins: Callable[[Hypothesis], bool]) -> Widening:
     """Bisect each widened bound."""
-    for shift in sorted(widening.shifts, key=lambda shift: shift.comparison.path):
-        if shift.comparison.op is Op.EQ or not isinstance(shift.amount, int):
+    for shift in sorted(widening.shifts, key=lambda shift: (shift.comparison.path, str(shift.amount))):
+        if (shift.comparison.op is Op.EQ and not shift.through) or not isinstance(shift.amount, int):
             continue
         others = widening.shifts - {shift}
+        if others and wins(rest | {replace(widening, shifts=others)}):
+            widening = replace(widening, shifts=others)
+            continue
         lost, won = 0, shift.amount
         while abs(won - lost) > 1:
             middle = (won + lost) // 2
@@ -217,17 +273,14 @@ def _severity(parts: Hypothesis) -> Severity:
 
 
 def weaken_all(
-    problem: RepairProblem,
-    spec: Specification,
-    names: tuple[str, ...],
-    realizability: Callable[[Specification], Standing],
+    problem: RepairProblem, spec: Specification, names: tuple[str, ...], *, thorough: bool
 ) -> tuple[Specification, tuple[Weakening, ...]]:
     """Start without these guarantees, then bring back as much of each as fits, the most important first."""
-    waiting = sorted(names, key=problem.importance.__getitem__, reverse=True)
+    waiting = problem.by_importance(names)
     done = []
     while waiting:
         name = waiting.pop(0)
-        weakening = Weakener(problem, without(spec, waiting), name, realizability).weaken()
+        weakening = Weakener(problem, without(spec, waiting), name, thorough=thorough).weaken()
         if weakening.constraint != spec.constraint(name):
             spec = spec.edited({name: weakening.constraint})
             done.append(weakening)

@@ -1,15 +1,14 @@
-"""A hypothesis space that grows with its examples, and the learning task that it stands for."""
+"""The edits to one guarantee, as a hypothesis space that grows with its examples."""
 
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
 
-from repairrl.errors import LimitError, ToolError
-from repairrl.repair.edits import ranking
 from repairrl.repair.edits.conditions import Condition, Vocabulary
+from repairrl.repair.edits.cost import in_units
 from repairrl.repair.edits.parts import (
     Deletion,
     Exemption,
@@ -18,46 +17,30 @@ from repairrl.repair.edits.parts import (
     Response,
     WholeEdit,
     Widening,
-    rank_of,
     responses,
 )
 from repairrl.repair.edits.sites import FailedInstance, Reader, Site
-from repairrl.repair.edits.widening import comparisons, shifts_that_mend, spans, widen
-from repairrl.repair.learning.learner import Learner, TooHardError
+from repairrl.repair.edits.widening import comparisons, shifts_that_mend, spanning, widen, widening_bits
+from repairrl.repair.learning.causes import MOST_CLAUSES
+from repairrl.repair.learning.learner import TooHardError
 from repairrl.repair.learning.task import CandidateRule, Example, LearningTask
 from repairrl.spec.syntax.nodes import Expr
 from repairrl.spec.syntax.printer import format_constraint, format_expr
 from repairrl.spec.syntax.tree import TRUE
 
-_MOST_CLAUSES = 3
-_LONGEST_COMMENT = 200
-
-
-class Situation(Protocol):
-    """One step, or a set of steps, at which a site is false."""
-
-    @property
-    def site(self) -> Site: ...
-
-    @property
-    def passing(self) -> bool:
-        """Whether a response excuses it: true of any one step, but not of a strategy that can repeat it."""
-
-    def satisfies(self, expr: Expr) -> bool: ...
+CONDITIONS_IN_A_RESPONSE = 4
+"""A guarantee that is only kept in the end costs so many conditions, and a lost conjunct twice as many."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class _Item:
-    """A condition or an edit, with an expression that is true where it applies. A response has none."""
+    """A condition or an edit, with an expression that is true where it applies."""
 
     choice: Condition | WholeEdit
-    test: Expr | None
+    test: Expr
     number: int
-    cost: int
+    bits: float
     meaning: str
-
-    def applies(self, situation: Situation) -> bool:
-        return situation.passing if self.test is None else situation.satisfies(self.test)
 
 
 @dataclass
@@ -75,25 +58,23 @@ class _Offer:
 class Space:
     """Only conditions and edits that would excuse a failure in some positive example enter the space.
 
-    `allows` narrows it further. `on_cut` is told when the search stops being exhaustive.
+    `allows` narrows it further. Without `with_exceptions` only the whole edits are left, which are few.
     """
 
     def __init__(
         self,
         reader: Reader,
         vocabulary: Vocabulary,
-        learner: Learner,
+        learn: Callable[[LearningTask], frozenset[int] | None],
         allows: Callable[[Condition | WholeEdit], bool],
-        on_cut: Callable[[], None],
     ) -> None:
-        self._reader, self._vocabulary, self._learner = reader, vocabulary, learner
-        self._allows, self._on_cut = allows, on_cut
+        self._reader, self._vocabulary, self._learn, self._allows = reader, vocabulary, learn, allows
         self.with_exceptions = True
         self._offers: dict[Site, _Offer] = {}
-        self._examples: list[tuple[bool, Sequence[Sequence[Situation]], str]] = []
+        self._examples: list[tuple[bool, Sequence[Sequence[FailedInstance]], str]] = []
         self._rejected: list[Hypothesis] = []
-        self._truths: dict[Situation, dict[_Item, bool]] = {}
-        self._numbers = itertools.count(0, _MOST_CLAUSES)
+        self._truths: dict[FailedInstance, dict[_Item, bool]] = {}
+        self._numbers = itertools.count(0, MOST_CLAUSES)
 
     def require(self, options: Sequence[Sequence[FailedInstance]], meaning: str) -> None:
         """From now on, a hypothesis must excuse all the failures of one of these options."""
@@ -103,128 +84,117 @@ class Space:
         # One clause for each failure that may have to be excused is enough.
         for site, offer in self._offers.items():
             more = max(sum(failure.site is site for failure in option) for option in options)
-            offer.clauses = min(offer.clauses + more, _MOST_CLAUSES)
+            offer.clauses = min(offer.clauses + more, MOST_CLAUSES)
 
-    def forbid(self, situations: Sequence[Situation], meaning: str) -> None:
+    def forbid(self, failures: Sequence[FailedInstance], meaning: str) -> None:
         """From now on, a hypothesis must not excuse all of these."""
-        self._examples.append((False, [situations], meaning))
+        self._examples.append((False, [failures], meaning))
 
     def reject(self, parts: Iterable[Part]) -> None:
         """Never again propose these parts together, with or without others."""
         self._rejected.append(frozenset(parts))
 
-    def give_up_exceptions(self) -> None:
-        """Leave only the whole edits, which are few, so that the search soon ends."""
-        self.with_exceptions = False
-        self._on_cut()
-
-    def excuses(self, parts: Iterable[Part], situation: Situation) -> bool:
-        items = self._offers[situation.site].items if situation.site in self._offers else {}
+    def excuses(self, parts: Iterable[Part], failure: FailedInstance) -> bool:
+        items = self._offers[failure.site].items if failure.site in self._offers else {}
         return any(
-            all(self._applies(items[choice], situation) for choice in _choices(part))
+            all(self._applies(items[choice], failure) for choice in _choices(part))
             for part in parts
-            if part.site is situation.site
+            if part.site is failure.site
         )
 
-    def propose(self, max_rank: int | None = None) -> Hypothesis | None:
-        """The best hypothesis that fits the examples so far."""
-        items = {site: self._available(offer, max_rank) for site, offer in self._offers.items()}
+    def propose(self, most_bits: float = math.inf) -> Hypothesis | None:
+        """The cheapest hypothesis that fits the examples so far."""
+        items = {site: self._available(offer, most_bits) for site, offer in self._offers.items()}
         if not any(items.values()):
             return None
+        task = self._task(items, most_bits)
         try:
-            picked = self._learner.learn(self._task(items, max_rank))
+            picked = self._learn(task)
         except TooHardError:
             if not self.with_exceptions:
-                raise LimitError("The learner gave up before it found a repair. One may exist.") from None
-            self.give_up_exceptions()
-            return self.propose(max_rank)
-        hypothesis = None if picked is None else frozenset(self._parts(picked))
-        if hypothesis is None or (max_rank is not None and rank_of(hypothesis) > max_rank):
+                return None
+            self.with_exceptions = False
+            return self.propose(most_bits)
+        if picked is None:
             return None
-        if any(rejected <= hypothesis for rejected in self._rejected):
-            raise ToolError("The learner proposed a hypothesis that the task rules out.")
-        for positive, options, meaning in self._examples:
-            if any(all(self.excuses(hypothesis, s) for s in option) for option in options) != positive:
-                raise ToolError(f"The learner's hypothesis does not cover this example: {meaning}.")
-        return hypothesis
+        task.check(picked)
+        return frozenset(self._parts(picked))
 
     def _extend(self, failure: FailedInstance) -> None:
         site, reader = failure.site, self._reader
-        choices: list[Condition | WholeEdit] = [*self._vocabulary.true_at(failure)]
+        choices: list[Condition | WholeEdit] = [*self._vocabulary.true_at(failure, constants=False)]
         if site not in self._offers:
-            self._offers[site] = _Offer(len(self._offers) * _MOST_CLAUSES)
+            self._offers[site] = _Offer(len(self._offers) * MOST_CLAUSES)
             choices += [Deletion(site), *responses(reader, site)]
         items = self._offers[site].items
         if site.kind not in ("goal", "opaque"):
             choices += [Widening(site, s) for s in shifts_that_mend(failure, comparisons(reader, site))]
-            single = [edit for edit in (*items, *choices) if isinstance(edit, Widening) and not edit.span]
-            choices += [Widening(site, span, True) for span in spans(s for e in single for s in e.shifts)]
+            shifts = {s for edit in (*items, *choices) if isinstance(edit, Widening) for s in edit.shifts}
+            choices += [Widening(site, spanning(shifts))] if len(shifts) > 2 else []
         for choice in filter(self._allows, choices):
             if choice not in items:
                 items[choice] = self._item(site, choice)
 
     def _item(self, site: Site, choice: Condition | WholeEdit) -> _Item:
-        test: Expr | None
+        late = CONDITIONS_IN_A_RESPONSE * self._vocabulary.usual_bits
         match choice:
             case Condition():
-                test, preference, text = choice.expr, choice.preference, f"unless {choice.text}"
+                test, bits, text = choice.expr, choice.bits, f"unless {choice.text}"
             case Widening():
-                test = widen(self._reader, site, choice.shifts)
-                size = max((abs(s.amount) for s in choice.shifts if isinstance(s.amount, int)), default=0)
-                preference, text = min(size.bit_length(), ranking.LAST), format_expr(test)
+                test, bits = widen(self._reader, site, choice.shifts), widening_bits(choice.shifts)[0] / 2
+                text = format_expr(test)
             case Response():
-                test, preference, text = None, ranking.LAST, format_constraint(choice.constraint)
+                test, bits, text = TRUE, late, format_constraint(choice.constraint)
             case Deletion():
-                test, preference, text = TRUE, ranking.LAST, "delete"
-        meaning = f"{site.constraint.name}: {text}"[:_LONGEST_COMMENT]
-        return _Item(choice, test, next(self._numbers), choice.rank * ranking.SCALE + preference, meaning)
+                test, bits, text = TRUE, 2 * late, "delete"
+        return _Item(choice, test, next(self._numbers), bits, f"{site.constraint.name}: {text}")
 
-    def _available(self, offer: _Offer, max_rank: int | None) -> list[_Item]:
+    def _available(self, offer: _Offer, most_bits: float) -> list[_Item]:
         return [
             item
             for item in offer.items.values()
-            if (max_rank is None or item.choice.rank <= max_rank)
-            and (self.with_exceptions or not isinstance(item.choice, Condition))
+            if item.bits <= most_bits and (self.with_exceptions or not isinstance(item.choice, Condition))
         ]
 
-    def _applies(self, item: _Item, situation: Situation) -> bool:
-        truths = self._truths.setdefault(situation, {})
+    def _applies(self, item: _Item, failure: FailedInstance) -> bool:
+        truths = self._truths.setdefault(failure, {})
         if item not in truths:
-            truths[item] = item.applies(situation)
+            truths[item] = failure.satisfies(item.test)
         return truths[item]
 
-    def _task(self, items: dict[Site, list[_Item]], max_rank: int | None) -> LearningTask:
+    def _task(self, items: dict[Site, list[_Item]], most_bits: float) -> LearningTask:
         rules = [rule for site, own in items.items() for item in own for rule in self._rules(site, item)]
         known = {rule.number for rule in rules}
 
-        def applying(situation: Situation) -> tuple[int, ...]:
-            own = (item for item in items.get(situation.site, ()) if self._applies(item, situation))
-            return tuple(number for item in own for number in self._offers[situation.site].numbers(item))
+        def applying(failure: FailedInstance) -> tuple[int, ...]:
+            own = (item for item in items.get(failure.site, ()) if self._applies(item, failure))
+            return tuple(number for item in own for number in self._offers[failure.site].numbers(item))
 
         examples = [
             Example(positive, tuple(dict.fromkeys(tuple(map(applying, o)) for o in options)), meaning)
             for positive, options, meaning in self._examples
         ]
         rejected = [s for parts in self._rejected for s in self._spellings(parts) if known.issuperset(s)]
-        # Preferences add less than half to a hypothesis's cost.
-        ceiling = sum(rule.cost for rule in rules) if max_rank is None else max_rank * ranking.SCALE * 3 // 2
+        ceiling = sum(rule.cost for rule in rules) if most_bits == math.inf else in_units(most_bits)
         return LearningTask(tuple(rules), tuple(examples), tuple(rejected), ceiling)
 
     def _rules(self, site: Site, item: _Item) -> Iterator[CandidateRule]:
         offer = self._offers[site]
         if not isinstance(item.choice, Condition):
-            yield CandidateRule(item.number, item.cost, item.meaning)
+            yield CandidateRule(item.number, in_units(item.bits), item.meaning)
             return
         for index, number in enumerate(offer.numbers(item)):
             clause = offer.first_clause + index
-            yield CandidateRule(number, item.cost, item.meaning, clause, clause - 1 if index else None)
+            yield CandidateRule(
+                number, in_units(item.bits), item.meaning, clause, clause - 1 if index else None
+            )
 
     def _spellings(self, hypothesis: Hypothesis) -> list[tuple[int, ...]]:
         """The sets of rules that stand for this hypothesis: a site's clauses can come in any order."""
         by_site = []
         for site, offer in self._offers.items():
             own = [part for part in hypothesis if part.site is site]
-            edits = [offer.items[part].number for part in own if not isinstance(part, Exemption)]
+            edits = [offer.items[part].number for part in own if isinstance(part, WholeEdit)]
             clauses = [[offer.items[c].number for c in p.conditions] for p in own if isinstance(p, Exemption)]
             orders = itertools.permutations(range(offer.clauses), len(clauses))
             by_site.append(
@@ -248,4 +218,4 @@ class Space:
 
 
 def _choices(part: Part) -> Iterable[Condition | WholeEdit]:
-    return part.conditions if isinstance(part, Exemption) else (part,)
+    return part.conditions if isinstance(part, Exemption) else (part,) if isinstance(part, WholeEdit) else ()

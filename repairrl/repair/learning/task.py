@@ -6,6 +6,9 @@ import re
 from dataclasses import dataclass
 
 from repairrl._support.resources import render
+from repairrl.errors import ToolError
+
+_LONGEST_COMMENT = 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +47,24 @@ class LearningTask:
     rejected: tuple[tuple[int, ...], ...]
     max_cost: int
 
+    def check(self, picked: frozenset[int]) -> None:
+        """Raise `ToolError` unless these rules are a solution. No learner is taken at its word."""
+        clauses: dict[int, set[int]] = {}
+        for rule in self.rules:
+            if rule.number in picked:
+                clauses.setdefault(-1 - rule.number if rule.clause is None else rule.clause, set()).add(
+                    rule.number
+                )
+        for example in self.examples:
+            excused = ([any(c.issubset(f) for c in clauses.values()) for f in o] for o in example.options)
+            if any(map(all, excused)) != example.positive:
+                raise ToolError(f"The learner's hypothesis does not cover this example: {example.meaning}.")
+        for numbers in self.rejected:
+            if picked.issuperset(numbers) and all(
+                c.issubset(numbers) or c.isdisjoint(numbers) for c in clauses.values()
+            ):
+                raise ToolError("The learner proposed a hypothesis that the task rules out.")
+
     def for_clingo(self) -> str:
         return render("learning/clingo.lp.j2", task=self, comment=_comment)
 
@@ -53,4 +74,4 @@ class LearningTask:
 
 def _comment(text: str) -> str:
     """The user's words, with nothing left that could end a comment or open a directive."""
-    return re.sub(r"[^\w !&|()\[\]<>=+,:-]", "?", text, flags=re.ASCII)
+    return re.sub(r"[^\w !&|()\[\]<>=+,:-]", "?", text[:_LONGEST_COMMENT], flags=re.ASCII)

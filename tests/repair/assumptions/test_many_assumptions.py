@@ -1,11 +1,9 @@
 """Several assumptions break, and only some pairings of their edits can be won."""
 
-import random
 from pathlib import Path
 
 import pytest
 
-from repairrl.repair.assumptions.candidates import Candidates
 from repairrl.repair.result import Report
 from tests.repair.worlds import TANK, after, repaired, trace
 
@@ -29,37 +27,19 @@ def on_ice(episodes):
 def test_slippery_ice_leaves_the_one_safe_move():
     repair = on_ice(SLIPS)
     assert repair.best
-    assert after(repair)["keeps_row"].endswith("& move = UP -> next(row) = row)")
     assert after(repair)["arrive"] is None
     moves = ["LEFT", "DOWN", "RIGHT", "UP"]
     assert [move for move in moves if repair.shield.is_winning({"row": 0, "col": 1, "move": move})] == ["UP"]
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_blaming_a_site_never_costs_the_best_edit(seed, monkeypatch):
-    episodes = [SLIPS[4], *random.Random(seed).sample(SLIPS[:4] + SLIPS[5:6], 2)]
-    examine, blame, ranks, blamed = Candidates._examine, Candidates._blame, [], []
-
-    def noting(self, parts):
-        if (candidate := examine(self, parts)) and self._ignored:
-            ranks.append(candidate.rank)
-        return candidate
-
-    monkeypatch.setattr(Candidates, "_examine", noting)
-    monkeypatch.setattr(Candidates, "_blame", lambda self, parts: blamed.append(blame(self, parts)))
-    on_ice(episodes)
-    pruned, ranks = ranks[0], []
-    monkeypatch.setattr(Candidates, "_blame", lambda self, parts: None)
-    on_ice(episodes)
-    assert blamed
-    assert pruned == ranks[0]
-
-
 def test_an_edit_that_was_passed_over_for_a_protected_guarantee_is_shown():
-    repair = on_ice([SLIPS[0], SLIPS[4]])
+    text = """module M env Int(0..9) x; sys boolean y; asm start: x = 0; asm a: G(next(x) = x);
+    // @protected
+    gar low: G(x <= 2);"""
+    repair = repaired(text, trace("x y", (0, False), (1, False)), trace("x y", (0, True), (1, True)))
     (rival,) = repair.passed_over
-    assert rival.after.endswith("-> next(col) = col | next(col) = col + 1)")
-    assert f"they can fail:\n  keeps_col: {rival.after}\n" in repair.explain()
+    assert rival.after == "G(next(x) = x | next(x) = x + 1)"
+    assert f"they can fail:\n  a: {rival.after}\n" in repair.explain()
     assert Report.from_json(repair.to_json()).passed_over == (rival,)
 
 

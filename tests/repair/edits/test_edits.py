@@ -1,3 +1,5 @@
+import random
+
 import pytest
 
 from repairrl.repair.search import find_repair
@@ -25,7 +27,8 @@ def numbers(*values):
         ("G(next(x) > x - 2)", (9, 5), "G(next(x) > x - 5)"),
         ("G(next(x) <= x + 1 & next(x) >= x - 1)", (9, 6), "G(next(x) <= x + 1 & next(x) >= x - 3)"),
         ("G(next(x) = (x + 1) mod 4)", (3, 1), "G(next(x) = (x + 1) mod 4 | next(x) = (x + 2) mod 4)"),
-        ("G(next(x) = 0 | next(x) = x)", (5, 7), "G(next(x) = 0 | next(x) = x | next(x) = x + 2)"),
+        ("G(next(x) = 0 | next(x) = x)", (5, 6), "G(next(x) = 0 | next(x) = x | next(x) = x + 1)"),
+        ("G(next(x) = x)", (5, 3, 1, 0), "G(next(x) = x | next(x) = x - 2 | x < 2 & next(x) = 0)"),
         ("alw x < 5", (0, 7, 6), "alw(x < 8)"),
         ("alw !(x > 5)", (7,), "alw(!(x > 7))"),
         ("G(next(x < 5))", (0, 6), "G(next(x < 7))"),
@@ -101,8 +104,11 @@ gar only_when_up: alw !up -> !grant;
 gar served: alwEv grant;"""
 
 
-def test_an_invariant_becomes_a_response_in_official_spectra():
-    repair = repaired(ARBITER, trace("up ask grant", (False, True, False), (False, True, False)))
+def test_an_invariant_with_no_exception_becomes_a_response_in_official_spectra():
+    rng = random.Random(0)
+    steps = [(rng.random() < 0.5, True, False) for _ in range(60)]
+    steps = [(up, ask, up and rng.random() < 0.5) for up, ask, _ in steps]
+    repair = repaired(ARBITER, trace("up ask grant", *steps))
     assert after(repair) == {"a": "GF(!(!up SINCE (ask & !up)))"}
     assert repair.specification.portable
 
@@ -131,11 +137,11 @@ def test_an_output_that_no_action_sets_is_never_the_cause():
     assert "flag" not in repair.changes[0].after
 
 
-def test_a_faster_inflow_costs_the_goal_at_the_brim():
+def test_a_faster_inflow_relaxes_the_goal_at_the_brim():
     repair = repaired(TANK, trace("level drain", (2, False), (4, False)))
     assert after(repair) == {
         "fills": "alw(!drain & level < 12 -> next(level) = level + 1 | next(level) = level + 2)",
-        "high": None,
+        "high": "GF(level >= 8)",
     }
     assert repair.changes[1].conflict == ("no_spill",)
 

@@ -77,6 +77,7 @@ def dive(fall):
 def test_seaquest_loses_only_the_lanes_out_of_reach(shared, fall):
     repair = repair_specification(shared / "spectra/seaquest/seaquest.spectra", [dive(fall)], timeout=None)
     falls = f"next(oxygen) = oxygen - 1 | next(oxygen) = oxygen - {fall}"
+    falls += " | oxygen < 3 & next(oxygen) = 0" * (fall == 3)
     assert after(repair) == {
         "depletion": f"alw(depth > 0 & oxygen > 0 -> {falls})",
         "rescue3": None,
