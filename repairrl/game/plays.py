@@ -14,10 +14,13 @@ _ROWS = 24
 
 @dataclass(frozen=True, slots=True)
 class Play:
-    """A play that the environment wins. Its states include auxiliary variables.
+    """A play that the environment wins. It ends either in a cycle or in inputs that have no answer.
 
-    Either the last state goes back to `states[loop]`, and some justice guarantee never holds on that cycle,
-    or the environment next plays `stuck_on`, which the system cannot answer.
+    Attributes:
+        states: The steps in order, with the auxiliary variables too.
+        loop: The index in `states` to which the last state goes back, or None. Some goal never holds on
+            that cycle.
+        stuck_on: The inputs that come next and that the system cannot answer, or None.
     """
 
     states: tuple[State, ...]

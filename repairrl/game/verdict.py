@@ -16,7 +16,14 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    """`oracle` decided, in `seconds`. `confirmed_by` names a second oracle that agreed, if one was asked."""
+    """The answer of `repairrl.check`. It is true if the specification is realizable.
+
+    Attributes:
+        realizable: Whether the guarantees can be kept in every world that keeps the assumptions.
+        oracle: The name of the solver that decided.
+        seconds: How long that took.
+        confirmed_by: The name of a second solver that agreed, if one was asked.
+    """
 
     realizable: bool
     oracle: str

@@ -27,7 +27,13 @@ _FORCED = {
 
 @dataclass(frozen=True, slots=True)
 class QuotedFormula:
-    """Where a formula stands, and how it reads."""
+    """Where a formula stands, and how it reads.
+
+    Attributes:
+        side: "assumption" or "guarantee".
+        line: Its line in the specification, counted from 1.
+        text: The formula.
+    """
 
     side: Side
     line: int
@@ -36,10 +42,27 @@ class QuotedFormula:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Explanation:
-    """Formulas are given by name, and `formulas` locates them. `str()` tells it all in words.
+    """What `repairrl.explain` found. Formulas are given by name, and `str()` tells it all in words.
 
-    `realizable` is Spectra's reading, and `shield_exists` says whether `synth` succeeds. `core`, `play` and
-    `broken` explain the first of these that is false, unless the assumptions are to blame.
+    `core`, `play` and `broken` explain whichever of `realizable` and `shield_exists` is first to be false,
+    unless the assumptions are to blame.
+
+    Attributes:
+        realizable: Whether the specification is realizable, as Spectra reads it.
+        shield_exists: Whether `synthesize` succeeds.
+        well_separated: True if the system can never force an assumption to fail.
+        formulas: The place and the text of each formula, by name.
+        core: Guarantees that cannot be kept together, though any fewer can.
+        play: One run in which the environment defeats the core, or None.
+        broken: The guarantees that this play breaks.
+        forceable_assumptions: Assumptions of which the system can force one to fail.
+        forced_win_kind: "safety" or "liveness" if the system wins only by making such an assumption fail.
+        unsatisfiable_assumptions: Assumptions that no endless run meets together.
+        needed_assumptions: Assumptions that keep it realizable, though any fewer do not. None if it is
+            unrealizable, or realizable only because the assumptions cannot be met.
+        vacuous: The formulas that have no effect, each with the kind of reason.
+        inputs: The names of the environment's variables.
+        outputs: The names of the system's variables.
     """
 
     realizable: bool
@@ -59,6 +82,7 @@ class Explanation:
 
     @property
     def forced_win(self) -> bool:
+        """Whether the system wins only by making an assumption fail."""
         return self.forced_win_kind is not None
 
     def to_dot(self) -> str | None:
@@ -66,6 +90,7 @@ class Explanation:
         return None if self.play is None else play_dot(self.play, self.inputs, self.outputs, self.broken)
 
     def to_json(self) -> dict[str, object]:
+        """The object that `repairrl explain --json` prints."""
         needed = self.needed_assumptions
         shown = {*self.core, *self.broken, *self.forceable_assumptions, *self.unsatisfiable_assumptions}
         shown.update(self.vacuous, needed or ())
