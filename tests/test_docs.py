@@ -29,6 +29,11 @@ def test_the_reference_has_every_exported_name():
     assert exported <= {member.name for member in PUBLIC}
 
 
+def test_every_public_name_has_its_arguments_result_errors_and_an_example():
+    exempt = ("repairrl.wrappers.", "repairrl.runtime.", "repairrl.supervisor.", "repairrl.repair.")
+    assert [gap for gap in manual.all_gaps() if not gap.startswith(exempt)] == []
+
+
 def test_what_a_docstring_lacks_is_found():
     source = '''
     def mix(a, b) -> int:
