@@ -12,10 +12,15 @@ from repairrl.variables import State
 class Decision:
     """The shield's answer to one step's inputs.
 
-    `mask` says which of `Shield.actions` are allowed. When `stuck`, none is, not even to recover: act on a
-    fallback or stop, and never sample from the mask. `violations` are the assumptions that the inputs broke.
-    `warnings` name liveness assumptions that have just become overdue, and `pursuing` the goal being
-    enforced.
+    Attributes:
+        mask: Which of `Shield.actions` are allowed.
+        in_winning_region: Whether the guarantees can be kept from here, as long as the assumptions hold.
+        recovering: Whether they cannot, and the mask has the best ways back.
+        stuck: Whether no action is allowed, not even to recover. Act on a fallback or stop, and never sample
+            from the mask.
+        violations: The assumptions that the inputs broke.
+        warnings: One for each liveness assumption that has just become overdue.
+        pursuing: The goal that is being enforced, if any.
     """
 
     mask: tuple[bool, ...]
@@ -29,7 +34,14 @@ class Decision:
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """A whole step: the outputs to apply, and every assumption and guarantee that the step broke."""
+    """A whole step.
+
+    Attributes:
+        outputs: The outputs to apply.
+        overridden: Whether they differ from the proposed ones.
+        decision: What the shield allowed.
+        violations: Every assumption and guarantee that the step broke.
+    """
 
     outputs: State
     overridden: bool

@@ -29,7 +29,24 @@ Action = SupportsIndex | Labels
 
 
 class Episode(RecentStates):
-    """Call `step` once for each step; or `observe`, choose from the mask, and `commit`."""
+    """One episode under a shield. Get one from `Shield.start`.
+
+    Call `step` once for each step. Or call `observe`, choose from the mask, and `commit`.
+
+    Attributes:
+        shield: The shield that it runs under.
+
+    Examples:
+        >>> import repairrl
+        >>> shield = repairrl.synthesize("examples/lake.spectra")
+        >>> episode = shield.start()
+        >>> episode.step({"row": 0, "col": 0}, {"move": "RIGHT"}).overridden
+        False
+        >>> episode.observe({"row": 0, "col": 1}).mask  # Left, down, right and up.
+        (True, False, True, True)
+        >>> episode.commit(2)
+        ()
+    """
 
     _efforts: Clocks | None = None
 
@@ -75,7 +92,17 @@ class Episode(RecentStates):
         return policy.with_views(window, self._states) if isinstance(policy, PreferringPolicy) else window
 
     def observe(self, inputs: Labels) -> Decision:
-        """Decide on a step's inputs. The episode does not advance until `commit`."""
+        """Decide on a step's inputs. The episode does not advance until `commit`.
+
+        Args:
+            inputs: The value of each `env` variable.
+
+        Returns:
+            The allowed actions, and the assumptions that the inputs broke.
+
+        Raises:
+            InputError: A variable is missing, or a value is outside its range.
+        """
         # If the labels are refused, no earlier decision may pass for this step's.
         self._move = self._observed = None
         self._observed = step = self._before | self._pack(inputs)
@@ -107,7 +134,14 @@ class Episode(RecentStates):
     def commit(self, action: Action) -> tuple[Violation, ...]:
         """Complete the observed step with the action really taken, allowed or not.
 
-        Returns the guarantees that it broke, and any assumptions that `observe` could not yet report.
+        Args:
+            action: A position in `Shield.actions`, or the outputs themselves.
+
+        Returns:
+            The guarantees that it broke, and any assumptions that `observe` could not yet report.
+
+        Raises:
+            InputError: No step has been observed, or this is no action.
         """
         move, step, policy = self._move, self._observed, self._policy
         if move is None or step is None:
@@ -133,7 +167,17 @@ class Episode(RecentStates):
         return self._on_last_state(self._judge.on_state(step), move.findings)
 
     def allows(self, action: Action) -> bool:
-        """May this action be taken on the observed step?"""
+        """Check one action on the observed step.
+
+        Args:
+            action: A position in `Shield.actions`, or the outputs themselves.
+
+        Returns:
+            Whether it may be taken.
+
+        Raises:
+            InputError: No step has been observed, or this is no action.
+        """
         return contains(self._pending().allowed, self._code(action), self._policy.hidden)
 
     def mask_among(self, available: Sequence[bool]) -> tuple[bool, ...]:
@@ -158,7 +202,18 @@ class Episode(RecentStates):
         return self._policy.among(self._observed, available)
 
     def nearest(self, action: Action) -> State:
-        """The action's outputs if it is allowed, or else the allowed outputs that differ least from them."""
+        """Find a replacement for an action on the observed step.
+
+        Args:
+            action: A position in `Shield.actions`, or the outputs themselves.
+
+        Returns:
+            The action's outputs if it is allowed, or else the allowed outputs that differ least from them.
+
+        Raises:
+            InputError: No step has been observed, or this is no action.
+            NoSafeActionError: No action is allowed.
+        """
         move, code = self._pending(), self._code(action)
         if move.decision.stuck:
             raise self._no_safe_action()
@@ -167,9 +222,19 @@ class Episode(RecentStates):
         return self._judge.layout.unpack(code, self._policy.outputs.names)
 
     def step(self, inputs: Labels, proposed: Action, *, fallback: Action | None = None) -> Step:
-        """Take a whole step with the proposed action, or the nearest allowed one. Logs anything unusual.
+        """Take a whole step with the proposed action, or the nearest allowed one. Anything unusual is logged.
 
-        With no allowed action it takes `fallback`, and without one it raises `NoSafeActionError`.
+        Args:
+            inputs: The value of each `env` variable.
+            proposed: The agent's action: a position in `Shield.actions`, or the outputs themselves.
+            fallback: The action to take if none is allowed.
+
+        Returns:
+            The outputs to apply, and what the step broke.
+
+        Raises:
+            InputError: A label or an action is wrong.
+            NoSafeActionError: No action is allowed, and there is no fallback.
         """
         decision = self.observe(inputs)
         self._log(decision)

@@ -110,8 +110,15 @@ class _Reader:
 class Monitor(RecentStates):
     """Follows one episode at a time, and reports each formula at the first step that rules it out.
 
-    Call `step` with each whole state, or `observe` and then `commit`. The monitor works out auxiliary
-    variables, and any system variables that it is not shown, so as to keep the guarantees.
+    Get one from `Shield.monitor`. Call `step` with each whole state, or `observe` and then `commit`. The
+    monitor works out auxiliary variables, and any system variables that it is not shown, so as to keep the
+    guarantees.
+
+    Examples:
+        >>> import repairrl
+        >>> shield = repairrl.synthesize("examples/lake.spectra")
+        >>> [violation.name for violation in shield.monitor().step({"row": 0, "col": 2, "move": "UP"})]
+        ['start']
     """
 
     def __init__(self, judge: Judge, window: Window | None = None) -> None:
@@ -129,14 +136,31 @@ class Monitor(RecentStates):
         self._observed = None
 
     def observe(self, inputs: Labels) -> tuple[Violation, ...]:
-        """The assumptions that these inputs break, whatever the outputs. The episode does not advance."""
+        """Check a step's inputs. The episode does not advance until `commit`.
+
+        Args:
+            inputs: The value of each `env` variable.
+
+        Returns:
+            The assumptions that these inputs break, whatever the outputs.
+        """
         self._observed = None
         self._observed = step = self._before | self._judge.layout.inputs.pack(inputs)
         findings = self._judge.on_inputs(step)
         return self._on_inputs(findings, step) if findings else ()
 
     def commit(self, outputs: Labels) -> tuple[Violation, ...]:
-        """Complete the observed step. Returns what it broke, beyond what `observe` reported."""
+        """Complete the observed step.
+
+        Args:
+            outputs: The values of the `sys` variables.
+
+        Returns:
+            What the step broke, beyond what `observe` reported.
+
+        Raises:
+            InputError: No step has been observed, or a value is outside its range.
+        """
         observed, reader = self._observed, self._output_reader
         if observed is None:
             raise InputError("Call observe() with the step's inputs first.")
@@ -149,7 +173,14 @@ class Monitor(RecentStates):
         return self._on_last_state(findings, self._judge.on_inputs(observed)) if findings else ()
 
     def step(self, state: Labels) -> tuple[Violation, ...]:
-        """Take one whole state. Returns the assumptions and guarantees that it broke."""
+        """Take one whole state.
+
+        Args:
+            state: The values of the `env` and `sys` variables.
+
+        Returns:
+            The assumptions and guarantees that it broke.
+        """
         findings = self._take(state)
         return self._on_last_state(findings) if findings else ()
 

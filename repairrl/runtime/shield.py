@@ -29,7 +29,19 @@ _START = Window(-1, ())
 
 
 class Shield:
-    """A winning region with its monitor. Get one from `Shield.load`, or from synthesis."""
+    """Says which actions are safe, and watches the assumptions that this rests on. It never changes.
+
+    Get one from `repairrl.synthesize`, from a wrapper's `shield`, or from `Shield.load`. Any number of
+    episodes can share it. Loading and running a shield need only Python's standard library.
+
+    Examples:
+        >>> import repairrl
+        >>> shield = repairrl.synthesize("examples/lake.spectra")
+        >>> shield.is_winning({"row": 1, "col": 1})  # A hole.
+        False
+        >>> Shield.from_bytes(shield.to_bytes()).start().observe({"row": 0, "col": 0}).mask
+        (True, True, True, True)
+    """
 
     def __init__(self, tables: ShieldTables, preferences: Preferences | None = None) -> None:
         self._tables, self._preferences = tables, preferences
@@ -47,7 +59,18 @@ class Shield:
 
     @classmethod
     def load(cls, path: StrPath, *, actions: Iterable[Labels] | None = None) -> Shield:
-        """Read a shield file. With `actions`, as for `with_actions`."""
+        """Read a shield file.
+
+        Args:
+            path: A file that `save` or `repairrl synth` wrote.
+            actions: The outputs of each action, as for `with_actions`.
+
+        Returns:
+            The shield.
+
+        Raises:
+            InputError: The file is unreadable, damaged or from a later release, or the actions do not fit.
+        """
         try:
             data = Path(path).read_bytes()
         except OSError as error:
@@ -57,16 +80,37 @@ class Shield:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Shield:
+        """Read a shield from the contents of a shield file.
+
+        Args:
+            data: What `to_bytes` gave.
+
+        Returns:
+            The shield.
+
+        Raises:
+            InputError: The data are damaged, or from a later release.
+        """
         return cls(*file.decode(data, "The shield"))
 
     def save(self, path: StrPath) -> None:
+        """Write a shield file. It holds data and no code, and it is replaced whole or not at all.
+
+        Args:
+            path: Where to write it.
+
+        Raises:
+            InputError: The file cannot be written.
+        """
         write_atomically(path, self.to_bytes())
 
     def to_bytes(self) -> bytes:
+        """The contents of its shield file."""
         return file.encode(self._tables, self._preferences)
 
     @property
     def specification_text(self) -> str:
+        """The Spectra text that it was synthesised from."""
         return self._tables.specification
 
     @property
@@ -76,6 +120,7 @@ class Shield:
 
     @property
     def variables(self) -> tuple[Variable, ...]:
+        """The inputs, the outputs, and the auxiliary variables in which it remembers the past."""
         return self._tables.monitor.variables
 
     @property
@@ -105,7 +150,17 @@ class Shield:
         return all(goal.ranks for goal in self._tables.goals if goal.side == "guarantee")
 
     def with_actions(self, actions: Iterable[Labels]) -> Shield:
-        """This shield with masks over another list of the same outputs. Other outputs are refused."""
+        """Give masks over another list of the same actions, such as one in another order.
+
+        Args:
+            actions: The outputs of each action.
+
+        Returns:
+            A shield whose masks follow that list.
+
+        Raises:
+            InputError: The list has other outputs than the shield was synthesised for.
+        """
         given = checked_actions(self.variables, actions)
         if given == self._tables.actions:
             return self
@@ -122,7 +177,17 @@ class Shield:
         return Shield(replace(self._tables, actions=given), self._preferences)
 
     def is_winning(self, state: Labels) -> bool:
-        """Is the state in the winning region, for some values of the variables that it lacks?"""
+        """Tell whether the guarantees can be kept from a state.
+
+        Args:
+            state: Values for some variables. The others may take any values.
+
+        Returns:
+            Whether such a state is in the winning region.
+
+        Raises:
+            InputError: A value is outside its variable's range.
+        """
         judge = self._policy.judge
         bits, free = judge.layout.pack_known(state)
         if judge.model is not None:
@@ -133,7 +198,14 @@ class Shield:
         )
 
     def monitor(self, window: Window | None = None) -> Monitor:
-        """A monitor of this specification, at an episode's start or after the window's last state."""
+        """Watch an episode without deciding anything.
+
+        Args:
+            window: The last states of an episode that is under way. By default a new one begins.
+
+        Returns:
+            A monitor of the assumptions and guarantees.
+        """
         return Monitor(self._policy.judge, window and view_of(window, self._tables))
 
     def _broken_by(self, window: Window) -> tuple[Violation, ...]:
@@ -150,8 +222,17 @@ class Shield:
     ) -> Episode:
         """Begin an episode.
 
-        With `liveness="enforce"`, once a goal has waited `patience` steps only moves towards it are allowed.
-        A liveness assumption that has not held for `warn_after` steps gives a warning.
+        Args:
+            liveness: "achievable" keeps the goals within reach. With "enforce", once a goal has waited
+                `patience` steps, only moves towards it are allowed.
+            patience: How many steps a goal may wait under "enforce".
+            warn_after: Warn when a liveness assumption has not held for this many steps. None: never.
+
+        Returns:
+            The episode.
+
+        Raises:
+            InputError: The options do not fit each other or the shield.
         """
         return self.resume(_START, liveness=liveness, patience=patience, warn_after=warn_after)
 
@@ -164,7 +245,22 @@ class Shield:
         patience: int | None = None,
         warn_after: int | None = 1000,
     ) -> Episode:
-        """Carry on an episode that began under another shield, given its `window()` and its `waits`."""
+        """Carry on an episode that began under another shield.
+
+        Args:
+            window: That episode's `window()`.
+            waits: Its `waits`.
+            liveness: "achievable" keeps the goals within reach. With "enforce", once a goal has waited
+                `patience` steps, only moves towards it are allowed.
+            patience: How many steps a goal may wait under "enforce".
+            warn_after: Warn when a liveness assumption has not held for this many steps. None: never.
+
+        Returns:
+            The episode.
+
+        Raises:
+            InputError: The options do not fit each other or the shield.
+        """
         clocks, efforts = self._clocks(liveness, patience, warn_after), None
         clocks.carry_on(window.step + 1, waits or {})
         if patience is not None and isinstance(self._policy, PreferringPolicy):

@@ -10,11 +10,17 @@ from repairrl.variables import Side, Value, Window, format_value
 
 @dataclass(frozen=True, slots=True)
 class Violation:
-    """A formula that no continuation of the episode can meet after `step`, counted from 0.
+    """A formula that no continuation of the episode can meet.
 
-    `values` has the formula's variables, with keys such as `next(x)` for the later of two steps. `jointly`
-    names a minimal set of assumptions that fail only together; each of them gets a violation. An `echo` only
-    confirms what the step before had made certain, and was reported then. `episode` counts a file's traces.
+    Attributes:
+        side: "assumption" or "guarantee".
+        name: The formula's name.
+        step: The step that ruled it out, counted from 0.
+        values: The formula's variables, with keys such as `next(x)` for the later of two steps.
+        window: The last states of the episode, up to that step.
+        jointly: A minimal set of assumptions that fail only together. Each of them gets a violation.
+        echo: Whether it only confirms what the step before had made certain, and was reported then.
+        episode: The number of the trace in its file, from 0.
     """
 
     side: Side
@@ -34,6 +40,7 @@ class Violation:
         return f"{self.side} {self.name} {verdict} at step {self.step}" + (f": {values}" if values else "")
 
     def to_json(self) -> dict[str, Any]:
+        """The violation as the commands print it with `--json`, which leaves out its window."""
         return {
             "side": self.side,
             "name": self.name,
