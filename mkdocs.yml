@@ -13,6 +13,7 @@ nav:
   - Guides:
       - language.md
       - wrappers.md
+      - live-repair.md
       - shields.md
       - repair.md
       - journal.md
