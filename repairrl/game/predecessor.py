@@ -9,7 +9,7 @@ can be quantified before the monitors' definitions bring in the current state, w
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from repairrl.symbolic.arena import Arena
 from repairrl.symbolic.bdd import Bdd
@@ -37,25 +37,59 @@ class Predecessor:
             self._env, self._sys = Relation(arena, env_steps, inputs), Relation(arena, [single], outputs)
             return
         parts = grouped(arena, sys_steps, frozenset(outputs))
-        checks = [part.function for part in parts if part.reads.isdisjoint(outputs)]
-        monitors, choices, free = _split(arena, parts, frozenset(outputs), arena.narrow(states, checks))
+        checks = [part for part in parts if part.reads.isdisjoint(outputs)]
+        checked = arena.narrow(states, (part.function for part in checks))
+        monitors, choices, free = _split(arena, parts, frozenset(outputs), checked)
         fixed = [bit for bit in outputs if bit not in free]
-        self._env = Relation(arena, [*env_steps, *monitors], [*inputs, *fixed])
+        self._env = Relation(arena, [*env_steps, *(part.function for part in monitors)], [*inputs, *fixed])
         self._sys = Relation(arena, choices, free)
         # What does not depend on the target is settled once: where a check fails, or a monitor has no value.
-        possible = Relation(arena, [*monitors, *checks], fixed).product(arena.true)
-        self._stuck = Relation(arena, env_steps, inputs).product(~possible)
+        self._stuck = _stuck(arena, Relation(arena, env_steps, inputs), inputs, [*monitors, *checks], fixed)
 
     def __call__(self, target: Bdd) -> Bdd:
         unanswerable = ~self._sys.product(self._arena.prime(target))
         return ~(self._stuck | self._env.product(unanswerable))
 
 
+def _stuck(
+    arena: Arena, moves: Relation, inputs: Sequence[int], parts: Sequence[Part], bits: Sequence[int]
+) -> Bdd:
+    """The states with one of the environment's `moves` after which no values of `bits` meet the parts.
+
+    Parts that share none of the bits fail independently, so their conjunction is never built.
+    """
+    needs = (
+        Relation(arena, (part.function for part in group), bits).product(arena.true)
+        for group in _connected(parts, frozenset(bits))
+    )
+    stuck = of_state = arena.false
+    for need in grouped(arena, (need for need in needs if need != arena.true), frozenset()):
+        if need.reads.isdisjoint(inputs):
+            of_state |= ~need.function
+        else:
+            stuck |= moves.product(~need.function)
+    return stuck if of_state == arena.false else stuck | (of_state & moves.product(arena.true))
+
+
+def _connected(parts: Sequence[Part], bits: frozenset[int]) -> Iterator[list[Part]]:
+    """The parts in groups, so that no two groups read the same one of `bits`."""
+    readers, seen = readers_of(parts), set[Part]()
+    for first in parts:
+        group = [] if first in seen else [first]
+        seen.add(first)
+        for part in group:
+            for bit in sorted(part.reads & bits):
+                group += (found := [other for other in readers.pop(bit, ()) if other not in seen])
+                seen.update(found)
+        if group:
+            yield group
+
+
 def _split(
     arena: Arena, parts: Sequence[Part], outputs: frozenset[int], states: Bdd
-) -> tuple[list[Bdd], list[Bdd], frozenset[int]]:
+) -> tuple[list[Part], list[Bdd], frozenset[int]]:
     """The parts that determine outputs, the other parts that read outputs, and the outputs left to choose."""
-    monitors: list[Bdd] = []
+    monitors: list[Part] = []
     choices = dict.fromkeys(part for part in parts if part.reads & outputs)
     readers = readers_of(choices)
     free, found = set(outputs), True
@@ -72,7 +106,7 @@ def _split(
             )
             if own not in tried and _determines(arena, arena.all(p.function for p in own), bits, states):
                 for part in own:
-                    monitors.append(part.function)
+                    monitors.append(part)
                     del choices[part]
                 free -= bits
                 found = True

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import logging
 import math
-import time
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,7 +18,9 @@ from repairrl.symbolic.bdd import Bdd
 
 logger = logging.getLogger(__name__)
 
-_PLAIN_SECONDS = 0.7
+_PLAIN_SECONDS = 0  # Unused: tests/conftest.py still sets it.
+_PLAIN_NODES = 4000
+_REACHABLE_RATIO = 1.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,17 +53,19 @@ def solve(game: Game, *, within: Bdd | None = None, complete: bool = False) -> S
 
 
 def is_realizable(game: Game) -> bool:
-    """The verdict alone. A long solve goes on in the reachable states only, if they are cheap to find."""
-    patience = time.process_time() + _PLAIN_SECONDS if _goals(game) else math.inf
-    for z in _regions(game, game.legal):
-        if game.lost_starts(z) != game.arena.false:
-            return False
-        if time.process_time() >= patience:
-            patience = math.inf
-            states = cheaply_reachable(game)
-            if states is not None:
-                game = game.confined(states)
-                return solve(game, within=z).realizable
+    """The verdict alone. A long solve goes on in the reachable states only, if they have a small diagram."""
+    size = game.arena.engine.size
+    patience = _PLAIN_NODES if _goals(game) else math.inf
+    reachable = None
+    for z, y in _progress(game, game.legal):
+        if y is None:
+            if game.lost_starts(z) != game.arena.false:
+                return False
+            y = z
+        if (patience := patience - size(y)) <= 0:
+            patience, reachable = math.inf, cheaply_reachable(game)
+        if reachable is not None and size(reachable) <= _REACHABLE_RATIO * size(y):
+            return solve(game.confined(reachable), within=z).realizable
     return True
 
 
@@ -77,22 +80,38 @@ def achieving(game: Game, goal: Bdd, z: Bdd) -> Bdd:
 
 
 def _regions(game: Game, z: Bdd) -> Iterator[Bdd]:
-    """The fixpoint over Z: ever smaller sets that hold the winning region. The last is the region."""
+    """Ever smaller sets that hold the winning region. The last is the region."""
+    return (z for z, y in _progress(game, z) if y is None)
+
+
+def _progress(game: Game, z: Bdd) -> Iterator[tuple[Bdd, Bdd | None]]:
+    """The fixpoint over Z. Each Z comes first with None, and then with each Y that is found within it."""
     goals = _goals(game)
     turns = cycle(enumerate(goals, 1))
-    confirmed = 0
+    confirmed: list[Bdd] = []  # Goals that the system achieves from all of Z, provided that it can stay in Z.
     while True:
-        yield z
-        if confirmed == 0 and (safe := z & game.controllable(z)) != z:
-            z = safe
+        yield z, None
+        if (safe := z & game.controllable(z)) != z:
+            z, confirmed = safe, []
             continue
-        if confirmed == len(goals):
-            return
-        number, goal = next(turns)
-        logger.debug("justice guarantee %d of %d, %d confirmed", number, len(goals), confirmed)
-        y = achieving(game, goal, z)
-        confirmed = confirmed + 1 if y == z else 0
+        y = z
+        while y == z:
+            if len(confirmed) == len(goals):
+                return
+            number, goal = next(turns)
+            logger.debug("justice guarantee %d of %d, %d confirmed", number, len(goals), len(confirmed))
+            for rank in _layers(game, goal, z):
+                yield z, (y := rank.y)
+                if _covers_a_goal(y, confirmed):
+                    y = z
+                    break
+            confirmed = [*confirmed, goal & z] if y == z else [goal & z]
         z = y
+
+
+def _covers_a_goal(y: Bdd, confirmed: list[Bdd]) -> bool:
+    """If Y holds a confirmed goal, then all of Z leads into Y. Only the latest goals are worth the test."""
+    return any(y | goal == y for goal in confirmed[-2:])
 
 
 def _goals(game: Game) -> list[Bdd]:
@@ -106,6 +125,7 @@ def _layers(game: Game, goal: Bdd, z: Bdd) -> Iterator[Rank]:
     count = len(game.env_goals)
     waits = list(range(count))
     y = z & goal
+    stalled = None  # The last wait that grew Y. Until something else grows Y, it would add nothing more.
     yield Rank(y, (y,) * count)
     while y != z:
         wider = y | (z & game.controllable(y))
@@ -114,8 +134,11 @@ def _layers(game: Game, goal: Bdd, z: Bdd) -> Iterator[Rank]:
             yield Rank(y, (y,) * count)
             continue
         for i in waits:
+            if stalled == (i, y):
+                continue
             wider = _stall(game, y, z & ~game.env_goals[i])
             if wider != y:
+                stalled = i, wider
                 yield Rank(wider, tuple(wider if k == i else y for k in range(count)))
                 y = wider
                 waits.insert(0, waits.pop(waits.index(i)))

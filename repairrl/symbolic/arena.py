@@ -9,8 +9,9 @@ from operator import or_
 from repairrl.spec.kernel import Kernel, Rule
 from repairrl.spec.syntax.nodes import Expr
 from repairrl.symbolic.arithmetic import Arithmetic, Number
-from repairrl.symbolic.bdd import Bdd, BitSet, new_engine, nodes
+from repairrl.symbolic.bdd import new_engine
 from repairrl.symbolic.compiler import Compiler, combine, conjuncts
+from repairrl.symbolic.engine import Bdd, BitSet, nodes
 from repairrl.symbolic.order import first_order, interleave
 from repairrl.variables import State, Value, Variable
 
@@ -47,7 +48,7 @@ class Arena:
                 raise ValueError(f"this arena already has a {variable.name} with other values")
 
     def _allocate(self, variables: Sequence[Variable], order: Iterable[tuple[str, int]]) -> None:
-        numbers = {bit: self.engine.add_pair() for bit in order}
+        numbers = {bit: self.engine.add_pair(bit[0]) for bit in order}
         for variable in variables:
             self.variables[variable.name] = variable
             self._bits[variable.name] = tuple(numbers[variable.name, i] for i in range(variable.bits))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from repairrl.symbolic.bdd import Bdd, Engine
+from repairrl.symbolic.engine import Bdd, Engine
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from repairrl.spec.syntax.nodes import Binary, Const, Expr, Junction, Op, Unary, Var
 from repairrl.symbolic.arithmetic import Arithmetic, Number
-from repairrl.symbolic.bdd import Bdd, Engine
+from repairrl.symbolic.engine import Bdd, Engine
 from repairrl.variables import Value, Variable
 
 

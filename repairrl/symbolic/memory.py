@@ -14,10 +14,14 @@ from repairrl.errors import LimitError
 # dd has no class for these errors. CUDD gives no result only if it has no memory for one.
 _CUDD_FAILURES = ("`DdNode *node` is `NULL` pointer", "CUDD appears to have run out", "compose failed")
 _M_ARENA_MAX = -8
+_LEAST_BYTES = 2**25
 
 
 def spare_bytes() -> int | None:
-    """How much more this process may reserve, or None if there is no cap."""
+    """How much more this process may reserve, or None if there is no cap.
+
+    Raises `MemoryError` if that is too little for a manager.
+    """
     if sys.platform != "linux":  # The others do not enforce these caps.
         return None
     import resource
@@ -29,7 +33,10 @@ def spare_bytes() -> int | None:
     import psutil
 
     used = psutil.Process().memory_info()
-    return max(0, min(limit - int(getattr(used, kind)) for kind, limit in limits.items()))
+    spare = min(limit - int(getattr(used, kind)) for kind, limit in limits.items())
+    if spare < _LEAST_BYTES:
+        raise MemoryError("no room for a BDD manager")
+    return spare
 
 
 def share_heap() -> None:

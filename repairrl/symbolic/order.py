@@ -11,6 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from repairrl.spec.kernel import Kernel
 from repairrl.spec.syntax.nodes import Binary, Expr, Junction, Op, Unary, Var
+from repairrl.spec.syntax.tree import walk
 from repairrl.symbolic.compiler import conjuncts
 from repairrl.variables import Variable
 
@@ -41,7 +42,9 @@ def first_order(kernel: Kernel) -> list[tuple[str, int]]:
     ties = _ties(frozenset(block_of[name] for name in edge) for edge in edges)
     arranged = [blocks[index] for index in _arrange(len(blocks), ties)]
     # Below the values that it selects between, a selector would make the diagram remember them all.
-    arranged.sort(key=lambda block: sum(reader.selects[variable.name] for variable in block) <= 0)
+    selecting = {v.name for block in blocks if sum(reader.selects[v.name] for v in block) > 0 for v in block}
+    shares = _shares(kernel, reader)
+    arranged.sort(key=lambda block: (block[0].name not in selecting, block[0].name not in shares))
     return [bit for block in arranged for bit in interleave(block)]
 
 
@@ -91,6 +94,22 @@ def _blocks(variables: Sequence[Variable], compared: Iterable[frozenset[str]]) -
     return list(blocks.values())
 
 
+def _shares(kernel: Kernel, reader: _Reader) -> set[str]:
+    """Integer inputs that divide a total among them, and that no later step reads.
+
+    No set of states holds them. Spread among the variables that it does hold, their running total would
+    multiply its width at every level.
+    """
+    numbers = {v.name for v in kernel.variables if v.owner == "env" and 1 < v.bits < _WIDE_BITS}
+    totals = [names for names in reader.compared if len(names) > 2 and names <= numbers]
+    if not totals:
+        return set()
+    rules = (rule for formula in kernel.formulas for rule in formula.rules)
+    nodes = (node for rule in rules if rule.kind not in ("initial", "invariant") for node in walk(rule.expr))
+    state = {node.name for node in nodes if isinstance(node, Var) and not node.primed}
+    return {name for names in totals if names.isdisjoint(state) for name in names}
+
+
 def _ties(edges: Iterable[frozenset[int]]) -> dict[int, dict[int, float]]:
     """How strongly the formulas tie each two blocks. A formula over a crowd says little about any two."""
     ties: dict[int, dict[int, float]] = defaultdict(lambda: defaultdict(float))
@@ -108,8 +127,13 @@ def _arrange(count: int, ties: Mapping[int, Mapping[int, float]]) -> list[int]:
     pulls: dict[int, dict[int, float]] = defaultdict(dict)
     merit: dict[int, float] = {}
     order = []
+
+    def urgency(block: int) -> tuple[bool, float]:
+        """A block whose partners are all placed can only do harm by waiting."""
+        return unsettled[block] < 1e-9, merit[block]
+
     while waiting:
-        block = max(merit, key=merit.__getitem__) if merit else next(iter(waiting))
+        block = max(merit, key=urgency) if merit else next(iter(waiting))
         del waiting[block]
         merit.pop(block, None)
         order.append(block)

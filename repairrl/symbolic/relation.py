@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from repairrl.symbolic.arena import Arena
-from repairrl.symbolic.bdd import Bdd, BitSet
+from repairrl.symbolic.engine import Bdd, BitSet
 
 WHOLE_NODES = 200
 """A relation that is no larger is kept whole, because planning would cost more than it saves."""

@@ -1,12 +1,15 @@
+import random
 from collections import Counter
 from functools import cache
 
 import pytest
 
+from repairrl.game import solver
 from repairrl.game.game import shield_game, spectra_game
 from repairrl.game.reach import cheaply_reachable, fair_states, reachable
 from repairrl.game.solver import is_realizable, ranks, solve
 from repairrl.spec import Specification
+from repairrl.symbolic import sifting
 from repairrl.symbolic.arena import Arena
 from tests.generators import random_actions, random_spec
 from tests.naive import NaiveGame, endless, listed
@@ -50,7 +53,9 @@ def test_regions_and_verdicts_match_the_naive_solver(engine, reading):
 
 
 @pytest.mark.parametrize("reading", ["spectra", "forced"])
-def test_the_methods_for_large_games_give_the_same_answers(engine, reading, as_if_large):
+def test_the_methods_for_large_games_give_the_same_answers(engine, reading, as_if_large, monkeypatch):
+    monkeypatch.setattr(solver, "_PLAIN_NODES", 0 if reading == "spectra" else 12)
+    monkeypatch.setattr(solver, "_REACHABLE_RATIO", 100)
     for seed in SEEDS:
         naive, region, realizable = expected(seed, reading)
         game = symbolic(seed, reading)
@@ -59,6 +64,55 @@ def test_the_methods_for_large_games_give_the_same_answers(engine, reading, as_i
         assert listed(game.arena, naive, confined) == region & naive.reachable(), random_spec(seed).text
         assert listed(game.arena, naive, solve(game, complete=True).region) == region, random_spec(seed).text
         assert listed(game.arena, naive, reachable(game)) == naive.reachable(), random_spec(seed).text
+
+
+@cache
+def maze(seed):
+    """A walk on a sparse graph with many goals, where the region shrinks several times."""
+    rng = random.Random(seed)
+
+    def places(term, most):
+        return "(" + " | ".join(f"{term} = {n}" for n in rng.sample(range(7), rng.randint(1, most))) + ")"
+
+    lines = ["module Maze env boolean wind; sys Int(0..6) at;", f"gar {places('at', 2)};"]
+    for n in range(7):
+        calm, windy = places("next(at)", 3), places("next(at)", 3)
+        lines.append(f"gar G(at = {n} -> next(wind) & {windy} | !next(wind) & {calm});")
+    lines += [f"gar GF {places('at', 3)};" for _ in range(rng.randint(2, 5))]
+    lines += [
+        f"asm GF {wind} | {places('at', 2)};" for wind in rng.sample(["wind", "!wind"], rng.randint(0, 2))
+    ]
+    spec = Specification.parse("\n".join(lines))
+    naive = NaiveGame(spec.kernel, shield=False)
+    return spec, naive, naive.region(), naive.realizable()
+
+
+def test_the_short_cuts_between_goals_give_the_naive_region(engine):
+    kinds = Counter()
+    for seed in range(100):
+        spec, naive, region, realizable = maze(seed)
+        game = spectra_game(Arena(spec.kernel), spec.kernel)
+        assert listed(game.arena, naive, solve(game, complete=True).region) == region, spec.text
+        assert is_realizable(game) == realizable, spec.text
+        kinds[bool(region), region == naive.legal] += 1
+    assert len(kinds) == 3 and min(kinds.values()) >= 5, "the sample is too dull to prove much"
+
+
+def test_reordering_in_the_middle_of_a_solve_changes_no_region_and_no_pick(as_if_large, monkeypatch):
+    monkeypatch.setenv("REPAIRRL_BDD", "oxidd")
+    plain = {seed: solve(symbolic(seed, "spectra"), complete=True) for seed in SEEDS[:80]}
+    for name, value in {"_LEAST_WORK": 10, "_LIGHT_NODES": 0, "_USEFUL_RATIO": 2}.items():
+        monkeypatch.setattr(sifting, name, value)
+    reordered = 0
+    for seed, before in plain.items():
+        naive, region, _ = expected(seed, "spectra")
+        game = symbolic(seed, "spectra")
+        found = solve(game, complete=True).region
+        assert listed(game.arena, naive, found) == region, random_spec(seed).text
+        if region:
+            assert game.arena.pick(found, game.names) == before.game.arena.pick(before.region, game.names)
+        reordered += game.arena.engine.order() != before.game.arena.engine.order()
+    assert reordered >= 20
 
 
 def test_a_warm_start_from_fewer_guarantees_changes_nothing(engine):

@@ -9,7 +9,7 @@ from repairrl.errors import InputError
 from repairrl.spec.kernel import Kernel
 from repairrl.spec.syntax.nodes import Binary, Const, Op, Unary, Var
 from repairrl.symbolic.arena import Arena
-from repairrl.symbolic.bdd import ENGINE_VARIABLE, engine_name
+from repairrl.symbolic.bdd import ENGINE_VARIABLE, available_engines, engine_name
 from repairrl.variables import BOOLEAN, Variable
 from tests.naive import predicate
 
@@ -114,6 +114,20 @@ def test_without_dd_the_solver_runs_on_oxidd(monkeypatch):
         "from repairrl.spec import Specification\n"
         "print(bdd.engine_name(), verdict.check(Specification.load('specs/minepump.spectra')))"
     ) == ["oxidd", "realizable"]
+
+
+def test_a_child_of_a_process_with_oxidd_managers_solves_on_cudd(monkeypatch):
+    if "cudd" not in available_engines():
+        pytest.skip("cudd is not installed")
+    monkeypatch.delenv(ENGINE_VARIABLE, raising=False)
+    assert run_python(
+        "import warnings; warnings.simplefilter('ignore')\n"
+        "from repairrl._support.limits import run_bounded\n"
+        "from repairrl.symbolic.bdd import engine_name, new_engine\n"
+        "child = lambda: run_bounded(lambda _: engine_name(), timeout=50)\n"
+        "engine = new_engine(4); print(child(), engine_name())\n"
+        "del engine; print(child())"
+    ) == ["cudd", "oxidd", "oxidd"]
 
 
 def test_arenas_in_reference_cycles_end_silently_and_leave_networkx_alone(engine):

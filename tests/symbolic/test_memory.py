@@ -15,7 +15,7 @@ from repairrl.errors import LimitError
 from repairrl.game.game import spectra_game
 from repairrl.game.solver import solve
 from repairrl.spec.kernel import Kernel
-from repairrl.symbolic import bdd
+from repairrl.symbolic import bdd, cudd, sifting
 from repairrl.symbolic.arena import Arena
 from repairrl.symbolic.memory import memory_as_limit
 from repairrl.variables import BOOLEAN, Variable
@@ -48,7 +48,7 @@ print(all(check(pump) for _ in range(40)))
 
 def test_bits_are_reordered_under_a_cap(engine):
     program = """
-bdd._FIRST_SIFT_NODES = 500
+sifting._LARGE_CONJUNCTION = 500
 arena = Arena(Kernel(tuple(Variable(f"{s}{i}", "env", BOOLEAN) for s in "ab" for i in range(18)), ()))
 same = arena.narrow(arena.true, (arena.bit(f"a{i}", 0).equiv(arena.bit(f"b{i}", 0)) for i in range(18)))
 print(arena.engine.size(same) < 2**14)
@@ -61,7 +61,7 @@ def test_a_diagram_that_outgrows_the_cap_is_a_limit_and_the_process_lives_on(eng
     program = """
 @memory_as_limit()
 def grow():
-    bdd._MANY_PAIRS, bdd._NODES_PER_PAIR = 0, 10**9
+    cudd._MANY_PAIRS, cudd._NODES_PER_PAIR = 0, 10**9
     arena = Arena(Kernel(tuple(Variable(f"{s}{i}", "env", BOOLEAN) for s in "ab" for i in range(40)), ()))
     same = arena.true
     for i in range(40):

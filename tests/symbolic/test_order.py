@@ -1,6 +1,6 @@
 from repairrl.spec import Specification
 from repairrl.spec.kernel import Kernel
-from repairrl.symbolic import bdd
+from repairrl.symbolic import oxidd, sifting
 from repairrl.symbolic.arena import Arena
 from repairrl.symbolic.order import first_order
 from repairrl.symbolic.sifting import sift
@@ -27,15 +27,41 @@ def test_wide_integers_that_are_compared_have_their_bits_interleaved():
 
 
 def test_sifting_finds_a_better_order():
-    def disorder(order):
+    order = [4, 0, 5, 1, 2, 3]
+
+    def disorder(moved):
+        for place, item in zip(sorted(map(order.index, moved)), moved, strict=True):
+            order[place] = item
         return 1000 + sum(a > b for i, a in enumerate(order) for b in order[i:])
 
-    assert sift([3, 0, 4, 1, 2], range(5), disorder) == [0, 1, 2, 3, 4]
+    found = sift([(4,), (0,), (5,), (1, 2), (3,)], dict.fromkeys(order, 1), disorder, allowance=10**6)
+    assert (found.order, found.before, found.after) == ([0, 1, 2, 3, 4, 5], 1007, 1000)
+
+
+def test_a_clique_does_not_part_its_members_from_their_partners():
+    apart = " ".join(f"gar G !(give[{i}] & give[{j}]);" for i in range(40) for j in range(i))
+    kernel = Specification.parse(
+        f"module M env boolean[40] ask; sys boolean[40] give; {apart}"
+        "gar G forall i in Int(0..39). give[i] -> ask[i];"
+    ).kernel
+    names = [name for name, _ in first_order(kernel)]
+    assert all(abs(names.index(f"ask[{i}]") - names.index(f"give[{i}]")) == 1 for i in range(40))
+
+
+def test_inputs_that_share_a_total_stay_together_unless_they_are_state():
+    def places(flow):
+        kernel = Specification.parse(
+            "module M env Int(0..3)[5] flow; sys Int(0..7)[5] tank; asm alw flow.sum = 3;"
+            f"gar G forall i in Int(0..4). next(tank[i]) = tank[i] + {flow};"
+        ).kernel
+        return [place for place, (name, _) in enumerate(first_order(kernel)) if name.startswith("flow")]
+
+    assert places("next(flow[i])") == list(range(10)) != places("flow[i]")
 
 
 def test_an_engine_recovers_from_a_bad_order_and_keeps_its_functions(engine, monkeypatch):
-    monkeypatch.setattr(bdd, "_FIRST_SIFT_NODES", 500)
-    monkeypatch.setattr(bdd, "_FIRST_SWEEP_NODES", 1000)
+    monkeypatch.setattr(sifting, "_LARGE_CONJUNCTION", 500)
+    monkeypatch.setattr(oxidd, "_FIRST_SWEEP_NODES", 1000)
     arena = Arena(
         Kernel(tuple(Variable(f"{side}{i}", "env", BOOLEAN) for side in "ab" for i in range(18)), ())
     )
