@@ -36,7 +36,8 @@ def _flight_option(name: str, help: str, **settings: Any) -> Any:
 
 def verify(
     target: Annotated[
-        str, typer.Argument(metavar="flight|NET.onnx", help="The case study, or a ReLU network.")
+        str,
+        typer.Argument(metavar="flight|NET.onnx", help="The case study, or a network: ONNX or a saved .zip."),
     ],
     property: Annotated[
         Path | None, typer.Argument(metavar="[PROP.vnnlib]", help="The bad outcome, for NET.onnx.")
@@ -47,6 +48,10 @@ def verify(
     solver_only: Annotated[
         bool, typer.Option("--solver-only", help="For NET.onnx: skip the floating-point bounds and search.")
     ] = False,
+    normalize: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The saved VecNormalize that the model was trained under."),
+    ] = None,
     policy: Annotated[
         Path | None, _flight_option("--policy", "An ONNX policy. Default: the shipped one.")
     ] = None,
@@ -63,12 +68,12 @@ def verify(
     timeout: TimeoutOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Prove where a ReLU network is safe. Exit 0: proved (unsat). 1: a counterexample (sat). 3: unknown."""
+    """Prove where a network is safe. Exit 0: proved (unsat). 1: a counterexample (sat). 3: unknown."""
     name = cast("SolverName | None", solver and solver.value)
     flight = _Flight(policy, train, timesteps, seed, resolution, workers, out)
     if target == "flight" and property is None:
-        if solver_only:
-            raise InputError("--solver-only is for `verify NET.onnx PROP.vnnlib`.")
+        if solver_only or normalize:
+            raise InputError("--solver-only and --normalize are for `verify NET.onnx PROP.vnnlib`.")
         summary = flight.run(name, timeout)
         lines = _flight_lines
     elif property is None:
@@ -78,7 +83,9 @@ def verify(
 
         if given := [key for key, value in vars(flight).items() if value is not None and value is not False]:
             raise InputError(f"--{given[0]} is for `verify flight`.")
-        verification = verify_network(target, property, timeout=timeout, solver=name, solver_only=solver_only)
+        verification = verify_network(
+            target, property, timeout=timeout, solver=name, solver_only=solver_only, normalize=normalize
+        )
         summary, lines = dataclasses.asdict(verification), _network_lines
     if as_json:
         print_json(summary)

@@ -1,4 +1,4 @@
-"""Proofs about a trained ReLU network. Needs the `verify` extra."""
+"""Proofs about a trained network. Needs the `verify` extra."""
 
 from repairrl.verify.api import Verification, verify_network
 

@@ -99,21 +99,22 @@ class Head:
 
     rule: Literal["largest", "positive", "value"]
     groups: tuple[int, ...]
-    act: Callable[[Floats], NDArray[Any]] | None
+    act: Callable[[Floats], NDArray[Any]]
 
 
 @dataclass(frozen=True)
-class Model:
+class LoadedModel:
     """A network as we read it, and a way to run the user's original on one point.
 
-    `head` is None if the model does not say what its outputs mean. With `whole_inputs`, it takes only whole
-    numbers. `lacks_statistics` says that it was trained under VecNormalize, which it does not include.
+    `head` is None if the model does not say what its outputs mean. With `highest`, each input is a whole
+    number from 0 to that. `lacks_statistics` says that it was trained under VecNormalize, which it does not
+    include.
     """
 
     network: Network
     run: Callable[[Floats], Floats] | None
     head: Head | None = None
-    whole_inputs: bool = False
+    highest: tuple[float, ...] | None = None
     lacks_statistics: bool = False
 
     def cross_check(self, point: Floats) -> None:

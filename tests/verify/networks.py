@@ -44,3 +44,20 @@ def write_onnx(path, nodes, weights, shape):
     model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 13)])
     path.write_bytes(model.SerializeToString())
     return path
+
+
+def export(model, path):
+    """A stable-baselines3 model's whole deterministic policy, with its values and log-probabilities too."""
+    import torch
+
+    class Deterministic(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.policy = model.policy
+
+        def forward(self, observation):
+            return self.policy(observation, deterministic=True)
+
+    example = model.policy.obs_to_tensor(model.observation_space.sample())[0]
+    torch.onnx.export(Deterministic(), example, path, opset_version=17, dynamo=False)
+    return path

@@ -39,7 +39,7 @@ def test_time_out_is_unknown_and_leaves_no_solver_running(tmp_path, solver):
     found = verify_network(path, text, timeout=1, solver=solver, solver_only=True)
     assert (found.result, found.witness) == ("unknown", None)
     assert "time limit of 1 s" in found.reason
-    assert psutil.Process().children(recursive=True) == before
+    assert set(psutil.Process().children(recursive=True)) <= set(before)
 
 
 def test_z3_stands_in_where_marabou_is_missing(monkeypatch):

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from repairrl.verify.engine.bounds import Boxes, Rows, lower_planes, rounding_error
+from repairrl.verify.engine.bounds import Boxes, Relaxation, Rows, lower_planes
 from repairrl.verify.engine.query import Query
 from repairrl.verify.network import Floats, Layer, Network
 
@@ -61,7 +61,7 @@ def condition(query: Query) -> Conditioned | None:
     layers.append(Layer(rows.of_outputs @ last.weight @ scale * factor[:, None], np.zeros(len(factor))))
     constants = rows.at(origin, last.weight @ shift + last.bias) * factor
     restated = Rows(rows.of_inputs * unit * factor[:, None], np.eye(len(factor)), constants)
-    errors = rounding_error(network, np.maximum(-box.lower, box.upper), rows)[-1][0] * factor
+    errors = _rounding(network, box, rows) * factor
     numbers = [errors, constants, restated.of_inputs, *(a for x in layers for a in (x.weight, x.bias))]
     if not all(np.isfinite(array).all() for array in numbers):
         return None
@@ -70,9 +70,23 @@ def condition(query: Query) -> Conditioned | None:
 
 def _range(network: Network, box: Boxes, rows: Rows) -> tuple[Floats, Floats, Floats]:
     """Bounds on each row, and about how much it varies: never 0, since the bounds allow for rounding."""
-    negated = Rows(-rows.of_inputs, -rows.of_outputs, -rows.constants)
-    whole = Boxes.around(network, box.lower, box.upper)
-    low, high = lower_planes(network, whole, rows).least[0], -lower_planes(network, whole, negated).least[0]
+    whole = Relaxation(network, Boxes.around(network, box.lower, box.upper))
+    low, high = lower_planes(whole, rows).least[:, 0], -lower_planes(whole, -rows).least[:, 0]
     corners = np.where(np.random.default_rng(0).random((SAMPLES, network.inputs)) < 0.5, box.lower, box.upper)
     points = np.vstack([corners, (corners[1:] + corners[:-1]) / 2])
     return low, high, np.maximum(np.ptp(rows.at(points, network(points)), axis=0), (high - low) / LOOSEST)
+
+
+def _rounding(network: Network, box: Boxes, rows: Rows) -> Floats:
+    """The most by which a few roundings of each weight and of each sum of products can move the rows."""
+    whole = Relaxation(network, box)
+    size, error, start = whole.reach[0], np.zeros(network.inputs), 0
+    for layer in network.layers:
+        # A restated neuron is moved by up to twice its size.
+        error = layer.sizes @ (error + 4 * whole.unit * size) + whole.unit * np.abs(layer.bias)
+        size = np.maximum(whole.boxes.high[0, start : (start := start + len(layer.bias))], 0)
+        if layer is not network.layers[-1]:
+            error[size == 0] = 0
+    own = np.abs(rows.of_inputs) @ whole.reach[0] + np.abs(rows.constants)
+    total: Floats = np.abs(rows.of_outputs) @ error + whole.unit * own + 1e-300
+    return total

@@ -4,68 +4,96 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from fractions import Fraction
 
 import numpy as np
 
-from repairrl.verify.engine.attack import attack
-from repairrl.verify.engine.query import Query
+from repairrl.errors import InputError
+from repairrl.verify.engine.query import Inequality, Query
 from repairrl.verify.engine.solvers import Answer, SolverName, solve
-from repairrl.verify.engine.splitting import Splitter
+from repairrl.verify.engine.splitting import Cases, Splitter
+from repairrl.verify.engine.workers import Workers
 
-# Cutting the box pays only in few dimensions.
-FEW_INPUTS = 32
 FIRST_TURN = 1.0
+# Cutting the box pays in few dimensions. Up to each number of free inputs, it gets this many times the
+# solver's time.
+CUTTING_SHARES = ((8, 10.0), (32, 2.0), (math.inf, 0.1))
 
 
-def decide(queries: Sequence[Query], solver: SolverName, *, solver_only: bool = False) -> Answer:
+def decide(
+    queries: Sequence[Query], solver: SolverName, *, solver_only: bool = False, workers: int | None = None
+) -> Answer:
     """Whether any query has a witness. This sets no time limit of its own."""
     with np.errstate(all="ignore"):  # overflow leaves a question open, and the exact solver takes it
         if solver_only:
             return _solve_each(queries, solver)
-        splitters = {index: Splitter(query) for index, query in enumerate(queries)}
-        random, seconds, by = np.random.default_rng(0), FIRST_TURN, "bounds"
-        gave_up = False
-        for index, splitter in splitters.items():
-            witness = splitter.run(0) or (None if splitter.refuted else attack(queries[index], random))
-            if witness:
-                return Answer("sat", "search", witness)
-        # Neither method wins everywhere and any query may be the easy one, so all take ever longer turns.
-        while splitters := {index: splitter for index, splitter in splitters.items() if not splitter.refuted}:
-            for index, splitter in list(splitters.items()):
-                answer, final = _turn(queries[index], splitter, solver, seconds, alone=len(splitters) == 1)
-                if answer.verdict == "sat":
-                    return answer
-                if final:
-                    del splitters[index]
-                    by = by if answer.by == "bounds" else answer.by
-                    gave_up |= answer.verdict == "unknown"
-                elif witness := attack(queries[index], random):
-                    return Answer("sat", "search", witness)
-            seconds *= 3
-        return Answer("unknown" if gave_up else "unsat", by)
+        queries = [q for q in queries if not any(_past_saturation(q, c) for c in q.constraints)]
+        if not queries:
+            return Answer("unsat", "bounds")
+        with Workers(cases := Cases(queries), workers) as pool:
+            return _take_turns(cases, Splitter(cases, pool), solver)
 
 
-def _turn(
-    query: Query, splitter: Splitter, solver: SolverName, seconds: float, *, alone: bool
-) -> tuple[Answer, bool]:
-    """One turn of cutting and one of the solver. Also says whether the query needs no more turns."""
-    cuts_well = query.network.inputs <= FEW_INPUTS
-    if witness := splitter.run(seconds * (3 if cuts_well else 0.1)):
-        return Answer("sat", "search", witness), True
-    if splitter.refuted:
-        return Answer("unsat", "bounds"), True
-    if alone and not cuts_well:
-        seconds = math.inf
-    answer = solve(splitter.remainder(), solver, seconds)
-    return answer, answer.verdict != "unknown" or seconds > 1e6
+def _take_turns(cases: Cases, splitter: Splitter, solver: SolverName) -> Answer:
+    """Neither method wins everywhere and any query may be the easy one, so all take ever longer turns."""
+    free = max(sum(map(Fraction.__ne__, query.lower, query.upper)) for query in cases.queries)
+    share = next(share for inputs, share in CUTTING_SHARES if free <= inputs)
+    seconds, by, gave_up = FIRST_TURN, "bounds", False
+    while True:
+        if witness := splitter.run(share * seconds if cases.network.piecewise_affine else math.inf):
+            return Answer("sat", "search", witness)
+        remainders = splitter.remainders()
+        if not remainders:
+            return Answer("unknown" if gave_up else "unsat", by)
+        if not cases.network.piecewise_affine:
+            return Answer("unknown", "bounds")
+        # A solver starts afresh at each turn, so it is not interrupted when nothing else is worth a turn.
+        alone = len(remainders) == 1 and (share < 1 or splitter.stalled)
+        turn = math.inf if alone else max(seconds / len(remainders), seconds / 4)
+        settled = set()
+        for case, query in remainders.items():
+            answer = solve(query, solver, turn)
+            if answer.verdict == "sat":
+                return answer
+            if answer.verdict == "unsat" or turn > 1e6:
+                settled.add(case)
+                by, gave_up = answer.by, gave_up or answer.verdict == "unknown"
+        splitter.drop(settled)
+        seconds *= 3
 
 
 def _solve_each(queries: Sequence[Query], solver: SolverName) -> Answer:
     overall = Answer("unsat", solver)
     for query in queries:
+        if not query.network.piecewise_affine:
+            raise InputError("The complete solvers cannot take tanh or sigmoid. Leave out --solver-only.")
         answer = solve(query, solver, plain=True)
         if answer.verdict == "sat":
             return answer
         if overall.verdict == "unsat":
             overall = answer
     return overall
+
+
+def _past_saturation(query: Query, constraint: Inequality) -> bool:
+    """Whether a strict constraint asks for more than a final ReLU or clip can give, as in `relu(x) < 0`.
+
+    The output sits exactly on such a limit, where no floating-point bound can tell. So this is exact.
+    """
+    network = query.network
+    if not constraint.strict or not network.hidden or min(constraint.terms) < network.inputs:
+        return False
+    hidden, last = network.layers[-2:]
+    if hidden.tanhs:
+        return False
+    terms = [(index - network.inputs, factor) for index, factor in constraint.terms.items()]
+    # A neuron that only subtracts other ReLUs' outputs from its bias is capped by it.
+    capped = (hidden.weight <= 0).all(axis=1) & (len(network.hidden) > 1 and not network.hidden[-2].tanhs)
+    least = constraint.constant + sum(factor * Fraction(last.bias[row]) for row, factor in terms)
+    for neuron, cap in enumerate(np.where(capped, np.maximum(hidden.bias, 0), math.inf)):
+        slope = sum(factor * Fraction(last.weight[row, neuron]) for row, factor in terms)
+        if slope < 0:
+            if cap == math.inf:
+                return False
+            least += slope * Fraction(cap)
+    return least >= 0

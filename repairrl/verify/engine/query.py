@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from repairrl.verify.engine.bounds import Boxes, Rows, rounding_error
+from repairrl.verify.engine.bounds import Boxes, Relaxation, Rows, lower_planes
 from repairrl.verify.network import Floats, Network
 
 Point = tuple[Fraction, ...]
@@ -59,11 +59,6 @@ class Query:
                 factors[row, index] = factor / scale
         return Rows(factors[:, :inputs], factors[:, inputs:], constants)
 
-    def excess(self, points: Floats) -> Floats:
-        """For each point, by how much it misses the constraint that it misses most."""
-        worst: Floats = self.rows.at(points, self.network(points)).max(axis=1)
-        return worst
-
     def witness_near(self, point: Floats | Point) -> Point | None:
         """A point that certainly answers the query: `point` as float32 if possible, or else as it is."""
         exact = self._inside(point)
@@ -87,12 +82,21 @@ class Query:
         return tuple(min(max(Fraction(x), low), high) for x, low, high in self._with_limits(list(point)))
 
     def _holds(self, point: Point) -> bool:
-        floats = np.array([point], dtype=float)
-        excess = self.excess(floats)[0]
-        if abs(excess) > rounding_error(self.network, np.abs(floats), self.rows)[-1].max():
-            return bool(excess < 0)
-        values = [*point, *self.network.exactly(point)]
-        return all(constraint.holds(values) for constraint in self.constraints)
+        """By bounds on the point, and where those leave it open, by exact arithmetic if there is any."""
+        network = self.network
+        at_point = Relaxation(network, Query(network, point, point, ()).box)
+        if (lower_planes(at_point, self.rows).least > 0).any():
+            return False
+        certain = lower_planes(at_point, -self.rows).least[:, 0] > 0
+        doubtful = [
+            constraint for constraint, sure in zip(self.constraints, certain, strict=False) if not sure
+        ]
+        if all(max(constraint.terms) < network.inputs for constraint in doubtful):
+            return all(constraint.holds(point) for constraint in doubtful)
+        if not network.piecewise_affine:
+            return False
+        values = [*point, *network.exactly(point)]
+        return all(constraint.holds(values) for constraint in doubtful)
 
 
 def _rounded_down(value: Fraction) -> float:

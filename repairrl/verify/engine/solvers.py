@@ -17,7 +17,7 @@ from repairrl._support.limits import run_bounded
 from repairrl._support.optional import require
 from repairrl.errors import InputError, LimitError, ToolError
 from repairrl.verify.engine.attack import polish
-from repairrl.verify.engine.bounds import lower_planes
+from repairrl.verify.engine.bounds import Relaxation
 from repairrl.verify.engine.conditioning import SPAN, Conditioned, condition
 from repairrl.verify.engine.query import Point, Query
 
@@ -59,7 +59,7 @@ def solve(query: Query, solver: SolverName, seconds: float = math.inf, *, plain:
     answer = _marabou(query, seconds) if solver == "marabou" else None
     if answer and answer.verdict != "unknown":
         return answer
-    phases = query.box.phases if plain else lower_planes(query.network, query.box, query.rows).boxes.phases
+    phases = (query.box if plain else Relaxation(query.network, query.box).boxes).phases
     if answer and np.count_nonzero(phases == 0) > Z3_RELUS:
         return answer
     return _z3(query, phases[0], seconds)

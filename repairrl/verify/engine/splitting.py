@@ -1,127 +1,231 @@
-"""Cuts a query's box into parts until the cheap bounds rule each one out."""
+"""Cuts the boxes of some queries into parts until the bounds rule each part out, or a witness turns up."""
 
 from __future__ import annotations
 
+import heapq
+import itertools
 import math
 import time
-from fractions import Fraction
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from repairrl.verify.engine.attack import polish
-from repairrl.verify.engine.bounds import Boxes, Planes, lower_planes
-from repairrl.verify.engine.query import Inequality, Point, Query
+from repairrl.verify.engine.attack import descend, evolve, excess, polish
+from repairrl.verify.engine.bounds import Boxes, Indices, Relaxation, Rows, batch_size
+from repairrl.verify.engine.conjunctions import refute
+from repairrl.verify.engine.query import Point, Query
+from repairrl.verify.engine.workers import Workers
 from repairrl.verify.network import Floats
 
 # A part that is still open at this relative width is on the constraints' very edge.
 SMALLEST = 1e-9
-# The size, in numbers, of the largest array that bounding one batch may need.
-BATCH_NUMBERS = 2**19
+# Cutting stops when this many parts are too small to cut.
+MOST_STUCK = 64
+# Queries on one box share its parts, and so the bounds on the neurons, this many at a time.
+SHARING = 32
+# The likeliest parts go first until the open ones take this many bytes. Then the newest do, so they stay few.
+OPEN_BYTES = 2**28
+# One job in this many is a search for a witness. It has about as many products to do as the others.
+SEARCH_EVERY = 4
+SEARCH_PRODUCTS = 2**26
+STARTS = 128
+
+
+class Cases:
+    """Queries on one network, as arrays. `rows[:, i]` are those of query `i`, repeated to a common number."""
+
+    def __init__(self, queries: Sequence[Query]) -> None:
+        self.queries, self.network = queries, queries[0].network
+        self.lower = np.vstack([query.box.lower for query in queries])
+        self.upper = np.vstack([query.box.upper for query in queries])
+        most = max(len(query.rows.constants) for query in queries)
+        padded = [query.rows[np.arange(most) % len(query.rows.constants)] for query in queries]
+        columns = zip(*((rows.of_inputs, rows.of_outputs, rows.constants) for rows in padded), strict=True)
+        self.rows = Rows(*(np.stack(column, axis=1) for column in columns))
+        self.batch = batch_size(self.network, most)
+
+    def witness(self, cases: Indices, points: Floats, missed: Floats) -> Point | None:
+        """A checked witness from the best of some points, if any seems to be one."""
+        best = np.nan_to_num(missed, nan=np.inf).argmin()
+        return polish(self.queries[cases[best]], points[best]) if missed[best] <= 0 else None
+
+
+class _Part(NamedTuple):
+    """An open box, as one row of all the arrays of `Boxes`. It is cut across `axis`, unless that is -1."""
+
+    priority: float
+    order: int
+    row: Floats
+    axis: int
+    cases: list[int]
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    """What a job found. A `stuck` part is too small to cut, or has a point within rounding of a witness."""
+
+    witness: Point | None = None
+    parts: Sequence[_Part] = ()
+    stuck: Sequence[_Part] = ()
 
 
 class Splitter:
-    """The parts of a query's box that may still hold a witness. Depth first, so that they stay few."""
+    """The parts of the queries' boxes that may still hold a witness."""
 
-    def __init__(self, query: Query) -> None:
-        self._query = query
-        self._stack = [] if any(_past_saturation(query, c) for c in query.constraints) else [query.box]
-        widest = max(max(layer.weight.shape) for layer in query.network.layers)
-        self._batch = int(np.clip(BATCH_NUMBERS // (widest * max(widest, len(query.constraints))), 16, 256))
-        self.stalled = False
+    def __init__(self, cases: Cases, workers: Workers[Cases]) -> None:
+        self._cases, self._workers = cases, workers
+        self._order, self._jobs, self._bounded = itertools.count(0, -1), 0, 0
+        self._random = np.random.default_rng(0)
+        self._stuck: list[_Part] = []
+        self._parts: list[_Part] = []
+        by_box = defaultdict(list)
+        for case, query in enumerate(cases.queries):
+            by_box[query.lower, query.upper].append(case)
+        for sharing in by_box.values():
+            (row,) = _packed(cases.queries[sharing[0]].box)
+            for start in range(0, len(sharing), SHARING):
+                self._add(_Part(-np.inf, 0, row, -1, sharing[start : start + SHARING]))
 
     @property
-    def refuted(self) -> bool:
-        return not self._stack
+    def stalled(self) -> bool:
+        """Whether cutting has no more to give. A complete solver is better at once, where there is one."""
+        return not self._parts or len(self._stuck) >= (
+            1 if self._cases.network.piecewise_affine else MOST_STUCK
+        )
 
-    def remainder(self) -> Query:
-        """The query on the smallest box around the open parts."""
-        lower = np.min([boxes.lower.min(axis=0) for boxes in self._stack], axis=0)
-        upper = np.max([boxes.upper.max(axis=0) for boxes in self._stack], axis=0)
-        return self._query.within(lower, upper)
+    def remainders(self) -> dict[int, Query]:
+        """Each query that is still open, on the smallest box around its open parts."""
+        inputs, corners = self._cases.network.inputs, defaultdict(list)
+        for part in [*self._parts, *self._stuck]:
+            for case in part.cases:
+                corners[case].append(part.row[: 2 * inputs])
+        return {
+            case: self._cases.queries[case].within(
+                np.min(rows, axis=0)[:inputs], np.max(rows, axis=0)[inputs:]
+            )
+            for case, rows in sorted(corners.items())
+        }
+
+    def drop(self, settled: set[int]) -> None:
+        """Forget queries that were settled in another way."""
+        for parts in (self._parts, self._stuck):
+            parts[:] = [
+                part._replace(cases=cases)
+                for part in parts
+                if (cases := [case for case in part.cases if case not in settled])
+            ]
+        heapq.heapify(self._parts)
 
     def run(self, seconds: float) -> Point | None:
-        """Work for about `seconds` of CPU time, and at least one batch, or until a witness turns up."""
-        end = time.process_time() + seconds
-        while self._stack and not self.stalled:
-            if witness := self._step():
-                return witness
-            if time.process_time() >= end:
-                break
-        return None
+        """Work for about `seconds`, or until a witness turns up. It searches at least once."""
+        end, workers = time.monotonic() + seconds, self._workers
+        while True:
+            while workers.hungry and not self.stalled and (time.monotonic() < end or self._jobs < 2):
+                self._submit()
+            if not workers:
+                return None
+            outcome: _Outcome = workers.next_result()
+            if outcome.witness:
+                return outcome.witness
+            self._stuck += outcome.stuck
+            for part in outcome.parts:
+                self._add(part)
 
-    def _step(self) -> Point | None:
-        query = self._query
-        planes = lower_planes(query.network, self._take(), query.rows)
-        shrunk = _shrunk(planes)
-        is_open = ~((planes.least > 0).any(axis=1) | (shrunk.lower > shrunk.upper).any(axis=1))
-        if not is_open.any():
-            return None
-        boxes, slopes = shrunk[is_open], planes.slopes[is_open]
-        nearest = slopes[np.arange(len(boxes)), planes.least[is_open].argmax(axis=1)]
-        axes = self._influence(boxes).argmax(axis=1)
-        self._stack.append(boxes.halved(axes))
-        narrow = boxes.upper - boxes.lower <= SMALLEST * np.maximum(-query.box.lower, query.box.upper)
-        self.stalled = bool(narrow[np.arange(len(boxes)), axes].any() or not np.isfinite(planes.least).all())
-        points = np.vstack([np.where(nearest > 0, boxes.lower, boxes.upper), (boxes.lower + boxes.upper) / 2])
-        excess = query.excess(points)
-        if excess.min() > 0:
-            return None
-        # If the point is not a witness, it is within rounding of being one, which no cut will settle.
-        self.stalled = True
-        return polish(query, points[excess.argmin()])
+    def _add(self, part: _Part) -> None:
+        crowded = len(self._parts) * part.row.nbytes > OPEN_BYTES
+        heapq.heappush(
+            self._parts, _Part(-np.inf if crowded else part.priority, next(self._order), *part[2:])
+        )
 
-    def _take(self) -> Boxes:
-        taken = [self._stack.pop()]
-        while self._stack and sum(map(len, taken)) < self._batch:
-            taken.append(self._stack.pop())
-        lower, upper = np.vstack([b.lower for b in taken]), np.vstack([b.upper for b in taken])
-        boxes = Boxes(lower, upper, np.vstack([b.phases for b in taken]))
-        if len(boxes) > self._batch:
-            self._stack.append(boxes[self._batch :])
-        return boxes[: self._batch]
+    def _submit(self) -> None:
+        self._jobs += 1
+        batch = self._cases.batch
+        # The first levels of cuts cost less than a whole search, so only a short one goes before them.
+        if self._jobs == 2:
+            self._submit_search(1 / 16)
+        elif self._jobs % SEARCH_EVERY == 0 and self._bounded >= 2 * batch:
+            self._submit_search(1)
+        else:
+            self._submit_cuts(batch)
 
-    def _influence(self, boxes: Boxes) -> Floats:
-        """For each box, the most that each input can move the constraints through the live ReLUs."""
-        network, rows = self._query.network, self._query.rows
-        reach = np.abs(rows.of_outputs @ network.layers[-1].weight).sum(axis=0)
-        end = boxes.phases.shape[1]
-        for layer in reversed(network.hidden):
-            start = end - len(layer.bias)
-            reach, end = (reach * (boxes.phases[:, start:end] >= 0)) @ np.abs(layer.weight), start
-        influence: Floats = (reach + np.abs(rows.of_inputs).sum(axis=0)) * (boxes.upper - boxes.lower)
-        return influence
+    def _submit_cuts(self, batch: int) -> None:
+        taken: list[_Part] = []
+        pairs = 0
+        while self._parts and 2 * len(taken) < batch and pairs < 2 * batch:
+            taken.append(heapq.heappop(self._parts))
+            pairs += len(taken[-1].cases)
+        rows, axes = np.array([part.row for part in taken]), np.array([part.axis for part in taken])
+        self._workers.submit(_bound, rows, axes, [part.cases for part in taken])
+        self._bounded += 2 * len(taken)
 
-
-def _past_saturation(query: Query, constraint: Inequality) -> bool:
-    """Whether a strict constraint asks for more than a final ReLU or clip can give, as in `relu(x) < 0`.
-
-    The output sits exactly on such a limit, where no floating-point bound can tell. So this is exact.
-    """
-    network = query.network
-    if not constraint.strict or not network.hidden or min(constraint.terms) < network.inputs:
-        return False
-    hidden, last = network.layers[-2:]
-    terms = [(index - network.inputs, factor) for index, factor in constraint.terms.items()]
-    # A neuron that only subtracts other ReLUs' outputs from its bias is capped by it.
-    capped = (hidden.weight <= 0).all(axis=1) & (len(network.hidden) > 1)
-    least = constraint.constant + sum(factor * Fraction(last.bias[row]) for row, factor in terms)
-    for neuron, cap in enumerate(np.where(capped, np.maximum(hidden.bias, 0), math.inf)):
-        slope = sum(factor * Fraction(last.weight[row, neuron]) for row, factor in terms)
-        if slope < 0:
-            if cap == math.inf:
-                return False
-            least += slope * Fraction(cap)
-    return least >= 0
+    def _submit_search(self, effort: float) -> None:
+        """Half of the starts are in open parts, and the others anywhere in the box of an open query."""
+        network, count = self._cases.network, math.ceil(STARTS * math.sqrt(effort))
+        # The front of a heap holds the likelier parts.
+        parts = [self._parts[int(share**2 * len(self._parts))] for share in self._random.random(count)]
+        cases = np.array([part.cases[self._random.integers(len(part.cases))] for part in parts])
+        lower, upper = np.hsplit(np.array([part.row[: 2 * network.inputs] for part in parts]), 2)
+        lower[::2], upper[::2] = self._cases.lower[cases[::2]], self._cases.upper[cases[::2]]
+        # Drawing an input costs about as much as a thousand products.
+        products = sum(layer.weight.size for layer in network.layers) + 1000 * network.inputs
+        tries = min(math.ceil(effort * SEARCH_PRODUCTS / (count * products)), 32)
+        self._workers.submit(_search, cases, lower, upper, tries, self._jobs)
 
 
-def _shrunk(planes: Planes) -> Boxes:
-    """Each box without the slices on which a lower plane is already positive."""
-    boxes, slopes = planes.boxes, planes.slopes
-    with np.errstate(all="ignore"):
-        # How far from its best corner one input can move before the plane reaches 0. Rounded outwards.
-        room = np.maximum(-planes.least, 0)[:, :, None] / np.abs(slopes) * (1 + 1e-9)
-    rising = np.where(slopes > 0, room, np.inf).min(axis=1)
-    falling = np.where(slopes < 0, room, np.inf).min(axis=1)
-    lower = np.fmax(boxes.lower, np.nextafter(boxes.upper - falling, -np.inf))
-    upper = np.fmin(boxes.upper, np.nextafter(boxes.lower + rising, np.inf))
-    return Boxes(lower, upper, boxes.phases)
+def _bound(cases: Cases, rows: Floats, axes: Indices, open_cases: list[list[int]]) -> _Outcome:
+    """Cut these parts, and bound the halves."""
+    network = cases.network
+    whole, cut = np.flatnonzero(axes < 0), np.flatnonzero(axes >= 0)
+    boxes = _unpacked(rows, network.inputs)
+    boxes = Boxes.joined([boxes[whole], boxes[cut].halved(axes[cut])])
+    lists = [open_cases[parent] for parent in (*whole, *np.repeat(cut, 2))]
+    owners = np.repeat(np.arange(len(boxes)), list(map(len, lists)))
+    case: Indices = np.concatenate(lists)
+    relaxation = Relaxation(network, boxes)
+    left = refute(relaxation, owners, cases.rows[:, case])
+    if not len(left.pairs):
+        return _Outcome()
+    owners, case = owners[left.pairs], case[left.pairs]
+
+    points = np.vstack([left.corner, (left.lower + left.upper) / 2])
+    missed = excess(network, cases.rows[:, np.tile(case, 2)], points)
+    if witness := cases.witness(np.tile(case, 2), points, missed):
+        return _Outcome(witness)
+    nearest = missed.reshape(2, -1).min(axis=0)
+
+    # Each box shrinks to what its open queries need, and is cut for the one with the lowest bound.
+    survivors, starts = np.unique(owners, return_index=True)
+    lower, upper = np.minimum.reduceat(left.lower, starts), np.maximum.reduceat(left.upper, starts)
+    hardest = np.lexsort((left.least, owners))[starts]
+    size = np.maximum(-cases.lower, cases.upper)[case[hardest]]
+    wide = upper - lower > SMALLEST * size
+    axes = np.where(wide, np.nan_to_num(left.blame[hardest]) + 1e-300 * (upper - lower), -1).argmax(axis=1)
+    stuck = ~wide.any(axis=1) | np.logical_or.reduceat(~np.isfinite(left.least), starts)
+    stuck |= np.logical_or.reduceat(nearest <= 0, starts) & network.piecewise_affine
+    # A witness is likeliest where the best sample is near to one, compared with how much lower the bound is.
+    priority = np.nan_to_num(np.minimum.reduceat(nearest / (nearest - left.least), starts))
+    found = _packed(Boxes(lower, upper, relaxation.boxes.low[survivors], relaxation.boxes.high[survivors]))
+    parts = [
+        _Part(float(priority[box]), 0, found[box].copy(), int(axes[box]), still.tolist())
+        for box, still in enumerate(np.split(case, starts[1:]))
+    ]
+    return _Outcome(None, [*itertools.compress(parts, ~stuck)], [*itertools.compress(parts, stuck)])
+
+
+def _search(cases: Cases, chosen: Indices, lower: Floats, upper: Floats, tries: int, seed: int) -> _Outcome:
+    """Descend from a promising point of each box, for the query chosen for it."""
+    rows, limits = cases.rows[:, chosen], (cases.lower[chosen], cases.upper[chosen])
+    starts = evolve(cases.network, rows, lower, upper, tries, np.random.default_rng(seed))
+    best, least = descend(cases.network, rows, starts, *limits, (upper - lower) / 50)
+    return _Outcome(cases.witness(chosen, best, least))
+
+
+def _packed(boxes: Boxes) -> Floats:
+    return np.hstack([boxes.lower, boxes.upper, boxes.low, boxes.high])
+
+
+def _unpacked(rows: Floats, inputs: int) -> Boxes:
+    return Boxes(*np.hsplit(rows[:, : 2 * inputs], 2), *np.hsplit(rows[:, 2 * inputs :], 2))

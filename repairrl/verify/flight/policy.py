@@ -12,7 +12,7 @@ from repairrl.envs.flight import MAX_ACCELERATION, SCALES, FlightEnv
 from repairrl.errors import InputError
 from repairrl.verify.flight.geometry import sample_critical
 from repairrl.verify.network import Floats, Network
-from repairrl.verify.readers.models import reader_for
+from repairrl.verify.readers.models import read_model
 
 SHIPPED = Path(__file__).with_name("policy.onnx")
 TIMESTEPS = 400_000
@@ -24,12 +24,14 @@ EPISODE_STEPS = 8
 def load_policy(policy: object = None) -> Network:
     """The network from observations to the action. By default, the one that ships with RepairRL."""
     source = SHIPPED if policy is None else policy
-    model = reader_for(source)(source)
+    model = read_model(source)
     if (model.network.inputs, model.network.outputs) != (3, 1):
         raise InputError(
             "A flight policy has 3 inputs and 1 output, "
             f"but this network has {model.network.inputs} and {model.network.outputs}."
         )
+    if not model.network.piecewise_affine:
+        raise InputError("A flight policy must use ReLU, not tanh or sigmoid.")
     for state in sample_critical(16, np.random.default_rng(0)):
         model.cross_check(state / SCALES)
     return model.network
@@ -43,7 +45,7 @@ def accelerations(policy: Network, states: Floats) -> Floats:
 
 def train_policy(timesteps: int, seed: int, on_progress: Callable[[float], None]) -> Network:
     """Train with PPO. `on_progress` is given the share done."""
-    require("stable_baselines3", "verify")
+    require("stable_baselines3", "rl")
     import torch
     from gymnasium.wrappers import TimeLimit
     from stable_baselines3 import PPO

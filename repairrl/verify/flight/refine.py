@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from repairrl.envs.flight import CONFLICT, MARGIN, MAX_ACCELERATION, SCALES
-from repairrl.verify.engine.bounds import Boxes, Rows, lower_planes
+from repairrl.verify.engine.bounds import Boxes, Relaxation, Rows, lower_planes
 from repairrl.verify.engine.query import Inequality, Query
 from repairrl.verify.engine.solvers import SolverName, solve
 from repairrl.verify.flight import replay
@@ -83,7 +83,7 @@ class Refiner:
         return Cells.joined(tree)
 
     def _decide(self, boxes: Boxes) -> Cells:
-        """Also records in `boxes` the phases that the bounds find."""
+        """Also records in `boxes` the bounds on neurons that it finds."""
         lower, upper = boxes.lower, boxes.upper
         status = np.full(len(boxes), Status.SPLIT, np.uint8)
         floor, ceiling = forbidden_outputs(lower, upper)
@@ -91,13 +91,12 @@ class Refiner:
         status[(low > 0) | (high < 0) | hopeless(lower, upper)] = Status.OUTSIDE
 
         live = np.flatnonzero(status == Status.SPLIT)
-        observed = Boxes(lower[live] / SCALES, upper[live] / SCALES, boxes.phases[live])
+        observed = Boxes(lower[live] / SCALES, upper[live] / SCALES, boxes.low[live], boxes.high[live])
         with np.errstate(all="ignore"):
-            planes = lower_planes(self.policy, observed, _ACTION_AND_NEGATION)
-        boxes.phases[live] = planes.boxes.phases
-        status[live[(planes.least[:, 0] > ceiling[live]) | (-planes.least[:, 1] < floor[live])]] = (
-            Status.PROVED
-        )
+            relaxation = Relaxation(self.policy, observed)
+            least, least_negated = lower_planes(relaxation, _ACTION_AND_NEGATION).least
+        boxes.low[live], boxes.high[live] = relaxation.boxes.low, relaxation.boxes.high
+        status[live[(least > ceiling[live]) | (-least_negated < floor[live])]] = Status.PROVED
 
         blur = _blur(lower, upper)
         witness = np.full((len(boxes), 3), np.nan, np.float32)

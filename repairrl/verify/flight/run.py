@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import multiprocessing
-import os
-import threading
 import time
+from collections import deque
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor, as_completed
-from concurrent.futures.process import BrokenProcessPool
 
-from repairrl._support.limits import Report, WorkerCrashError
+from repairrl._support.limits import Report
 from repairrl.errors import InputError, LimitError
 from repairrl.verify.engine.solvers import SolverName, choose_solver
+from repairrl.verify.engine.workers import Workers, worker_count
 from repairrl.verify.flight.cells import Cells, Status
 from repairrl.verify.flight.geometry import DOMAIN
 from repairrl.verify.flight.policy import load_policy
@@ -43,8 +40,7 @@ def verify_flight(
     `on_progress` is given the share done.
     """
     start = time.monotonic()
-    if workers is not None and workers < 1:
-        raise InputError(f"There must be at least one worker, not {workers}.")
+    count = worker_count(workers)
     network = policy if isinstance(policy, Network) else load_policy(policy)
     refiner = Refiner(network, check_resolution(resolution), choose_solver(solver))
     top = refiner.refine(DOMAIN[0], DOMAIN[1], TOP_LEVELS)
@@ -59,7 +55,7 @@ def verify_flight(
             raise LimitError(f"Stopped at {MAX_NODES // 2:,} cells. Choose a coarser resolution.")
 
     def work(report: Report) -> None:
-        _share_out(refiner, top, jobs, workers or _cores(), report)
+        _share_out(refiner, top, jobs, count, report)
 
     limit = None
     try:
@@ -82,28 +78,12 @@ def check_resolution(resolution: float) -> float:
 
 
 def _share_out(refiner: Refiner, top: Cells, jobs: list[int], workers: int, report: Report) -> None:
-    method = "fork" if hasattr(os, "fork") else "spawn"
-    with ProcessPoolExecutor(workers, multiprocessing.get_context(method), _leave_with_parent) as pool:
-        futures = {pool.submit(refiner.refine, top.lower[job], top.upper[job]): job for job in jobs}
-        try:
-            for future in as_completed(futures):
-                report((futures.pop(future), future.result()))
-        except BrokenProcessPool as error:
-            raise WorkerCrashError(
-                f"A worker crashed while running {refiner.solver}. Try the other solver."
-            ) from error
-
-
-def _leave_with_parent() -> None:
-    """A pool's workers would otherwise wait for ever if the program were killed."""
-
-    def watch() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    waiting = deque(jobs)
+    with Workers(refiner, workers) as pool:
+        for job in jobs:
+            # Jobs differ much in length, so many are queued, lest a worker wait for a long one to be
+            # collected.
+            while waiting and (pool.hungry or pool.parallel):
+                node = waiting.popleft()
+                pool.submit(Refiner.refine, top.lower[node], top.upper[node])
+            report((job, pool.next_result()))

@@ -193,6 +193,7 @@ class AffineGraph:
 
     def one_hot(self, tensor: Affine, count: int) -> Affine:
         """For whole numbers from 0, a new last axis that is 1 at the number and 0 elsewhere."""
+        _checked_width(2 * tensor.size * count)
         above, below = self._relus(gap := tensor.reshaped(*tensor.shape, 1) - constant(range(count)), -gap)
         return self.relu(constant(1) - above - below)
 

@@ -3,22 +3,32 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
-from typing import Any
+import zipfile
 
 from repairrl._support.optional import require
-from repairrl.verify.network import Model
+from repairrl.verify.network import LoadedModel
+from repairrl.verify.readers.normalization import normalized
 
 
-def reader_for(model: object) -> Callable[[Any], Model]:
-    """The reader of ONNX files for a path, and otherwise the one that needs torch."""
-    if isinstance(model, str | os.PathLike):
+def is_onnx(model: object) -> bool:
+    """Any file is taken for ONNX but what stable-baselines3 saves, which is a zip archive."""
+    if not isinstance(model, str | os.PathLike):
+        return False
+    return not (os.fspath(model).lower().endswith(".zip") or zipfile.is_zipfile(model))
+
+
+def read_model(model: object, normalize: object = None) -> LoadedModel:
+    """Read an ONNX file, or with torch anything else. By default a model's own VecNormalize is included."""
+    if isinstance(model, str | os.PathLike) and is_onnx(model):
         require("onnx", "verify")
         require("onnxruntime", "verify")
         from repairrl.verify.readers.onnx_reader import read_onnx
 
-        return read_onnx
-    require("stable_baselines3", "verify")
-    from repairrl.verify.readers.torch_reader import read_torch
+        loaded = read_onnx(model)
+    else:
+        require("stable_baselines3", "rl")
+        from repairrl.verify.readers.torch_reader import own_normalizer, read_torch
 
-    return read_torch
+        loaded = read_torch(model)
+        normalize = own_normalizer(model) if normalize is None else normalize
+    return loaded if normalize is None else normalized(loaded, normalize)

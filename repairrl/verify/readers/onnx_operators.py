@@ -57,10 +57,13 @@ class Operators:
             "Min": lambda *parts: -functools.reduce(self._larger, (-part for part in parts)),
             "Mul": lambda a, b: a * b,
             "Neg": lambda a: -a,
+            "OneHot": self._one_hot,
             "PRelu": lambda a, slope: graph.leaky_relu(a, slope.fixed),
             "Relu": lambda a: graph.relu(a),
+            "Sigmoid": lambda a: graph.sigmoid(a),
             "Sub": lambda a, b, *, broadcast=1: a - b,
             "Sum": lambda *parts: functools.reduce(Affine.__add__, parts),
+            "Tanh": lambda a: graph.tanh(a),
         }
 
     def apply(self, operator: str, node: onnx.NodeProto, inputs: list[Tensor | None]) -> list[Tensor]:
@@ -79,6 +82,10 @@ class Operators:
             return [*self._run(node, inputs)]
         if operator in _MOVES:
             return [*self._moved(node, inputs, _MOVES[operator])]
+        if operator not in ("Cast", "OneHot") and any(
+            isinstance(x, Affine) and self._is_whole(x) for x in inputs
+        ):
+            raise ValueError("arithmetic on integers is not supported. Cast the input to float32 first")
         if operator in _SUMS:
             return [self._summed(node, inputs, _SUMS[operator])]
         if operator not in self._formulas:
@@ -86,8 +93,6 @@ class Operators:
                 f"unsupported operator {operator}. The verifier takes "
                 f"{', '.join(sorted([*self._formulas, *_VIEWS, *_MOVES, *_SUMS]))}, and any on constants"
             )
-        if operator == "Div" and isinstance(inputs[1], np.ndarray) and inputs[1].dtype.kind != "f":
-            raise ValueError("a division of integers is not piecewise affine")
         formula = self._formulas[operator]
         operands = [x if x is None or isinstance(x, Affine) else constant(x) for x in inputs]
         if operator not in ("Clip", "Dropout") and None in operands:
@@ -137,11 +142,17 @@ class Operators:
 
     def _cast(self, tensor: Affine, *, to: int = 0, saturate: int = 1) -> Affine:
         dtype = DTYPES.get(to, np.dtype("?"))
-        if self._is_whole(tensor) and dtype.itemsize >= 4:
+        if self._is_whole(tensor) and dtype in ("i4", "i8"):
             return tensor
         if dtype not in ("f4", "f8"):
             raise ValueError("a cast to anything but float32 or float64 changes the values")
         return tensor.rounded(1)
+
+    def _one_hot(self, tensor: Affine, depth: Affine, values: Affine, *, axis: int = -1) -> Affine:
+        if not self._is_whole(tensor) or values.fixed.tolist() != [0, 1]:
+            raise ValueError("it must turn an input of integers into zeros and ones")
+        hot = self._graph.one_hot(tensor, int(depth.fixed.item()))
+        return hot.moved(lambda places: np.moveaxis(places, -1, axis))
 
     def _clip(
         self,

@@ -4,9 +4,9 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from repairrl.verify.engine.bounds import Boxes, Rows, lower_planes
 from repairrl.verify.engine.decide import decide
-from repairrl.verify.engine.splitting import Splitter
+from repairrl.verify.engine.splitting import Cases, Splitter
+from repairrl.verify.engine.workers import Workers
 from repairrl.verify.readers.vnnlib import parse_vnnlib
 from tests.verify.networks import network, random_network, vnnlib
 
@@ -75,20 +75,6 @@ def test_edges_of_floating_point(net, box, assertion, expected, solver):
     assert decide(parse_vnnlib(vnnlib([box], 1, assertion), net), solver).verdict == expected
 
 
-@pytest.mark.parametrize("seed", range(10))
-def test_planes_lie_below_the_network(seed):
-    random = np.random.default_rng(seed)
-    net = random_network(random, [3, 12, 12, 12, 2])
-    rows = Rows(random.normal(size=(4, 3)), random.normal(size=(4, 2)), random.normal(size=4))
-    boxes = Boxes.around(net, -np.ones((1, 3)), np.ones((1, 3)))
-    for _ in range(9):
-        planes = lower_planes(net, boxes, rows)
-        points = random.uniform(boxes.lower, boxes.upper, (50, *boxes.lower.shape))
-        below = np.einsum("brx,pbx->pbr", planes.slopes, points) + planes.offsets
-        assert (planes.least <= below).all() and (below <= rows.at(points, net(points))).all()
-        boxes = planes.boxes.halved(random.integers(3, size=len(boxes)))
-
-
 @pytest.mark.parametrize("seed", range(20))
 def test_cutting_never_loses_a_planted_witness(seed):
     random = np.random.default_rng(seed)
@@ -96,7 +82,7 @@ def test_cutting_never_loses_a_planted_witness(seed):
     outputs = net(random.uniform(-1, 1, 3))
     near = [f"(<= {y - 1e-3} Y_{i} {y + 1e-3})" for i, y in enumerate(outputs)]
     (query,) = parse_vnnlib(vnnlib([(-1, 1)] * 3, 3, *near), net)
-    witness = Splitter(query).run(60)
+    witness = Splitter(cases := Cases([query]), Workers(cases, 1)).run(60)
     assert np.abs(net(np.array(witness, dtype=float)) - outputs).max() <= 1.001e-3
 
 

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from repairrl.errors import InputError
-from repairrl.verify.network import Model
+from repairrl.verify.network import LoadedModel
 from repairrl.verify.readers.onnx_reader import read_onnx
 from tests.verify.networks import write_onnx
 
@@ -33,6 +33,7 @@ SAME = ["any", 3]
 GRAPHS = {
     "neg and abs": (SAME, [("Neg", "x", "h"), ("Add", "h b3", "g"), ("Abs", "g", "y")]),
     "leaky": (SAME, [("LeakyRelu", "x", "h"), ("LeakyRelu", "h", "y", {"alpha": -2.0})]),
+    "tanh with a skip": (SAME, [("Tanh", "x", "h"), ("Sigmoid", "h", "g"), ("Sum", "x h g", "y")]),
     "prelu": (SAME, [("PRelu", "x b3", "y")]),
     "clip": (SAME, [("Clip", "x low high", "y")]),
     "clip crossed": (SAME, [("Clip", "x high low", "y")]),
@@ -178,7 +179,7 @@ def test_cross_check_catches_a_misreading(tmp_path):
     model = read_onnx(write_onnx(tmp_path / "net.onnx", GRAPHS["gemm"][1], WEIGHTS, [1, 3]))
     model.cross_check(np.ones(3))
     with pytest.raises(InputError, match="cannot see"):
-        Model(model.network, lambda point: model.run(point) + 0.01).cross_check(np.ones(3))
+        LoadedModel(model.network, lambda point: model.run(point) + 0.01).cross_check(np.ones(3))
 
 
 @pytest.mark.parametrize("seed", range(5))

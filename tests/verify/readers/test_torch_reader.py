@@ -5,7 +5,6 @@ import torch
 from sb3_contrib import MaskablePPO, RecurrentPPO
 from stable_baselines3 import A2C, DQN, PPO, SAC
 from stable_baselines3.common.torch_layers import FlattenExtractor
-from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from torch import nn
 
 from repairrl.errors import InputError
@@ -82,16 +81,13 @@ def hooked():
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (lambda: PPO("MlpPolicy", "CartPole-v1"), "Unsupported layer Tanh"),
-        (lambda: build(SAC, "Pendulum-v1"), "Unsupported layer Tanh"),
+        (lambda: build(SAC, "Pendulum-v1"), "Unsupported policy SACPolicy"),
+        (lambda: nn.Sequential(nn.Linear(1, 1)).half(), "computes in torch.float16"),
+        (lambda: "missing.zip", "missing.zip: cannot read it"),
+        (lambda: __file__, "not a model that stable-baselines3 saved"),
         (lambda: build(PPO, "Pendulum-v1", features_extractor_class=Doubling), "extractor Doubling"),
-        (lambda: build(PPO, "FrozenLake-v1"), "observation space Discrete"),
-        (
-            lambda: build(PPO, VecNormalize(DummyVecEnv([lambda: gymnasium.make("CartPole-v1")]))),
-            "VecNormalize",
-        ),
         (lambda: RecurrentPPO("MlpLstmPolicy", "CartPole-v1"), "RecurrentActorCriticPolicy"),
-        (lambda: nn.Sequential(nn.Linear(1, 1), nn.LeakyReLU()), "Unsupported layer LeakyReLU"),
+        (lambda: nn.Sequential(nn.Linear(1, 1), nn.GELU()), "Unsupported layer GELU"),
         (lambda: nn.Sequential(Shifted(1, 1)), "Unsupported layer Shifted"),
         (lambda: nn.Sequential(nn.Linear(1, 1), nn.Dropout()), "eval"),
         (lambda: nn.Sequential(nn.Linear(1, 2), nn.Linear(3, 1)), "after a layer with 2 outputs"),
@@ -112,3 +108,20 @@ def test_exported_q_network_is_the_model(tmp_path):
     torch.onnx.export(model.q_net, torch.zeros(1, 4), path, opset_version=17, dynamo=False)
     points = np.random.default_rng(0).normal(size=(20, 4))
     np.testing.assert_array_equal(read_onnx(path).network(points), read_torch(model).network(points))
+
+
+def test_every_kind_of_layer():
+    torch.manual_seed(0)
+    layers = [
+        nn.Tanh(),
+        nn.Sigmoid(),
+        nn.LeakyReLU(0.2),
+        nn.Hardtanh(-0.1, 0.2),
+        nn.ReLU6(),
+        nn.BatchNorm1d(3),
+    ]
+    module = nn.Sequential(*(part for layer in layers for part in (nn.Linear(3, 3), layer)))
+    module(torch.randn(9, 3))  # moves the running statistics
+    read = read_torch(module.eval())
+    for point in np.random.default_rng(0).normal(size=(20, 3)) * 3:
+        np.testing.assert_allclose(read.network(point), read.run(point), atol=1e-6)
