@@ -12,6 +12,8 @@ TYPE_CHECKING = False  # Importing typing would delay the moment from which a co
 if TYPE_CHECKING:
     from repairrl.api import check, explain, repair_specification, synthesize
     from repairrl.errors import RepairRLError
+    from repairrl.models.model import Model
+    from repairrl.models.plot import plot_shield
     from repairrl.runtime import Shield
     from repairrl.spec import Specification
     from repairrl.verify import verify_network as verify_network
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 
 # The names that need an extra are left out, so that `import *` and `help()` work on a core install.
 __all__ = [
+    "Model",
     "RepairRLError",
     "Shield",
     "ShieldVectorEnv",
@@ -32,12 +35,14 @@ __all__ = [
     "check",
     "check_labels",
     "explain",
+    "plot_shield",
     "repair_specification",
     "synthesize",
 ]
 
 _HOMES = {
     "FlightGuard": "verify.flight.guard",
+    "Model": "models.model",
     "RepairRLError": "errors",
     "Shield": "runtime",
     "ShieldCallback": "wrappers.sb3.callback",
@@ -48,6 +53,7 @@ _HOMES = {
     "check": "api",
     "check_labels": "wrappers.labels_check",
     "explain": "api",
+    "plot_shield": "models.plot",
     "repair_specification": "api",
     "synthesize": "api",
     "verify_network": "verify",

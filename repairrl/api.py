@@ -19,6 +19,7 @@ from repairrl.variables import State
 if TYPE_CHECKING:
     from repairrl.game.explain.explanation import Explanation
     from repairrl.game.verdict import Verdict
+    from repairrl.models.model import Model
     from repairrl.repair.result import Repair
     from repairrl.runtime import Shield
 
@@ -96,6 +97,7 @@ def synthesize(
     specification: SpecificationSource,
     *,
     actions: Sequence[State] | None = None,
+    model: Model | None = None,
     oracle: str = "embedded",
     timeout: float | None = None,
 ) -> Shield:
@@ -103,7 +105,9 @@ def synthesize(
 
     Args:
         specification: The path of a Spectra file, or a `Specification`.
-        actions: The outputs that each action sets. None stands for every combination of outputs.
+        actions: The outputs that each action sets. None stands for every combination of outputs, or for
+            the model's actions.
+        model: A `Model` that stands in for the assumptions about dynamics. It needs no oracle.
         oracle: Who solves the game: "embedded", or "spectra" for the external tool.
         timeout: Seconds after which to give up. None sets no limit.
 
@@ -127,6 +131,10 @@ def synthesize(
     from repairrl.synthesis import shields as synthesis
 
     spec = _loaded(specification)
+    if model is not None:
+        from repairrl.models import shields as on_models
+
+        return run_bounded(lambda _: on_models.synthesize(spec, model, actions), timeout=timeout)
     build = getattr(get_oracle(oracle), "synthesize", synthesis.synthesize)
     return run_bounded(lambda _: build(spec, actions), timeout=timeout)
 
