@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from repairrl.errors import AssumptionViolationError, InputError, LimitError, RepairRLError
-from repairrl.runtime import Shield, Violation
+from repairrl.runtime import Shield
 from repairrl.supervisor import messages, search
 from repairrl.supervisor.backlog import Backlog
 from repairrl.supervisor.journal.archive import Archive
@@ -17,7 +17,6 @@ from repairrl.supervisor.settings import Settings
 from repairrl.supervisor.track import Incident, Track
 from repairrl.supervisor.versions import Versions
 from repairrl.supervisor.withdrawals import Withdrawals
-from repairrl.variables import Window
 
 if TYPE_CHECKING:
     from repairrl.repair.result import Repair
@@ -207,7 +206,7 @@ class Supervisor:
         current = [
             incident
             if incident.version == self.version
-            else replace(incident, violations=_broken(self.shield, incident.window), version=self.version)
+            else replace(incident, violations=self.shield._broken_by(incident.window), version=self.version)
             for incident in incidents
         ]
         return [incident for incident in current if incident.violations]
@@ -293,7 +292,7 @@ class Supervisor:
     def _relapse(self, incidents: Sequence[Incident]) -> bool:
         """Put back the version that a return replaced, if it admits these steps. That needs no search."""
         left = self.history.left_by_return
-        if left is None or any(_broken(self.versions.archive.shield(left), i.window) for i in incidents):
+        if left is None or any(self.versions.archive.shield(left)._broken_by(i.window) for i in incidents):
             return False
         self.versions.record(
             Entry(kind="relapse", version=left, parent=self.version, **self._cause(incidents))
@@ -301,19 +300,6 @@ class Supervisor:
         logger.warning("The drift is back: version %d is in force again, and the next wait is doubled.", left)
         _mark_repaired(incidents)
         return True
-
-
-def _broken(shield: Shield, window: Window) -> tuple[Violation, ...]:
-    """The assumptions of a shield that the window's last step breaks."""
-    monitor = shield.monitor(Window(window.step - 1, window.states[:-1]))
-    last = {
-        v.name: window.states[-1][v.name]
-        for v in shield.variables
-        if v.owner != "aux" and v.name in window.states[-1]
-    }
-    acted = any(v.owner == "sys" and v.name in last for v in shield.variables)
-    found = monitor.step(last) if acted else monitor.observe(last)
-    return tuple(violation for violation in found if violation.side == "assumption" and not violation.echo)
 
 
 def _mark_repaired(incidents: Sequence[Incident]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 
 from repairrl.supervisor import messages
@@ -18,12 +19,14 @@ from repairrl.supervisor.readings import (
 )
 from repairrl.supervisor.track import Incident, Track
 from repairrl.supervisor.versions import Versions
-from repairrl.variables import Window
+from repairrl.variables import Value, Window
 
 logger = logging.getLogger(__name__)
 
 # Wrong readings that withdraw nothing are journalled until there are so many, and are then only logged.
 MOST_JOURNALLED = 100
+# Noise on a quarter of the steps strikes so many uses of one action in a row once in 65,000 times.
+LONGEST_STREAK = 8
 
 
 class Withdrawals:
@@ -32,6 +35,7 @@ class Withdrawals:
         self._history = versions.archive.history
         self._sensors = Sensors(self._history.doubted)
         self._tally = messages.Tally()
+        self._streaks: Counter[tuple[Value, ...]] = Counter()
 
     def holds_back(self, track: Track, incident: Incident) -> bool:
         """Watch whether a violation was a wrong reading. True if its repair is to wait for the answer."""
@@ -40,13 +44,31 @@ class Withdrawals:
         if track.suspicion is not None:
             return track.suspicion.holds_back(incident.window)
         horizon = self._sensors.horizon(self._versions.now())
-        if horizon == 0:
+        if horizon == 0 or self._follows_the_action(track):
             self._sensors.forget()
+            self._streaks.clear()
             return False
         names = inputs_read(track.shield, incident.violations)
         track.suspicion = Suspicion(track.shield, incident.window, names, horizon)
         track.suspicion.postponed = self._sensors.doubts(names)
         return track.suspicion.postponed
+
+    def _follows_the_action(self, track: Track) -> bool:
+        """Whether the last action has broken an assumption time after time, which noise does not do."""
+        log, policy = track.log, track.shield._policy
+        if not log.states:
+            return False
+        mask = policy.judge.layout.mask(policy.outputs.names)
+        action, first = (
+            tuple(track.window().states[-1][n] for n in policy.outputs.names),
+            track.steps - len(log.states),
+        )
+        following = enumerate(log.states[:-1], start=first + 1)
+        if any(not (state ^ log.states[-1]) & mask and step not in log.refused for step, state in following):
+            self._streaks[action] = 0
+        elif first > 0:  # Otherwise the action may have gone well at the end of the episode before.
+            self._streaks[action] += 1
+        return self._streaks[action] >= LONGEST_STREAK
 
     def end_episode(self, track: Track) -> None:
         if track.suspicion is not None and track.suspicion.postponed:

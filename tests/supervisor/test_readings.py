@@ -149,3 +149,11 @@ def test_a_reading_that_could_be_either_is_excused_as_often_as_the_sensor_has_be
         plant.step(STAY)
         repaired.append(any([plant.step(UP, flows=(0, 0, flow))["repaired"] for flow in (3, 1)]))  # noqa: C419
     assert repaired == [False, True]
+
+
+def test_a_stronger_tap_that_is_only_ever_opened_and_shut_in_turn_is_repaired_in_the_end():
+    """Two up and two down look like a reading that is one too high, but they follow the action."""
+    plant = Plant()
+    for action in [UP, DOWN, STAY, STAY, STAY] * 12:
+        plant.step(action, flows=(-2, 0, 2))
+    assert {change.name for repair in plant.env.repairs for change in repair.changes} == {"rises", "falls"}
