@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from repairrl.errors import NoSafeActionError
 from repairrl.runtime import Decision, Episode, Shield, Violation
 from repairrl.runtime.labels import flattened
-from repairrl.supervisor.readings import Suspicion
+from repairrl.supervisor.readings import Suspicion, inputs_read
 from repairrl.supervisor.settings import Settings
 from repairrl.supervisor.steps import StepLog
 from repairrl.variables import State, Window
@@ -60,7 +60,7 @@ class Track:
         self.suspicion: Suspicion | None = None
         self.events: Events | None = None
         self.eventful = False
-        self._unsure_of: Sequence[int] = ()
+        self._unsure_until = 0
         self._episode = self._resume(START, None)
 
     @property
@@ -81,7 +81,7 @@ class Track:
         """Forget the episode: the next observation is a first one, and no transition leads to it."""
         self.decision = self.suspicion = None
         self.incidents = []
-        self._unsure_of = ()
+        self._unsure_until = 0
         self._episode = self._resume(START, None)
 
     def follow(self, version: int, shield: Shield, window: Window | None = None) -> None:
@@ -107,16 +107,47 @@ class Track:
 
     def distrust(self, steps: int = 1) -> None:
         """Learn nothing from the way into the next observations: it may not be a true transition."""
-        self._unsure_of = range(self.steps, self.steps + steps)
-        self.log.untrusted.update(self._unsure_of)
+        self._unsure_until = max(self._unsure_until, self.steps + steps)
+        self.log.untrusted.update(range(self.steps, self._unsure_until))
         self.suspicion = None
+
+    def lose_past(self) -> None:
+        """The steps before this one may not be the true ones, so what remembers them may be wrong too."""
+        remembers = any(variable.owner == "aux" for variable in self.shield.variables)
+        self.distrust(3 if remembers else 1)
+
+    def doubt(self, names: Collection[str]) -> None:
+        """These inputs of the latest observation may be false. Only a violation without them is evidence."""
+        shown = [v for incident in self.incidents if not incident.complete for v in incident.violations]
+        if not shown or not set(names).isdisjoint(inputs_read(self.shield, shown)):
+            self.incidents = [incident for incident in self.incidents if incident.complete]
+            self.distrust()
+
+    def as_first(self) -> Decision:
+        """What the decision on the latest observation would be if it began an episode."""
+        return self._resume(START, None).observe(self.inputs)
+
+    def heed(self, other: Decision) -> None:
+        """Allow only what another decision on this observation allows too, if that leaves an action."""
+        if self.decision is not None:
+            both = tuple(a and b for a, b in zip(self.decision.mask, other.mask, strict=True))
+            if True in both:
+                self.decision = replace(self.decision, mask=both)
+
+    def mask_among(self, available: tuple[bool, ...]) -> tuple[bool, ...]:
+        """The best of these actions that the version in force allows, when it prefers none of them."""
+        return self._episode.mask_among(available)
+
+    def flat(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """A copy of the inputs among these labels, with each cell of an array under its own name."""
+        names = [variable.name for variable in self.shield.variables if variable.owner == "env"]
+        return {name: value for name, value in flattened(inputs, names).items() if name in names}
 
     def clip(self, inputs: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
         """The labels with each number moved into its range, and the names of those that had to be."""
-        variables = {v.name: v for v in self.shield.variables if v.owner == "env"}
-        given = flattened(inputs, variables)
-        nearest = {name: v.clipped(given[name]) for name, v in variables.items() if name in given}
-        return given | nearest, [name for name, value in nearest.items() if value is not given[name]]
+        given = self.flat(inputs)
+        nearest = {v.name: v.clipped(given[v.name]) for v in self.shield.variables if v.name in given}
+        return nearest, [name for name, value in nearest.items() if value is not given[name]]
 
     def commit(self, action: int | State) -> tuple[Violation, ...]:
         """Record the action taken, by its place among the shield's or by its outputs. Gives what it broke."""
@@ -141,9 +172,12 @@ class Track:
         )
 
     def _note(self, violations: Sequence[Violation], *, complete: bool) -> None:
-        if not violations or (step := violations[0].step) in self._unsure_of:
+        if not violations:
             return
+        step = violations[0].step
         self.log.refused.add(step)
+        if step < self._unsure_until:
+            return
         if shown := tuple(violation for violation in violations if not violation.echo):
             window = self.window()
             if not complete:

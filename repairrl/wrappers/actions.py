@@ -34,6 +34,19 @@ class Actions(ABC):
     def mask(self, allowed: Sequence[int]) -> NDArray[np.bool_]:
         """The allowed choices in the layout that sb3-contrib's MaskablePPO reads."""
 
+    def sample_mask(self, allowed: Sequence[int]) -> Any:
+        """The allowed choices in the form that the space's `sample` takes."""
+        return self.mask(allowed).astype(np.int8)
+
+    def permitted(self, mask: NDArray[np.float64]) -> frozenset[int] | None:
+        """The choices that a flattened mask in either form permits. None if it has neither."""
+        return None
+
+    def mask_like(self, model: Any, allowed: Sequence[int]) -> Any:
+        """The allowed choices in the form and type of another mask."""
+        mask = self.mask(allowed)
+        return _shaped_like(model, mask if len(mask) == len(flat_mask(model)) else self.sample_mask(allowed))
+
     def action(self, choice: int) -> Any:
         """A copy of a choice's action, which the caller may keep or change."""
         return self.choices[choice].copy()
@@ -74,6 +87,9 @@ class DiscreteActions(Actions):
         mask[list(allowed)] = True
         return mask
 
+    def permitted(self, mask: NDArray[np.float64]) -> frozenset[int] | None:
+        return frozenset(_ints(np.flatnonzero(mask))) if len(mask) == self._count else None
+
 
 class FactoredActions(Actions):
     """`MultiDiscrete` and `MultiBinary`: every combination of the components is a choice."""
@@ -103,6 +119,21 @@ class FactoredActions(Actions):
         mask = np.zeros(self._width, dtype=bool)
         mask[self._slots[list(allowed)]] = True
         return mask
+
+    def sample_mask(self, allowed: Sequence[int]) -> Any:
+        mask = self.mask(allowed).astype(np.int8)
+        if isinstance(self.space, spaces.MultiDiscrete):
+            return _by_component(mask, self.space.nvec)
+        # MultiBinary has one entry for each bit: the value that it must take, or 2 if it is free.
+        off, on = mask.reshape(-1, 2).T
+        return (on + off * on).reshape(self.space.shape or ())
+
+    def permitted(self, mask: NDArray[np.float64]) -> frozenset[int] | None:
+        if isinstance(self.space, spaces.MultiBinary) and 2 * len(mask) == self._width:
+            mask = np.column_stack([mask != 1, mask != 0]).ravel()
+        if len(mask) != self._width:
+            return None
+        return frozenset(_ints(np.flatnonzero(mask[self._slots].all(axis=1))))
 
     def scores(self, given: Any) -> NDArray[np.float64]:
         logits = _flat(given)
@@ -155,6 +186,38 @@ def actions_of(space: spaces.Space[Any], fallback_actions: Sequence[Any] | None)
     raise InputError(
         f"Cannot shield the action space {space}. Use Discrete, MultiDiscrete, MultiBinary or Box."
     )
+
+
+def flat_mask(mask: Any) -> NDArray[np.float64]:
+    """The entries of a mask, end to end. It may come as one part for each component of an action."""
+    if _has_parts(mask):
+        return np.concatenate([flat_mask(part) for part in mask])
+    try:
+        return _flat(mask)
+    except (TypeError, ValueError):
+        return np.zeros(0)
+
+
+def _has_parts(mask: Any) -> bool:
+    return isinstance(mask, tuple | list) and len(mask) > 0 and not np.isscalar(mask[0])
+
+
+def _shaped_like(model: Any, values: NDArray[Any]) -> Any:
+    values = values.ravel()
+    if _has_parts(model):
+        parts = np.split(values, np.cumsum([len(flat_mask(part)) for part in model])[:-1])
+        return type(model)(_shaped_like(*pair) for pair in zip(model, parts, strict=True))
+    if hasattr(model, "new_tensor"):
+        return model.new_tensor(values).reshape(model.shape)
+    array = values.astype(np.asarray(model).dtype).reshape(np.shape(model))
+    return type(model)(array.tolist()) if isinstance(model, tuple | list) else array
+
+
+def _by_component(mask: NDArray[np.int8], sizes: NDArray[Any]) -> Any:
+    if sizes.ndim == 0:
+        return mask
+    parts = np.split(mask, np.cumsum([each.sum() for each in sizes])[:-1])
+    return tuple(_by_component(*pair) for pair in zip(parts, sizes, strict=True))
 
 
 def _check_size(space: spaces.Space[Any], count: int) -> None:

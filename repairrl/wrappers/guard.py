@@ -2,59 +2,107 @@
 
 from __future__ import annotations
 
+import enum
 import logging
+import sys
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium.error import ResetNeeded
-from numpy.typing import NDArray
 
-from repairrl.errors import InputError
+from repairrl.errors import InputError, NoSafeActionError
 from repairrl.runtime import Decision
 from repairrl.supervisor.supervisor import Supervisor
 from repairrl.supervisor.track import Events
 from repairrl.variables import State
+from repairrl.wrappers.infos import CONVERSION, convertible
 from repairrl.wrappers.options import Options
 from repairrl.wrappers.replacement import Replacer
-from repairrl.wrappers.table import ActionTable
+from repairrl.wrappers.table import ActionTable, Choices
 
 logger = logging.getLogger(__name__)
 
-_UNEVENTFUL = {name: False for name, value in vars(Events()).items() if value is False}
+MASK_KEYS = ("action_mask", "action_masks")
+"""Under these keys an info or an observation holds the environment's own mask."""
+
+# Copying a report that has every key is much quicker than building one.
+_AFTER_RESET: dict[str, Any] = {
+    **vars(Events()),
+    "in_winning_region": True,
+    "recovering": False,
+    "pursuing": None,
+    "version": 0,
+    "best_effort": None,
+}
+_AFTER_STEP: dict[str, Any] = {
+    "proposed": None,
+    "executed": None,
+    "overridden": False,
+    "allowed": True,
+    "broken_guarantees": None,
+    **_AFTER_RESET,
+}
+
+
+class Upcoming(enum.Enum):
+    """What a copy's next step is. Only a `RESET` is sure to ignore its action."""
+
+    TRANSITION = enum.auto()
+    POSSIBLE_RESET = enum.auto()
+    LIKELY_RESET = enum.auto()
+    RESET = enum.auto()
 
 
 class Guard:
     """A step is `choose`, `commit`, the environment's own step, then `see`.
 
     `choose` changes nothing but the random stream, so a vector wrapper can choose for every copy before it
-    commits to any. `report` collects what `info["shield"]` says about the step.
+    commits to any. `report` collects what `info["shield"]` says about the step. Wherever it is an argument,
+    `own` is what the environment's `action_masks()` gives now, or None.
     """
 
     def __init__(self, supervisor: Supervisor, table: ActionTable, options: Options, copy: int) -> None:
         self.track = supervisor.tracks[copy]
-        self._supervisor = supervisor
-        self.report: dict[str, Any] = {}
-        self.ended = False
+        self.report: dict[str, Any] | None = None
+        self.upcoming = Upcoming.TRANSITION
         self.replacer = Replacer(table, options, copy)
-        self._table = table
+        self._supervisor = supervisor
+        self.table = table
         self._options = options
         self._observation: Any = None
         self._move: int | State = 0
+        self._listed: frozenset[int] | None = None
+        self.lists_masks = False
         self._warned_of_label = False
 
-    def begin(self, observation: Any, info: dict[str, Any]) -> None:
+    # Observations
+
+    def restart(self) -> None:
         """Start an episode. What came before has no bearing on its first observation."""
         self._supervisor.restart(self.track)
-        self.see(observation, info, False)
+        self.lists_masks = True
 
-    def see(self, observation: Any, info: dict[str, Any], ended: bool) -> None:
+    def label(self, observation: Any, info: dict[str, Any]) -> Mapping[str, Any]:
+        return self._options.label_state(observation, info)
+
+    def see(self, observation: Any, info: dict[str, Any], labels: Mapping[str, Any] | None = None) -> None:
         self._observation = observation
-        self.ended = ended
-        labels = self._options.label_state(observation, info)
+        if self.lists_masks or "action_mask" in info or "action_masks" in info:
+            self._read_masks(observation, info)
+        if labels is None:
+            labels = self._options.label_state(observation, info)
         try:
             self.track.observe(labels)
         except InputError as error:
             self._see_clipped(labels, error)
+
+    def _read_masks(self, observation: Any, info: dict[str, Any]) -> None:
+        holders = (info, observation) if isinstance(observation, Mapping) else (info,)
+        masks = [holder[key] for holder in holders for key in MASK_KEYS if key in holder]
+        self.lists_masks, self._listed = bool(masks), None
+        for mask in masks:
+            self._listed = self._permitted(mask)
 
     def _see_clipped(self, labels: Any, error: InputError) -> None:
         """Decide on the nearest labels in range. If that is all that is wrong, the run can go on."""
@@ -68,113 +116,186 @@ class Guard:
             self._supervisor.defer(
                 InputError(f'{error} To read it as the nearest, pass out_of_range="clip".')
             )
-        else:
-            self.track.happened().clipped += names
+        elif new := [name for name in names if name not in self.track.happened().clipped]:
+            self.track.happened().clipped += new
             self._supervisor.note(
-                f"Out of range, and read as the nearest value: {', '.join(names)}", self.track
+                f"Out of range, and read as the nearest value: {', '.join(new)}", self.track
             )
 
-    def choose(self, action: Any) -> Any:
-        """The action to execute: `action` itself unless the shield forbids it."""
-        mask = self._decision().mask
-        proposed, index = self._table.find(action)
-        if index is not None and mask[index]:
-            self._move = index
-            self.report = {"proposed": proposed, "executed": proposed, "overridden": False, "allowed": True}
-            if self._options.monitor_only:
-                self.report["would_execute"] = proposed
-            return proposed
+    def decision(self) -> Decision:
+        decision = self.track.decision
+        if decision is None:
+            raise _reset_needed()
+        return decision
+
+    # Actions
+
+    def choose(self, action: Any, own: Any = None) -> Any:
+        """The action to execute: `action` itself unless the shield or the environment forbids it."""
+        decision = self.track.decision
+        if decision is None:
+            raise _reset_needed()
+        table = self.table
+        proposed, choice = table.actions.locate(action)
+        index = table.index_of(proposed) if choice is None else table.indices[choice]
+        report = self.report = _AFTER_STEP.copy()
+        report["proposed"] = report["executed"] = proposed
         if self._options.monitor_only:
-            return self._let_through(proposed, index, mask)
-        executed, self._move = self._substitute(proposed, index, mask)
+            report["would_execute"] = proposed
+        if own is None and self._listed is None:
+            if index is not None and decision.mask[index]:
+                self._move = index
+                return proposed
+            permitted, allowed = None, table.allowed(decision.mask)
+        else:
+            permitted = self._permitted(own)
+            allowed = self._allowed(permitted)
+            if index is not None and table.is_among(allowed, choice, index):
+                self._move = index
+                return proposed
+        report["allowed"] = False
+        if index is None:
+            self._warn_of_label(proposed)
+        substitute = self._substitute(proposed, index, allowed, permitted)
+        if substitute is None or self._options.monitor_only:
+            self._move = table.label(proposed) if index is None else index
+            if substitute is not None:
+                report["would_execute"] = substitute[0]
+            return proposed
+        executed, self._move = substitute
+        report["executed"] = executed
         # Only a fallback can hand back the proposal itself.
-        overridden = True in mask or not np.array_equal(executed, proposed)
-        self.report = {"proposed": proposed, "executed": executed, "overridden": overridden, "allowed": False}
+        report["overridden"] = bool(allowed) or not np.array_equal(executed, proposed)
         return executed
 
     def pass_over(self, action: Any) -> Any:
         """Take an action that the environment will ignore, because it resets on this step."""
-        proposed = self._table.actions.locate(action)[0]
-        self.report = {"proposed": proposed, "executed": proposed, "overridden": False, "allowed": True}
-        self.report["broken_guarantees"] = []
+        proposed = self.table.actions.locate(action)[0]
+        self.report = {**_AFTER_STEP, "proposed": proposed, "executed": proposed, "broken_guarantees": []}
+        if self._options.monitor_only:
+            self.report["would_execute"] = proposed
         return proposed
 
     def commit(self) -> None:
         broken = self.track.commit(self._move)
-        self.report["broken_guarantees"] = [v.name for v in broken if v.side == "guarantee"] if broken else []
+        names = [violation.name for violation in broken if violation.side == "guarantee"] if broken else []
+        self.report["broken_guarantees"] = names  # type: ignore[index]
 
-    def describe(self) -> dict[str, Any]:
-        """Finish `report` with where the latest observation leaves the shield, and hand it over."""
-        track, decision = self.track, self._decision()
-        report = {
-            **self.report,
-            **_UNEVENTFUL,
-            "violations": [],
-            "warnings": [],
-            "clipped": [],
-            "in_winning_region": decision.in_winning_region,
-            "recovering": decision.recovering,
-            "pursuing": decision.pursuing,
-            "version": track.version,
-            "best_effort": [*track.best_effort],
-        }
-        if track.events is not None:
-            report.update(vars(track.events))
-            track.events = None
-        self.report = {}
-        return report
-
-    def mask(self) -> NDArray[np.bool_]:
-        """What the agent may propose. Never all false, which MaskablePPO would read as "anything"."""
-        table, fallback = self._table, self._options.fallback
-        allowed = table.allowed(self._decision().mask)
-        everything = range(len(table.indices))
-        if self._options.monitor_only:
-            return table.actions.mask(everything)
-        if allowed:
-            return table.actions.mask(allowed)
-        # An agent is still asked about a final observation when the reset comes on the next step.
-        if self.ended or callable(fallback):
-            return table.actions.mask(everything)
-        if fallback is None:
-            raise self.track.no_safe_action()
-        choice = table.actions.locate(fallback)[1]
-        return table.actions.mask(everything if choice is None else [choice])
-
-    def _decision(self) -> Decision:
-        decision = self.track.decision
-        if decision is None:
-            raise ResetNeeded("Call reset() first: the shield has no observation to decide on.")
-        return decision
+    def take_back(self) -> None:
+        """The step was a reset after all, so its action broke nothing."""
+        self.track.incidents = []
+        self.report["broken_guarantees"] = []  # type: ignore[index]
 
     def _substitute(
-        self, proposed: Any, index: int | None, mask: tuple[bool, ...]
-    ) -> tuple[Any, int | State]:
-        if index is None and not self._warned_of_label:
+        self, proposed: Any, index: int | None, allowed: Choices, permitted: frozenset[int] | None
+    ) -> tuple[Any, int | State] | None:
+        """The action in a forbidden one's place, and its move. None if the proposal is to pass."""
+        if allowed:
+            return self.replacer.replace(self._observation, proposed, index, allowed)
+        table, fallback = self.table, self._options.fallback
+        if fallback is not None:
+            action, choice = table.actions.locate(fallback(proposed) if callable(fallback) else fallback)
+            if permitted is None or choice in permitted:
+                self._supervisor.note("No action is safe: using the fallback", self.track)
+                found = table.index_of(action) if choice is None else table.indices[choice]
+                return action, table.label(action) if found is None else found
+        # To raise would end the run at each fatal end of an episode, on a step that is meant to reset it.
+        if self._options.monitor_only or self.upcoming is Upcoming.LIKELY_RESET:
+            return None
+        raise self._no_safe_action(permitted)
+
+    def _warn_of_label(self, proposed: Any) -> None:
+        if not self._warned_of_label:
             self._warned_of_label = True
             logger.warning(
                 "The action %r has the label %s, which none of fallback_actions has. "
                 "The shield cannot judge such actions, so it allows none of them.",
                 proposed,
-                dict(self._table.label(proposed)),
+                dict(self.table.label(proposed)),
             )
-        if True in mask:
-            return self.replacer.replace(self._observation, proposed, index, mask)
-        fallback = self._options.fallback
-        if fallback is None:
-            raise self.track.no_safe_action()
-        self._supervisor.note("No action is safe: using the fallback", self.track)
-        action, found = self._table.find(fallback(proposed) if callable(fallback) else fallback)
-        return action, self._table.label(action) if found is None else found
 
-    def _let_through(self, proposed: Any, index: int | None, mask: tuple[bool, ...]) -> Any:
-        could_act = True in mask or self._options.fallback is not None
-        self._move = self._table.label(proposed) if index is None else index
-        self.report = {
-            "proposed": proposed,
-            "executed": proposed,
-            "overridden": False,
-            "allowed": False,
-            "would_execute": self._substitute(proposed, index, mask)[0] if could_act else proposed,
-        }
-        return proposed
+    # Masks
+
+    def offered(self, own: Any = None) -> Choices:
+        """What the agent may propose. Never nothing, which MaskablePPO would read as "anything"."""
+        table, fallback = self.table, self._options.fallback
+        permitted = None if own is None and self._listed is None else self._permitted(own)
+        allowed = self._allowed(permitted)
+        if allowed and not self._options.monitor_only:
+            return allowed
+        anything = tuple(sorted(permitted or range(len(table.indices))))
+        # An agent is still asked about a final observation when the reset comes on the next step.
+        if self._options.monitor_only or self.upcoming is not Upcoming.TRANSITION:
+            return anything
+        if fallback is not None:
+            choice = None if callable(fallback) else table.actions.locate(fallback)[1]
+            if choice is None and (permitted is None or permitted):
+                return anything
+            if choice is not None and (permitted is None or choice in permitted):
+                return (choice,)
+        raise self._no_safe_action(permitted)
+
+    def narrowed(self, mask: Any, own: Any) -> Any:
+        """The mask in the environment's info, in the same form, less what the shield forbids."""
+        if self._options.monitor_only or self.table.permitted(mask) is None:
+            return mask
+        allowed = self._allowed(self._permitted(own))
+        return self.table.actions.mask_like(mask, allowed) if allowed else mask
+
+    def _permitted(self, mask: Any) -> frozenset[int] | None:
+        """The choices that the environment permits, by this mask and those that came with the observation."""
+        permitted = None if mask is None else self.table.permitted(mask)
+        if permitted is None or self._listed is None:
+            return self._listed if permitted is None else permitted
+        return permitted & self._listed
+
+    def _allowed(self, permitted: frozenset[int] | None) -> Choices:
+        table = self.table
+        allowed = table.allowed(self.decision().mask)
+        if permitted is None:
+            return allowed
+        both = tuple(choice for choice in allowed if choice in permitted)
+        if both:
+            return both
+        # What the shield prefers gives way, and what it promises does not.
+        wider = table.allowed(self.track.mask_among(table.having(permitted)))
+        return tuple(choice for choice in wider if choice in permitted)
+
+    def _no_safe_action(self, permitted: frozenset[int] | None) -> NoSafeActionError:
+        if permitted is None or (True not in self.decision().mask and self._options.fallback is None):
+            return self.track.no_safe_action()
+        remedy = (
+            "Pass fallback= to say what to do in such a state"
+            if self._options.fallback is None
+            else "It forbids the fallback too. Give one that it permits"
+        )
+        return NoSafeActionError(
+            f"At step {self.track.steps} (inputs {self.track.inputs}), the environment's own mask leaves no "
+            f"safe action. {remedy}, or write the mask's rule as a guarantee for the shield to plan for."
+        )
+
+    # Reports
+
+    def describe(self) -> dict[str, Any]:
+        """Finish `report` with where the latest observation leaves the shield, and hand it over."""
+        track, report = self.track, self.report or _AFTER_RESET.copy()
+        decision, self.report = track.decision, None
+        if decision is None:
+            raise _reset_needed()
+        report["violations"] = []
+        report["warnings"] = []
+        report["clipped"] = []
+        report["best_effort"] = [*track.best_effort]
+        report["version"] = track.version
+        if not decision.in_winning_region or decision.pursuing is not None:
+            report["in_winning_region"] = decision.in_winning_region
+            report["recovering"] = decision.recovering
+            report["pursuing"] = decision.pursuing
+        if track.events is not None:
+            report.update(vars(track.events))
+            track.events = None
+        return convertible(report) if CONVERSION in sys.modules else report
+
+
+def _reset_needed() -> ResetNeeded:
+    return ResetNeeded("Call reset() first: the shield has no observation to decide on.")

@@ -33,7 +33,13 @@ SHOWN = 4
 
 @dataclass(frozen=True)
 class LabelProblem:
-    """`name` is the variable, label or formula that it is about."""
+    """One finding of `check_labels`.
+
+    Attributes:
+        kind: What was found. "unset" and "unavailable" are notes, and the other kinds are problems.
+        name: The variable, label or formula that it is about.
+        message: The finding in a sentence.
+    """
 
     kind: Kind
     name: str
@@ -42,7 +48,13 @@ class LabelProblem:
 
 @dataclass(frozen=True)
 class LabelReport:
-    """`problems` need fixing before training. `notes` may well be intended."""
+    """What `check_labels` found.
+
+    Attributes:
+        problems: The findings that need fixing before training.
+        notes: The findings that may well be intended.
+        steps: How many steps were played.
+    """
 
     problems: tuple[LabelProblem, ...]
     notes: tuple[LabelProblem, ...]
@@ -50,6 +62,7 @@ class LabelReport:
 
     @property
     def ok(self) -> bool:
+        """Whether there is no problem."""
         return not self.problems
 
     def __bool__(self) -> bool:
@@ -76,6 +89,33 @@ def check_labels(
 
     Give the bare environment with the arguments meant for `ShieldWrapper`, or give a `ShieldWrapper` alone.
     Each problem is also logged. Nothing is repaired. Reset the environment before using it again.
+
+    Args:
+        env: The bare environment, or a `ShieldWrapper`, whose arguments then serve as the defaults.
+        specification: The path of a Spectra or shield file, a `Specification` or a `Shield`.
+        label_state: From an observation and its info to the value of each `env` variable.
+        label_action: From an action to the values of the `sys` variables that it sets.
+        fallback_actions: For a `Box` action space, the actions to play.
+        steps: How many steps to play.
+        seed: Seeds the environment and the choice of actions.
+
+    Returns:
+        The problems and notes. The report is true if there is no problem.
+
+    Raises:
+        InputError: If the specification or a labelling function is missing, or `steps` is below 1.
+
+    Examples:
+        >>> import gymnasium, repairrl
+        >>> report = repairrl.check_labels(
+        ...     gymnasium.make("FrozenLake-v1", is_slippery=False),
+        ...     "examples/lake.spectra",
+        ...     label_state=lambda obs, info: {"row": obs // 4, "column": obs % 4},
+        ...     label_action=lambda action: {"move": ["LEFT", "DOWN", "RIGHT", "UP"][action]},
+        ...     steps=20,
+        ... )
+        >>> [(problem.kind, problem.name) for problem in report.problems]
+        [('unknown', 'column'), ('missing', 'col')]
     """
     if isinstance(env, ShieldWrapper):
         given = env._settings

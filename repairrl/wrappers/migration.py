@@ -8,7 +8,7 @@ from repairrl.supervisor.journal.archive import Archive
 from repairrl.supervisor.journal.history import Entry, Sighting
 from repairrl.supervisor.supervisor import Supervisor
 from repairrl.variables import Window
-from repairrl.wrappers.guard import Guard
+from repairrl.wrappers.guard import Guard, Upcoming
 
 _REPLACED = {"archive", "evidence", "history", "journal", "supervisor", "track", "witness"}
 
@@ -29,10 +29,14 @@ def upgraded(attributes: dict[str, Any]) -> dict[str, Any]:
     old, options = attributes["_supervisor"], attributes["_settings"]
     supervisor = Supervisor(_archive(old), options, len(attributes["_guards"]))
     supervisor.versions.retries = old._retries
-    guards = []
+    guards, table = [], attributes["_guards"][0]._table
+    table._permitted, table._warned = {}, False
     for copy, stored in enumerate(attributes["_guards"]):
-        guard = Guard(supervisor, stored._table, options, copy)
-        guard.replacer, guard.ended, guard._observation = stored.replacer, stored.ended, stored._observation
+        guard = Guard(supervisor, table, options, copy)
+        guard.replacer._random, guard._observation = stored.replacer._random, stored._observation
+        if stored.ended:
+            resets = getattr(attributes.get("_mode"), "name", None) == "NEXT_STEP"
+            guard.upcoming = Upcoming.LIKELY_RESET if resets else Upcoming.POSSIBLE_RESET
         guard.track._episode = stored.track._episode
         supervisor.versions.lead(guard.track, _window(stored.track))
         if stored.track._decision is not None:

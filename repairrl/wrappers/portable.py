@@ -49,3 +49,9 @@ class Portable:
 
         attributes = Unpickler(io.BytesIO(data)).load()
         self.__dict__.update(migration.upgraded(attributes) if version == 1 else attributes)
+        if version == 1:
+            self._connect()
+
+    def _connect(self) -> None:
+        """Find out how the wrapped environment resets, and whether it has masks of its own."""
+        raise NotImplementedError

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from repairrl.wrappers.options import Options
-from repairrl.wrappers.table import ActionTable
+from repairrl.wrappers.table import ActionTable, Choices
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ class Replacer:
         self._options = options
         self._copy = copy
         self._random = random.Random()
-        self._nearest_cache: dict[tuple[tuple[bool, ...], int], int] = {}
+        self._nearest_cache: dict[tuple[Choices, int], int] = {}
         self._warned = False
         if options.seed is not None:
             self.reseed(None)
@@ -34,42 +34,42 @@ class Replacer:
         self._random.seed(f"{self._options.seed} {seed} {self._copy}")
 
     def replace(
-        self, observation: Any, proposed: Any, index: int | None, mask: tuple[bool, ...]
+        self, observation: Any, proposed: Any, index: int | None, allowed: Choices
     ) -> tuple[Any, int]:
-        """An allowed action and its place among the shield's. `mask` allows at least one."""
+        """An allowed action and its place among the shield's. `allowed` is not empty."""
         table, how = self._table, self._options.replace
-        allowed = table.allowed(mask)
         if self._options.scores is not None:
             scores = table.actions.scores(self._options.scores(observation))
             choice = allowed[int(np.argmax(np.nan_to_num(scores[list(allowed)], nan=-np.inf)))]
         elif how == "random":
             choice = allowed[int(self._random.random() * len(allowed))]
         elif callable(how):
-            answer, found = table.find(how(observation, proposed, [table.actions.action(c) for c in allowed]))
-            if found is not None and mask[found]:
+            offered = [table.actions.action(each) for each in allowed]
+            answer, place = table.actions.locate(how(observation, proposed, offered))
+            found = table.index_of(answer) if place is None else table.indices[place]
+            if found is not None and table.is_among(allowed, place, found):
                 return answer, found
             self._warn_of(answer)
-            choice = self._nearest(proposed, index, mask)
+            choice = self._nearest(proposed, index, allowed)
         else:
-            choice = self._nearest(proposed, index, mask)
+            choice = self._nearest(proposed, index, allowed)
         return table.actions.action(choice), table.indices[choice]
 
-    def _nearest(self, proposed: Any, index: int | None, mask: tuple[bool, ...]) -> int:
+    def _nearest(self, proposed: Any, index: int | None, allowed: Choices) -> int:
         if not isinstance(proposed, int):
-            return self._search(proposed, index, mask)
-        choice = self._nearest_cache.get((mask, proposed))
+            return self._search(proposed, index, allowed)
+        choice = self._nearest_cache.get((allowed, proposed))
         if choice is None:
             if len(self._nearest_cache) >= MAX_CACHED:
                 self._nearest_cache.clear()
-            choice = self._nearest_cache[mask, proposed] = self._search(proposed, index, mask)
+            choice = self._nearest_cache[allowed, proposed] = self._search(proposed, index, allowed)
         return choice
 
-    def _search(self, proposed: Any, index: int | None, mask: tuple[bool, ...]) -> int:
+    def _search(self, proposed: Any, index: int | None, allowed: Choices) -> int:
         """The fewest changed outputs, and among those the least distance in the action space."""
         table = self._table
         wanted = {} if index is None else table.outputs[index]
         changed = [sum(other[name] != value for name, value in wanted.items()) for other in table.outputs]
-        allowed = table.allowed(mask)
         fewest = min(changed[table.indices[choice]] for choice in allowed)
         tied = [choice for choice in allowed if changed[table.indices[choice]] == fewest]
         gaps = np.array([table.actions.choices[choice] for choice in tied], dtype=np.float64) - proposed

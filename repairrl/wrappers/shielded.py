@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from gymnasium import spaces
@@ -9,17 +10,22 @@ from gymnasium import spaces
 from repairrl.supervisor.journal.archive import Archive
 from repairrl.supervisor.source import ShieldSource, load_source
 from repairrl.supervisor.supervisor import Supervisor
+from repairrl.wrappers import stack
 from repairrl.wrappers.actions import actions_of
-from repairrl.wrappers.guard import Guard
+from repairrl.wrappers.boundaries import Boundary, Info, Start
+from repairrl.wrappers.guard import MASK_KEYS, Guard, Upcoming
 from repairrl.wrappers.options import Options
 from repairrl.wrappers.portable import Portable
-from repairrl.wrappers.table import ActionTable
+from repairrl.wrappers.table import ActionTable, Choices
 
 if TYPE_CHECKING:
     from repairrl.repair.result import Report
     from repairrl.runtime import Shield
     from repairrl.spec import Specification
     from repairrl.supervisor.journal.history import Failure
+
+Arrival = tuple[Any, Info, bool, bool, Info | None]
+"""What a step returned for one copy: the arguments of `Boundary.arrive`."""
 
 
 class Shielded(Portable):
@@ -33,6 +39,84 @@ class Shielded(Portable):
         archive = Archive(table.outputs, options.journal, ranks=options.liveness == "enforce").open(loaded)
         self._supervisor = Supervisor(archive, options, copies)
         self._guards = [Guard(self._supervisor, table, options, copy) for copy in range(copies)]
+        self._connect()
+
+    def _follow(self, env: Any, after_end: Upcoming | None) -> None:
+        """The common part of `_connect`. `after_end` is as for `Boundary`."""
+        self._actions = self._guards[0].table.actions
+        self._boundaries = [Boundary(guard, after_end) for guard in self._guards]
+        has_masks = not isinstance(self._actions.space, spaces.Box)
+        self._read_masks = stack.reader(env, "action_masks", method=True) if has_masks else None
+        # stable-baselines3's EpisodicLifeEnv has it. While it is false, `reset()` only takes a step.
+        self._read_game_over = stack.reader(env, "was_real_done", method=False)
+
+    def _own_masks(self) -> Sequence[Any]:
+        """What each copy's own `action_masks()` gives now, or None."""
+        masks = None if self._read_masks is None else self._read_masks()
+        return [None] * len(self._guards) if masks is None else masks
+
+    def _offered(self) -> list[Choices]:
+        for guard in self._guards:
+            guard.decision()  # Before a reset, the environment may be in no state to give a mask.
+        return [guard.offered(own) for guard, own in zip(self._guards, self._own_masks(), strict=True)]
+
+    def _narrowed(self, infos: Mapping[int, Info]) -> dict[int, Info]:
+        """For each copy whose info has a mask, that mask without the actions that the shield forbids."""
+        having = {copy: info for copy, info in infos.items() if not info.keys().isdisjoint(MASK_KEYS)}
+        own = self._own_masks() if having else ()
+        return {
+            copy: {key: self._guards[copy].narrowed(info[key], own[copy]) for key in MASK_KEYS if key in info}
+            for copy, info in having.items()
+        }
+
+    def _reset(self, starts: Mapping[int, Start]) -> dict[int, dict[str, Any]]:
+        """Take in a call of `reset()`. Gives the report of each copy that it concerned."""
+        for copy in starts:
+            self._guards[copy].report, self._guards[copy].upcoming = None, Upcoming.TRANSITION
+        self._begin(starts)
+        return {copy: self._guards[copy].describe() for copy in starts}
+
+    def _advance(self, arrivals: Sequence[Arrival]) -> dict[int, dict[str, Any]]:
+        """Take in a step of every copy. Gives each copy's report.
+
+        All copies look before any repairs, so each reports what it saw and one repair serves them all. A
+        final observation is dealt with before the next episode's first.
+        """
+        stepped = [copy for copy, guard in enumerate(self._guards) if guard.upcoming is not Upcoming.RESET]
+        try:
+            found = [each.arrive(*arrival) for each, arrival in zip(self._boundaries, arrivals, strict=True)]
+        except BaseException:
+            self._lose_sight(range(len(self._guards)))
+            raise
+        starts = {copy: start for copy, start in enumerate(found) if start is not None}
+        try:
+            self._review(stepped)
+        except BaseException:
+            self._lose_sight(starts)
+            raise
+        self._begin(starts)
+        return {copy: guard.describe() for copy, guard in enumerate(self._guards)}
+
+    def _begin(self, starts: Mapping[int, Start]) -> None:
+        if not starts:
+            return
+        for copy in starts:
+            self._guards[copy].track.finish()  # If a label fails, no copy may act on its old decision.
+        over = None if self._read_game_over is None else self._read_game_over()
+        for copy, start in starts.items():
+            if over is not None and over[copy] is not None and not over[copy]:
+                start.certain = False
+            self._boundaries[copy].begin(start)
+        self._review(starts)
+
+    def _lose_sight(self, copies: Collection[int]) -> None:
+        """These copies may be in an episode that the shield has not seen begin. They need a `reset()`."""
+        for copy in copies:
+            self._guards[copy].track.decision, self._guards[copy].upcoming = None, Upcoming.TRANSITION
+
+    def _review(self, copies: Collection[int]) -> None:
+        if copies:
+            self._supervisor.review([self._guards[copy].track for copy in copies])
 
     @property
     def specification(self) -> Specification:
@@ -60,5 +144,12 @@ class Shielded(Portable):
         return self._supervisor.history.failures
 
     def rollback(self, version: int) -> None:
-        """Put an earlier version back in force, from the next action on."""
+        """Put an earlier version back in force, from the next action on.
+
+        Args:
+            version: The number of that version. The original is 0.
+
+        Raises:
+            InputError: If there is no such version.
+        """
         self._supervisor.rollback(version)

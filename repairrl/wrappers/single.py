@@ -13,11 +13,17 @@ from numpy.typing import NDArray
 from repairrl._support.files import StrPath
 from repairrl.supervisor.settings import Liveness, OnViolation
 from repairrl.supervisor.source import ShieldSource
+from repairrl.wrappers import stack
+from repairrl.wrappers.boundaries import Start
+from repairrl.wrappers.guard import Upcoming
 from repairrl.wrappers.options import LabelAction, LabelState, Options, OutOfRange, Replace
 from repairrl.wrappers.shielded import Shielded
+from repairrl.wrappers.table import Choices
 
 if TYPE_CHECKING:
     from repairrl.repair.result import Repair
+
+_TRANSITION = Upcoming.TRANSITION  # Looking up a member of an enumeration is slow.
 
 
 class ShieldWrapper(Shielded, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
@@ -56,6 +62,25 @@ class ShieldWrapper(Shielded, gymnasium.Wrapper[Any, Any, Any, Any], RecordConst
         keep_guarantees: Try longer exceptions to an assumption before weakening any guarantee.
         oracle: "embedded" or "spectra".
         learner: "clingo" or "ilasp".
+
+    Raises:
+        InputError: If an argument is wrong, or the action space cannot be shielded.
+        UnrealizableError: If no shield can keep the specification with these actions.
+
+    Examples:
+        >>> import gymnasium, repairrl
+        >>> env = repairrl.ShieldWrapper(
+        ...     gymnasium.make("FrozenLake-v1", is_slippery=False),
+        ...     "examples/lake.spectra",
+        ...     label_state=lambda obs, info: {"row": obs // 4, "col": obs % 4},
+        ...     label_action=lambda action: {"move": ["LEFT", "DOWN", "RIGHT", "UP"][action]},
+        ... )
+        >>> _ = env.reset(seed=0)
+        >>> _ = env.step(2)  # One cell to the right, which is above a hole.
+        >>> env.action_masks().tolist()
+        [True, False, True, True]
+        >>> env.step(1)[4]["shield"]["overridden"]
+        True
     """
 
     def __init__(
@@ -87,42 +112,111 @@ class ShieldWrapper(Shielded, gymnasium.Wrapper[Any, Any, Any, Any], RecordConst
         learner: str = Options.learner,
     ) -> None:
         given = {name: value for name, value in locals().items() if name in Options.__dataclass_fields__}
+        stack.check_kind(env, "ShieldWrapper")
         RecordConstructorArgs.__init__(self, _disable_deepcopy=True, specification=specification, **given)
         gymnasium.Wrapper.__init__(self, env)
         self._attach(env.action_space, 1, specification, Options(**given))
+        stack.warn_of_sticky_actions(env)
+
+    def _connect(self) -> None:
         self._guard = self._guards[0]
+        self._autoreset, self._when_due = stack.inner_autoreset(self.env)
+        self._follow(self.env, Upcoming.POSSIBLE_RESET)
+        self._is_plain = self._autoreset is None and self._read_masks is None
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        guard = self._guard
+        """Start an episode. The version in force stays.
+
+        Args:
+            seed: Seeds the environment and the random replacement.
+            options: Passed on to the environment.
+
+        Returns:
+            The environment's observation, and its info with the shield's report under "shield".
+
+        Raises:
+            InputError: If a label is missing, or outside its variable's type.
+            AssumptionViolationError: If an assumption breaks under `on_violation="raise"`.
+        """
         observation, info = self.env.reset(seed=seed, options=options)
         if seed is not None:
-            guard.replacer.reseed(seed)
-        guard.report = {}
-        guard.begin(observation, info)
-        self._supervisor.review(self._supervisor.tracks)
-        info = {**info, "shield": guard.describe()}
+            self._guard.replacer.reseed(seed)
+        report = self._reset({0: Start(observation, info)})[0]
         self._supervisor.raise_deferred()
-        return observation, info
+        return observation, {**info, **self._narrowed({0: info}).get(0, {}), "shield": report}
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        guard = self._guard
-        executed = guard.choose(action)
-        guard.commit()
+        """Take a step with the action if it is allowed, and with a replacement if it is not.
+
+        Args:
+            action: The action that the agent proposes.
+
+        Returns:
+            What the environment returns, less any penalty, with the shield's report in `info["shield"]`.
+
+        Raises:
+            NoSafeActionError: If no action is safe, and there is no `fallback`. Nothing has moved.
+            InputError: If the action is outside the action space, or a label is missing or wrong.
+            AssumptionViolationError: If an assumption breaks under `on_violation="raise"`.
+        """
+        guard, supervisor = self._guard, self._supervisor
+        if self._is_plain:
+            executed = guard.choose(action)
+            guard.commit()
+        else:
+            executed = self._act(action)
         observation, reward, terminated, truncated, info = self.env.step(executed)
-        guard.see(observation, info, terminated or truncated)
-        self._supervisor.review(self._supervisor.tracks)
-        report = guard.describe()
-        self._supervisor.raise_deferred()
+        if terminated or truncated or guard.upcoming is not _TRANSITION:
+            report = self._advance([(observation, info, bool(terminated), bool(truncated), None)])[0]
+        else:
+            guard.see(observation, info)
+            supervisor.review(supervisor.tracks)
+            report = guard.describe()
+        supervisor.raise_deferred()
         if report["overridden"] and self._settings.penalty:
             reward = float(reward) - self._settings.penalty
+        if guard.lists_masks:
+            info = {**info, **self._narrowed({0: info}).get(0, {})}
         return observation, reward, terminated, truncated, {**info, "shield": report}
 
+    def _act(self, action: Any) -> Any:
+        guard = self._guard
+        guard.decision()
+        # Its own flag is asked, since a wrapper in between may have hidden the end of the episode.
+        if self._autoreset is not None and self._autoreset.autoreset:
+            guard.upcoming = self._when_due
+        if guard.upcoming is Upcoming.RESET:
+            return guard.pass_over(action)
+        executed = guard.choose(action, self._own_masks()[0])
+        guard.commit()
+        return executed
+
     def action_masks(self) -> NDArray[np.bool_]:
-        """Which actions are allowed now, as sb3-contrib's MaskablePPO asks for them."""
-        return self._guard.mask()
+        """Which actions the shield and the environment allow now, as sb3-contrib's MaskablePPO asks for them.
+
+        Raises:
+            NoSafeActionError: If no action is safe, and there is no `fallback`.
+            InputError: If the action space is a `Box`.
+        """
+        return self._actions.mask(self._choices())
+
+    def sample_mask(self) -> Any:
+        """The actions of `action_masks()`, in the form that `action_space.sample(mask)` takes.
+
+        Raises:
+            NoSafeActionError: If no action is safe, and there is no `fallback`.
+            InputError: If the action space is a `Box`.
+        """
+        return self._actions.sample_mask(self._choices())
+
+    def _choices(self) -> Choices:
+        return self._guard.offered() if self._is_plain else self._offered()[0]
 
     def close(self) -> None:
-        super().close()
-        self._supervisor.close()
+        """Close the environment, stop any repair in the background, and save the journal."""
+        try:
+            super().close()
+        finally:
+            self._supervisor.close()

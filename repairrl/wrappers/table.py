@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from repairrl.runtime.labels import checked_actions
 from repairrl.variables import State, Variable
-from repairrl.wrappers.actions import Actions
+from repairrl.wrappers.actions import Actions, flat_mask
+
+logger = logging.getLogger(__name__)
 
 MAX_CACHED_CHOICES = 1 << 18
+
+Choices = tuple[int, ...]
+"""Some of the choices of an action space, in order."""
 
 
 class ActionTable:
@@ -27,19 +33,22 @@ class ActionTable:
         self.outputs = tuple(distinct.values())
         self._index_of = {key: index for index, key in enumerate(distinct)}
         self.indices = [self._index_of[frozenset(label.items())] for label in labels]
-        self._allowed: dict[tuple[bool, ...], tuple[int, ...]] = {}
+        self._allowed: dict[tuple[bool, ...], Choices] = {}
+        self._permitted: dict[bytes, frozenset[int] | None] = {}
+        self._warned = False
 
-    def find(self, action: Any) -> tuple[Any, int | None]:
-        """The action in its space's type, and its place among the shield's actions, if it has one."""
-        action, choice = self.actions.locate(action)
-        if choice is not None:
-            return action, self.indices[choice]
-        return action, self._index_of.get(frozenset(self.label(action).items()))
+    def index_of(self, action: Any) -> int | None:
+        """The place of a continuous action among the shield's actions, if its label has one."""
+        return self._index_of.get(frozenset(self.label(action).items()))
+
+    def is_among(self, allowed: Choices, choice: int | None, index: int) -> bool:
+        """Whether an action is one of these choices or, if it is continuous, has the outputs of one."""
+        return any(self.indices[each] == index for each in allowed) if choice is None else choice in allowed
 
     def label(self, action: Any) -> State:
         return checked_actions(self._variables, [self._label_action(action)])[0]
 
-    def allowed(self, mask: tuple[bool, ...]) -> tuple[int, ...]:
+    def allowed(self, mask: tuple[bool, ...]) -> Choices:
         """The choices that a mask over the shield's actions allows."""
         choices = self._allowed.get(mask)
         if choices is None:
@@ -47,3 +56,26 @@ class ActionTable:
                 self._allowed.clear()
             choices = self._allowed[mask] = tuple(c for c, i in enumerate(self.indices) if mask[i])
         return choices
+
+    def having(self, choices: Collection[int]) -> tuple[bool, ...]:
+        """A mask of the shield's actions that one of these choices has."""
+        indices = {self.indices[choice] for choice in choices}
+        return tuple(index in indices for index in range(len(self.outputs)))
+
+    def permitted(self, mask: Any) -> frozenset[int] | None:
+        """The choices that a mask of the environment's permits. None if it is no mask of these actions."""
+        flat = flat_mask(mask)
+        key = flat.tobytes()
+        if key not in self._permitted:
+            if len(self._permitted) * len(self.indices) > MAX_CACHED_CHOICES:
+                self._permitted.clear()
+            self._permitted[key] = self.actions.permitted(flat)
+            if self._permitted[key] is None and not self._warned:
+                self._warned = True
+                logger.warning(
+                    "The environment's own mask has %d entries, which does not fit its action space, %s. "
+                    "The shield ignores that mask.",
+                    len(flat),
+                    self.actions.space,
+                )
+        return self._permitted[key]

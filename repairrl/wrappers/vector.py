@@ -3,95 +3,132 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
+from gymnasium.utils.env_checker import data_equivalence
+from gymnasium.vector import VectorEnv, VectorWrapper
 from gymnasium.vector.utils import iterate
 
-from repairrl.errors import InputError
 from repairrl.supervisor.source import ShieldSource
-from repairrl.wrappers.batch import ShieldedBatch, Sight
+from repairrl.wrappers import stack
+from repairrl.wrappers.batch import ShieldedBatch
+from repairrl.wrappers.boundaries import Info, Start
+from repairrl.wrappers.guard import Upcoming
+from repairrl.wrappers.infos import batched, info_of
 from repairrl.wrappers.options import Options
+
+_RESET_DUE = (Upcoming.LIKELY_RESET, Upcoming.RESET)
 
 
 class ShieldVectorEnv(ShieldedBatch, VectorWrapper):
-    """`ShieldWrapper` for a `gymnasium.vector.VectorEnv`, with the same keyword arguments.
+    """One shield for all copies of a `gymnasium.vector.VectorEnv`, in any autoreset mode.
 
-    The labelling functions see one copy at a time. `info["shield"]` holds one array for each key.
+    It works as `ShieldWrapper` does, and one repair serves every copy. The labelling functions see one copy
+    at a time. `info["shield"]` holds one array for each key, unless the environment's infos are a list.
+
+    Args:
+        env: The vector environment.
+        specification: The path of a Spectra or shield file, a `Specification` or a `Shield`.
+        **options: The keyword arguments of `ShieldWrapper`. `label_state` and `label_action` are required.
+
+    Raises:
+        InputError: If an argument is wrong, if the environment declares no autoreset mode, or if it steps
+            only some of its copies at a time.
+        UnrealizableError: If no shield can keep the specification with these actions.
+
+    Examples:
+        >>> import gymnasium, repairrl
+        >>> envs = repairrl.ShieldVectorEnv(
+        ...     gymnasium.make_vec("FrozenLake-v1", 2, is_slippery=False),
+        ...     "examples/lake.spectra",
+        ...     label_state=lambda obs, info: {"row": obs // 4, "col": obs % 4},
+        ...     label_action=lambda action: {"move": ["LEFT", "DOWN", "RIGHT", "UP"][action]},
+        ... )
+        >>> _ = envs.reset(seed=0)
+        >>> _ = envs.step([2, 0])  # The first copy is now above a hole.
+        >>> envs.step([1, 1])[4]["shield"]["overridden"].tolist()
+        [True, False]
     """
 
     def __init__(self, env: VectorEnv[Any, Any, Any], specification: ShieldSource, **options: Any) -> None:
+        stack.check_kind(env, "ShieldVectorEnv")
         VectorWrapper.__init__(self, env)
-        self._mode = _autoreset_mode(env)
+        stack.check_whole_batches(env)
+        stack.after_an_end(env)
         self._attach(env.single_action_space, env.num_envs, specification, Options(**options))
+
+    def _connect(self) -> None:
+        self._follow(self.env, stack.after_an_end(self.env))
+        self._observations: Any = None
 
     def reset(
         self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         # Read first: the vector environment takes the mask out of `options`.
         chosen = (options or {}).get("reset_mask")
-        copies = range(self.num_envs) if chosen is None else np.flatnonzero(chosen).tolist()
+        copies = list(range(self.num_envs)) if chosen is None else np.flatnonzero(chosen).tolist()
+        unheeded = chosen is not None and not stack.heeds_reset_mask(self.env)
+        before = deepcopy(self._observations) if unheeded else None
         observations, infos = self.env.reset(seed=seed, options=options)  # type: ignore[arg-type]
-        self._reseed(seed if isinstance(seed, Sequence) else [seed] * self.num_envs, copies)
-        for copy in copies:
-            self._guards[copy].report = {}
         sights = self._split(observations, infos)
-        reports = self._advance({}, (), {copy: sights[copy] for copy in copies})
+        if before is not None:
+            copies = self._really_reset(copies, before, sights)
+        is_whole = isinstance(seed, Sequence) and len(seed) == self.num_envs
+        self._reseed(seed if is_whole else [seed] * self.num_envs, copies)  # type: ignore[arg-type,list-item]
+        due = [copy for copy in copies if self._guards[copy].upcoming in _RESET_DUE]
+        reports = self._reset({copy: Start(*sights[copy]) for copy in copies})
+        for copy in due if stack.may_reset_twice(self.env) else ():
+            self._guards[copy].upcoming = Upcoming.LIKELY_RESET
         self._supervisor.raise_deferred()
-        return observations, self._with_reports(infos, reports)
+        return observations, self._with_reports(infos, sights, reports)
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        next_step = self._mode is AutoresetMode.NEXT_STEP
-        resetting = [copy for copy, guard in enumerate(self._guards) if guard.ended and next_step]
-        observations, rewards, terminated, truncated, infos = self.env.step(self._act(actions, resetting))
-        ended = np.logical_or(terminated, truncated)
-        steps = dict(enumerate(self._split(observations, infos)))
-        starts = {copy: steps.pop(copy) for copy in resetting}
-        if self._mode is AutoresetMode.SAME_STEP:
-            for copy in np.flatnonzero(ended).tolist():
-                starts[copy] = steps[copy]
-                steps[copy] = infos["final_obs"][copy], _info_of(infos.get("final_info", {}), copy)
-        reports = self._advance(steps, ended, starts)
+        observations, rewards, terminated, truncated, infos = self.env.step(self._act(actions))
+        sights = self._split(observations, infos)
+        ends = zip(sights, terminated, truncated, strict=True)
+        reports = self._advance([(*sight, bool(over), bool(cut), None) for sight, over, cut in ends])
         self._supervisor.raise_deferred()
         rewards = self._penalise(rewards, reports)
-        return observations, rewards, terminated, truncated, self._with_reports(infos, reports)
+        return observations, rewards, terminated, truncated, self._with_reports(infos, sights, reports)
 
     def close(self, **kwargs: Any) -> None:
-        super().close(**kwargs)
-        self._supervisor.close()
+        try:
+            super().close(**kwargs)
+        finally:
+            self._supervisor.close()
 
-    def _split(self, observations: Any, infos: dict[str, Any]) -> list[Sight]:
-        each = iterate(self.env.observation_space, observations)
-        return [(observation, _info_of(infos, copy)) for copy, observation in enumerate(each)]
+    def _really_reset(self, chosen: list[int], before: Any, sights: Sequence[tuple[Any, Info]]) -> list[int]:
+        """An environment that knows no `reset_mask` resets every copy."""
+        old = list(iterate(self.env.observation_space, before))
+        others = [copy for copy in range(self.num_envs) if copy not in chosen]
+        if not all(data_equivalence(old[copy], sights[copy][0]) for copy in others):
+            return list(range(self.num_envs))
+        for copy in others:
+            self._boundaries[copy].allow_for_reset()
+        return chosen
 
-    def _with_reports(self, infos: dict[str, Any], reports: Mapping[int, dict[str, Any]]) -> dict[str, Any]:
-        merged: dict[str, Any] = {}
-        for copy, report in reports.items():
-            merged = self._add_info(merged, {"shield": report}, copy)
-        return {**infos, **merged}
+    def _split(self, observations: Any, infos: Any) -> list[tuple[Any, Info]]:
+        self._observations = observations
+        each = enumerate(iterate(self.env.observation_space, observations))
+        if isinstance(infos, Mapping):
+            return [(observation, info_of(infos, copy)) for copy, observation in each]
+        return [(observation, infos[copy] if infos else {}) for copy, observation in each]
 
-
-def _autoreset_mode(env: VectorEnv[Any, Any, Any]) -> AutoresetMode:
-    # The attribute comes first: `metadata` can be one dict for every vector environment of a class.
-    mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
-    if mode is None:
-        raise InputError(
-            f'{env} does not say when it resets, so a reset could pass for a transition. Set its metadata["'
-            'autoreset_mode"] to a gymnasium.vector.AutoresetMode.'
-        )
-    return AutoresetMode(mode)
-
-
-def _info_of(infos: Mapping[str, Any], copy: int) -> dict[str, Any]:
-    """One copy's share of a batched info, in which `_key` says which copies have `key`."""
-    info = {}
-    for key, values in infos.items():
-        is_mask = isinstance(key, str) and key.startswith("_") and key[1:] in infos
-        if is_mask or (f"_{key}" in infos and not infos[f"_{key}"][copy]):
-            continue
-        if isinstance(values, Mapping):
-            info[key] = _info_of(values, copy)
-        else:
-            info[key] = values[copy] if isinstance(values, list | tuple) or np.ndim(values) else values
-    return info
+    def _with_reports(
+        self, infos: Any, sights: Sequence[tuple[Any, Info]], reports: Mapping[int, dict[str, Any]]
+    ) -> Any:
+        masks = self._narrowed({copy: sights[copy][1] for copy in reports})
+        if not isinstance(infos, Mapping):
+            return [
+                {**info, **masks.get(copy, {}), "shield": reports[copy]} if copy in reports else info
+                for copy, (_, info) in enumerate(sights)
+            ]
+        merged = {**infos, **batched(reports, self.num_envs)}
+        for key in {key for each in masks.values() for key in each}:
+            merged[key] = deepcopy(infos[key])
+            for copy, each in masks.items():
+                if key in each:
+                    merged[key][copy] = each[key]
+        return merged

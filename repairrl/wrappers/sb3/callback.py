@@ -25,6 +25,22 @@ class ShieldCallback(BaseCallback):
     `overrides`, `violations`, `repairs`, `unrepaired`, `wrong_readings`, `withdrawals` and `returns` are
     totals since training began. `override_rate` and `winning_region` are shares of the steps since the last
     row of the log. `version` is the one in force, and `best_effort` counts its given-up guarantees.
+
+    Raises:
+        InputError: On the first step of training, if the environment has no shield.
+
+    Examples:
+        >>> import gymnasium, repairrl
+        >>> from stable_baselines3 import A2C
+        >>> env = repairrl.ShieldWrapper(
+        ...     gymnasium.make("FrozenLake-v1", is_slippery=False),
+        ...     "examples/lake.spectra",
+        ...     label_state=lambda obs, info: {"row": obs // 4, "col": obs % 4},
+        ...     label_action=lambda action: {"move": ["LEFT", "DOWN", "RIGHT", "UP"][action]},
+        ... )
+        >>> model = A2C("MlpPolicy", env, device="cpu").learn(5, callback=repairrl.ShieldCallback())
+        >>> model.logger.name_to_value["shield/repairs"]
+        0
     """
 
     def __init__(self) -> None:

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from numpy.typing import NDArray
 
 from repairrl._support.optional import require
+from repairrl.errors import InputError
 from repairrl.supervisor.source import ShieldSource
-from repairrl.wrappers.batch import ShieldedBatch, Sight
+from repairrl.wrappers import stack
+from repairrl.wrappers.batch import ShieldedBatch
+from repairrl.wrappers.boundaries import Info, Start
 from repairrl.wrappers.options import Options
 
 require("stable_baselines3", "rl")
@@ -26,28 +30,67 @@ MASKS = "action_masks"
 
 
 class ShieldVecEnv(ShieldedBatch, VecEnvWrapper):
-    """`ShieldWrapper` for a stable-baselines3 `VecEnv`, with the same keyword arguments.
+    """One shield for all copies of a stable-baselines3 `VecEnv`.
 
-    The labelling functions see one copy at a time, as `venv` gives it: put `VecNormalize` and
-    `VecFrameStack` outside this wrapper. MaskablePPO finds the masks through any outer wrapper.
+    It works as `ShieldWrapper` does, and one repair serves every copy. The labelling functions see one copy
+    at a time, as `venv` gives it, so put `VecNormalize` and `VecFrameStack` outside this wrapper. MaskablePPO
+    finds the masks through any outer wrapper.
+
+    Args:
+        venv: The vector environment.
+        specification: The path of a Spectra or shield file, a `Specification` or a `Shield`.
+        **options: The keyword arguments of `ShieldWrapper`. `label_state` and `label_action` are required.
+
+    Raises:
+        InputError: If an argument is wrong, or the action space cannot be shielded.
+        UnrealizableError: If no shield can keep the specification with these actions.
+
+    Examples:
+        >>> import repairrl
+        >>> from stable_baselines3.common.env_util import make_vec_env
+        >>> envs = repairrl.ShieldVecEnv(
+        ...     make_vec_env("FrozenLake-v1", 2, env_kwargs={"is_slippery": False}),
+        ...     "examples/lake.spectra",
+        ...     label_state=lambda obs, info: {"row": obs // 4, "col": obs % 4},
+        ...     label_action=lambda action: {"move": ["LEFT", "DOWN", "RIGHT", "UP"][action]},
+        ... )
+        >>> _ = envs.reset()
+        >>> _ = envs.step([2, 0])  # The first copy is now above a hole.
+        >>> [info["shield"]["overridden"] for info in envs.step([1, 1])[3]]
+        [True, False]
     """
 
     def __init__(self, venv: VecEnv, specification: ShieldSource, **options: Any) -> None:
+        stack.check_kind(venv, "ShieldVecEnv")
         VecEnvWrapper.__init__(self, venv)
         # The base class only ever looks at the names, and some of the values cannot be pickled.
         self.class_attributes = dict.fromkeys(self.class_attributes)
         self._attach(venv.action_space, venv.num_envs, specification, Options(**options))
 
+    def _connect(self) -> None:
+        self._follow(self.venv, None)
+        # Seeds and reset infos are kept by the innermost `VecEnv`. An adapter has another kind inside it.
+        self._base = [layer for layer in stack.layers(self.venv) if isinstance(layer, VecEnv)][-1]
+        self._keeps_reset_infos = stack.steps_as("stable_baselines3", self._base, "step_wait")
+        self._last_reset_infos: list[Info] = self._reset_infos()
+
+    def seed(self, seed: int | None = None) -> Sequence[int | None]:
+        seeds = self.venv.seed(seed)
+        if "_seeds" not in vars(self._base):
+            self._reseed([seed] * self.num_envs, range(self.num_envs))
+        return seeds
+
     def reset(self) -> VecEnvObs:
         copies = range(self.num_envs)
-        # Read first: the seeds wait in the innermost environment, which forgets them on its reset.
-        self._reseed(self.unwrapped._seeds, copies)
+        # Read first: the environment forgets its seeds on the reset.
+        self._reseed(vars(self._base).get("_seeds") or [None] * self.num_envs, copies)
         observations = self.venv.reset()
-        for guard in self._guards:
-            guard.report = {}
-        starts = self._first_sights(observations, copies)
-        reports = self._advance({}, (), starts)
-        self.reset_infos = [{**starts[copy][1], "shield": reports[copy]} for copy in copies]
+        infos = self._last_reset_infos = self._reset_infos()
+        reports = self._reset({copy: Start(_row(observations, copy), infos[copy]) for copy in copies})
+        masks = self._narrowed(dict(enumerate(infos)))
+        self.reset_infos = [
+            {**infos[copy], **masks.get(copy, {}), "shield": reports[copy]} for copy in copies
+        ]
         self._supervisor.raise_deferred()
         return observations
 
@@ -56,16 +99,18 @@ class ShieldVecEnv(ShieldedBatch, VecEnvWrapper):
 
     def step_wait(self) -> VecEnvStepReturn:
         observations, rewards, dones, infos = self.venv.step_wait()
-        steps = {
-            copy: (info["terminal_observation"] if dones[copy] else _row(observations, copy), info)
-            for copy, info in enumerate(infos)
-        }
-        starts = self._first_sights(observations, [copy for copy in steps if dones[copy]])
-        reports = self._advance(steps, dones, starts)
-        for copy, (_, info) in starts.items():
-            self.reset_infos[copy] = info
+        firsts = self._first_infos(infos, [copy for copy, done in enumerate(dones) if done])
+        reports = self._advance(
+            [
+                (_row(observations, copy), info, copy in firsts, False, firsts.get(copy))
+                for copy, info in enumerate(infos)
+            ]
+        )
+        masks = self._narrowed(dict(enumerate(infos)) | firsts)
+        for copy, info in firsts.items():
+            self.reset_infos[copy] = {**info, **masks.pop(copy, {})}
         self._supervisor.raise_deferred()
-        infos = [{**info, "shield": reports[copy]} for copy, info in enumerate(infos)]
+        infos = [{**info, **masks.get(copy, {}), "shield": reports[copy]} for copy, info in enumerate(infos)]
         return observations, self._penalise(rewards, reports), dones, infos
 
     def has_attr(self, attr_name: str) -> bool:
@@ -73,27 +118,51 @@ class ShieldVecEnv(ShieldedBatch, VecEnvWrapper):
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         if attr_name == MASKS:
-            return [self._guards[copy].mask for copy in self._get_indices(indices)]
+            return [partial(self._mask_of, copy) for copy in self._get_indices(indices)]
         return super().get_attr(attr_name, indices)
 
     def env_method(
         self, method_name: str, *method_args: Any, indices: VecEnvIndices = None, **method_kwargs: Any
     ) -> list[Any]:
         if method_name == MASKS:
-            return [mask() for mask in self.get_attr(MASKS, indices)]
+            own, copies = self._own_masks(), self._get_indices(indices)
+            return [self._actions.mask(self._guards[copy].offered(own[copy])) for copy in copies]
+        if method_name == "step":
+            raise InputError('env_method("step") would take an action past the shield. Call step() instead.')
         results = super().env_method(method_name, *method_args, indices=indices, **method_kwargs)
         if method_name == "reset":
-            self._advance({}, (), dict(zip(self._get_indices(indices), results, strict=True)))
+            pairs = zip(self._get_indices(indices), results, strict=True)
+            self._reset({copy % self.num_envs: Start(*result) for copy, result in pairs})
             self._supervisor.raise_deferred()
         return results
 
     def close(self) -> None:
-        super().close()
-        self._supervisor.close()
+        try:
+            super().close()
+        finally:
+            self._supervisor.close()
 
-    def _first_sights(self, observations: VecEnvObs, copies: Sequence[int]) -> dict[int, Sight]:
-        # Only the innermost environment keeps `reset_infos` up to date.
-        return {copy: (_row(observations, copy), self.unwrapped.reset_infos[copy]) for copy in copies}
+    def _mask_of(self, copy: int) -> Any:
+        return self.env_method(MASKS, indices=copy)[0]
+
+    def _reset_infos(self) -> list[Info]:
+        infos = vars(self._base).get("reset_infos")
+        is_whole = isinstance(infos, list | tuple) and len(infos) == self.num_envs
+        return list(infos or ()) if is_whole else [{} for _ in range(self.num_envs)]
+
+    def _first_infos(self, infos: Sequence[Info], copies: Sequence[int]) -> dict[int, Info]:
+        """The infos of the first observations of these copies, which have just reset themselves."""
+        if not copies:
+            return {}
+        old, new = self._last_reset_infos, self._reset_infos()
+        self._last_reset_infos = new
+        if self._keeps_reset_infos:
+            return {copy: new[copy] for copy in copies}
+        # Other environments may leave `reset_infos` as it was, and have only the step's info to offer.
+        return {
+            copy: new[copy] if new[copy] and new[copy] is not old[copy] else {**new[copy], **infos[copy]}
+            for copy in copies
+        }
 
 
 def _row(observations: Any, copy: int) -> Any:
