@@ -30,7 +30,7 @@ def test_the_reference_has_every_exported_name():
 
 
 def test_every_public_name_has_its_arguments_result_errors_and_an_example():
-    exempt = ("repairrl.wrappers.", "repairrl.supervisor.", "repairrl.repair.")
+    exempt = ("repairrl.supervisor.", "repairrl.repair.")
     assert [gap for gap in manual.all_gaps() if not gap.startswith(exempt)] == []
 
 

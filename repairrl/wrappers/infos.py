@@ -70,6 +70,6 @@ def info_of(infos: Mapping[str, Any], copy: int) -> dict[str, Any]:
         if isinstance(values, Mapping):
             info[key] = info_of(values, copy)
         else:
-            is_batch = isinstance(values, list | tuple) or getattr(values, "ndim", 0)
+            is_batch = isinstance(values, list | tuple) or getattr(values, "ndim", 0) > 0
             info[key] = values[copy] if is_batch and copy < len(values) else values
     return info

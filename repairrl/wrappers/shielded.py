@@ -36,7 +36,9 @@ class Shielded(Portable):
         loaded = load_source(source)
         table = ActionTable(actions, options.label_action, loaded.variables)
         self._settings = options
-        archive = Archive(table.outputs, options.journal, ranks=options.liveness == "enforce").open(loaded)
+        archive = Archive(table.outputs, options.journal, ranks=options.liveness == "enforce").open(
+            loaded, options.model
+        )
         self._supervisor = Supervisor(archive, options, copies)
         self._guards = [Guard(self._supervisor, table, options, copy) for copy in range(copies)]
         self._connect()

@@ -21,6 +21,7 @@ from repairrl.wrappers.shielded import Shielded
 from repairrl.wrappers.table import Choices
 
 if TYPE_CHECKING:
+    from repairrl.models.model import Model
     from repairrl.repair.result import Repair
 
 _TRANSITION = Upcoming.TRANSITION  # Looking up a member of an enumeration is slow.
@@ -38,6 +39,7 @@ class ShieldWrapper(Shielded, gymnasium.Wrapper[Any, Any, Any, Any], RecordConst
         specification: The path of a Spectra or shield file, a `Specification` or a `Shield`.
         label_state: From an observation and its info to the value of each `env` variable.
         label_action: From an action to the values of the `sys` variables that it sets.
+        model: A `Model` of the environment's dynamics, which stands in for the assumptions about them.
         on_violation: What to do when an assumption breaks: "repair", "raise" or "warn".
         replace: How to replace an unsafe action: "random", "nearest" (the fewest changed outputs), or a
             function of the observation, the proposed action and the allowed ones. Its answer is checked.
@@ -90,6 +92,7 @@ class ShieldWrapper(Shielded, gymnasium.Wrapper[Any, Any, Any, Any], RecordConst
         *,
         label_state: LabelState,
         label_action: LabelAction,
+        model: Model | None = None,
         on_violation: OnViolation = Options.on_violation,
         replace: Replace = Options.replace,
         scores: Callable[[Any], Any] | None = None,

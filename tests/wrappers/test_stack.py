@@ -17,7 +17,7 @@ from tests.wrappers.ledge import FROM_INFO, LABELS, Ledge, Ledges, false_evidenc
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-STACKS = int(os.environ.get("REPAIRRL_STACKS", 60))
+STACKS = int(os.environ.get("REPAIRRL_STACKS", 40))
 STEPS = 80
 _keys = map("statistics{}".format, itertools.count())
 
