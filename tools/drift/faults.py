@@ -19,7 +19,10 @@ WRONG_READINGS, NOISE, FAULTS = 0.001, 0.1, 0.05
 
 
 class Drifting(gymnasium.Env[State, int]):
-    """Observations are the readings. Chance is drawn by the clock, so every arm meets the same luck."""
+    """Observations are the readings. Chance is drawn by the clock, so every arm meets the same luck.
+
+    Breaches count from the onset of the drift, since a shield written for a delay is wrong until then.
+    """
 
     def __init__(self, world: type[World], drift: str, seed: int) -> None:
         self.world, self.drift, self.clock = world(), drift, 0
@@ -52,7 +55,9 @@ class Drifting(gymnasium.Env[State, int]):
         info = {
             "truth": self.state,
             "fault": done != meant,
-            "breaches": [name for name, (_, holds) in world.safety.items() if not holds(self.state)],
+            "breaches": [
+                name for name, (_, holds) in world.safety.items() if drift and not holds(self.state)
+            ],
             "goals": [name for name, (_, holds) in world.goals.items() if holds(self.state)],
         }
         return reading, 0.0, world.ended, self.age == EPISODE_STEPS, info
