@@ -22,19 +22,22 @@ from repairrl.variables import State
 SEAQUEST = Path(os.environ.get("REPAIRRL_SHARED", "../shared")) / "spectra/seaquest/seaquest.spectra"
 
 
-def minepump_wait(seed: int) -> float:
+def minepump_wait(seed: int, background: bool = False) -> float:
     env = repairrl.ShieldWrapper(
         gymnasium.make("repairrl.envs:repairrl/MinepumpDeployment-v0"),
         spec_path("minepump"),
         label_state=minepump.label_state,
         label_action=minepump.label_action,
+        background=background,
     )
     env.reset(seed=seed)
     while True:
         started = time.perf_counter()
         info = env.step(0)[-1]
-        if info["shield"]["repaired"]:
-            return time.perf_counter() - started
+        if info["shield"]["violations"]:
+            waited = time.perf_counter() - started
+            env.close()
+            return waited
 
 
 def dive(fall: int) -> list[State]:
@@ -53,12 +56,14 @@ def main() -> None:
     logging.disable(logging.WARNING)
     print("| Repair | Runs | Median s | Most s |\n| --- | --- | --- | --- |")
     show("Minepump, live", [minepump_wait(seed) for seed in range(20)])
+    show("Minepump, in the background", [minepump_wait(seed, True) for seed in range(20)])
     if SEAQUEST.exists():
         for fall in (2, 3):
             runs = [repairrl.repair_specification(SEAQUEST, [dive(fall)]).seconds for _ in range(3)]
             show(f"Seaquest, a fall of {fall}", runs)
     importlib.import_module("stable_baselines3")  # A larger process takes longer to fork.
     show("Minepump, live, with torch loaded", [minepump_wait(seed) for seed in range(20)])
+    show("Minepump, in the background, with torch loaded", [minepump_wait(s, True) for s in range(20)])
 
 
 if __name__ == "__main__":

@@ -80,6 +80,12 @@ class _Adviser:
         step = self.step(step)
         return self.policy.moves.get(step) or self.policy.decide(step)
 
+    def allowed(self, step: int) -> Choices:
+        """The outputs that it allows. Working out the whole move would cost several times as much."""
+        if self.private:
+            return self.advice(self.move(step).allowed)
+        return self.advice(self.policy._allowed(self.step(step))[0])
+
     def advice(self, choices: Choices) -> Choices:
         """The outputs of its choices, as the host's."""
         known = self._advice.get(choices)
@@ -134,21 +140,23 @@ class PreferringPolicy(Policy):
         self._completed: dict[tuple[Move, int, tuple[int, ...]], tuple[int, bool]] = {}
 
     def _move(self, step: int) -> Move:
-        return self._advise(super()._move(step), self._original.move(step), step)
+        return self._advise(super()._move(step), self._original.allowed(step), step, None)
 
     def pursue_both(self, step: int, overdue: int | None, effort: int | None) -> Move:
         """The move towards a promised goal and then, if that leaves a choice, towards a given-up one."""
         known = self._pursued.get((step, overdue, effort))
         if known is None:
-            own, original = super()._move(step), self._original.move(step)
+            own, wished, pursuing = super()._move(step), self._original.allowed(step), None
             if overdue is not None:
                 own = self.pursue(own, step, overdue)
             if effort is not None:
-                number = self._effort_numbers[effort]
-                towards = self._original.policy.pursue(original, self._original.step(step), number)
-                if self._diagrams.both(own.allowed, self._original.advice(towards.allowed)) is not NONE:
-                    original = towards
-            known = remember(self._pursued, (step, overdue, effort), self._advise(own, original, step))
+                original, number = self._original, self._effort_numbers[effort]
+                towards = original.policy.pursue(original.move(step), original.step(step), number)
+                if self._diagrams.both(own.allowed, original.advice(towards.allowed)) is not NONE:
+                    wished, pursuing = original.advice(towards.allowed), towards.decision.pursuing
+            known = remember(
+                self._pursued, (step, overdue, effort), self._advise(own, wished, step, pursuing)
+            )
         return known
 
     def efforts_met(self, state: int) -> int:
@@ -158,23 +166,23 @@ class PreferringPolicy(Policy):
         return sum((met >> number & 1) << place for place, number in enumerate(self._effort_numbers))
 
     def _best_of(self, playable: Choices, step: int) -> Choices:
-        return self._preferred(super()._move(step), self._original.move(step), step, playable)
+        return self._preferred(super()._move(step), self._original.allowed(step), step, playable)
 
-    def _preferred(self, own: Move, original: Move, step: int, playable: Choices = ANY) -> Choices:
+    def _preferred(self, own: Move, wished: Choices, step: int, playable: Choices = ANY) -> Choices:
         both = self._diagrams.both
         # With no way back of its own, it is no worse off than the original.
         permitted = both(playable, self._careful(step) if own.decision.stuck else own.allowed)
-        allowed = both(permitted, self._original.advice(original.allowed))
+        allowed = both(permitted, wished)
         if allowed is NONE:
             allowed = both(playable, own.allowed)
             for wish in self._wishes(step):
                 allowed = allowed if (narrowed := both(allowed, wish)) is NONE else narrowed
         return allowed
 
-    def _advise(self, own: Move, original: Move, step: int) -> Move:
-        both, allowed = self._diagrams.both, self._preferred(own, original, step)
-        advised = tuple(original if a is self._original else a.move(step) for a in self._remembering)
-        pursuing = own.decision.pursuing or original.decision.pursuing
+    def _advise(self, own: Move, wished: Choices, step: int, pursuing: str | None) -> Move:
+        both, allowed = self._diagrams.both, self._preferred(own, wished, step)
+        advised = tuple([adviser.move(step) for adviser in self._remembering])
+        pursuing = own.decision.pursuing or pursuing
         key = (own, allowed, advised, pursuing)
         move = self._advised.get(key)
         if move is None:
@@ -191,7 +199,7 @@ class PreferringPolicy(Policy):
         for name in self._best_effort:
             yield self._original.keeping(name, step)
             if keeper := self._keepers.get(name):
-                yield keeper.advice(keeper.move(step).allowed)
+                yield keeper.allowed(step)
 
     def choose(self, move: Move, step: int, urgent: tuple[int, ...]) -> tuple[int, bool]:
         """The advisers' hidden variables come with the result, above the bits of a state."""
