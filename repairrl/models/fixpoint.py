@@ -50,21 +50,29 @@ def rounds(
     boxes_left = np.bincount(transitions.move[boxes], minlength=len(joined)) if successor == "every" else None
     actions_left = np.full(space.size, len(moves) if action == "every" else 1) - given.sum(axis=0)
     frontier = np.flatnonzero(actions_left <= 0)
+    marks = np.empty(len(joined), dtype=np.int32)
     for number in range(1, most):
         if not len(frontier) and not len(due):
             break
         found = [index.reached(frontier) for index in indexes if len(frontier)]
-        reached, times = np.unique(np.concatenate([due[:0], *found]), return_counts=True)
+        reached = np.concatenate([due[:0], *found])
         if boxes_left is not None:
-            boxes_left[reached] -= times
+            np.subtract.at(boxes_left, reached, 1)
             reached = reached[boxes_left[reached] == 0]
-        reached, due = np.concatenate([reached[joined[reached] == NEVER], due]), due[:0]
+        reached, due = _distinct(np.concatenate([reached[joined[reached] == NEVER], due]), marks), due[:0]
         joined[reached] = number
-        cells, times = np.unique(reached % space.size, return_counts=True)
-        before = actions_left[cells]
-        actions_left[cells] = before - times
-        frontier = cells[(before > 0) & (before <= times)]
+        cells = reached % space.size
+        cells = cells[actions_left[cells] > 0]
+        np.subtract.at(actions_left, cells, 1)
+        frontier = _distinct(cells[actions_left[cells] <= 0], marks)
     return joined.reshape(moves.shape)
+
+
+def _distinct(numbers: Integers, marks: Integers) -> Integers:
+    """Each number once, without sorting. `marks` is scratch space with a place for every number."""
+    places = np.arange(len(numbers), dtype=np.int32)
+    marks[numbers] = places
+    return np.asarray(numbers[marks[numbers] == places])
 
 
 def _ranges(starts: Integers, stops: Integers) -> Integers:
@@ -103,7 +111,7 @@ class _BoxIndex:
         while not self._levels or low.shape[1] > _ROOTS:
             count = low.shape[1]
             low, past = (np.pad(ends, [(0, 0), (0, -count % _FAN)], mode="edge") for ends in (low, past))
-            corners = np.ascontiguousarray(np.concatenate([low, past]).T)
+            corners = np.stack([*low, *past], axis=1)
             self._levels.insert(0, (corners, np.arange(len(corners)) < count))
             low = reduce(np.minimum, (low[:, child::_FAN] for child in range(_FAN)))
             past = reduce(np.maximum, (past[:, child::_FAN] for child in range(_FAN)))
@@ -161,8 +169,8 @@ class _CellCounter:
 
     def inside(self, corners: Integers) -> Integers:
         """For rows of a box's lowest codes, followed by those just past its highest."""
-        low, past = np.split(corners.T.astype(np.intp, order="C"), 2)
-        ends = [(o.take(a), o.take(b)) for o, a, b in zip(self._offsets, low, past, strict=True)]
+        axes = len(self._offsets)
+        ends = [(o.take(corners[:, at]), o.take(corners[:, at + axes])) for at, o in enumerate(self._offsets)]
 
         def total(axis: int, place: Integers) -> Integers:
             if axis == len(ends):

@@ -231,7 +231,7 @@ def _why_lost(game: ModelGame, lost: Flags) -> str:
     hints = [f"{int(solved.region.sum()):,} of {transitions.space.size:,} cells win."]
     if transitions.outside.any():
         hints.append("Leaving the grid counts as unsafe: a wider range, or out_of_range='clip', may help.")
-    if not transitions.having(slice(None)).all():
+    if not transitions.known.all():
         hints.append("A move that the model knows nothing about counts as unsafe.")
     if any(variable.kind == "real" for variable in transitions.space.variables):
         hints.append("The world may be anywhere in its cell at each step, so narrower cells may help.")

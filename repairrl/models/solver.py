@@ -36,7 +36,7 @@ class SolvedModel:
 
 
 def solve(transitions: Transitions, objectives: Objectives) -> SolvedModel:
-    known = transitions.having(slice(None))
+    known = transitions.known
     legal, survival = np.ones_like(known), []
     for _, kept in objectives.safety:
         legal = legal & kept
@@ -65,11 +65,13 @@ def _recurrence(
 
     An episode that ends stays in its last cell, which has to meet every goal.
     """
+    if not goals:
+        return safe, ()
     winning = safe
     for goal in goals:
         winning = winning & ~_ending_outside(transitions, goal)
     only_ends = ~transitions.having(~transitions.ends)
-    settled = winning is safe
+    settled = np.array_equal(winning, safe)
     while True:
         if not settled:
             winning = rounds(transitions, winning, ~winning, successor="some", action="every") == NEVER
@@ -87,10 +89,8 @@ def _recurrence(
 
 def ways_back(transitions: Transitions, winning: Flags) -> tuple[Integers, Integers]:
     """In how many steps each move leads into the winning region: surely, and if the world is kind."""
-    moves = transitions.having(slice(None)) & ~transitions.having(transitions.outside) & ~winning.any(axis=0)
+    moves = transitions.known & ~transitions.having(transitions.outside) & ~winning.any(axis=0)
     most = int(np.clip(_RECOVERY_WORK // len(transitions.move), *_RECOVERY_STEPS)) + 1
-    lasting = moves & ~transitions.having(transitions.ends)
-    return (
-        rounds(transitions, lasting, winning, successor="every", action="some", most=most),
-        rounds(transitions, moves, winning, successor="some", action="some", most=most),
-    )
+    kindly = rounds(transitions, moves, winning, successor="some", action="some", most=most)
+    moves &= (kindly != NEVER) & ~transitions.having(transitions.ends)
+    return rounds(transitions, moves, winning, successor="every", action="some", most=most), kindly

@@ -109,6 +109,11 @@ class Transitions:
         sizes = np.array(self.space.shape, dtype=self.high.dtype)[:, None]
         return np.asarray(((self.low < 0) | (self.high >= sizes)).any(axis=0))
 
+    @cached_property
+    def known(self) -> Flags:
+        """The moves that have a box, with a row for each action."""
+        return self.having(slice(None))
+
     def having(self, boxes: Flags | slice) -> Flags:
         """The moves that have one of these boxes, with a row for each action."""
         found = np.zeros(self.moves, dtype=bool)
