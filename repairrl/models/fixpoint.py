@@ -75,7 +75,7 @@ def _distinct(numbers: Integers, marks: Integers) -> Integers:
     return np.asarray(numbers[marks[numbers] == places])
 
 
-def _ranges(starts: Integers, stops: Integers) -> Integers:
+def ranges(starts: Integers, stops: Integers) -> Integers:
     """The numbers of all these ranges, one after another."""
     lengths = stops - starts
     shifts = np.repeat(stops - lengths.cumsum(), lengths)
@@ -92,7 +92,7 @@ class _PointIndex:
 
     def reached(self, frontier: Integers) -> Integers:
         """The move of each box that these new cells reach."""
-        return self._moves[_ranges(self._starts[frontier], self._starts[frontier + 1])]
+        return self._moves[ranges(self._starts[frontier], self._starts[frontier + 1])]
 
 
 class _BoxIndex:
@@ -129,7 +129,7 @@ class _BoxIndex:
                 runs = self._run[nodes[counts > 0]]
                 runs = runs[np.diff(runs, prepend=-1) > 0]
                 nodes = self._run_starts[runs]
-                is_open[_ranges(nodes, self._run_starts[runs + 1])] = False
+                is_open[ranges(nodes, self._run_starts[runs + 1])] = False
             else:
                 self._needed[nodes] -= counts
                 nodes = nodes[self._needed[nodes] == 0]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -14,7 +14,7 @@ from repairrl.errors import InputError, UnrealizableError
 from repairrl.models.fixpoint import NEVER
 from repairrl.models.model import Model
 from repairrl.models.objectives import Objectives, objectives
-from repairrl.models.solver import SolvedModel, solve, ways_back
+from repairrl.models.solver import SolvedModel, solve, ways_back, ways_to_reserve
 from repairrl.models.transitions import Flags, Integers, StateSpace, Transitions
 from repairrl.runtime import Shield
 from repairrl.runtime.labels import checked_actions
@@ -28,14 +28,19 @@ from repairrl.variables import State, format_value
 logger = logging.getLogger(__name__)
 
 _TRUE, _FALSE = 1, 0
+_IMMINENT_STEPS = 3
 
 
 @dataclass(frozen=True, eq=False)
 class ModelGame:
-    """A specification's guarantees on a model's transitions. It is solved when first asked."""
+    """A specification's guarantees on a model's transitions. It is solved when first asked.
+
+    After a repair, `original` has the model before any margin, and the verdicts of its shield.
+    """
 
     specification: Specification
     transitions: Transitions
+    original: tuple[Transitions, Integers] | None = None
 
     @cached_property
     def objectives(self) -> Objectives:
@@ -72,12 +77,31 @@ class ModelGame:
         )
 
     def _verdicts(self) -> Integers:
-        """Where no move wins, the least bad ones keep the guarantees longest, and then lead back soonest."""
         solved = self.solved
-        best = solved.survival[0] >= 0
-        for merit in (*solved.survival, *(-steps for steps in ways_back(self.transitions, solved.winning))):
+        best = self.transitions.known.copy()
+        for merit in self._merits():
             best &= merit == np.where(best, merit, -NEVER).max(axis=0)
         return np.where(solved.region, solved.winning * np.int8(WINNING), best * np.int8(LEAST_BAD))
+
+    def _merits(self) -> Iterator[Integers | Flags]:
+        """What makes one losing move better than another, most important first.
+
+        The best ones keep the guarantees longest, and then lead back soonest. But a margin that cannot be won
+        at all makes the end look certain, and the move that puts it off longest may be what brings it about.
+        The shield then goes by the original model, and keeps as far from its limits as it can.
+        """
+        solved, hopeless = self.solved, False
+        if self.original is not None:
+            earlier, verdicts = self.original
+            hopeless = self.lost_starts(solved.survival[-1] == NEVER) is not None
+            yield from (steps == NEVER for steps in solved.survival)
+            yield verdicts if hopeless else verdicts == WINNING
+        if hopeless:
+            yield from (-steps for steps in ways_to_reserve(earlier, self.transitions, verdicts == WINNING))
+            yield from (np.minimum(steps, _IMMINENT_STEPS) for steps in solved.survival)
+        else:
+            yield from solved.survival
+            yield from (-steps for steps in ways_back(self.transitions, solved.winning))
 
 
 def exported(
@@ -105,13 +129,13 @@ def exported(
         basis=basis,
         widening=widening,
         actions=actions,
-        starts=_compact(counts.cumsum()),
-        low=_compact((transitions.low - sources).T),
-        high=_compact((transitions.high - sources).T),
-        ends=_compact(np.flatnonzero(transitions.ends)),
-        verdicts=_compact(verdicts),
+        starts=compact(counts.cumsum()),
+        low=compact((transitions.low - sources).T),
+        high=compact((transitions.high - sources).T),
+        ends=compact(np.flatnonzero(transitions.ends)),
+        verdicts=compact(verdicts),
         distances=tuple(
-            array("b") if f.side == "assumption" else _compact(_finite(next(steps))) for _, f, _ in goals
+            array("b") if f.side == "assumption" else compact(_finite(next(steps))) for _, f, _ in goals
         ),
     )
     return Shield(
@@ -138,7 +162,7 @@ def _finite(distances: Integers) -> Integers:
     return np.asarray(np.minimum(distances, distances.max(initial=0, where=distances < NEVER) + 1))
 
 
-def _compact(numbers: Integers) -> array[int]:
+def compact(numbers: Integers) -> array[int]:
     """The numbers in the narrowest type that holds them."""
     extreme = max(int(numbers.max(initial=0)), -1 - int(numbers.min(initial=0)))
     code = next(code for code in "bhi" if extreme <= np.iinfo(code).max)
@@ -169,11 +193,15 @@ def transitions_of(shield: Shield) -> Transitions:
     )
 
 
-def winning_moves(shield: Shield) -> Flags:
-    """The winning moves of a model's shield, with a row for each of the model's actions."""
+def verdicts_of(shield: Shield) -> Integers:
+    """The verdicts of a model's shield, with a row for each of the model's actions."""
     tables = shield._tables.monitor.model
     assert tables is not None
-    return np.asarray(np.asarray(tables.verdicts).reshape(len(tables.actions), -1) == WINNING)
+    return np.asarray(tables.verdicts).reshape(len(tables.actions), -1)
+
+
+def winning_moves(shield: Shield) -> Flags:
+    return np.asarray(verdicts_of(shield) == WINNING)
 
 
 def synthesize(specification: Specification, model: Model, actions: Sequence[State] | None = None) -> Shield:
@@ -195,21 +223,23 @@ def synthesize(specification: Specification, model: Model, actions: Sequence[Sta
     return model._solved[1]
 
 
-def checked_shield(game: ModelGame, basis: str) -> Shield:
-    """The game's shield. Raises `UnrealizableError` with the reason if the start does not win."""
+def check_assumptions(specification: Specification, starts: Flags | None) -> None:
+    """Warn of the assumptions that a model's game leaves out, and refuse a start that has no cell."""
     unused = [
-        f.name
-        for f in game.specification.kernel.assumptions
-        if any(rule.kind != "initial" for rule in f.rules)
+        f.name for f in specification.kernel.assumptions if any(rule.kind != "initial" for rule in f.rules)
     ]
     if unused:
         logger.warning(
             "The shield relies on the model alone. These assumptions are only monitored: %s.",
             ", ".join(unused),
         )
-    starts = game.objectives.starts
     if starts is not None and not starts.any():
         raise UnrealizableError("No cell meets the initial assumptions, so a shield would guarantee nothing.")
+
+
+def checked_shield(game: ModelGame, basis: str) -> Shield:
+    """The game's shield. Raises `UnrealizableError` with the reason if the start does not win."""
+    check_assumptions(game.specification, game.objectives.starts)
     if (lost := game.lost_starts(game.solved.winning)) is not None:
         raise UnrealizableError(f"{_why_lost(game, lost)} {basis}")
     return game.shield(basis)

@@ -14,6 +14,7 @@ from repairrl.models.transitions import Flags, Integers, Transitions
 # Ways back only break ties between losing moves, so a large model looks fewer steps ahead for them.
 _RECOVERY_WORK = 20_000_000
 _RECOVERY_STEPS = (8, 1000)
+_MOST_RESERVE = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,3 +95,28 @@ def ways_back(transitions: Transitions, winning: Flags) -> tuple[Integers, Integ
     kindly = rounds(transitions, moves, winning, successor="some", action="some", most=most)
     moves &= (kindly != NEVER) & ~transitions.having(transitions.ends)
     return rounds(transitions, moves, winning, successor="every", action="some", most=most), kindly
+
+
+def ways_to_reserve(earlier: Transitions, widened: Transitions, winning: Flags) -> tuple[Integers, ...]:
+    """For the `winning` moves of an earlier model: in how many steps each surely, or kindly, has a reserve.
+
+    A move has a reserve of k if, whenever the world takes a step that only the widened model has, the reserve
+    is still k - 1. The aim is the greatest reserve that
+    any cell has, up to a limit. If none has any, the result is empty.
+    """
+    reserve, leaving = winning, widened.having(widened.outside)
+    for _ in range(_MOST_RESERVE):
+        hit = (
+            rounds(widened, reserve, ~reserve, soon=leaving, successor="some", action="every", most=2)
+            != NEVER
+        )
+        higher = rounds(earlier, reserve, hit, successor="some", action="every") == NEVER
+        if not higher.any():
+            break
+        reserve = higher
+    if reserve is winning:
+        return ()
+    return (
+        rounds(earlier, winning & ~earlier.having(earlier.ends), reserve, successor="every", action="some"),
+        rounds(earlier, winning, reserve, successor="some", action="some"),
+    )

@@ -9,16 +9,20 @@ import numpy as np
 
 from repairrl.errors import NoRepairError
 from repairrl.models.margins import HEADROOM, ObservedStep, Widening, describe, least_widening, widened
-from repairrl.models.shields import ModelGame, transitions_of, winning_moves
-from repairrl.models.transitions import Transitions
+from repairrl.models.shields import ModelGame, transitions_of, verdicts_of, winning_moves
+from repairrl.models.transitions import Integers, Transitions
 from repairrl.repair.result import Breach, Change, RegionChange, Repair
-from repairrl.runtime import Shield
+from repairrl.runtime import Shield, Violation
 from repairrl.runtime.tables import MODEL, Preferences
 from repairrl.spec import Specification
 from repairrl.spec.syntax.printer import format_constraint
 from repairrl.variables import Window
 
 _STATEMENT = "the next cell is one that the model lists"
+_LOST = (
+    "With this margin no shield can promise it from the start. The shield goes on keeping it by the earlier "
+    "model, and steers to where it can best afford the steps that that model misses."
+)
 
 
 def repair_model(
@@ -37,16 +41,9 @@ def repair_model(
     """
     began, base = time.perf_counter(), transitions_of(original)
     broken = [v for window in windows for v in current._broken_by(window)]
-    changes: list[Change] = []
-    if written := [w for w in evidence if any(v.name != MODEL for v in original._broken_by(w))]:
-        weakened = weaken(
-            specification.edited(dict.fromkeys(g.name for g in specification.guarantees)), written
-        )
-        kept = {constraint.name: constraint for constraint in weakened.specification.assumptions}
-        specification = specification.edited({a.name: kept.get(a.name) for a in specification.assumptions})
-        changes += [change for change in weakened.changes if change.name in {v.name for v in broken}]
-    steps = list(_steps(base, evidence))
-    widening, game = _choose(specification, base, steps)
+    specification, changes = weakened_assumptions(specification, original, broken, evidence, weaken)
+    steps = list(observed_steps(base, evidence))
+    widening, game = _choose(specification, base, verdicts_of(original), steps)
     first, before = original._tables.monitor.model, current._tables.monitor.model
     assert first is not None and before is not None
     after = "; ".join(filter(None, [first.widening, *describe(base.space, widening)]))
@@ -56,7 +53,7 @@ def repair_model(
         )
         changes.append(Change("assumption", MODEL, old, new, f"{_reason(widening)} {before.basis}"))
     unkept = game.unkept()
-    changes += [_given_up(specification, name) for name in unkept if name not in current.best_effort]
+    changes += [given_up(specification, name, _LOST) for name in unkept if name not in current.best_effort]
     tables = game.shield(before.basis, after).with_actions(original.actions)._tables
     shield = Shield(tables, Preferences(original._tables, tuple(unkept), {}))
     if any(shield._broken_by(window) for window in windows):
@@ -71,7 +68,26 @@ def repair_model(
     )
 
 
-def _steps(base: Transitions, windows: Sequence[Window]) -> Iterator[ObservedStep]:
+def weakened_assumptions(
+    specification: Specification,
+    original: Shield,
+    broken: Sequence[Violation],
+    evidence: Sequence[Window],
+    weaken: Callable[[Specification, Sequence[Window]], Repair],
+) -> tuple[Specification, list[Change]]:
+    """The specification whose written assumptions admit the evidence, and the changes to those `broken`."""
+    changes: list[Change] = []
+    if written := [w for w in evidence if any(v.name != MODEL for v in original._broken_by(w))]:
+        weakened = weaken(
+            specification.edited(dict.fromkeys(g.name for g in specification.guarantees)), written
+        )
+        kept = {constraint.name: constraint for constraint in weakened.specification.assumptions}
+        specification = specification.edited({a.name: kept.get(a.name) for a in specification.assumptions})
+        changes += [change for change in weakened.changes if change.name in {v.name for v in broken}]
+    return specification, changes
+
+
+def observed_steps(base: Transitions, windows: Sequence[Window]) -> Iterator[ObservedStep]:
     for window in windows:
         if len(window.states) > 1:
             before, after = window.states[-2:]
@@ -84,13 +100,13 @@ def _steps(base: Transitions, windows: Sequence[Window]) -> Iterator[ObservedSte
 
 
 def _choose(
-    specification: Specification, base: Transitions, steps: Sequence[ObservedStep]
+    specification: Specification, base: Transitions, verdicts: Integers, steps: Sequence[ObservedStep]
 ) -> tuple[Widening, ModelGame]:
     """The margins with headroom, unless the least ones keep more of the promises."""
 
     def attempt(headroom: bool) -> tuple[Widening, ModelGame]:
         widening = least_widening(base, steps, headroom=headroom)
-        return widening, ModelGame(specification, widened(base, widening))
+        return widening, ModelGame(specification, widened(base, widening), (base, verdicts))
 
     def losses(option: tuple[Widening, ModelGame]) -> tuple[bool, int]:
         game = option[1]
@@ -109,12 +125,8 @@ def _reason(widening: Widening) -> str:
     return f"{reason} It applies to the cells not yet visited too."
 
 
-def _given_up(specification: Specification, name: str) -> Change:
+def given_up(specification: Specification, name: str, reason: str) -> Change:
     text = format_constraint(specification.constraint(name))
-    reason = (
-        "With this margin no shield can promise it from the start. The shield still keeps it wherever it "
-        "can, and elsewhere allows the actions that keep it longest."
-    )
     return Change("guarantee", name, text, f"{text}, by best effort", reason)
 
 
