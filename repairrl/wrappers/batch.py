@@ -60,7 +60,8 @@ class ShieldedBatch(Shielded):
     def _penalise(self, rewards: Any, reports: Mapping[int, dict[str, Any]]) -> Any:
         if not self._settings.penalty:
             return rewards
-        overridden = np.array([report["overridden"] for report in reports.values()], dtype=np.float32)
+        penalised = [self._guards[copy].is_penalised(report) for copy, report in reports.items()]
+        overridden = np.array(penalised, dtype=np.float32)
         if hasattr(rewards, "new_tensor"):
             return rewards - rewards.new_tensor(overridden) * self._settings.penalty
         kind = np.result_type(np.asarray(rewards), np.float32)

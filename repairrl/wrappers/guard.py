@@ -75,6 +75,7 @@ class Guard:
         self._listed: frozenset[int] | None = None
         self.lists_masks = False
         self._warned_of_label = False
+        self._taken_back: dict[str, Any] | None = None
 
     # Observations
 
@@ -98,8 +99,7 @@ class Guard:
             self._see_clipped(labels, error)
 
     def _read_masks(self, observation: Any, info: dict[str, Any]) -> None:
-        holders = (info, observation) if isinstance(observation, Mapping) else (info,)
-        masks = [holder[key] for holder in holders for key in MASK_KEYS if key in holder]
+        masks = listed_masks(observation, info)
         self.lists_masks, self._listed = bool(masks), None
         for mask in masks:
             self._listed = self._permitted(mask)
@@ -182,9 +182,12 @@ class Guard:
         self.report["broken_guarantees"] = names  # type: ignore[index]
 
     def take_back(self) -> None:
-        """The step was a reset after all, so its action broke nothing."""
-        self.track.incidents = []
+        """The step was a reset after all, so its action broke nothing and costs no penalty."""
+        self.track.incidents, self._taken_back = [], self.report
         self.report["broken_guarantees"] = []  # type: ignore[index]
+
+    def is_penalised(self, report: dict[str, Any]) -> bool:
+        return bool(report["overridden"]) and report is not self._taken_back
 
     def _substitute(
         self, proposed: Any, index: int | None, allowed: Choices, permitted: frozenset[int] | None
@@ -237,7 +240,7 @@ class Guard:
 
     def narrowed(self, mask: Any, own: Any) -> Any:
         """The mask in the environment's info, in the same form, less what the shield forbids."""
-        if self._options.monitor_only or self.table.permitted(mask) is None:
+        if mask is None or self._options.monitor_only or self.table.permitted(mask) is None:
             return mask
         allowed = self._allowed(self._permitted(own))
         return self.table.actions.mask_like(mask, allowed) if allowed else mask
@@ -295,6 +298,12 @@ class Guard:
             report.update(vars(track.events))
             track.events = None
         return convertible(report) if CONVERSION in sys.modules else report
+
+
+def listed_masks(observation: Any, info: Mapping[str, Any]) -> list[Any]:
+    """The environment's own masks that come with an observation."""
+    holders = (info, observation) if isinstance(observation, Mapping) else (info,)
+    return [holder[key] for holder in holders for key in MASK_KEYS if holder.get(key) is not None]
 
 
 def _reset_needed() -> ResetNeeded:

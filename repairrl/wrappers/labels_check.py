@@ -17,7 +17,9 @@ from repairrl.runtime import Episode, Monitor, Shield
 from repairrl.runtime.labels import checked, flattened, suggestion
 from repairrl.supervisor.source import Loaded, ShieldSource, load_source, shield_for, specification_of
 from repairrl.variables import State, Variable, format_value
-from repairrl.wrappers.actions import Actions, actions_of
+from repairrl.wrappers import stack
+from repairrl.wrappers.actions import Actions, actions_of, flat_mask
+from repairrl.wrappers.guard import listed_masks
 from repairrl.wrappers.options import LabelAction, LabelState
 from repairrl.wrappers.single import ShieldWrapper
 
@@ -152,6 +154,7 @@ class _Check:
         random = np.random.default_rng([seed, 1])
         inputs = [name for name, variable in self._variables.items() if variable.owner == "env"]
         sight, watcher, step, ended = env.reset(seed=seed), self._watcher(), 0, False
+        read_mask = stack.reader(env, "action_masks", method=True)
         for _ in range(steps):
             state = self._read(label_state(*sight), "env", inputs, "label_state", f"at step {step}")
             # Without one state, the steps after it would look like broken assumptions.
@@ -160,11 +163,19 @@ class _Check:
             if ended:
                 sight, watcher, step, ended = env.reset(), self._watcher(), 0, False
                 continue
+            choices = self._permitted(choices, [*listed_masks(*sight), *(read_mask() if read_mask else ())])
             choice = choices[int(random.integers(len(choices)))]
             if watcher is not None and self._outputs is not None:
                 self._blame(watcher.commit(self._outputs[choice]))
             observation, _, terminated, truncated, info = env.step(self._actions.action(choice))
             sight, step, ended = (observation, info), step + 1, terminated or truncated
+
+    def _permitted(self, choices: Sequence[int], masks: Sequence[Any]) -> Sequence[int]:
+        """Those that the environment's own masks permit, or failing that, any that they permit."""
+        for mask in masks:
+            if permitted := self._actions.permitted(flat_mask(mask)):
+                choices = [choice for choice in choices if choice in permitted] or sorted(permitted)
+        return choices
 
     def _add(self, kind: Kind, name: str, message: str) -> None:
         self.findings.setdefault((kind, name), LabelProblem(kind, name, message))

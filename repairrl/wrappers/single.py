@@ -178,7 +178,7 @@ class ShieldWrapper(Shielded, gymnasium.Wrapper[Any, Any, Any, Any], RecordConst
             supervisor.review(supervisor.tracks)
             report = guard.describe()
         supervisor.raise_deferred()
-        if report["overridden"] and self._settings.penalty:
+        if self._settings.penalty and guard.is_penalised(report):
             reward = float(reward) - self._settings.penalty
         if guard.lists_masks:
             info = {**info, **self._narrowed({0: info}).get(0, {})}

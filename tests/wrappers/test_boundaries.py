@@ -335,3 +335,12 @@ def test_a_copy_made_at_an_episodes_end_follows_its_own_environment():
     twin = pickle.loads(pickle.dumps(env))
     reports(twin, [WALK, WALK, WALK])
     assert twin.action_masks().tolist() == twin.unwrapped.safe() == [True, False, True, False]
+
+
+def test_a_step_that_proves_to_be_a_reset_costs_no_penalty():
+    envs = repairrl.ShieldVectorEnv(Ledges([Ledge()], NEXT_STEP), shield(), penalty=0.25, **LABELS)
+    envs.reset()
+    reports(envs, [*TO_CELL_4, STAY, JUMP])
+    _, rewards, _, _, info = envs.step([JUMP])
+    assert (info["shield"]["overridden"][0], rewards[0]) == (True, 1)
+    assert envs.step([STAY])[1][0] == 0.75

@@ -219,3 +219,13 @@ def test_a_box_has_no_mask_to_sample_from():
     assert env.step([0.5])[4]["shield"]["allowed"]
     with pytest.raises(InputError, match="no action mask"):
         env.sample_mask()
+
+
+@pytest.mark.parametrize("convention", ["method", "info", "observation"])
+def test_the_check_of_labels_plays_nothing_that_the_environment_forbids(convention):
+    played = []
+    env = gymnasium.wrappers.TransformAction(
+        Dial(convention, [1, 0, 1, 1]), lambda action: played.append(action) or action, None
+    )
+    assert repairrl.check_labels(env, DIAL, steps=40, **LABELS)
+    assert set(played) == {0, 2}
