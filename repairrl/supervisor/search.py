@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from repairrl._support.limits import Job, JobStatus, run_bounded
+from repairrl._support.limits import JobStatus, run_bounded
+from repairrl._support.standby import Standby
 from repairrl.repair.experience import Experience
 from repairrl.runtime import Shield
 from repairrl.runtime.tables import Preferences
@@ -21,16 +22,53 @@ if TYPE_CHECKING:
     from repairrl.repair.result import Repair
 
 
-def prepare(settings: Settings) -> None:
-    """Load the engines now: a missing tool should stop a run at its start, not at its first violation."""
-    from repairrl.engines import get_learner, get_oracle
-    from repairrl.repair import search
+class Searcher:
+    """Starts searches. It loads the engines at once, so that a missing tool stops a run at its start."""
 
-    get_oracle(settings.oracle)
-    get_learner(settings.learner)
-    search.prepare()
-    for module in ("psutil", "repairrl.synthesis.preferences"):
-        importlib.import_module(module)
+    def __init__(self, archive: Archive, settings: Settings) -> None:
+        from repairrl.engines import get_learner, get_oracle
+        from repairrl.repair import search
+
+        self._archive, self._settings = archive, settings
+        self._standby: Standby[Repair] | None = None
+        if settings.on_violation == "repair":
+            get_oracle(settings.oracle)
+            get_learner(settings.learner)
+            search.prepare()
+            importlib.import_module("repairrl.synthesis.preferences")
+            if settings.background:
+                self._stand_by()
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**self.__dict__, "_standby": None}
+
+    def start(
+        self, incidents: Sequence[Incident], windows: Sequence[Window], experience: Experience
+    ) -> PendingRepair:
+        """Unless the settings say `background`, the search is over when this returns."""
+        archive = self._archive
+        job: Standby[Repair] | JobStatus[Repair]
+        try:
+            if self._settings.background:
+                job = self._stand_by()
+                job.call(windows, archive.excerpt(), experience)
+            else:
+                job = JobStatus(done=True, result=_find(windows, archive, experience, self._settings))
+        except Exception as error:  # Whatever goes wrong in a repair, it must not end the user's run.
+            job = JobStatus(done=True, error=error)
+        return PendingRepair(incidents, windows, archive.history.version, job)
+
+    def close(self) -> None:
+        if self._standby is not None:
+            self._standby.close()
+            self._standby = None
+
+    def _stand_by(self) -> Standby[Repair]:
+        if self._standby is None or not self._standby.alive:
+            original = self._archive.shield(0)
+            shared = original, original._tables, self._archive.specification(0)
+            self._standby = Standby(partial(_find, settings=self._settings), shared)
+        return self._standby
 
 
 @dataclass(frozen=True)
@@ -40,34 +78,13 @@ class PendingRepair:
     incidents: Sequence[Incident]
     windows: Sequence[Window]
     version: int
-    _job: Job[Repair] | JobStatus[Repair]
-
-    @classmethod
-    def start(
-        cls,
-        incidents: Sequence[Incident],
-        windows: Sequence[Window],
-        archive: Archive,
-        experience: Experience,
-        settings: Settings,
-    ) -> PendingRepair:
-        """Unless the settings say `background`, the search is over when this returns."""
-
-        def work(_: object = None) -> Repair:
-            return _find(windows, archive, experience, settings)
-
-        job: Job[Repair] | JobStatus[Repair]
-        try:
-            job = Job(work) if settings.background else JobStatus(done=True, result=work())
-        except Exception as error:  # Whatever goes wrong in a repair, it must not end the user's run.
-            job = JobStatus(done=True, error=error)
-        return cls(incidents, windows, archive.history.version, job)
+    _job: Standby[Repair] | JobStatus[Repair]
 
     def poll(self) -> JobStatus[Repair]:
         return self._job if isinstance(self._job, JobStatus) else self._job.poll()
 
     def cancel(self) -> None:
-        if isinstance(self._job, Job):
+        if isinstance(self._job, Standby):
             self._job.cancel()
 
 

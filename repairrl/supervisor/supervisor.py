@@ -36,8 +36,7 @@ class Supervisor:
         self._withdrawals = Withdrawals(self.versions, self._backlog)
         self._tally = messages.Tally()
         self._error: Exception | None = None
-        if settings.on_violation == "repair":
-            search.prepare(settings)
+        self._searcher = search.Searcher(archive, settings)
 
     @property
     def history(self) -> History:
@@ -106,6 +105,7 @@ class Supervisor:
 
     def close(self) -> None:
         self._backlog.abandon()
+        self._searcher.close()
         for track in self.tracks:
             track.finish()
         self.versions.absorb_all()
@@ -194,9 +194,7 @@ class Supervisor:
                 return
             self.versions.evidence.experience.mark()
             windows = [self.versions.as_evidence(incident.window) for incident in due]
-            pending = search.PendingRepair.start(
-                due, windows, self.versions.archive, self.versions.evidence.experience, self.settings
-            )
+            pending = self._searcher.start(due, windows, self.versions.evidence.experience)
             self._backlog.pending = pending
             if not self.settings.background:
                 self._conclude(pending)

@@ -4,6 +4,7 @@ import logging
 import pickle
 import time
 
+import psutil
 import pytest
 
 from repairrl.repair import search
@@ -107,9 +108,31 @@ def test_an_internal_error_is_a_failed_repair_with_its_traceback_in_the_log(
 @KINDS
 def test_a_given_up_guarantee_is_named_and_still_kept_once_the_world_mends(kind, tmp_path):
     plant = Plant(kind, journal=tmp_path)
-    for action in (STAY, UP, DOWN, STAY):
+    for action in (STAY, UP, DOWN, STAY) * 10:
+        if plant.vat.level < 3:
+            plant.env.reset()
         report = plant.step(action, flows=(-3, -2, -1))
     assert report["best_effort"] == ["wet"]
     for plant in (plant, Plant(kind, journal=tmp_path)):  # noqa: B020
         levels = [(plant.step(DOWN), plant.vat.level)[1] for _ in range(20)]
         assert min(levels[5:]) == 3
+
+
+def test_a_standby_process_that_dies_is_one_failed_repair_and_none_outlives_the_wrapper(gate):
+    def children():
+        found = psutil.Process().children(recursive=True)
+        return {child for child in found if child.is_running() and child.status() != "zombie"} - before
+
+    before = set()
+    before = children()
+    plant = Plant(background=True)
+    (standby,) = children()
+    plant.step(UP, flows=SURGE)
+    standby.kill()
+    assert until_settled(plant)[-1]["repair_failed"]
+    gate.touch()
+    plant.step(DOWN, flows=(-2, 0, 2))
+    assert until_settled(plant)[-1]["repaired"]
+    left = children()
+    plant.env.close()
+    assert left and not psutil.wait_procs(left, timeout=30)[1]

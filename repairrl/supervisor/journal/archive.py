@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -72,6 +73,14 @@ class Archive:
         if version not in self._specifications:
             self._specifications[version] = specification_of(self.shield(version))
         return self._specifications[version]
+
+    def excerpt(self) -> Archive:
+        """A copy for a search in another process, with only the original and the version in force."""
+        excerpt, versions = copy.copy(self), {0, self.history.version}
+        excerpt.history = History(self.history.entries)
+        excerpt._shields = {version: self.shield(version) for version in versions}
+        excerpt._specifications = {v: each for v, each in self._specifications.items() if v in versions}
+        return excerpt
 
     def windows(self, new: Sequence[Window] = ()) -> list[Window]:
         """All that the next repair has to admit: the causes of repairs, the `new` steps, and the rest."""
