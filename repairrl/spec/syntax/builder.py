@@ -5,10 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from lark import Token
-
 from repairrl.spec.syntax import declarations as d
 from repairrl.spec.syntax import nodes as s
+from repairrl.spec.syntax.lalr import Token
 from repairrl.spec.syntax.nodes import PRECEDENCE, UNCHAINED, Expr, LooseSpan, Op, Span, Temporal
 from repairrl.spec.syntax.source import MAX_NUMBER, Fault, span_of
 
