@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
 from typing import Annotated
 
 import typer
@@ -14,7 +13,6 @@ from repairrl.cli.common import (
     OracleOption,
     SpecArgument,
     TimeoutOption,
-    print_json,
 )
 
 
@@ -29,25 +27,10 @@ def check(
     as_json: JsonOption = False,
 ) -> None:
     """Decide whether a specification is realizable, as Spectra reads it. Exit 0 if it is, 1 if not."""
-    from repairrl.cli.progress import run_with_progress
-    from repairrl.engines import get_oracle
-    from repairrl.game import verdict
-    from repairrl.spec import Specification
+    from repairrl.cli.checking import run_check
 
-    def work() -> verdict.Verdict:
-        other = next(name for name in OracleName if name != oracle)
-        return verdict.check(
-            Specification.load(spec),
-            oracle=get_oracle(oracle),
-            cross_check=get_oracle(other) if cross_check else None,
-        )
-
-    result = run_with_progress(f"Checking {spec.name}", work, timeout=timeout, memory_mb=memory)
-    if as_json:
-        print_json(asdict(result))
-    else:
-        print(f"{spec}: {result}" + (" (both oracles agree)" if result.confirmed_by else ""))
-        if not result.realizable:
-            print("`repairrl explain` shows why.")
-    if not result.realizable:
-        raise typer.Exit(1)
+    second = next(name for name in OracleName if name != oracle) if cross_check else None
+    code = run_check(
+        spec, oracle=oracle, second_oracle=second, timeout=timeout, memory=memory, as_json=as_json
+    )
+    raise typer.Exit(code)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import os
-import shutil
 import sys
 import time
 from collections.abc import Callable
@@ -78,6 +77,8 @@ class _StatusLine:
             return
         text = ": ".join(filter(None, [f"{self._label}, {elapsed:.0f} s", self._stage, self._detail]))
         if self._terminal:
+            import shutil
+
             width = shutil.get_terminal_size().columns - 1
             print(f"\r{text[:width]}\x1b[K", end="", file=sys.stderr, flush=True)
         else:

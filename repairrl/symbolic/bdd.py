@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib.machinery import PathFinder
-from importlib.util import find_spec
+from importlib.util import find_spec, module_from_spec
 
 from repairrl.errors import InputError, ToolError
 from repairrl.symbolic.engine import Bdd as Bdd
@@ -64,12 +65,27 @@ def new_engine(pairs: int) -> Engine:
     return _engine_class(engine_name())(pairs)
 
 
+@cache
 def _engine_class(name: str) -> Callable[[int], Engine]:
     if name == "cudd":
         from repairrl.symbolic.cudd import CuddEngine, library
 
         library()
         return CuddEngine
-    from repairrl.symbolic.oxidd import OxiddEngine
+    with _uninitialised("oxidd"):  # It would search the installed packages for its own version number.
+        from repairrl.symbolic.oxidd import OxiddEngine
 
     return OxiddEngine
+
+
+@contextmanager
+def _uninitialised(package: str) -> Iterator[None]:
+    """Let a package's modules be imported without its `__init__`. A later `import package` still runs that."""
+    spec = None if package in sys.modules else find_spec(package)
+    if spec is not None:
+        sys.modules[package] = module_from_spec(spec)
+    try:
+        yield
+    finally:
+        if spec is not None:
+            del sys.modules[package]
