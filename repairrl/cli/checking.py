@@ -1,4 +1,4 @@
-"""What `repairrl check` does. Typer takes longer to start than most checks, so this module does without it."""
+"""What `repairrl check` does, without Typer, which takes longer to start than most checks take."""
 
 from __future__ import annotations
 

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 
 from repairrl.symbolic.arena import Arena
 from repairrl.symbolic.bdd import Bdd
-from repairrl.symbolic.relation import Part, Relation, grouped, readers_of, whole
+from repairrl.symbolic.relation import Part, Relation, grouped, is_small, readers_of, whole
 
 _MONITOR_BITS = 12
 
@@ -38,7 +38,9 @@ class Predecessor:
             return
         parts = grouped(arena, sys_steps, frozenset(outputs))
         checks = [part for part in parts if part.reads.isdisjoint(outputs)]
-        checked = arena.narrow(states, (part.function for part in checks))
+        # A large set of next inputs, such as a map, would multiply the size of the set of states.
+        cheap = (p.function for p in checks if p.reads.isdisjoint(inputs) or is_small(arena, p.function))
+        checked = arena.narrow(states, cheap)
         monitors, choices, free = _split(arena, parts, frozenset(outputs), checked)
         fixed = [bit for bit in outputs if bit not in free]
         self._env = Relation(arena, [*env_steps, *(part.function for part in monitors)], [*inputs, *fixed])

@@ -18,7 +18,6 @@ from repairrl.symbolic.bdd import Bdd
 
 logger = logging.getLogger(__name__)
 
-_PLAIN_SECONDS = 0  # Unused: tests/conftest.py still sets it.
 _PLAIN_NODES = 4000
 _REACHABLE_RATIO = 1.5
 

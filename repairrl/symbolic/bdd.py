@@ -80,7 +80,7 @@ def _engine_class(name: str) -> Callable[[int], Engine]:
 
 @contextmanager
 def _uninitialised(package: str) -> Iterator[None]:
-    """Let a package's modules be imported without its `__init__`. A later `import package` still runs that."""
+    """Let a package's modules be imported without its `__init__`. A later import of it still runs that."""
     spec = None if package in sys.modules else find_spec(package)
     if spec is not None:
         sys.modules[package] = module_from_spec(spec)

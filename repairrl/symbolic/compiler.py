@@ -54,6 +54,7 @@ class Compiler:
         self._engine, self._variables, self._bits = engine, variables, bits
         self._arithmetic = Arithmetic(engine)
         self._terms: dict[int, _Term] = {}
+        self._calculated: dict[tuple[Op, Number, Number], _Term] = {}
 
     def formula(self, expr: Expr) -> Bdd:
         term = self._term(expr)
@@ -113,7 +114,10 @@ class Compiler:
                     return left & right
                 case Op.OR:
                     return left | right
-        return self._numeric(op, self._number(left), self._number(right))
+        key = op, self._number(left), self._number(right)
+        if key not in self._calculated:  # A map repeats each `row = 3` many times.
+            self._calculated[key] = self._numeric(*key)
+        return self._calculated[key]
 
     def _numeric(self, op: Op, left: Number, right: Number) -> _Term:
         arithmetic = self._arithmetic

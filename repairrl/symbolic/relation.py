@@ -23,12 +23,15 @@ class Part:
     reads: frozenset[int]
 
 
+def is_small(arena: Arena, function: Bdd) -> bool:
+    return arena.engine.size(function) <= WHOLE_NODES
+
+
 def whole(arena: Arena, functions: Iterable[Bdd]) -> Bdd | None:
     """The conjunction, if it stays small."""
     result = arena.true
     for function in functions:
-        result &= function
-        if arena.engine.size(result) > WHOLE_NODES:
+        if not is_small(arena, function) or not is_small(arena, result := result & function):
             return None
     return result
 
@@ -102,10 +105,12 @@ def _ordered(parts: Sequence[Part], bits: frozenset[int]) -> list[Part]:
 
 
 def _clustered(arena: Arena, parts: Sequence[Part]) -> list[Part]:
-    clusters = list(parts[:1])
+    clusters, size = list(parts[:1]), arena.engine.size
     for part in parts[1:]:
-        joined = clusters[-1].function & part.function
-        if arena.engine.size(joined) <= CLUSTER_NODES:
+        last = clusters[-1].function
+        # Trying to join two large parts may cost the product of their sizes.
+        hopeful = size(last) * size(part.function) <= CLUSTER_NODES**2 // 4
+        if hopeful and size(joined := last & part.function) <= CLUSTER_NODES:
             clusters[-1] = Part(joined, clusters[-1].reads | part.reads)
         else:
             clusters.append(part)

@@ -1,6 +1,6 @@
 """Parsing by the LALR tables that Lark builds, kept as plain data and run by one short loop.
 
-Importing Lark and restoring its parser take longer than most solves, and its own loop is several times slower.
+Importing Lark and restoring its parser take longer than most solves, and its own loop is slower too.
 It still reads the grammar, and the tests hold this loop to the trees that Lark's would build.
 """
 

@@ -33,7 +33,7 @@ _OPENERS = re.compile(
 )
 
 
-# Building the tables takes longer than most parses. They are kept beside the bytecode, which is trusted as much.
+# The tables are slow to build. They are kept beside the bytecode, which is trusted as much.
 _CACHE = Path(__file__).with_name("__pycache__")
 
 
