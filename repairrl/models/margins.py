@@ -16,7 +16,10 @@ from repairrl.models.transitions import Flags, Integers, StateSpace, Transitions
 from repairrl.variables import Grid, Variable, exact
 
 HEADROOM = 1.5
-"""A margin that has proved too small once is set to so many times the need, or it would creep up for long."""
+"""A margin that has proved too small once is set to so many times the need, or it would creep up for long.
+
+One step shows a real variable's need only roughly, so those margins take it at any second miss.
+"""
 
 ObservedStep = tuple[int, int]
 """A move, and the cell that it led to."""
@@ -35,8 +38,14 @@ class Widening:
 
 
 def least_widening(transitions: Transitions, steps: Iterable[ObservedStep], *, headroom: bool) -> Widening:
-    """Admit the steps in turn. One of an unknown move is added, since no box can be widened for it."""
+    """Admit the steps in turn. One of an unknown move is added, since no box can be widened for it.
+
+    An enum's values have no order, so its margin is all of them.
+    """
     space, widening = transitions.space, Widening()
+    real, unordered = (np.array([v.kind == kind for v in space.variables]) for kind in ("real", "enum"))
+    least: dict[tuple[int, int], Integers] = {}
+    again: dict[tuple[int, int], bool] = {}
     for move, cell in steps:
         boxes = np.array(transitions.boxes_of(move), dtype=np.intp)
         final = _is_final(transitions, boxes)
@@ -56,14 +65,14 @@ def least_widening(transitions: Transitions, steps: Iterable[ObservedStep], *, h
         missed = need.sum(axis=0)
         axis = max(np.flatnonzero(missed), key=lambda axis: (expected[axis] != 0, missed[axis]))
         kind = int(axis), int(expected[axis])
-        if headroom and kind in widening.margins:
-            need, least = (need * HEADROOM).astype(need.dtype), need
-            widening.has_headroom |= bool((need > np.maximum(least, widening.margins[kind])).any())
-        for position, variable in enumerate(space.variables):
-            size = len(variable.values)  # An enum's values have no order, so none is nearer than another.
-            wanted = size * missed[position] if variable.kind == "enum" else need[:, position]
-            need[:, position] = np.minimum(wanted, size)
-        widening.margins[kind] = np.maximum(need, widening.margins.get(kind, 0))
+        need = np.where(unordered & (missed > 0), space.shape, need)
+        again[kind], least[kind] = kind in least, np.maximum(need, least.get(kind, 0))
+        for each, margin in least.items():
+            roomy = headroom & (again[each] | (real & (len(least) > 1)))
+            widening.margins[each] = np.minimum(
+                np.where(roomy, margin * HEADROOM, margin), space.shape
+            ).astype(int)
+    widening.has_headroom = any((widening.margins[kind] > margin).any() for kind, margin in least.items())
     return widening
 
 

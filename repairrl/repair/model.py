@@ -121,7 +121,7 @@ def _reason(widening: Widening) -> str:
         return "The model knew nothing about these moves."
     reason = "This is the least margin that admits what was seen."
     if widening.has_headroom:
-        reason = f"A margin had to grow again, so it is now {HEADROOM} times what the step needed."
+        reason = f"The model has missed more than once, so the margin is {HEADROOM} times what was needed."
     return f"{reason} It applies to the cells not yet visited too."
 
 

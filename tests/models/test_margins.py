@@ -56,3 +56,22 @@ def test_a_repair_admits_the_steps_and_all_that_was_admitted_before(seed):
     after = {move: {cell for cell, _ in found} for move, found in after.items()}
     assert all(cell in after[divmod(move, model.space.size)] for move, cell in steps)
     assert all({cell for cell, _ in found} <= after[move] for move, found in successors(model).items())
+
+
+def test_a_second_miss_gives_headroom_to_the_margins_of_a_real_variable():
+    model = tank()
+    widening = least_widening(model, [(20 + 4, 8), (10, 6)], headroom=True)
+    assert [clause.rpartition("up to ")[2] for clause in describe(model.space, widening)] == [
+        "1.5 higher",
+        "1.5 lower",
+    ]
+
+
+def test_an_enums_margin_is_every_value():
+    spec = Specification.parse("module M env {A, B, C, D} mode; sys boolean go;")
+    model = Model.from_simulator(spec, lambda state, action, rng: state, [{"go": True}])._transitions(
+        spec.variables, None
+    )
+    widening = least_widening(model, [(1, 2)], headroom=True)
+    assert describe(model.space, widening) == ["where it says that mode stays, next(mode) may differ"]
+    assert cells(widened(model, widening), (0, 3)) == {0, 1, 2, 3}

@@ -120,6 +120,18 @@ def test_a_guarantee_that_cannot_be_promised_is_said_to_be_best_effort_and_still
     assert broken[1] < broken[0] / 2
 
 
+def test_when_the_heater_may_fail_for_ever_the_shield_keeps_a_reserve():
+    cold, luck = [], np.random.default_rng(0).random(600)
+    for env in (shielded(on_violation="warn"), shielded()):
+        heats = []
+        for draw in luck:
+            env.unwrapped.power = -1.0 if draw < 0.1 else 1.0
+            heats.append(env.step(0)[0][0])
+        cold.append(sum(heat < 17 for heat in heats[100:]))
+    assert env.shield.best_effort == ("mild",)
+    assert cold[1] == 0 and cold[0] > 10
+
+
 def test_a_written_assumption_is_weakened_beside_the_model():
     env = shielded()
     env.unwrapped.start = 22.0
