@@ -9,11 +9,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from repairrl.models.transitions import Flags, Integers, StateSpace, Transitions
-from repairrl.variables import Grid, Variable, exact
+from repairrl.variables import Grid, Variable, exact, format_value
 
 HEADROOM = 1.5
 """A margin that has proved too small once is set to so many times the need, or it would creep up for long.
@@ -25,27 +26,37 @@ ObservedStep = tuple[int, int]
 """A move, and the cell that it led to."""
 
 
+class MoveKind(NamedTuple):
+    """The boxes that lie in one direction (-1, 0 or 1) on an axis. They may be of one `action` alone."""
+
+    axis: int
+    direction: int
+    action: int | None
+
+
 @dataclass
 class Widening:
-    """`margins` has, for an axis and a direction on it, how many cells to add below and above on each axis.
+    """`margins` has, for each kind, how many cells to add below and above on each axis.
 
     `added` are steps that are admitted as they are, and predict nothing else.
     """
 
-    margins: dict[tuple[int, int], Integers] = field(default_factory=dict)
+    margins: dict[MoveKind, Integers] = field(default_factory=dict)
     added: list[ObservedStep] = field(default_factory=list)
     has_headroom: bool = False
 
 
-def least_widening(transitions: Transitions, steps: Iterable[ObservedStep], *, headroom: bool) -> Widening:
+def least_widening(
+    transitions: Transitions, steps: Iterable[ObservedStep], *, headroom: bool, by_action: bool = False
+) -> Widening:
     """Admit the steps in turn. One of an unknown move is added, since no box can be widened for it.
 
     An enum's values have no order, so its margin is all of them.
     """
     space, widening = transitions.space, Widening()
     real, unordered = (np.array([v.kind == kind for v in space.variables]) for kind in ("real", "enum"))
-    least: dict[tuple[int, int], Integers] = {}
-    again: dict[tuple[int, int], bool] = {}
+    least: dict[MoveKind, Integers] = {}
+    again: dict[MoveKind, bool] = {}
     for move, cell in steps:
         boxes = np.array(transitions.boxes_of(move), dtype=np.intp)
         final = _is_final(transitions, boxes)
@@ -58,13 +69,13 @@ def least_widening(transitions: Transitions, steps: Iterable[ObservedStep], *, h
         seen, directions = space.codes(np.array([cell])), _directions(transitions, boxes)
         low, high = (_in_grid(space, ends[:, boxes]) for ends in (transitions.low, transitions.high))
         gaps = np.maximum(0, [low - seen, seen - high])
-        if (gaps <= _margins(widening, directions)).all(axis=(0, 1)).any():
+        if (gaps <= _margins(widening, directions, move // space.size)).all(axis=(0, 1)).any():
             continue
         nearest = gaps.sum(axis=(0, 1)).argmin()
         need, expected = gaps[:, :, nearest], directions[:, nearest]
         missed = need.sum(axis=0)
         axis = max(np.flatnonzero(missed), key=lambda axis: (expected[axis] != 0, missed[axis]))
-        kind = int(axis), int(expected[axis])
+        kind = MoveKind(int(axis), int(expected[axis]), move // space.size if by_action else None)
         need = np.where(unordered & (missed > 0), space.shape, need)
         again[kind], least[kind] = kind in least, np.maximum(need, least.get(kind, 0))
         for each, margin in least.items():
@@ -94,18 +105,19 @@ def _directions(transitions: Transitions, boxes: Integers | slice) -> Integers:
     return np.where(unordered, abs(signs), signs)
 
 
-def _margins(widening: Widening, directions: Integers) -> Integers:
+def _margins(widening: Widening, directions: Integers, actions: Integers | int) -> Integers:
     """The margin below and above, on each axis, of each box."""
     total = np.zeros((2, *directions.shape), dtype=directions.dtype)
-    for (axis, direction), margin in widening.margins.items():
-        np.maximum(total, margin.astype(total.dtype)[:, :, None] * (directions[axis] == direction), out=total)
+    for (axis, direction, action), margin in widening.margins.items():
+        chosen = (directions[axis] == direction) & (action is None or actions == action)
+        np.maximum(total, margin.astype(total.dtype)[:, :, None] * chosen, out=total)
     return total
 
 
 def widened(transitions: Transitions, widening: Widening) -> Transitions:
     """A margin stops at an edge of the grid that no move crosses, such as a floor or a wall."""
     space, low, high = transitions.space, transitions.low, transitions.high
-    below, above = _margins(widening, _directions(transitions, slice(None)))
+    below, above = _margins(widening, _directions(transitions, slice(None)), transitions.move // space.size)
     ends = transitions.ends.copy()
     final = np.flatnonzero(ends)[_is_final(transitions, np.flatnonzero(ends))]
     below[:, final] = above[:, final] = 0
@@ -125,14 +137,16 @@ def widened(transitions: Transitions, widening: Widening) -> Transitions:
     )
 
 
-def describe(space: StateSpace, widening: Widening) -> list[str]:
+def describe(transitions: Transitions, widening: Widening) -> list[str]:
     """One clause for each margin, in the user's units, and one for the added steps."""
-    clauses = []
-    for (axis, direction), margin in widening.margins.items():
+    space, clauses = transitions.space, []
+    for (axis, direction, action), margin in widening.margins.items():
         variable = space.variables[axis]
         verbs = ("changes", "stays", "changes") if variable.kind == "enum" else ("falls", "stays", "rises")
         amounts = " and ".join(_amounts(space.variables, margin))
-        clauses.append(f"where it says that {variable.name} {verbs[direction + 1]}, {amounts}")
+        outputs = {} if action is None else transitions.actions[action]
+        taken = "".join(f"{name} = {format_value(value)} and " for name, value in outputs.items())
+        clauses.append(f"where {taken}it says that {variable.name} {verbs[direction + 1]}, {amounts}")
     if count := len(widening.added):
         clauses.append(f"{count} more {'step is' if count == 1 else 'steps are'} possible, exactly as seen")
     return clauses

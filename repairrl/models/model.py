@@ -12,7 +12,7 @@ from repairrl.errors import InputError
 from repairrl.models import sampling
 from repairrl.models.objectives import check_guarantees
 from repairrl.models.recorded import ProbabilityTable, observed
-from repairrl.models.simulator import Axis, Simulator, StepFunction
+from repairrl.models.simulator import Axis, Simulator, StepFunction, output_cells
 from repairrl.models.transitions import Outcomes, StateSpace, Transitions
 from repairrl.runtime import Shield
 from repairrl.runtime.labels import Labels, checked_actions
@@ -69,7 +69,8 @@ class Model:
             step: `step(state, action, rng)` is given many states at once, as a dictionary with a NumPy array
                 for each `env` variable, one of `actions` and a NumPy generator. It returns the next states
                 as such a dictionary. It should draw from `rng` alone, which seeks out extreme values.
-            actions: For each action, the values of the `sys` variables that it sets.
+            actions: For each action, the values of the `sys` variables that it sets. A real one stands for
+                its whole cell, and `step` is given values from all over it.
             seed: The same seed gives the same model, with any number of workers.
             samples: How often to try each action in each cell. By default, once from each corner for each
                 combination of extreme draws, and 32 times from the inside (64 with no real variable).
@@ -105,7 +106,12 @@ class Model:
                 raise InputError(f"Actions {outputs.index(action)} and {number} are both {_text(action)}.")
         check_guarantees(spec.kernel, list(outputs[0]))
         space = StateSpace.of(spec.variables, len(outputs))
-        simulator = Simulator(space, list(map(Axis, space.variables)), step, given, out_of_range == "clip")
+        axes, cells = list(map(Axis, space.variables)), [output_cells(spec.variables, a) for a in outputs]
+        for name in (
+            name for action, reals in zip(given, cells, strict=True) for name in reals.keys() - action
+        ):
+            raise InputError(f"Give the real outputs of an array one by one, with keys such as {name!r}.")
+        simulator = Simulator(space, axes, step, given, out_of_range == "clip", cells)
         transitions, least = sampling.sample(simulator, outputs, samples, seed, workers, progress)
         basis = (
             f"The model is sampled, with {least:,} or more samples for each cell and action: "

@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from repairrl.errors import InputError
+from repairrl.models.draws import PlannedGenerator
 from repairrl.models.transitions import Floats, Integers, StateSpace
 from repairrl.runtime.labels import Labels, suggestion
-from repairrl.variables import Grid, Variable
+from repairrl.variables import Grid, State, Variable
 
 StepFunction = Callable[[dict[str, NDArray[Any]], Any, np.random.Generator], Mapping[str, Any]]
 
@@ -81,15 +82,30 @@ class Axis:
         return codes
 
 
+def output_cells(variables: Sequence[Variable], action: State) -> dict[str, tuple[float, float]]:
+    """The least and the greatest value in the cell of each of the action's real outputs."""
+    ranges = {}
+    for variable in variables:
+        if isinstance(variable.values, Grid) and variable.name in action:
+            point = Axis(variable).points(np.array([variable.values.index(action[variable.name])]))
+            ranges[variable.name] = float(point(0)[0]), float(point(1)[0])
+    return ranges
+
+
 @dataclass(frozen=True, eq=False)
 class Simulator:
-    """`actions` are the user's own dictionaries. With `clip`, what leaves the grid lands on its edge."""
+    """`actions` are the user's own dictionaries. With `clip`, what leaves the grid lands on its edge.
+
+    A shield cannot tell two values of a real output apart if they share a cell. So `cells` has, for each
+    action, the range of each such output, and the search for worst cases covers it.
+    """
 
     space: StateSpace
     axes: Sequence[Axis]
     step: StepFunction
     actions: Sequence[Labels]
     clip: bool
+    cells: Sequence[Mapping[str, tuple[float, float]]]
 
     def run(
         self, points: Callable[[], list[NDArray[Any]]], action: int, rng: np.random.Generator, out: Floats
@@ -97,8 +113,11 @@ class Simulator:
         """Step once from `points()`, and write the readings of the next states into the rows of `out`."""
         names = [axis.variable.name for axis in self.axes]
         state = dict(zip(names, points(), strict=True))
+        outputs = dict(self.actions[action])
+        if isinstance(rng, PlannedGenerator):
+            outputs |= {name: float(rng.uniform(*ends)) for name, ends in self.cells[action].items()}
         try:
-            result = self.step(state, dict(self.actions[action]), rng)
+            result = self.step(state, outputs, rng)
         except Exception as error:
             error.add_note(
                 f"The simulator was given the action {dict(self.actions[action])}, and for each of "

@@ -13,7 +13,7 @@ from repairrl.models.shields import ModelGame, transitions_of, verdicts_of, winn
 from repairrl.models.transitions import Integers, Transitions
 from repairrl.repair.result import Breach, Change, RegionChange, Repair
 from repairrl.runtime import Shield, Violation
-from repairrl.runtime.tables import MODEL, Preferences
+from repairrl.runtime.tables import MODEL, WINNING, Preferences
 from repairrl.spec import Specification
 from repairrl.spec.syntax.printer import format_constraint
 from repairrl.variables import Window
@@ -46,7 +46,7 @@ def repair_model(
     widening, game = _choose(specification, base, verdicts_of(original), steps)
     first, before = original._tables.monitor.model, current._tables.monitor.model
     assert first is not None and before is not None
-    after = "; ".join(filter(None, [first.widening, *describe(base.space, widening)]))
+    after = "; ".join(filter(None, [first.widening, *describe(base, widening)]))
     if after != before.widening:
         old, new = (
             f"{_STATEMENT}, except that {text}" if text else _STATEMENT for text in (before.widening, after)
@@ -102,18 +102,23 @@ def observed_steps(base: Transitions, windows: Sequence[Window]) -> Iterator[Obs
 def _choose(
     specification: Specification, base: Transitions, verdicts: Integers, steps: Sequence[ObservedStep]
 ) -> tuple[Widening, ModelGame]:
-    """The margins with headroom, unless the least ones keep more of the promises."""
-
-    def attempt(headroom: bool) -> tuple[Widening, ModelGame]:
-        widening = least_widening(base, steps, headroom=headroom)
-        return widening, ModelGame(specification, widened(base, widening), (base, verdicts))
-
-    def losses(option: tuple[Widening, ModelGame]) -> tuple[bool, int]:
-        game = option[1]
-        return game.lost_starts(game.solved.winning) is not None, len(game.unkept())
-
-    roomy = attempt(True)
-    return min(roomy, attempt(False), key=losses) if roomy[0].has_headroom and losses(roomy)[0] else roomy
+    """The most cautious margins that lose least: with headroom, without, or for single actions."""
+    visited = [move % base.space.size for move, _ in steps]
+    options = [least_widening(base, steps, headroom=True)]
+    options += [least_widening(base, steps, headroom=False)] * options[0].has_headroom
+    options += [least_widening(base, steps, headroom=False, by_action=True)] * (len(base.actions) > 1)
+    had_visited, best = bool((verdicts[:, visited] == WINNING).any()), None
+    for widening in options:
+        game = ModelGame(specification, widened(base, widening), (base, verdicts))
+        # With no initial assumption, a region that is left only where the agent never was is lost too.
+        stranded = game.objectives.starts is None and had_visited and not game.solved.region[visited].any()
+        losses = len(game.unkept()), game.lost_starts(game.solved.winning) is not None, stranded
+        if best is None or losses < best[0]:
+            best = losses, widening, game
+        if not any(losses):
+            break
+    assert best is not None
+    return best[1:]
 
 
 def _reason(widening: Widening) -> str:
@@ -122,7 +127,10 @@ def _reason(widening: Widening) -> str:
     reason = "This is the least margin that admits what was seen."
     if widening.has_headroom:
         reason = f"The model has missed more than once, so the margin is {HEADROOM} times what was needed."
-    return f"{reason} It applies to the cells not yet visited too."
+    reason += " It applies to the cells not yet visited too."
+    if any(kind.action is not None for kind in widening.margins):
+        reason += " No shield wins if other actions share it, and it may be wishful that they do not."
+    return reason
 
 
 def given_up(specification: Specification, name: str, reason: str) -> Change:

@@ -62,6 +62,12 @@ def test_the_boxes_hold_little_else():
     assert {c // 40 for c, _ in successors(boxes(PLANE, wrapping))[0, 36 * 40 + 20]} == {39, 0}
 
 
+def test_a_real_output_stands_for_its_whole_cell():
+    spec = Specification.parse("module M env Real(0..4, 0.1) x; sys Real(0..1, 0.5) u;")
+    model = Model.from_simulator(spec, lambda s, a, rng: {"x": s["x"] + a["u"]}, [{"u": 0.25}])
+    assert successors(model._transitions(spec.variables, None))[0, 0] == {(c, False) for c in range(6)}
+
+
 def test_a_normal_draw_reaches_four_deviations():
     found = boxes(PLANE, lambda s, a, rng: {"x": rng.normal(s["x"], 0.11), "y": s["y"]})
     assert {c // 40 for c, _ in successors(found)[0, 20 * 40]} == set(range(15, 26))

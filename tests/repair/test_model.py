@@ -132,6 +132,30 @@ def test_when_the_heater_may_fail_for_ever_the_shield_keeps_a_reserve():
     assert cold[1] == 0 and cold[0] > 10
 
 
+def test_a_margin_is_kept_to_one_action_if_no_shield_wins_otherwise():
+    labels = {"label_state": lambda s, _: {"row": s // 4, "col": s % 4}, "label_action": lambda a: {"a": a}}
+    spec = repairrl.Specification.parse(
+        "module Lake env Int(0..3) row; env Int(0..3) col; sys Int(0..3) a; asm row = 0 & col = 0;"
+        "gar dry: G !(row = 1 & (col = 1 | col = 3) | row = 2 & col = 3 | row = 3 & col = 0);"
+    )
+    model = repairrl.Model.from_table(
+        gymnasium.make("FrozenLake-v1", is_slippery=False).unwrapped.P, **labels
+    )
+    falls = []
+    for mode in ("warn", "repair"):
+        env = repairrl.ShieldWrapper(
+            gymnasium.make("FrozenLake-v1"), spec, model=model, on_violation=mode, **labels
+        )
+        env.reset(seed=0)
+        falls.append(0)
+        for action in np.random.default_rng(0).integers(4, size=800):
+            _, _, terminated, truncated, info = env.step(action)
+            falls[-1] += len(info["shield"]["broken_guarantees"]) or int(terminated)
+            if terminated or truncated:
+                env.reset()
+    assert falls[1] < falls[0] / 5 and env.shield.best_effort == ()
+
+
 def test_a_written_assumption_is_weakened_beside_the_model():
     env = shielded()
     env.unwrapped.start = 22.0
