@@ -63,6 +63,8 @@ class Ledge(gymnasium.Env):
     def sight(self):
         if not self.reuses:
             self.array, self.info = self.array.copy(), {}
+        for key in [key for key in self.info if key.startswith("statistics")]:
+            del self.info[key]  # RecordEpisodeStatistics refuses to find its own key.
         self.array[0] = self.info["cell"] = self.cell
         if self.own == "info":
             self.info["action_mask"] = self.permitted()
@@ -71,7 +73,7 @@ class Ledge(gymnasium.Env):
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.cell, self.last = 0, None
-        if self.reuses:
+        if self.reuses and self.steps % 2:
             self.info.clear()
         return self.sight()
 

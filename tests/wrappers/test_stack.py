@@ -54,7 +54,7 @@ ONLY_OUTSIDE = [
     lambda env: wrappers.TransformAction(env, lambda action: 3 - action, env.action_space),
 ]
 VECTOR = [
-    lambda envs: vector.RecordEpisodeStatistics(envs, stats_key=next(_keys)),
+    lambda envs: vector.RecordEpisodeStatistics(envs, stats_key=f"all {next(_keys)}"),
     lambda envs: vector.ClipReward(envs, 0, 0.5),
     vector.NormalizeReward,
     ForeignVector,
