@@ -11,6 +11,7 @@ from repairrl.runtime import Monitor, Violation
 from repairrl.runtime.judge import Judge
 from repairrl.runtime.monitor import Scanner
 from repairrl.symbolic.arena import Arena
+from repairrl.symbolic.memory import memory_as_limit
 from repairrl.synthesis.monitor_tables import Lookahead, reads
 from repairrl.variables import Side, State
 
@@ -23,6 +24,7 @@ def build_monitor(spec: Specification, *, arena: Arena | None = None) -> Monitor
     return Monitor(_judge(spec, arena))
 
 
+@memory_as_limit()
 def _judge(spec: Specification, arena: Arena | None) -> Judge:
     tables, _ = Lookahead(arena or Arena(spec.kernel), spec.kernel).export()
     return Judge(tables)

@@ -18,6 +18,7 @@ from repairrl.runtime.tables import ForcedWin, Goal, Recovery, ShieldTables
 from repairrl.spec.kernel import Formula, Kernel
 from repairrl.symbolic.arena import Arena
 from repairrl.symbolic.bdd import Bdd
+from repairrl.symbolic.memory import memory_as_limit
 from repairrl.synthesis.layers import progress_layers
 from repairrl.synthesis.monitor_tables import Lookahead
 from repairrl.synthesis.recovery import ways_back
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
+@memory_as_limit()
 def synthesize(
     spec: Specification,
     actions: Sequence[State] | None = None,
@@ -57,6 +59,11 @@ def synthesize(
         forced = "safety"
     else:
         forced = forced_win(arena, kernel, listed, solution=solution)
+    warn_if_forced(spec, forced)
+    return Shield(_tables(spec, listed, solution, forced, ranks))
+
+
+def warn_if_forced(spec: Specification, forced: ForcedWin | None) -> None:
     if forced:
         logger.warning(
             "FORCED WIN: the shield for %s wins only by making the environment break a %s assumption. "
@@ -64,7 +71,6 @@ def synthesize(
             spec.name,
             forced,
         )
-    return Shield(_tables(spec, listed, solution, forced, ranks))
 
 
 def _tables(
