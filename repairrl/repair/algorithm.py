@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 
 from repairrl.errors import LimitError, NoRepairError
 from repairrl.game.explain.cores import minimal_subset
@@ -23,15 +24,15 @@ from repairrl.spec import Specification
 class Outcome:
     """A repaired specification, and the edits that led to it.
 
-    `passed_over` is a likelier edit to the assumptions, under which the environment would win. `emptied`
-    names the assumptions of which a part was deleted because the data support none of its exceptions.
+    `passed_over` is a likelier edit to the assumptions, under which the environment would win. With `emptied`,
+    what failed was deleted after all, because the data support none of its exceptions.
     """
 
     spec: Specification
     candidate: Candidate
     weakenings: tuple[Weakening, ...] = ()
     passed_over: Candidate | None = None
-    emptied: frozenset[str] = frozenset()
+    emptied: bool = False
 
 
 class Search:
@@ -65,12 +66,9 @@ class Search:
             self._publish(self._with_doubt(fallback))
         while head is not None:
             plausible = head.bits + DOUBT
-            yield from self._keeping_all(plausible)
-            if not self._problem.wins(head.spec):
-                if rescued := self._rare.rescue(head, ()):
-                    yield Outcome(rescued.spec, rescued)
-            elif head.extras or head.spec is fallback.spec:
-                yield Outcome(head.spec, head)
+            # A fault of known size may well be rare. For an exception, another guess is likelier to be right.
+            stages = [self._keeping_all(plausible), self._rescued(head)]
+            yield from chain(*(reversed(stages) if all(edit.bounded for edit in head.edits) else stages))
             if self._keep_guarantees:
                 yield from self._keeping_all(math.inf)
             yield from self._lossy(head, plausible)
@@ -78,18 +76,27 @@ class Search:
         self._problem.exhaustive = False
         yield fallback
 
+    def _rescued(self, candidate: Candidate) -> Iterator[Outcome]:
+        """The candidate with all the guarantees, if need be on the assumption that its failures are rare."""
+        rescued = candidate if self._problem.wins(candidate.spec) else self._rare.rescue(candidate, ())
+        if rescued is not None:
+            yield Outcome(rescued.spec, rescued)
+
     def _fallback(self, candidate: Candidate) -> Outcome:
         """Sets the unprotected goals aside, and keeps the safety guarantees one by one, by priority."""
         problem = self._problem
         aside = [name for name in problem.unprotected if name in problem.goals]
         safety = [name for name in problem.by_importance(problem.unprotected) if name not in aside]
-        if not problem.wins(candidate.spec, aside):
-            if rescued := self._rare.rescue(candidate, aside):
-                return _dropping(rescued, aside)
-            for count, name in enumerate(safety, 1):
-                if not problem.wins(candidate.spec, aside + safety[count:]):
-                    aside.append(name)
-        return _dropping(candidate, aside)
+        if problem.wins(candidate.spec, aside):
+            return _dropping(candidate, aside)
+        if rescued := self._rare.rescue(candidate, aside):
+            return _dropping(rescued, aside)
+        for thorough in (False, True):
+            # With the least important first, this finds what a greedy pass would, in fewer games.
+            wins = partial(problem.wins, without(candidate.spec, aside), thorough=thorough)
+            if problem.wins(candidate.spec, lost := aside + minimal_subset(safety[::-1], wins)):
+                return _dropping(candidate, lost)
+        return _dropping(candidate, problem.unprotected)
 
     def _keeping_all(self, most_bits: float) -> Iterator[Outcome]:
         """Where the original needed a forced win, a plausible edit that needs none is better."""
@@ -115,16 +122,20 @@ class Search:
             for outcome in self._weakenings(candidate, bound, budget):
                 outcomes = sorted([*outcomes, outcome], key=self._score)
                 if self._score(outcome) == (least, [Severity.HARMLESS]) and not self._every:
-                    yield self._without_guesses(outcome)
+                    yield self._without_guess(outcome)
                     return
             candidate = None if outcomes and budget.exhausted() else self._possible.next(most_bits)
-        yield from map(self._without_guesses, outcomes)
+        yield from map(self._without_guess, outcomes)
         yield from outcomes
 
     def _helped(self, candidate: Candidate) -> Candidate:
         """The candidate with whatever assumptions about rarity save some of its guarantees."""
         problem = self._problem
-        candidate = self._fallback(candidate).candidate
+        goals = [name for name in problem.unprotected if name in problem.goals]
+        if not problem.wins(candidate.spec, goals):
+            candidate = self._rare.rescue(candidate, goals) or candidate
+        if not goals:
+            return candidate
         lost = problem.by_importance(next(corrections(problem, candidate.spec, thorough=False), ()))
         for name in [name for name in lost if name in problem.goals and len(lost) > 1]:
             if rescued := self._rare.rescue(candidate, rest := [other for other in lost if other != name]):
@@ -150,21 +161,24 @@ class Search:
         ordered = sorted(outcome.weakenings, key=lambda w: (importance[w.name], w.severity), reverse=True)
         return self._problem.loss([w.name for w in ordered]), [w.severity for w in ordered]
 
-    def _without_guesses(self, outcome: Outcome) -> Outcome:
-        """An exception that the data do not support is only a guess. If it saves nothing either, it goes."""
+    def _without_guess(self, outcome: Outcome) -> Outcome:
+        """Deletes an invariant of the inputs whose exception is a mere guess, and saves nothing either.
+
+        An assumption about steps or outputs keeps its exception, since recovery and the monitor need the rest.
+        """
         problem, realizability = self._problem, self._problem.realizability
-        parts = outcome.candidate.parts
-        for edit in outcome.candidate.edits:
-            if edit.bounded or edit.supported or outcome.candidate.extras or len(outcome.candidate.edits) > 1:
-                continue
-            fewer = parts - edit.parts | {Deletion(site) for site in edit.sites}
-            names = {site.constraint.name for site in edit.sites}
-            simpler = problem.edited([p for p in fewer if p.site.constraint.name in names], outcome.spec)
-            if problem.wins(simpler):
-                old, new = (realizability.winning(spec.kernel) for spec in (outcome.spec, simpler))
-                if old.region & old.game.alive & ~new.region == realizability.arena.false:
-                    outcome, parts = replace(outcome, spec=simpler, emptied=outcome.emptied | names), fewer
-        return outcome
+        edit, *others = outcome.candidate.edits
+        site = next(iter(edit.sites))
+        if others or edit.bounded or edit.supported or outcome.candidate.extras:
+            return outcome
+        if site.kind != "state" or problem.vocabulary.reads_outputs(site):
+            return outcome
+        simpler = problem.edited([Deletion(site)], outcome.spec)
+        if not problem.wins(simpler):
+            return outcome
+        old, new = (realizability.winning(spec.kernel) for spec in (outcome.spec, simpler))
+        lost = old.region & old.game.alive & ~new.region
+        return replace(outcome, spec=simpler, emptied=True) if lost == realizability.arena.false else outcome
 
     def _with_doubt(self, outcome: Outcome) -> Outcome:
         likeliest = self._possible.likeliest or (None if outcome.weakenings else self._lossless.likeliest)
@@ -195,5 +209,5 @@ class Search:
 
 
 def _dropping(candidate: Candidate, names: Collection[str]) -> Outcome:
-    weakenings = tuple(Weakening(name, None, Severity.DELETED, None) for name in names)
+    weakenings = tuple(Weakening(name, None, Severity.DELETED, None, True) for name in names)
     return Outcome(without(candidate.spec, names), candidate, weakenings)

@@ -82,13 +82,19 @@ class Explainer:
         )
 
     def _weakened(self, change: Change, outcome: Outcome, weakening: Weakening, detailed: bool) -> Change:
-        if not detailed and weakening.play is None and weakening.constraint is None:
-            return replace(change, reason="It is set aside: time ran out before a narrower edit was found.")
+        if weakening.provisional:
+            return replace(
+                change, reason="It is set aside: the search was cut short before a narrower edit was found."
+            )
         conflict = self._conflict(outcome, weakening.name) if detailed else ()
         company = f" together with {', '.join(conflict)}" if conflict else ""
         causes = ", ".join(outcome.candidate.names)
         cause = f"With {causes} weakened, no shield can keep this{company}."
-        if weakening.play is not None and weakening.play.loop is not None:
+        if (
+            weakening.name in self._problem.goals
+            if weakening.play is None
+            else weakening.play.loop is not None
+        ):
             cause += " The environment can keep the system from a goal for ever."
         return replace(
             change,
@@ -171,7 +177,7 @@ class Explainer:
 def _why_edited(outcome: Outcome, name: str) -> str:
     if name in outcome.candidate.extras:
         return outcome.candidate.extras[name]
-    if name in outcome.emptied:
+    if outcome.emptied:
         return "The steps seen support no exception to it, and no plausible one saves a guarantee."
     edits = (edit for edit in outcome.candidate.edits if any(s.constraint.name == name for s in edit.sites))
     return " ".join(dict.fromkeys(edit.reason() for edit in edits))

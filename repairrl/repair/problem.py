@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from repairrl.game.explain.cores import has_justice
+from repairrl.game.game import alive_states, assumption_graph, needed, rules
 from repairrl.repair.edits.conditions import Vocabulary
 from repairrl.repair.edits.parts import Deletion, Hypothesis, Part, apply
 from repairrl.repair.edits.sites import Reader, Site
@@ -16,6 +17,7 @@ from repairrl.repair.learning.learner import Learner, TooHardError
 from repairrl.repair.learning.task import LearningTask
 from repairrl.repair.realizability import Realizability
 from repairrl.spec import Specification
+from repairrl.symbolic.bdd import Bdd
 
 WORK_PER_STAGE = 3000
 """Each stage of the search may do this much work, in the units of `Realizability.work`, and then settles for
@@ -69,6 +71,17 @@ class RepairProblem:
         sites = {failure.site for failure in failures if failure.site.kind != "opaque"}
         suspects = {v.name for site in sites for v in self.reader.variables(site.formula, site.binders)}
         return Vocabulary(self.reader, self.hidden, suspects)
+
+    @cached_property
+    def familiar(self) -> Bdd:
+        """The values of the declared variables that occur on some trace that meets the original assumptions."""
+        arena, kernel = self.realizability.arena, self.original.kernel
+        graph, states = assumption_graph(arena, kernel, kernel.assumptions)
+        start = arena.all(rules(arena, [*kernel.assumptions, *needed(kernel, kernel.assumptions)], "initial"))
+        reached = graph.reachable(start, states & alive_states(arena, kernel))
+        return arena.exists(
+            reached, [variable.name for variable in kernel.variables if variable.owner == "aux"]
+        )
 
     @property
     def work(self) -> int:

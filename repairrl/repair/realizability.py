@@ -35,6 +35,10 @@ class _Solved:
     assumptions: frozenset[Formula]
     guarantees: frozenset[Formula]
 
+    def is_comparable(self, other: _Solved) -> bool:
+        """Whether the two games differ in their guarantees alone."""
+        return self.reading == other.reading and self.assumptions == other.assumptions
+
 
 class Realizability:
     """Solves versions of one specification in one arena, and remembers the answers.
@@ -61,7 +65,13 @@ class Realizability:
                 game = spectra_game(self.arena, kernel)
             else:
                 game = shield_game(self.arena, kernel, self.actions, forced=reading == "forced")
-            self._solutions[key] = solve(game)
+            # More guarantees can only shrink the region, so each subset solved before gives a warm start.
+            fewer = [
+                s.region
+                for k, s in self._solutions.items()
+                if k.is_comparable(key) and k.guarantees <= key.guarantees
+            ]
+            self._solutions[key] = solve(game, within=self.arena.all(fewer))
             self.work += _WORK_PER_GAME + len(kernel.formulas) + sum(v.bits for v in kernel.variables)
         return self._solutions[key]
 
@@ -69,7 +79,7 @@ class Realizability:
         """Fewer guarantees are no harder to keep, so an earlier answer often settles it."""
         key = _key(kernel, reading)
         for known, solution in self._solutions.items():
-            if (known.reading, known.assumptions) == (reading, key.assumptions):
+            if known.is_comparable(key):
                 if solution.realizable and key.guarantees <= known.guarantees:
                     return True
                 if not solution.realizable and key.guarantees >= known.guarantees:

@@ -90,7 +90,10 @@ class EditSpace:
                 bits for site, bits in zip(self.seen.failing, shares, strict=True) if site not in edit.sites
             )
 
+        # Narrowing a widening or a shape without evidence is wishful. It is for when nothing else will do.
+        wishful = (n for n, edit in enumerate(edits) if edit.bounded and not edit.supported)
         barred = {numbers[0] for numbers in (*self.unfit, *rejected) if len(numbers) == 1}
+        barred.update(wishful if most_bits < math.inf else ())
         offered = {
             n for n, edit in enumerate(edits) if n not in barred and edit.bits + others(edit) <= most_bits
         }

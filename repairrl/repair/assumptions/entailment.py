@@ -31,15 +31,24 @@ class Entailment:
         self._states = arena.all([arena.domain(self._names), *rules(arena, trusted, "state", "invariant")])
         self._world_steps, self._steps = rules(arena, world, "step"), rules(arena, trusted, "step")
         self._around: dict[tuple[Site, Op | None], Bdd] = {}
-        self._compiled: dict[int, Bdd | None] = {}
+        self._compiled: dict[int, Bdd] = {}
 
-    def holds(self, site: Site, condition: Condition) -> bool:
-        if site.binders or site.kind == "initial" or condition.about is None:
+    def holds(self, site: Site, clauses: Collection[Collection[Condition]]) -> bool:
+        """Whether all the conditions of some clause are bound to hold. They must be about the same step."""
+        arena, times = self._arena, {condition.time for clause in clauses for condition in clause}
+        if site.binders or site.kind == "initial" or len(times) > 1:
             return False
+        states = self._states_at(site, *times)
+        return (
+            states != arena.false
+            and states & ~arena.any(arena.all(map(self._about, c)) for c in clauses) == arena.false
+        )
+
+    def _about(self, condition: Condition) -> Bdd:
         if id(condition.about) not in self._compiled:
-            self._compiled[id(condition.about)] = self._compile(condition.about)
-        states, about = self._states_at(site, condition.time), self._compiled[id(condition.about)]
-        return about is not None and states != self._arena.false and states & ~about == self._arena.false
+            about = condition.about and self._compile(condition.about)
+            self._compiled[id(condition.about)] = self._arena.false if about is None else about
+        return self._compiled[id(condition.about)]
 
     def is_valid(self, formula: Expr, binders: Sequence[Binder]) -> bool:
         """Whether the formula's first instance holds at every step, whatever the values."""

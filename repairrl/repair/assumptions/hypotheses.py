@@ -25,7 +25,7 @@ from repairrl.repair.edits.widening import (
 )
 from repairrl.repair.learning.causes import Cause, Literal, Sample, likeliest_causes, likeliest_consequences
 from repairrl.repair.learning.steps import Rows
-from repairrl.spec.syntax.nodes import Binary, Expr, Op, Unary
+from repairrl.spec.syntax.nodes import Binary, Expr, Op
 from repairrl.spec.syntax.printer import format_expr
 
 CONDITIONS_IN_A_DELETION = 3
@@ -55,10 +55,10 @@ class ScoredEdit:
     def sites(self) -> set[Site]:
         return {part.site for part in self.parts}
 
-    @property
+    @cached_property
     def supported(self) -> bool:
         """Whether the data pay for the edit's conditions, if it has any."""
-        return self.cause is None or self.cause.bits < self.sample.bits(self.allowed)
+        return self.cause is None or self.cause.bits + DOUBT * self.bounded < self.sample.bits(self.allowed)
 
     def tally(self) -> tuple[int, int]:
         """The failures, and the steps at which the edit allowed one, since the first."""
@@ -77,9 +77,8 @@ class ScoredEdit:
     def reason(self) -> str:
         sample = self.sample
         inside, outside = sample.count(self._region), sample.count(sample.chances & ~self._region)
-        where = (
-            f"where `{format_expr(cause_of(self.cause))}` held" if self.cause else "that put it to the test"
-        )
+        where = "that put it to the test" if self.allowed == -1 else "in which that could happen"
+        where = f"where `{format_expr(cause_of(self.cause))}` held" if self.cause else where
         evidence = f"It failed in {sample.failures:,} of {inside:,} step{'s' * (inside != 1)} {where}"
         evidence += f", and in none of {outside:,} other{'s' * (outside != 1)}." if outside else "."
         if early := sample.count(sample.chances & ~sample.recent):
@@ -113,6 +112,7 @@ def site_edits(seen: Observations, vocabulary: Vocabulary, site: Site, sample: S
             *(replace(cause, bits=cause.bits + unexplained) for cause in consequences),
             *(replace(c, bits=c.bits + 2 * DOUBT) for c in causes),
         ]
+    causes = [c for c in causes if len(c.clauses) == 1 or not seen.entailment.holds(site, c.clauses)]
     edits += [_exception(site, sample, cause, anything) for cause in causes]
     for shifts in _widenings(seen, site, sample.failed):
         bits, values = widening_bits(shifts)
@@ -156,9 +156,11 @@ def literals(seen: Observations, vocabulary: Vocabulary, site: Site, sample: Sam
     """The conditions that may explain these failures, each with the rows at which it holds."""
     if site.kind == "opaque":
         return []
-    conditions = list(vocabulary.general(site))
+    conditions = [
+        condition for condition in vocabulary.general(site) if not _describes(seen, site, condition)
+    ]
     for term, variable, time in vocabulary.numbers(site):
-        for number in seen.extremes(site, term if time is None else Unary(time, term), sample.failed):
+        for number in seen.extremes(site, term, sample.failed) if time is None else ():
             value = variable.values[number] if variable.kind == "real" else number
             conditions += vocabulary.bounds(site, term, variable, time, value)
     if site.binders:
@@ -175,9 +177,20 @@ def literals(seen: Observations, vocabulary: Vocabulary, site: Site, sample: Sam
     for condition in dict.fromkeys(conditions):
         if condition.time is None or not unseen[condition.time]:
             rows = seen.holds(site, condition.expr) | (unfinished if condition.time is Op.NEXT else 0)
-            if sample.failed & ~rows or not seen.entailment.holds(site, condition):
+            if sample.failed & ~rows or not seen.entailment.holds(site, [[condition]]):
                 found.append((condition, rows))
     return found
+
+
+def _describes(seen: Observations, site: Site, condition: Condition) -> bool:
+    """Whether the condition is about where a step went. That can fit a fault well, and is not its cause."""
+    if site.kind != "step" or condition.time is not Op.NEXT:
+        return False
+    kinds = {variable.name: variable.kind for variable in seen.reader.spec.variables}
+    return any(
+        kinds[v.name] in ("integer", "real") or (kinds[v.name] == "enum" and v in seen.reader.chosen(site))
+        for v in seen.reader.variables(condition.expr, site.binders)
+    )
 
 
 def ends(rows: Rows) -> tuple[int, int]:

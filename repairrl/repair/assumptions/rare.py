@@ -110,7 +110,9 @@ class RareFaults:
             failures, chances = edit.tally()
             if failures <= _FAILURES_PER_SUCCESS * (chances - failures + 1):
                 sites |= edit.sites
-        return self._in_order(site for site in sites if site.kind in ("state", "step"))
+        # The system could defeat a liveness assumption about its own outputs, and win by that.
+        own = self._problem.vocabulary.reads_outputs
+        return self._in_order(s for s in sites if s.kind == "step" or (s.kind == "state" and not own(s)))
 
     def _liveness(self, candidate: Candidate) -> dict[str, list[Site]]:
         """The liveness assumptions on offer, by name: one for each edited assumption."""

@@ -13,6 +13,7 @@ from functools import partial
 from repairrl.game.game import needed, rules
 from repairrl.game.plays import Play
 from repairrl.game.reach import Graph
+from repairrl.game.solver import solve
 from repairrl.repair.edits.conditions import Condition
 from repairrl.repair.edits.parts import (
     Deletion,
@@ -37,6 +38,9 @@ from repairrl.variables import State
 
 logger = logging.getLogger(__name__)
 
+_MOST_BITS_FOR_A_PLAY = 12
+"""In a larger game, a play against a goal is worked out only if the learner needs it. It is long, and slow."""
+
 
 class Severity(IntEnum):
     HARMLESS = 0
@@ -49,12 +53,16 @@ class Severity(IntEnum):
 
 @dataclass(frozen=True, slots=True)
 class Weakening:
-    """`constraint` is the new guarantee, if any is left. `play` defeats the old one."""
+    """`constraint` is the new guarantee, if any is left. `play` defeats the old one.
+
+    A `provisional` one sets the guarantee aside before any narrower edit has been tried.
+    """
 
     name: str
     constraint: Constraint | None
     severity: Severity
     play: Play | None
+    provisional: bool = False
 
 
 class Weakener:
@@ -71,11 +79,14 @@ class Weakener:
         verdict = self._verdict(self._spec)
         if verdict == "won":
             return Weakening(self._name, self._spec.constraint(self._name), Severity.HARMLESS, None)
-        defeat = self._defeat(self._spec, verdict)
+        hopeful = not self._is_goal or self._may_be_harmless(verdict)
+        instances = bool(self._problem.reader.sites(self._name)[0].binders)
+        small = sum(variable.bits for variable in self._spec.variables) <= _MOST_BITS_FOR_A_PLAY
+        defeat = self._defeat(self._spec, verdict) if hopeful or instances or small else None
         play = defeat.play if defeat else None
-        if defeat and (options := defeat.ways_out(self._problem.reader)):
+        if defeat and (hopeful or instances) and (options := defeat.ways_out(self._problem.reader)):
             self._examples.append(options)
-            if parts := self._learn(lambda item: isinstance(item, Condition), harmless=True):
+            if hopeful and (parts := self._learn(self._may_excuse, harmless=True)):
                 return Weakening(self._name, self._constraint(parts), Severity.HARMLESS, play)
         # To lose one instance of a goal keeps the others exact, so that comes before moving its limits.
         learned = partial(self._learn, self._may_lose, harmless=False)
@@ -88,6 +99,22 @@ class Weakener:
             ):
                 return Weakening(self._name, constraint, _severity(parts), play)
         return Weakening(self._name, None, Severity.DELETED, play)
+
+    def _may_excuse(self, item: Condition | WholeEdit) -> bool:
+        return isinstance(item, Condition) and not (self._is_goal and item.time)
+
+    def _may_be_harmless(self, verdict: Standing) -> bool:
+        """Whether the goal can be kept if it counts as met wherever the original assumptions never lead."""
+        if verdict in ("won", "hollow"):
+            return False
+        realizability, kernel = self._problem.realizability, self._spec.kernel
+        arena, game = realizability.arena, realizability.solution(kernel, verdict).game
+        own = rules(
+            arena, [formula for formula in kernel.guarantees if formula.name == self._name], "justice"
+        )
+        novel = ~self._problem.familiar
+        goals = tuple(goal | novel if goal in own else goal for goal in game.sys_goals)
+        return novel & game.legal != arena.false and solve(replace(game, sys_goals=goals)).realizable
 
     def _may_lose(self, item: Condition | WholeEdit) -> bool:
         """An arbitrary condition on a goal only hides that the goal is gone. Its instances may go singly.
