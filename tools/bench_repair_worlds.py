@@ -116,7 +116,7 @@ def lake(seed: int) -> str:
     )
 
 
-class SinkingTank(gymnasium.Env[int, int]):
+class SinkingTank(gymnasium.Env[Any, Any]):
     """From the onset, one command in twenty is lost, and the tank then sinks as it does at rest."""
 
     observation_space, action_space = gymnasium.spaces.Discrete(31), gymnasium.spaces.Discrete(3)
@@ -135,7 +135,7 @@ class SinkingTank(gymnasium.Env[int, int]):
         return self.level, 0.0, False, self.clock % EPISODE == 0, {}
 
 
-class Rover(gymnasium.Env[int, int]):
+class Rover(gymnasium.Env[Any, Any]):
     """From the onset, the battery drains twice as fast. The observation is `41 * distance + battery`."""
 
     observation_space, action_space = gymnasium.spaces.Discrete(21 * 41), gymnasium.spaces.Discrete(3)
@@ -166,8 +166,9 @@ def pushing(env: gymnasium.Env[Any, Any], seed: int, steps: int) -> Iterator[int
             env.reset()
 
 
-def changed_guarantees(env: repairrl.ShieldWrapper) -> dict[str, str | None]:
-    return {c.name: c.after for repair in env.repairs for c in repair.changes if c.side == "guarantee"}
+def summary(env: repairrl.ShieldWrapper) -> str:
+    changed = {c.name: c.after for repair in env.repairs for c in repair.changes if c.side == "guarantee"}
+    return f"{len(env.repairs)} repairs, guarantees changed: {changed}"
 
 
 def tank(seed: int) -> str:
@@ -183,8 +184,7 @@ def tank(seed: int) -> str:
             fallback=2,
         )
         breaches.append(sum(not 5 <= level <= 25 for level in pushing(env, seed, STEPS)))
-    changed = changed_guarantees(env)
-    return f"{breaches[1]} breaches against {breaches[0]}, {len(env.repairs)} repairs, guarantees changed: {changed}"
+    return f"{summary(env)}, {breaches[1]} breaches against {breaches[0]}"
 
 
 def rover(seed: int) -> str:
@@ -198,7 +198,7 @@ def rover(seed: int) -> str:
     )
     seen = list(pushing(env, seed, 4 * ONSET))[2 * ONSET :]
     flat, furthest = sum(code % 41 == 0 for code in seen), max(seen) // 41
-    return f"{changed_guarantees(env)}, {len(env.repairs)} repairs, then {flat} flat steps and as far as {furthest}"
+    return f"{summary(env)}, then {flat} flat steps and as far as {furthest}"
 
 
 def main() -> None:

@@ -24,8 +24,8 @@ from repairrl.spec import Specification
 class Outcome:
     """A repaired specification, and the edits that led to it.
 
-    `passed_over` is a likelier edit to the assumptions, under which the environment would win. With `emptied`,
-    what failed was deleted after all, because the data support none of its exceptions.
+    `passed_over` is a likelier edit to the assumptions, under which the environment would win. With
+    `emptied`, what failed was deleted after all, because the data support none of its exceptions.
     """
 
     spec: Specification
@@ -164,7 +164,7 @@ class Search:
     def _without_guess(self, outcome: Outcome) -> Outcome:
         """Deletes an invariant of the inputs whose exception is a mere guess, and saves nothing either.
 
-        An assumption about steps or outputs keeps its exception, since recovery and the monitor need the rest.
+        An assumption about steps or outputs keeps its exception: recovery and the monitor need the rest.
         """
         problem, realizability = self._problem, self._problem.realizability
         edit, *others = outcome.candidate.edits

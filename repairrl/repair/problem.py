@@ -74,7 +74,7 @@ class RepairProblem:
 
     @cached_property
     def familiar(self) -> Bdd:
-        """The values of the declared variables that occur on some trace that meets the original assumptions."""
+        """The values of the declared variables on the traces that meet the original assumptions."""
         arena, kernel = self.realizability.arena, self.original.kernel
         graph, states = assumption_graph(arena, kernel, kernel.assumptions)
         start = arena.all(rules(arena, [*kernel.assumptions, *needed(kernel, kernel.assumptions)], "initial"))

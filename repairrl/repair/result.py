@@ -16,7 +16,14 @@ from repairrl.variables import Side, Value, format_value
 
 @dataclass(frozen=True, slots=True)
 class Breach:
-    """An assumption that failed at `step`, counted from 0, with the values of its variables."""
+    """An assumption that failed.
+
+    Attributes:
+        name: The assumption's name.
+        step: The step of its episode at which it failed, counted from 0.
+        values: The values of the variables that it reads, such as `x` and `next(x)`.
+        side: Always `"assumption"`.
+    """
 
     name: str
     step: int
@@ -26,9 +33,16 @@ class Breach:
 
 @dataclass(frozen=True, slots=True)
 class Change:
-    """One formula before and after. `after` is None if it is deleted, `before` if it is brought back.
+    """One formula before and after a repair.
 
-    For a guarantee, `conflict` names those that it could not be kept with, and `play` shows how.
+    Attributes:
+        side: `"assumption"` or `"guarantee"`.
+        name: The formula's name.
+        before: Its text in the specification that was in force. None if it is new, or is brought back.
+        after: Its text now. None if it is deleted or given up.
+        reason: Why it changed, in plain words, with the evidence.
+        conflict: For a guarantee, the others that it could not be kept with.
+        play: For a guarantee, how the environment defeats its old form, if that was worked out.
     """
 
     side: Side
@@ -42,7 +56,15 @@ class Change:
 
 @dataclass(frozen=True, slots=True)
 class RegionChange:
-    """Counts of winning states over the declared variables, and one state that no longer wins."""
+    """How a repair changed the winning region, counted in states over the declared variables.
+
+    Attributes:
+        before: The number of winning states before the repair.
+        after: Their number after it.
+        lost: How many states no longer win.
+        gained: How many win that did not.
+        lost_example: One state that no longer wins, if there is any.
+    """
 
     before: int
     after: int
@@ -53,10 +75,19 @@ class RegionChange:
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
-    """`best` is false if a limit cut the search short: the repair is sound, but a better one may exist.
+    """What a repair changed, and why.
 
-    `alternatives` holds the changes of the runners-up. A repair without `changes` was not needed.
-    `passed_over` is a simpler edit that admits the same steps, but under which the guarantees cannot be kept.
+    Attributes:
+        changes: The formulas that changed. It is empty if no repair was needed.
+        violations: The first violations that called for the repair.
+        seconds: How long the repair took.
+        best: False if a limit cut the search short. The repair is sound, but a better one may exist.
+        forced_win: Whether, like the original, the result is won only by making an assumption fail.
+        region: How the winning region changed. None if there was no time to count.
+        alternatives: The changes of the runners-up, if any were asked for.
+        passed_over: A likelier edit that admits the same steps, under which the guarantees cannot be kept.
+        inputs: The names of the environment's variables.
+        outputs: The names of the system's variables.
     """
 
     changes: tuple[Change, ...] = ()
@@ -84,11 +115,13 @@ class Report:
         return render("repair.txt.j2", report=self, table=table, values=_values)
 
     def to_json(self) -> dict[str, Any]:
+        """The report as plain dictionaries and lists, which `json.dumps` takes."""
         data: dict[str, Any] = json.loads(json.dumps(asdict(self.report)))
         return data
 
     @staticmethod
     def from_json(data: Mapping[str, Any]) -> Report:
+        """The report that `to_json` gave `data` for."""
         from pydantic import TypeAdapter
 
         return TypeAdapter(Report).validate_python(data)
@@ -96,7 +129,12 @@ class Report:
 
 @dataclass(frozen=True, kw_only=True)
 class Repair(Report):
-    """A report, with the repaired specification and its shield. If nothing changed, no shield is built."""
+    """A `Report`, with the repaired specification and its shield.
+
+    Attributes:
+        specification: The repaired specification.
+        shield: Its shield. None if nothing changed.
+    """
 
     specification: Specification = field(repr=False)
     shield: Shield | None = field(default=None, repr=False)

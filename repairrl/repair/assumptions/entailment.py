@@ -46,7 +46,7 @@ class Entailment:
 
     def _about(self, condition: Condition) -> Bdd:
         if id(condition.about) not in self._compiled:
-            about = condition.about and self._compile(condition.about)
+            about = None if condition.about is None else self._compile(condition.about)
             self._compiled[id(condition.about)] = self._arena.false if about is None else about
         return self._compiled[id(condition.about)]
 

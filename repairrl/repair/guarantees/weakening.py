@@ -39,7 +39,7 @@ from repairrl.variables import State
 logger = logging.getLogger(__name__)
 
 _MOST_BITS_FOR_A_PLAY = 12
-"""In a larger game, a play against a goal is worked out only if the learner needs it. It is long, and slow."""
+"""In a larger game, a play against a goal is long and slow, so it is worked out only for the learner."""
 
 
 class Severity(IntEnum):
