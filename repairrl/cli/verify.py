@@ -15,12 +15,13 @@ import typer
 
 from repairrl._support.files import write_atomically
 from repairrl._support.optional import require
-from repairrl.cli.common import JsonOption, TimeoutOption, print_json
+from repairrl.cli.common import JsonOption, TimeoutOption, check_output, print_json
 from repairrl.errors import InputError, LimitError
 
 if TYPE_CHECKING:
     from repairrl.verify.engine.solvers import SolverName
     from repairrl.verify.network import Network
+    from repairrl.verify.policies import Certificate
 
 _EXIT_CODES = {"unsat": 0, "sat": 1, "unknown": 3}
 
@@ -34,14 +35,45 @@ def _flight_option(name: str, help: str, **settings: Any) -> Any:
     return typer.Option(name, help=help, rich_help_panel="For flight", show_default=False, **settings)
 
 
+def _policy_option(name: str, help: str, metavar: str) -> Any:
+    return typer.Option(name, help=help, metavar=metavar, rich_help_panel="For policy", show_default=False)
+
+
 def verify(
     target: Annotated[
         str,
-        typer.Argument(metavar="flight|NET.onnx", help="The case study, or a network: ONNX or a saved .zip."),
+        typer.Argument(
+            metavar="policy|flight|NET.onnx",
+            help="A policy against a shield, the flight case study, or a network (ONNX or a saved .zip).",
+        ),
     ],
     property: Annotated[
-        Path | None, typer.Argument(metavar="[PROP.vnnlib]", help="The bad outcome, for NET.onnx.")
+        Path | None,
+        typer.Argument(
+            metavar="[MODEL|PROP.vnnlib]", help="The policy's file, or the network's bad outcome."
+        ),
     ] = None,
+    shield: Annotated[
+        Path | None, typer.Argument(metavar="[SHIELD]", help="The policy's shield file.")
+    ] = None,
+    observe: Annotated[
+        list[str] | None,
+        _policy_option("--observe", "What each input of the network is, as in 'x / 2, speed'.", "FORMULAS"),
+    ] = None,
+    actions: Annotated[
+        Path | None, _policy_option("--actions", "The outputs of each action, one a row.", "FILE")
+    ] = None,
+    thresholds: Annotated[
+        list[str] | None,
+        _policy_option("--thresholds", "Where a continuous action changes its outputs. Once a part.", "A,B"),
+    ] = None,
+    before: Annotated[
+        Path | None, _policy_option("--before", "Show the proved cells lost since this shield.", "SHIELD")
+    ] = None,
+    plot: Annotated[
+        Path | None, _policy_option("--plot", "Draw the cells into this picture.", "FILE")
+    ] = None,
+    axes: Annotated[str | None, _policy_option("--axes", "The picture's variables.", "X,Y")] = None,
     solver: Annotated[
         Solver | None, typer.Option(help="The complete solver. Default: marabou if it is installed.")
     ] = None,
@@ -63,35 +95,108 @@ def verify(
     resolution: Annotated[
         float | None, _flight_option("--resolution", "Height of a flagged cell. Default: 16.", metavar="FEET")
     ] = None,
-    workers: Annotated[int | None, _flight_option("--workers", "Default: one for each core.", min=1)] = None,
+    workers: Annotated[
+        int | None, typer.Option(help="How many processes may work. Default: one for each core.", min=1)
+    ] = None,
     out: Annotated[Path | None, _flight_option("--out", "Default: runs/flight.", metavar="DIR")] = None,
     timeout: TimeoutOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Prove where a network is safe. Exit 0: proved (unsat). 1: a counterexample (sat). 3: unknown."""
+    """Prove where a network is safe. Exit 0: proved (unsat). 1: a counterexample (sat). 3: unknown.
+
+    `verify policy MODEL SHIELD --observe ...` proves where a policy needs no shield.
+    """
     name = cast("SolverName | None", solver and solver.value)
     flight = _Flight(policy, train, timesteps, seed, resolution, workers, out)
-    if target == "flight" and property is None:
-        if solver_only or normalize:
-            raise InputError("--solver-only and --normalize are for `verify NET.onnx PROP.vnnlib`.")
+    shielded = _Shielded(observe, actions, thresholds, before, plot, axes)
+    if target == "policy" and (shield is not None or not Path(target).exists()):
+        if property is None or shield is None:
+            raise InputError(
+                "Give a model and a shield, as in `verify policy MODEL SHIELD --observe 'x, y'`."
+            )
+        _refuse(vars(flight) | {"workers": None}, "flight")
+        _refuse({"solver": solver, "solver-only": solver_only}, "NET.onnx PROP.vnnlib")
+        certificate = shielded.run(property, shield, normalize, timeout, workers)
+        summary, lines = certificate.to_json(), [str(certificate)]
+    elif shield is not None:
+        raise InputError(f"Only `verify policy` takes two files, so {shield} is one too many.")
+    elif target == "flight" and property is None:
+        _refuse(vars(shielded), "policy")
+        _refuse({"solver-only": solver_only, "normalize": normalize}, "NET.onnx PROP.vnnlib")
         summary = flight.run(name, timeout)
-        lines = _flight_lines
+        lines = list(_flight_lines(summary))
     elif property is None:
         raise InputError(f"Give a property too, as in `verify {target} PROP.vnnlib`, or run `verify flight`.")
     else:
         from repairrl.verify import verify_network
 
-        if given := [key for key, value in vars(flight).items() if value is not None and value is not False]:
-            raise InputError(f"--{given[0]} is for `verify flight`.")
-        verification = verify_network(
-            target, property, timeout=timeout, solver=name, solver_only=solver_only, normalize=normalize
+        _refuse(vars(shielded), "policy")
+        _refuse(vars(flight) | {"workers": None}, "flight")
+        settings: dict[str, Any] = {"solver_only": solver_only, "normalize": normalize, "workers": workers}
+        summary = dataclasses.asdict(
+            verify_network(target, property, timeout=timeout, solver=name, **settings)
         )
-        summary, lines = dataclasses.asdict(verification), _network_lines
+        lines = list(_network_lines(summary))
     if as_json:
         print_json(summary)
     else:
-        print(*lines(summary), sep="\n")
+        print(*lines, sep="\n")
     raise typer.Exit(_EXIT_CODES[summary["result"]])
+
+
+def _refuse(options: dict[str, object], owner: str) -> None:
+    if given := [key for key, value in options.items() if value is not None and value is not False]:
+        raise InputError(f"--{given[0]} is for `verify {owner}`.")
+
+
+@dataclasses.dataclass(frozen=True)
+class _Shielded:
+    """The options that only `verify policy` takes."""
+
+    observe: list[str] | None
+    actions: Path | None
+    thresholds: list[str] | None
+    before: Path | None
+    plot: Path | None
+    axes: str | None
+
+    def run(
+        self, model: Path, path: Path, normalize: Path | None, timeout: float | None, workers: int | None
+    ) -> Certificate:
+        from repairrl.runtime import Shield
+        from repairrl.traces.reading import read_actions
+        from repairrl.verify.policies import certify
+        from repairrl.verify.policies.certificate import check_axes
+
+        shield = Shield.load(path)
+        inputs = tuple(variable for variable in shield.variables if variable.owner == "env")
+        if not self.observe:
+            names = ", ".join(variable.name for variable in inputs)
+            raise InputError(f"Say what each input of the network is, as in --observe '{names}'.")
+        axes = [name.strip() for name in self.axes.split(",")] if self.axes else []
+        if len(axes) > 2 or (axes and self.plot is None):
+            raise InputError("--axes takes one or two variables, and goes with --plot.")
+        check_axes(inputs, axes)
+        if self.plot is not None:
+            require("matplotlib", "verify")
+            check_output(self.plot, [model, path, self.actions, self.before, normalize])
+        thresholds: Any = self.thresholds and [
+            [*filter(str.strip, part.split(","))] for part in self.thresholds
+        ]
+        certificate = certify(
+            model,
+            shield,
+            observe=self.observe,
+            actions=None if self.actions is None else read_actions(self.actions, shield.variables),
+            normalize=normalize,
+            thresholds=thresholds or None,
+            before=self.before,
+            timeout=timeout,
+            workers=workers,
+        )
+        if self.plot is not None:
+            certificate.plot(*axes, path=self.plot)
+        return certificate
 
 
 @dataclasses.dataclass(frozen=True)

@@ -18,6 +18,7 @@ from repairrl.errors import InputError, LimitError
 from repairrl.verify.engine.decide import decide
 from repairrl.verify.engine.query import Query
 from repairrl.verify.engine.solvers import Answer, Satisfiability, SolverName, choose_solver
+from repairrl.verify.engine.workers import worker_count
 from repairrl.verify.network import Floats, LoadedModel
 from repairrl.verify.readers.models import is_onnx, read_model
 from repairrl.verify.readers.vnnlib import MAX_CASES, parse_vnnlib, read_property
@@ -67,6 +68,7 @@ def verify_network(
     solver: SolverName | None = None,
     solver_only: bool = False,
     normalize: object = None,
+    workers: int | None = None,
 ) -> Verification:
     """Decide whether any input gives the bad outcome that `property` describes.
 
@@ -80,6 +82,7 @@ def verify_network(
         solver_only: Skip the floating-point bounds and search. With `solver="z3"` the whole proof is exact.
         normalize: The `VecNormalize` that the model was trained under, or the file that it was saved to. The
             property is then about raw observations. By default, that of a model's own environment.
+        workers: How many processes may work. By default, one for each core.
 
     Returns:
         The verdict, with a checked witness if it is "sat".
@@ -98,7 +101,7 @@ def verify_network(
         'unsat'
     """
     start = time.monotonic()
-    chosen = choose_solver(solver)
+    chosen, count = choose_solver(solver), worker_count(workers)
     text, source = read_property(property)
 
     def bounded(work: Callable[[], T]) -> T:
@@ -109,7 +112,7 @@ def verify_network(
         if loaded.highest is not None:
             queries = _on_whole_numbers(queries, loaded.highest)
         centres = [(query.box.lower[0] + query.box.upper[0]) / 2 for query in queries[:CROSS_CHECKS]]
-        return decide(queries, chosen, solver_only=solver_only), centres
+        return decide(queries, chosen, solver_only=solver_only, workers=count), centres
 
     def of_file() -> Verification:
         loaded = read_model(model)

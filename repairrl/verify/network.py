@@ -15,6 +15,9 @@ from repairrl.errors import InputError
 
 Floats = NDArray[np.float64]
 
+# The most that a float32 tanh is taken to be off. A test holds torch and ONNX Runtime to a quarter of it.
+FLOAT32_TANH_ERROR = 2e-6
+
 
 @dataclass(frozen=True, eq=False)
 class Layer:
@@ -122,11 +125,13 @@ class LoadedModel:
         if self.run is None:
             return
         ours, theirs = self.network(point), self.run(point)
-        size = np.abs(point)
+        # The original rounds to float32: its input, and then in proportion to the terms that it adds up.
+        values, error = point, np.abs(point) * 2.0**-23
         for layer in self.network.layers:
-            size = layer.sizes @ size + np.abs(layer.bias)
-        # The original rounds to float32, in proportion to the size of the terms that it adds up.
-        allowed = 1e-4 * (1 + np.abs(ours)) + 1e-6 * size
+            error = layer.sizes @ error + (layer.rounding(np.abs(values) + error) if layer.rounding else 0)
+            error[: layer.tanhs] += FLOAT32_TANH_ERROR
+            values = layer.activate(layer(values))
+        allowed = 1e-4 * (1 + np.abs(ours)) + error
         if ours.shape != theirs.shape or not np.all(np.abs(ours - theirs) <= allowed):
             raise InputError(
                 f"The model gives {theirs.tolist()} where its layers and weights give {ours.tolist()}. "

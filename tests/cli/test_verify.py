@@ -4,7 +4,9 @@ import pytest
 
 pytest.importorskip("onnx", reason="needs the 'verify' extra")
 
-from tests.verify.networks import vnnlib, write_onnx
+import repairrl
+from repairrl.verify.flight.policy import to_onnx
+from tests.verify.networks import network, vnnlib, write_onnx
 
 
 @pytest.fixture(autouse=True)
@@ -29,6 +31,8 @@ def test_verdicts_and_exit_codes(cli):
         ("sat.vnnlib sat.vnnlib", "not a valid ONNX model"),
         ("relu.onnx", "Give a property too"),
         ("relu.onnx sat.vnnlib --seed 0", "--seed is for `verify flight`"),
+        ("policy relu.onnx", "Give a model and a shield"),
+        ("flight --observe x", "--observe is for `verify policy`"),
         ("flight --policy relu.onnx", "3 inputs and 1 output"),
     ],
 )
@@ -51,3 +55,26 @@ def test_flight_writes_its_folder(cli, tmp_path):
 def test_time_out_stops_training(cli):
     outcome = cli("verify", "flight", "--train", "--timeout", "0.5", "--json")
     assert (outcome.code, outcome.json["result"]) == (3, "unknown")
+
+
+@pytest.fixture
+def tank(tmp_path):
+    """The policy pumps above 50. One shield asks for that from 60, and the other from 40."""
+    for name, limit in (("easy", 60), ("strict", 40)):
+        text = f"module Tank env Real(0..100, 5) level; sys boolean pump; gar G(level >= {limit} -> pump);"
+        repairrl.synthesize(repairrl.Specification.parse(text)).save(tmp_path / f"{name}.shield")
+    (tmp_path / "tank.onnx").write_bytes(to_onnx(network(([[0], [1]], [0, -0.52]))))
+    (tmp_path / "swapped.csv").write_text("pump\ntrue\nfalse\n")
+
+
+def test_policy_against_a_shield(cli, tank, tmp_path):
+    command = ("verify", "policy", "tank.onnx")
+    easy = cli(*command, "easy.shield", "--observe", "level / 100")
+    assert easy.code == 0 and "may run with no shield" in easy.stdout and "100.00%" in easy.stdout
+    options = ("--observe", "level / 100", "--before", "easy.shield", "--plot", "lost.png", "--json")
+    strict = cli(*command, "strict.shield", *options)
+    assert (strict.code, strict.json["lost"]["unsafe"], strict.json["volume"]["proved"]) == (1, 3, 0.85)
+    assert (tmp_path / "lost.png").read_bytes().startswith(b"\x89PNG")
+    assert cli(*command, "easy.shield", "--observe", "level / 100", "--actions", "swapped.csv").code == 1
+    assert cli(*command, "easy.shield", "--observe", "level / 100", "--timeout", "0").code == 3
+    assert "as in --observe 'level'" in cli(*command, "easy.shield").stderr

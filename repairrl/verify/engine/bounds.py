@@ -18,12 +18,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from repairrl.verify.engine.activations import Lines, enclose
-from repairrl.verify.network import Floats, Layer, Network
+from repairrl.verify.network import FLOAT32_TANH_ERROR, Floats, Layer, Network
 
 Indices = NDArray[np.intp]
 
-# The most that a float32 tanh may be off. That of torch is within 1e-7, and that of ONNX Runtime within 5e-7.
-FLOAT32_TANH_ERROR = 2e-6
 # Rounding this large comes from sums that may overflow float32.
 _FLOAT32_OVERFLOW = 1e30
 # Rows are substituted in blocks of about this many numbers, which stay in the processor's cache.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 import threading
 import time
 from collections import deque
@@ -100,6 +101,7 @@ def _begin(shared: object) -> None:
 
     global _shared
     _shared = shared
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
 
     def watch() -> None:
         if parent := multiprocessing.parent_process():

@@ -17,14 +17,17 @@ def is_onnx(model: object) -> bool:
     return not (os.fspath(model).lower().endswith(".zip") or zipfile.is_zipfile(model))
 
 
-def read_model(model: object, normalize: object = None) -> LoadedModel:
-    """Read an ONNX file, or with torch anything else. By default a model's own VecNormalize is included."""
+def read_model(model: object, normalize: object = None, *, as_policy: bool = False) -> LoadedModel:
+    """Read an ONNX file, or with torch anything else. By default a model's own VecNormalize is included.
+
+    `as_policy` says that only the order of the outputs matters, so that a last softmax can be left out.
+    """
     if isinstance(model, str | os.PathLike) and is_onnx(model):
         require("onnx", "verify")
         require("onnxruntime", "verify")
         from repairrl.verify.readers.onnx_reader import read_onnx
 
-        loaded = read_onnx(model)
+        loaded = read_onnx(model, as_policy=as_policy)
     else:
         require("stable_baselines3", "rl")
         from repairrl.verify.readers.torch_reader import own_normalizer, read_torch

@@ -25,7 +25,7 @@ class Scores:
     With no rule, the one name is that output itself.
     """
 
-    def __init__(self, graph: onnx.GraphProto) -> None:
+    def __init__(self, graph: onnx.GraphProto, as_policy: bool) -> None:
         self._makers = {
             name: node for node in graph.node for name in node.output if node.domain in ("", "ai.onnx")
         }
@@ -34,6 +34,12 @@ class Scores:
         self.totals: list[str] = []
         self.rule: Literal["largest", "positive"] | None = None
         output = graph.output[0].name
+        last = self._makers.get(output)
+        # A policy that gives the probability of each action takes the likeliest.
+        self.gives_odds = as_policy and last is not None and last.op_type in _KEEPING_ORDER
+        if self.gives_odds:
+            self.rule, self.names = "largest", [self._ranked(output, -1)]
+            return
         try:
             self._find(output)
         except RecursionError:
@@ -46,7 +52,7 @@ class Scores:
         parts = [self._behind(name) for name in last.input] if last and last.op_type == "Concat" else [last]
         if parts and all(part and part.op_type == "ArgMax" for part in parts):
             self.rule = "largest"
-            self.names = [self._ranked(part, _attribute(part, "axis", 0)) for part in parts if part]
+            self.names = [self._ranked(part.input[0], _attribute(part, "axis", 0)) for part in parts if part]
         elif last and last.op_type == "Round":
             sigmoid = self._makers.get(last.input[0])
             if sigmoid and sigmoid.op_type == "Sigmoid":
@@ -70,9 +76,9 @@ class Scores:
             return not any(attribute_value(attribute).any() for attribute in node.attribute)
         return False
 
-    def _ranked(self, node: onnx.NodeProto, axis: int) -> str:
-        """The earliest tensor whose values are in the same order as those that `node` reads."""
-        name, axes = node.input[0], [axis]
+    def _ranked(self, name: str, axis: int) -> str:
+        """The earliest tensor whose values are in the same order as these, along `axis`."""
+        axes = [axis]
         while (maker := self._makers.get(name)) and len(axes) < 8:
             other = self._makers.get(maker.input[-1]) if maker.op_type == "Sub" else None
             if maker.op_type in _KEEPING_ORDER:
@@ -84,7 +90,7 @@ class Scores:
                 break
             name = maker.input[0]
         self.axes += [(name, axis) for axis in axes]
-        return str(name)
+        return name
 
 
 def _attribute(node: onnx.NodeProto, name: str, default: int) -> int:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
-def read_onnx(path: StrPath) -> LoadedModel:
+def read_onnx(path: StrPath, *, as_policy: bool = False) -> LoadedModel:
     """The model in an ONNX file. Its inputs and outputs are numbered in row-major order.
 
     Only the first output tensor is read. If that is a choice of action, the outputs are the scores behind it.
@@ -29,7 +29,7 @@ def read_onnx(path: StrPath) -> LoadedModel:
     proto = decode(path)
     try:
         name, shape, dtype = _input(proto.graph)
-        graph, scores = AffineGraph(shape), Scores(proto.graph)
+        graph, scores = AffineGraph(shape), Scores(proto.graph, as_policy)
         operators = Operators(proto, graph, whole_input=dtype.kind != "f")
         tensors = _evaluate(proto, operators, {name: graph.input}, scores.names)
         parts = {name: _affine(_tensor(tensors, name)) for name in scores.names}
@@ -38,7 +38,9 @@ def read_onnx(path: StrPath) -> LoadedModel:
         network = graph.network(joined([parts[name] for name in scores.names]))
         original = _Original(proto, scores, name, shape, dtype)
         groups = tuple(parts[name].size for name in scores.names) if scores.rule == "largest" else ()
-        if scores.rule and not original.chooses(len(groups) or network.outputs):
+        if scores.rule and not original.chooses(
+            network.outputs if scores.gives_odds else len(groups) or network.outputs
+        ):
             raise ValueError("cannot tell how its action is chosen. Export the logits or Q-values instead")
     except (ValueError, TypeError, IndexError) as error:
         raise InputError(f"{path}: {error}") from error
@@ -140,7 +142,8 @@ class _Original:
         return np.concatenate([results[name].ravel() for name in self._scores.names])
 
     def act(self, points: Floats) -> Array:
-        return np.array([self._results(point)[self._action].ravel() for point in points])
+        found = np.array([self._results(point)[self._action].ravel() for point in points])
+        return found.argmax(axis=1, keepdims=True) if self._scores.gives_odds else found
 
     def _results(self, point: Floats) -> dict[str, Array]:
         results = self._session({self._name: point.reshape(self._shape).astype(self._dtype)})

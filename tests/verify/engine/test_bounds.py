@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from repairrl.verify.engine.activations import enclose
-from repairrl.verify.engine.bounds import FLOAT32_TANH_ERROR, Boxes, Relaxation, Rows, lower_planes
+from repairrl.verify.engine.bounds import Boxes, Relaxation, Rows, lower_planes
 from repairrl.verify.engine.conjunctions import refute
 from repairrl.verify.engine.decide import decide
 from repairrl.verify.engine.query import Inequality, Query
 from repairrl.verify.engine.solvers import solve
-from repairrl.verify.network import Layer, Network
+from repairrl.verify.network import FLOAT32_TANH_ERROR, Layer, Network
 from repairrl.verify.readers.onnx_reader import read_onnx
 from repairrl.verify.readers.vnnlib import parse_vnnlib
 from tests.verify.networks import network, random_network, vnnlib, write_onnx
