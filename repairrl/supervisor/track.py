@@ -102,7 +102,8 @@ class Track:
             self._note(decision.violations, complete=False)
         if decision.warnings:
             self.happened().warnings += decision.warnings
-        if decision.warnings or decision.recovering or self.suspicion is not None:
+            self.eventful = True
+        elif decision.recovering or self.suspicion is not None:
             self.eventful = True
 
     def distrust(self, steps: int = 1) -> None:

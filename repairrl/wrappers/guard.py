@@ -5,14 +5,14 @@ from __future__ import annotations
 import enum
 import logging
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium.error import ResetNeeded
 
 from repairrl.errors import InputError, NoSafeActionError
-from repairrl.runtime import Decision
+from repairrl.runtime import Decision, Violation
 from repairrl.supervisor.supervisor import Supervisor
 from repairrl.supervisor.track import Events
 from repairrl.variables import State
@@ -25,6 +25,8 @@ logger = logging.getLogger(__name__)
 
 MASK_KEYS = ("action_mask", "action_masks")
 """Under these keys an info or an observation holds the environment's own mask."""
+
+_NUMBERS = frozenset((int, np.int64))
 
 # Copying a report that has every key is much quicker than building one.
 _AFTER_RESET: dict[str, Any] = {
@@ -75,6 +77,8 @@ class Guard:
         self._listed: frozenset[int] | None = None
         self.lists_masks = False
         self._warned_of_label = False
+        is_numbered = table.actions.choices == range(len(table.indices)) and not options.monitor_only
+        self._numbered = len(table.indices) if is_numbered else 0
         self._taken_back: dict[str, Any] | None = None
 
     # Observations
@@ -130,6 +134,21 @@ class Guard:
 
     # Actions
 
+    def take(self, action: Any) -> Any:
+        """`choose` and `commit` at once. The usual step, an allowed number from 0 on, goes a shorter way."""
+        decision = self.track.decision
+        if type(action) in _NUMBERS and decision is not None and self._listed is None:
+            number = int(action)
+            if 0 <= number < self._numbered and decision.mask[index := self.table.indices[number]]:
+                report = self.report = _AFTER_STEP.copy()
+                report["proposed"] = report["executed"] = number
+                broken = self.track.commit(index)
+                report["broken_guarantees"] = _guarantees(broken) if broken else []
+                return number
+        executed = self.choose(action)
+        self.commit()
+        return executed
+
     def choose(self, action: Any, own: Any = None) -> Any:
         """The action to execute: `action` itself unless the shield or the environment forbids it."""
         decision = self.track.decision
@@ -178,8 +197,7 @@ class Guard:
 
     def commit(self) -> None:
         broken = self.track.commit(self._move)
-        names = [violation.name for violation in broken if violation.side == "guarantee"] if broken else []
-        self.report["broken_guarantees"] = names  # type: ignore[index]
+        self.report["broken_guarantees"] = _guarantees(broken) if broken else []  # type: ignore[index]
 
     def take_back(self) -> None:
         """The step was a reset after all, so its action broke nothing and costs no penalty."""
@@ -304,6 +322,10 @@ def listed_masks(observation: Any, info: Mapping[str, Any]) -> list[Any]:
     """The environment's own masks that come with an observation."""
     holders = (info, observation) if isinstance(observation, Mapping) else (info,)
     return [holder[key] for holder in holders for key in MASK_KEYS if holder.get(key) is not None]
+
+
+def _guarantees(broken: Sequence[Violation]) -> list[str]:
+    return [violation.name for violation in broken if violation.side == "guarantee"]
 
 
 def _reset_needed() -> ResetNeeded:

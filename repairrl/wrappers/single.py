@@ -165,11 +165,7 @@ class ShieldWrapper(Shielded, gymnasium.Wrapper[Any, Any, Any, Any], RecordConst
             AssumptionViolationError: If an assumption breaks under `on_violation="raise"`.
         """
         guard, supervisor = self._guard, self._supervisor
-        if self._is_plain:
-            executed = guard.choose(action)
-            guard.commit()
-        else:
-            executed = self._act(action)
+        executed = guard.take(action) if self._is_plain else self._act(action)
         observation, reward, terminated, truncated, info = self.env.step(executed)
         if terminated or truncated or guard.upcoming is not _TRANSITION:
             report = self._advance([(observation, info, bool(terminated), bool(truncated), None)])[0]
