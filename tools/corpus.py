@@ -14,7 +14,7 @@ import re
 import sys
 import time
 from collections import Counter
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from repairrl._support.files import read_text
@@ -75,6 +75,13 @@ def examine(folder: Path, path: str, spectra: str, options: argparse.Namespace) 
         return Result(path, spectra, "crash", note=repr(error))
 
 
+def content(path: Path) -> tuple[bytes, ...]:
+    """The corpus holds many files several times. They are the same if what they import is, too."""
+    data = path.read_bytes()
+    imports = (path.parent / os.fsdecode(name) for name in re.findall(rb'import\s*"([^"]*)"', data))
+    return data, *(file.read_bytes() if file.is_file() else b"" for file in imports)
+
+
 def summarise(results: list[Result]) -> None:
     counts = Counter((result.spectra, result.ours) for result in results)
     print(f"\n{'Spectra':<14}{'RepairRL':<14}files")
@@ -112,13 +119,17 @@ def main() -> int:
     preload()
     Specification.parse("module Warm")
     results = []
+    examined: dict[tuple[bytes, ...], Result] = {}
     with saved.open("a" if options.resume else "w", encoding="utf-8") as file:
         for row in rows:
             if options.verdict and row["verdict"] not in options.verdict:
                 continue
             result = earlier.get(row["path"])
             if result is None or not result.good:
-                result = examine(folder / "corpus", row["path"], row["verdict"], options)
+                if twin := examined.get(key := content(folder / "corpus" / row["path"])):
+                    result = replace(twin, path=row["path"], spectra=row["verdict"], seconds=0.0)
+                else:
+                    result = examined[key] = examine(folder / "corpus", row["path"], row["verdict"], options)
                 print(json.dumps(asdict(result)), file=file, flush=True)
             results.append(result)
             if not result.good:
