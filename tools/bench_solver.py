@@ -1,5 +1,6 @@
 """Time `repairrl check`, as a whole process, against Spectra's recorded seconds and against omega.
 
+`--baseline DIR` runs another checkout on each row too, in turn with this one.
 With SPECTRA_CLI set, the real Spectra runs on every row too. `--timeouts` instead tries the specifications
 that Spectra did not decide; it saves results as they come, and goes on where the last run stopped.
 """
@@ -24,9 +25,10 @@ from statistics import geometric_mean
 
 from repairrl.symbolic.bdd import engine_name
 
-TOOLS = Path(__file__).parent
+TOOLS = Path(__file__).resolve().parent
 SEAQUEST = "seaquest/seaquest.spectra"
 MEMORY_MB = 2000
+TARGET_MB = 300
 
 
 @dataclass(frozen=True)
@@ -37,28 +39,70 @@ class Run:
     megabytes: int
 
 
-def timed(command: Sequence[str], cpu_limit: int) -> Run:
+def timed(command: Sequence[str], cpu_limit: int, checkout: Path = TOOLS.parent) -> Run:
     """Run a solver. The limit is on CPU time, so that a busy machine decides as much as a quiet one."""
 
     def limit() -> None:
         resource.setrlimit(resource.RLIMIT_CPU, (cpu_limit, cpu_limit))
 
+    variables = os.environ | {"PYTHONPATH": str(checkout.resolve()), "REPAIRRL_CACHE": "off"}
     start = time.perf_counter()
     with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, preexec_fn=limit
+        command,
+        cwd=checkout,
+        env=variables,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        preexec_fn=limit,
     ) as process:
         verdict = "undecided"
         for line in process.stdout or ():
             if found := re.search(rb"(?::|Specification is) ((?:un)?realizable)\s*$", line):
                 verdict = found[1].decode()
+            elif line.startswith(b"Realizable. Wrote"):
+                verdict = "realizable"
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
     megabytes = usage.ru_maxrss >> (20 if sys.platform == "darwin" else 10)
     return Run(verdict, time.perf_counter() - start, usage.ru_utime + usage.ru_stime, megabytes)
 
 
-def check(path: Path, cpu_limit: int, *options: str) -> Run:
-    return timed([sys.executable, "-m", "repairrl", "check", str(path), *options], cpu_limit)
+def check(path: Path, cpu_limit: int, *options: str, checkout: Path = TOOLS.parent) -> Run:
+    command = [sys.executable, "-m", "repairrl", "check", str(path.resolve()), *options]
+    return timed(command, cpu_limit, checkout)
+
+
+def against_baseline(folder: Path, options: argparse.Namespace) -> bool:
+    """Print each row's best time in both checkouts, and say whether this one meets its targets."""
+    clock = "cpu" if options.cpu else "wall"
+    rows = [(folder / row["path"], row["verdict"]) for row in table(folder / "bench.tsv", options.filter)]
+    print(f"{'specification':48} {'ours':>6} {'before':>7} {'faster':>7} {'MB':>5}   ({clock} seconds)")
+    ratios, peak, right = [], 0, True
+    for path, verdict in [*rows, (TOOLS.parent / "specs" / "minepump.spectra", "realizable")]:
+        turns = [
+            (check(path, 120), check(path, 120, checkout=options.baseline)) for _ in range(options.repeat)
+        ]
+        ours, before = (min(getattr(run, clock) for run in runs) for runs in zip(*turns, strict=True))
+        right &= all(run.verdict == verdict for turn in turns for run in turn)
+        peak = max(peak, megabytes := max(run.megabytes for run, _ in turns))
+        ratios.append(before / ours)
+        print(f"{path.stem[-48:]:48} {ours:6.2f} {before:7.2f} {ratios[-1]:6.1f}x {megabytes:5}", flush=True)
+    small, mean = ratios.pop(), geometric_mean(ratios or [1])
+    return report(
+        [
+            ("every verdict is right", right),
+            (f"geometric mean: {mean:.2f}x faster (target 2x)", mean >= 2),
+            (f"worst row: {min(ratios, default=1):.2f}x faster (target 1x)", min(ratios, default=1) >= 1),
+            (f"specs/minepump.spectra: {small:.2f}x faster (target 2x)", small >= 2),
+            (f"peak memory: {peak} MB (target {TARGET_MB})", peak < TARGET_MB),
+        ]
+    )
+
+
+def report(targets: Sequence[tuple[str, bool]]) -> bool:
+    for text, met in targets:
+        print(text + ("" if met else "  MISSED"))
+    return all(met for _, met in targets)
 
 
 def table(path: Path, pattern: str) -> list[dict[str, str]]:
@@ -93,15 +137,13 @@ def benchmark(folder: Path, options: argparse.Namespace) -> bool:
         sys.exit(f"No row matches {options.filter!r}.")
     peak = max(run.megabytes for run in runs.values())
     targets = [
-        (f"geometric mean: {geometric_mean(ratios):.1f}x faster (target 2x)", geometric_mean(ratios) >= 2),
-        (f"worst row: {min(ratios):.2f}x faster (target 0.67x)", min(ratios) >= 1 / 1.5),
-        (f"peak memory: {peak} MB (target {MEMORY_MB})", peak < MEMORY_MB),
+        (f"geometric mean: {geometric_mean(ratios):.1f}x faster (target 12x)", geometric_mean(ratios) >= 12),
+        (f"worst row: {min(ratios):.2f}x faster (target 1x)", min(ratios) >= 1),
+        (f"peak memory: {peak} MB (target {TARGET_MB})", peak < TARGET_MB),
     ]
     if SEAQUEST in runs:
         targets += seaquest_targets(folder / SEAQUEST, getattr(runs[SEAQUEST], clock), clock)
-    for text, met in targets:
-        print(text + ("" if met else "  MISSED"))
-    return good and all(met for _, met in targets)
+    return report(targets) and good
 
 
 def seaquest_targets(path: Path, ours: float, clock: str) -> list[tuple[str, bool]]:
@@ -140,17 +182,19 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--filter", default="", metavar="REGEX", help="only the paths that match")
     parser.add_argument("--cpu", action="store_true", help="report CPU time, for a busy machine")
+    parser.add_argument("--baseline", type=Path, metavar="DIR", help="compare with this checkout instead")
+    parser.add_argument("--repeat", type=int, default=3, help="runs of each row beside a baseline")
     parser.add_argument("--timeouts", action="store_true", help="try the rows that Spectra did not decide")
     parser.add_argument("--seconds", type=int, default=60, help="CPU time for each of those")
     parser.add_argument("--out", type=Path, default=TOOLS.parent / "runs", help="where to save their results")
     options = parser.parse_args()
-    folder = Path(os.environ.get("REPAIRRL_SHARED", TOOLS.parent.parent / "shared")) / "spectra"
+    folder = Path(os.environ.get("REPAIRRL_SHARED", TOOLS.parent.parent / "shared")).resolve() / "spectra"
     if not (folder / "bench.tsv").is_file():
         sys.exit(f"There is no benchmark in {folder}: set REPAIRRL_SHARED.")
     if options.timeouts:
         timeouts(folder, options)
         return 0
-    return 0 if benchmark(folder, options) else 1
+    return 0 if (against_baseline if options.baseline else benchmark)(folder, options) else 1
 
 
 if __name__ == "__main__":
