@@ -28,7 +28,8 @@ MOST_STUCK = 64
 SHARING = 32
 # The likeliest parts go first until the open ones take this many bytes. Then the newest do, so they stay few.
 OPEN_BYTES = 2**28
-# One job in this many is a search for a witness. It has about as many products to do as the others.
+# Every other job is a search for a witness at first, and later one in this many. It costs about as much.
+EARLY_JOBS = 32
 SEARCH_EVERY = 4
 SEARCH_PRODUCTS = 2**26
 STARTS = 128
@@ -146,7 +147,7 @@ class Splitter:
         # The first levels of cuts cost less than a whole search, so only a short one goes before them.
         if self._jobs == 2:
             self._submit_search(1 / 16)
-        elif self._jobs % SEARCH_EVERY == 0 and self._bounded >= 2 * batch:
+        elif self._jobs % (2 if self._jobs <= EARLY_JOBS else SEARCH_EVERY) == 0 and self._bounded >= batch:
             self._submit_search(1)
         else:
             self._submit_cuts(batch)
