@@ -109,6 +109,7 @@ class RelaxedLayer:
     With `s = weight @ x` and no bias, a neuron is at least `table[0] * s + table[1]`. Adding `table[2]` and
     `table[3]` to those gives the line above it. `gap` is about how far the lines stray from the neuron, and
     `shares[box, neuron, input]` is the share of its argument's interval that the input's width explains.
+    For a ReLU, `slack` is how far each line was moved to pay for rounding.
     """
 
     weight: Floats
@@ -116,6 +117,7 @@ class RelaxedLayer:
     table: Floats
     unstable: NDArray[np.bool_]
     gap: Floats
+    slack: Floats
     shares: Floats
 
 
@@ -247,7 +249,7 @@ class Relaxation:
         table = np.stack([lines.below, lines.below * bias + lines.floor, steeper, steeper * bias + gap])
         unstable = (low < 0) & (high > 0)
         unstable[:, :tanhs] = False
-        self.layers.append(RelaxedLayer(weight, bias, table, unstable, gap, shares))
+        self.layers.append(RelaxedLayer(weight, bias, table, unstable, gap, -lines.floor, shares))
 
     def _substitute(self, owners: Indices, slopes: Floats) -> tuple[Floats, Floats]:
         """From linear functions of the newest layer's values, lower bounds that are linear in the inputs."""

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Sequence
 from fractions import Fraction
 
 import numpy as np
 
-from repairrl.errors import InputError
+from repairrl._support.limits import run_bounded
+from repairrl.errors import InputError, LimitError
+from repairrl.verify.engine.branching import Brancher
 from repairrl.verify.engine.query import Inequality, Query
 from repairrl.verify.engine.solvers import Answer, SolverName, solve
 from repairrl.verify.engine.splitting import Cases, Splitter
 from repairrl.verify.engine.workers import Workers
 
 FIRST_TURN = 1.0
-# Cutting the box pays in few dimensions. Up to each number of free inputs, it gets this many times the
-# solver's time.
-CUTTING_SHARES = ((8, 10.0), (32, 2.0), (math.inf, 0.1))
+# Cutting the box pays in few dimensions. Up to each number of free inputs, it gets this share of a turn.
+CUTTING_SHARES = ((8, 10.0), (16, 0.5), (32, 0.2), (math.inf, 0.1))
+# Branching looks this often for the solver's answer.
+SLICE = 0.2
 
 
 def decide(
@@ -39,6 +43,7 @@ def _take_turns(cases: Cases, splitter: Splitter, solver: SolverName) -> Answer:
     free = max(sum(map(Fraction.__ne__, query.lower, query.upper)) for query in cases.queries)
     share = next(share for inputs, share in CUTTING_SHARES if free <= inputs)
     seconds, by, gave_up = FIRST_TURN, "bounds", False
+    branchers: dict[int, Brancher] = {}
     while True:
         if witness := splitter.run(share * seconds if cases.network.piecewise_affine else math.inf):
             return Answer("sat", "search", witness)
@@ -48,18 +53,47 @@ def _take_turns(cases: Cases, splitter: Splitter, solver: SolverName) -> Answer:
         if not cases.network.piecewise_affine:
             return Answer("unknown", "bounds")
         # A solver starts afresh at each turn, so it is not interrupted when nothing else is worth a turn.
-        alone = len(remainders) == 1 and (share < 1 or splitter.stalled)
-        turn = math.inf if alone else max(seconds / len(remainders), seconds / 4)
+        alone = len(remainders) == 1 and (free > CUTTING_SHARES[-2][0] or splitter.stalled)
+        turn = math.inf if alone else 2 * seconds / min(len(remainders), 4)
         settled = set()
         for case, query in remainders.items():
-            answer = solve(query, solver, turn)
+            if case not in branchers:
+                branchers[case] = Brancher(query)
+            answer = _race(query, branchers[case], solver, turn)
             if answer.verdict == "sat":
                 return answer
             if answer.verdict == "unsat" or turn > 1e6:
                 settled.add(case)
-                by, gave_up = answer.by, gave_up or answer.verdict == "unknown"
+                del branchers[case]
+                by = by if answer.by == "bounds" else answer.by
+                gave_up |= answer.verdict == "unknown"
         splitter.drop(settled)
         seconds *= 3
+
+
+class _Won(Exception):
+    """Ends a race, and with it the solver's process."""
+
+
+def _race(query: Query, brancher: Brancher, solver: SolverName, seconds: float) -> Answer:
+    """The solver runs in a process of its own, while this one branches on the ReLUs."""
+
+    def branch() -> None:
+        if witness := brancher.run(SLICE):
+            raise _Won(Answer("sat", "search", witness))
+        if brancher.refuted:
+            raise _Won(Answer("unsat", "bounds"))
+
+    try:
+        branch()
+        if brancher.stalled or not hasattr(os, "fork"):
+            return solve(query, solver, seconds)
+        return run_bounded(lambda _: solve(query, solver), timeout=seconds, on_tick=branch)
+    except _Won as won:
+        answer: Answer = won.args[0]
+        return answer
+    except LimitError:
+        return Answer("unknown", solver)
 
 
 def _solve_each(queries: Sequence[Query], solver: SolverName) -> Answer:
