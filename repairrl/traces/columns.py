@@ -29,7 +29,12 @@ def folded(name: str) -> str:
 
 
 class Columns:
-    """The variables that one file must or may have. With `steps`, its rows are steps of episodes."""
+    """The variables that one file must or may have. With `steps`, its rows are steps of episodes.
+
+    If the file may have gaps, `stamps` gets the name and the text of the latest row's step and time cells.
+    """
+
+    stamps: dict[str, tuple[str, str]] | None = None
 
     def __init__(
         self, source: str, variables: Sequence[Variable], optional: Collection[str], *, steps: bool = True
@@ -111,7 +116,7 @@ class Columns:
                 raise self.error(place, f"{name} is {text!r}, which is not true, false, 1 or 0.")
             return holds
         if variable.kind == "real":
-            return self._cell_edge(place, variable, text)
+            return self._real(place, variable, text)
         number = whole_number(text)
         if isinstance(given, str) and _THOUSANDS.fullmatch(text) and (number or 0) * 1000 in variable.values:
             raise self.error(place, f"{name} is {text!r}, which is ambiguous. Write it with digits alone.")
@@ -119,7 +124,7 @@ class Columns:
             raise self.error(place, f"{name} is {text!r}, which is not {variable.expected}.")
         return number
 
-    def _cell_edge(self, place: int | str, variable: Variable, text: str) -> Value:
+    def _real(self, place: int | str, variable: Variable, text: str) -> Value:
         """The lower edge of the real variable's cell that holds this number."""
         values: Sequence[Value] = variable.values
         if _GROUPED.fullmatch(text) and int(text.replace(",", "")) in values:

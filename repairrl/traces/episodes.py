@@ -6,6 +6,7 @@ were a step. So whatever is doubtful is an error.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -22,6 +23,9 @@ _END_NAMES = (
     *("terminated", "termination", "terminations", "truncated", "truncation", "truncations"),
     "timelimit.truncated",
 )
+# Best first. A unit may follow, as in `time_ms` and `Time (s)`.
+_TIME_NAMES = ("timestamp", "time_stamp", "datetime", "date_time", "time", "t", "ts", "seconds", "date")
+_UNIT = re.compile(r"_*(\(.*\)|\[.*\]|_(s|sec|seconds|ms|us|ns|min|h|utc))$")
 _ALL_NAMES = frozenset((*_ENVIRONMENT_NAMES, *_EPISODE_NAMES, *_STEP_NAMES, *_START_NAMES, *_END_NAMES))
 # What a flag that is logged on some steps only becomes on the others.
 _ABSENT = ("", "none", "null", "nan")
@@ -38,6 +42,7 @@ class Markers:
     step: int | None
     starts: tuple[int, ...]
     ends: tuple[int, ...]
+    time: int | None = None
 
 
 @lru_cache(maxsize=4096)
@@ -63,7 +68,11 @@ def find_markers(columns: Columns, names: Sequence[str]) -> Markers | None:
         for known in (_ENVIRONMENT_NAMES, _EPISODE_NAMES, _STEP_NAMES, _START_NAMES, _END_NAMES)
     ]
     environment, episode, step = (next(iter(positions), None) for positions in found[:3])
-    return Markers(names, environment, episode, step, found[3], found[4]) if any(found) else None
+    clocks = (at for name in _TIME_NAMES for key, at in spare if _UNIT.sub("", key) == name)
+    time = None if columns.stamps is None else next(clocks, None)
+    if time is None and not any(found):
+        return None
+    return Markers(names, environment, episode, step, found[3], found[4], time)
 
 
 @lru_cache(maxsize=256)
@@ -103,7 +112,11 @@ class Episodes:
             self._enter(place, markers.names[markers.environment], cells[markers.environment])
         if markers.episode is not None and cells[markers.episode] != self._cell:
             self._relabel(place, cells[markers.episode])
-        if markers.step is not None:
+        if (stamps := self._columns.stamps) is not None:
+            for kind, at in (("step", markers.step), ("time", markers.time)):
+                if at is not None:
+                    stamps[kind] = markers.names[at].strip(), str(cells[at]).strip()
+        elif markers.step is not None:
             self._count(place, str(cells[markers.step]))
         if markers.ends:
             ended = self._true_flag(place, markers, markers.ends, cells)

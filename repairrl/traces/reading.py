@@ -23,7 +23,7 @@ def read_traces(
     and that an episode's last state may have inputs alone. Errors name the line and the cause.
     """
     visible = [variable for variable in variables if variable.owner != "aux"]
-    rows = _rows(path, Columns(str(path), visible, optional))
+    rows = read_rows(path, Columns(str(path), visible, optional))
     first = next(rows, None)
     if first is None:
         raise InputError(f"{path}: the trace has no steps.")
@@ -54,13 +54,13 @@ def read_actions(path: StrPath, variables: Sequence[Variable]) -> list[State]:
     """The outputs of each action, one a row. The shield chooses the system variables that it lacks."""
     outputs = [variable for variable in variables if variable.owner == "sys"]
     columns = Columns(str(path), outputs, [variable.name for variable in outputs], steps=False)
-    actions: list[State] = [state for _, _, state in _rows(path, columns)]
+    actions: list[State] = [state for _, _, state in read_rows(path, columns)]
     if not actions:
         raise InputError(f"{path}: the file lists no actions.")
     return actions
 
 
-def _rows(path: StrPath, columns: Columns) -> Iterator[Row]:
+def read_rows(path: StrPath, columns: Columns) -> Iterator[Row]:
     try:
         with Path(path).open(encoding="utf-8-sig", newline="") as lines:
             yield from parse(lines, columns)
