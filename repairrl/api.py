@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from repairrl._support.files import StrPath
 from repairrl._support.limits import run_bounded
@@ -17,9 +17,12 @@ from repairrl.spec import Specification
 from repairrl.variables import State
 
 if TYPE_CHECKING:
+    import gymnasium
+
     from repairrl.game.explain.explanation import Explanation
     from repairrl.game.verdict import Verdict
     from repairrl.models.model import Model
+    from repairrl.repair.induction.result import Learnt
     from repairrl.repair.result import Repair
     from repairrl.runtime import Shield
 
@@ -216,6 +219,74 @@ def repair_specification(
     if repair.shield is None:
         return repair
     return replace(repair, shield=DeferredShield(repair.shield, repair.specification, spec))
+
+
+def learn(
+    specification: SpecificationSource,
+    traces: StrPath | Iterable[StrPath | Iterable[State]] | gymnasium.Env[Any, Any],
+    *,
+    label_state: Callable[[Any, dict[str, Any]], Mapping[str, Any]] | None = None,
+    label_action: Callable[[Any], Mapping[str, Any]] | None = None,
+    steps: int = 5000,
+    seed: int = 0,
+    actions: Sequence[State] | None = None,
+    extrapolate: bool = False,
+    timeout: float | None = 60.0,
+) -> Learnt:
+    """Add assumptions about how the world moves, learnt from logs or by playing an environment.
+
+    Args:
+        specification: The path of a Spectra file, or a `Specification`. It needs no assumptions.
+        traces: One trace file, or a list of traces, each a file or a list of states. Or a Gymnasium
+            environment, which is then played at random, with no shield.
+        label_state: For an environment: gives the inputs for an observation and its info.
+        label_action: For an environment: gives the outputs for an action.
+        steps: How many steps to play.
+        seed: Seeds the environment and the random actions.
+        actions: The outputs that each action sets. None stands for every combination of outputs.
+        extrapolate: Let the assumptions hold in situations that the logs never showed, too. Otherwise nothing
+            is assumed there, so a shield keeps the agent out of them.
+        timeout: Seconds after which to leave open whether a shield exists. None sets no limit.
+
+    Returns:
+        The new specification, the evidence for each assumption, the situations that were never shown, and
+        whether a shield exists. Printing it tells all this in words.
+
+    Raises:
+        InputError: The specification, a trace or a label cannot be read, or an argument is wrong.
+        LimitError: There are more than a million steps.
+
+    Examples:
+        >>> import gymnasium
+        >>> import repairrl
+        >>> learnt = repairrl.learn(
+        ...     "examples/lake_guarantees.spectra",
+        ...     gymnasium.make("FrozenLake-v1", is_slippery=False),
+        ...     label_state=lambda cell, info: {"row": cell // 4, "col": cell % 4},
+        ...     label_action=lambda action: {"move": ["LEFT", "DOWN", "RIGHT", "UP"][action]},
+        ... )
+        >>> learnt.realizable, len(learnt.assumptions)
+        (True, 7)
+    """
+    from repairrl.repair.induction.learning import learn_assumptions
+    from repairrl.runtime.labels import checked_actions
+    from repairrl.traces.runs import given_runs, played_runs
+
+    spec = _loaded(specification)
+    listed = None if actions is None else checked_actions(spec.variables, actions)
+    notes: list[str] = []
+    if isinstance(traces, str | os.PathLike | Iterable):
+        if label_state or label_action:
+            raise InputError("label_state and label_action are for an environment. A trace holds the labels.")
+        unset = [v.name for v in spec.variables if v.owner == "sys" and listed and v.name not in listed[0]]
+        runs, notes = given_runs(traces, spec.variables, unset)
+    elif label_state is None or label_action is None or not hasattr(traces, "action_space"):
+        raise InputError("Give traces, or a Gymnasium environment with label_state and label_action.")
+    else:
+        runs = played_runs(traces, spec.variables, label_state, label_action, steps, seed)
+    return learn_assumptions(
+        spec, runs, actions=listed, extrapolate=extrapolate, timeout=timeout, notes=notes
+    )
 
 
 def _rereadable(

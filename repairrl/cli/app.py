@@ -27,6 +27,7 @@ COMMANDS = (
     "format",
     "monitor",
     "repair",
+    "learn",
     "history",
     "run",
     "reproduce",

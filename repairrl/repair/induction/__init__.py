@@ -1,0 +1,1 @@
+"""Learning assumptions from logs, for a specification that has few or none."""

@@ -1,0 +1,70 @@
+"""What a user should know about their logs before trusting what was learnt from them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from repairrl.repair.induction.drafts import Trees
+from repairrl.repair.induction.log import Integers, Log
+from repairrl.repair.induction.outcomes import Target
+from repairrl.repair.induction.tree import Rule
+
+_RARE = 0.01
+_MOST_PLACES = 3
+
+
+def remarks(log: Log, trees: Trees, rules: Sequence[Rule]) -> Iterator[str]:
+    yield from _unanswered(log)
+    yield from _contradicted(log)
+    for target, tree in trees:
+        odd = sorted(at for rows in tree.leaves(np.arange(len(log))) for at in _outliers(target, rows))
+        if odd:
+            places = "; ".join(log.place(int(log.sources[at]) + 1) for at in odd[:_MOST_PLACES])
+            yield (
+                f"The assumptions about {target.variable.name} are wide because of {len(odd):,} unusual "
+                f"step{'s' * (len(odd) > 1)}, as at {places}. If a reading is wrong, blank it. If rows are "
+                "missing there, or an episode begins, add a column `time`, `step` or `episode`."
+            )
+    if free := [v.name for v in log.inputs if not any(rule.target.variable == v for rule in rules)]:
+        yield f"No rule was found for how {', '.join(free)} may move."
+    if not len(log.starts):
+        yield "No log shows the start of an episode, so any start is admitted."
+
+
+def _unanswered(log: Log) -> Iterator[str]:
+    count = sum(any(v.name in log.states[at] for v in log.outputs) for at in log.finals.tolist())
+    if count > 1:
+        yield (
+            f"{count:,} episodes end with an action whose result is not logged. If an episode can end in a "
+            "failure, log its final observation too: otherwise that failure is never seen."
+        )
+
+
+def _contradicted(log: Log) -> Iterator[str]:
+    reader, table = log.reader, log.table
+    for assumption in reader.spec.assumptions:
+        failed = 0
+        for site in (site for site in reader.sites(assumption.name) if site.kind not in ("goal", "opaque")):
+            for bindings in reader.instances(site.binders):
+                false = table.truth(reader.expand(site.formula, bindings))[1]
+                failed |= false & table.first if site.kind == "initial" else false
+        if failed:
+            first = log.place((failed & -failed).bit_length() - 1)
+            yield (
+                f"The logs break your assumption {assumption.name}, first at {first}. It was left as it is: "
+                "delete it, or run `repairrl repair`."
+            )
+
+
+def _outliers(target: Target, rows: Integers) -> list[int]:
+    """The few transitions, if there are such, without which their outcome would be under half as wide."""
+    outcome = target.fit(rows)
+    if not outcome.band:
+        return []
+    residuals, free = target.residuals(outcome.base, rows), target.free(outcome.base, rows)
+    low, high = np.quantile(residuals[free], [_RARE, 1 - _RARE], method="nearest")
+    room = high - low + (target.width or 1)
+    return list(rows[~target.admits(replace(outcome, offsets=(low - room, high + room)), rows)])
