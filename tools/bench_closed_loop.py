@@ -1,11 +1,12 @@
-"""An environment that obeys `ideal.spectra` plays against the shield, until it breaks no more assumptions.
+"""An environment that obeys the true specification plays against the shield, until it breaks no assumption.
 
-python tools/bench_closed_loop.py [--filter REGEX]
+python tools/bench_closed_loop.py [--filter REGEX] [--generated] [--baselines] [--seed N]
 """
 
 from __future__ import annotations
 
 import argparse
+import itertools
 import logging
 import os
 import random
@@ -20,23 +21,47 @@ import repairrl
 from repairrl.game.explain.cores import minimal_subset
 from repairrl.game.game import Game, shield_game
 from repairrl.game.solver import Solution, solve
-from repairrl.repair.edits.formulas import join, reference
+from repairrl.repair.edits.formulas import constant, join, reference
 from repairrl.repair.problem import without
 from repairrl.repair.properties import same_assumptions
 from repairrl.spec import Specification
-from repairrl.spec.syntax.nodes import Expr, Op, Unary
-from repairrl.spec.syntax.tree import negation, walk
+from repairrl.spec.syntax.nodes import Binary, Const, Expr, Op, Unary
+from repairrl.spec.syntax.tree import walk
 from repairrl.symbolic.arena import Arena
 from repairrl.symbolic.bdd import Bdd
 from repairrl.synthesis.monitors import build_monitor, scan
-from repairrl.variables import State
+from repairrl.variables import State, Value
 
 CASES = Path(os.environ.get("REPAIRRL_SHARED", "../shared")) / "repair" / "cases"
 EPISODES, STEPS, MOST_REPAIRS = 30, 20, 25
 
+_LINE = "env Int(0..{top}) x; sys {{BACK, STAY, ON}} act; asm x = {middle}; gar G(x > 0 & x < {top});"
+_QUEUE = "env boolean ask; sys boolean grant; gar G(grant -> ask); gar GF(!ask | grant);"
+TEMPLATES = {
+    "another rate": _LINE
+    + """asm G(act = ON & x < {top} - 2 -> next(x) = x + 1 [[| next(x) = x + {by}]]);
+    asm G(act = STAY -> next(x) = x); asm G(act = BACK & x > 0 -> next(x) = x - 1);""",
+    "lost commands": _LINE
+    + """asm G(act = ON & x < {top} -> next(x) = x + 1 [[| next(x) = x]]); asm G(act = STAY -> next(x) = x);
+    asm G(act = BACK & x > 0 -> next(x) = x - 1 [[| next(x) = x]]);""",
+    "delay": _LINE
+    + """define late := PREV(act = ON) & (x < {top} -> next(x) = x + 1) | PREV(act = STAY) & next(x) = x
+    | PREV(act = BACK) & (x > 0 -> next(x) = x - 1);
+    asm G(act = ON & x < {top} -> next(x) = x + 1 [[| late]]); asm G(act = STAY -> next(x) = x [[| late]]);
+    asm G(act = BACK & x > 0 -> next(x) = x - 1 [[| late]]);""",
+    "slips in one weather": _LINE
+    + """asm G(act = ON & x < {top} -> next(x) = x + 1 [[| weather = {mode} & next(x) = x]]);
+    asm G(act = STAY -> next(x) = x); asm G(act = BACK & x > 0 -> next(x) = x - 1);""",
+    "another value": """env {{IDLE, BUSY, DONE, DOWN}} job; sys boolean go; asm job = IDLE; gar GF(go);
+    asm G(job = IDLE & go -> next(job) = BUSY [[| next(job) = DOWN]]); asm G(job = DONE -> next(job) = IDLE);
+    asm G(job = BUSY -> next(job) = BUSY | next(job) = DONE);""",
+    "exception by enum": _QUEUE + "asm G(ask & !grant [[& weather != {mode}]] -> next(ask));",
+    "exception by threshold": _QUEUE + "asm G(ask & !grant [[& load < {load}]] -> next(ask));",
+}
+
 Trace = list[State]
 Method = Callable[[Specification, Specification, list[Trace]], Specification]
-"""From the original, the specification in force and all violating traces, to the next specification."""
+"""From the original, the specification in force and all episodes so far, to the next specification."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +82,11 @@ def episode(world: Game, shield: Solution, rng: random.Random) -> Iterator[State
     """Random inputs that the ideal assumptions allow, and random outputs that the shield allows."""
 
     def choose(game: Game, options: Bdd, names: tuple[str, ...]) -> dict[str, bool | int | str]:
-        wish = {name: rng.choice(game.arena.variables[name].values) for name in names}
+        arena = game.arena
+        for name in (name for name in names if arena.variables[name].kind != "boolean"):
+            narrowed = (options & arena.cube({name: value}) for value in arena.variables[name].values)
+            options = rng.choice([option for option in narrowed if option != arena.false])
+        wish = {name: rng.choice(arena.variables[name].values) for name in names}
         return game.arena.pick(options, rng.sample(names, len(names)), near=wish)
 
     def after(game: Game, steps: tuple[Bdd, ...], state: State) -> Bdd:
@@ -107,7 +136,10 @@ def delete_violated(_: Specification, current: Specification, traces: list[Trace
 
 def admit_the_step(_: Specification, current: Specification, traces: list[Trace]) -> Specification:
     def cube(state: State, names: list[str]) -> Expr:
-        return join(Op.AND, [reference(n) if state[n] else negation(reference(n)) for n in names])
+        return join(Op.AND, [Binary(Op.EQ, reference(name), written(state[name])) for name in names])
+
+    def written(value: Value) -> Expr:
+        return Const(value) if isinstance(value, bool) else constant(value)
 
     trace, changes = traces[-1], {}
     inputs = [v.name for v in current.variables if v.owner == "env"]
@@ -155,27 +187,53 @@ def pairs(pattern: str) -> dict[str, list[tuple[Specification, Specification]]]:
     return families
 
 
+def generated(pattern: str) -> dict[str, list[tuple[Specification, Specification]]]:
+    """Four seeded pairs of each family. In a template, `[[...]]` stands in the true specification only."""
+    families = defaultdict(list)
+    for (family, template), seed in itertools.product(TEMPLATES.items(), range(4)):
+        rng = random.Random(f"{family} {seed}")
+        top, mode = rng.randint(6, 12), rng.choice(["CALM", "WINDY", "STORMY"])
+        others = ["env boolean power;", "env {CALM, WINDY, STORMY} weather;", "env Int(0..5) load;"]
+        text = template.format(top=top, middle=top // 2, mode=mode, load=rng.randint(2, 4), by=2 + seed % 2)
+        text = f"module M {' '.join(rng.sample(others, 3))} {text}"
+        if re.search(pattern, family):
+            versions = (re.sub(r"\[\[(.*?)\]\]", kept, text, flags=re.DOTALL) for kept in ("", r"\1"))
+            families[family].append(
+                (Specification.parse(next(versions)), Specification.parse(next(versions)))
+            )
+    return families
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--filter", default="", help="only the cases that match this regular expression")
+    parser.add_argument("--generated", action="store_true", help="the families with integers and enums")
+    parser.add_argument("--baselines", action="store_true", help="run the two simple methods instead")
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
     logging.disable(logging.WARNING)
-    methods = {
-        "RepairRL": learn,
-        "delete what was violated": delete_violated,
-        "admit only that step": admit_the_step,
-    }
-    print("| Family | Method | Quiet | Mean repairs | Guarantees weakened or lost | Ideal assumptions |")
+    methods: dict[str, Method] = {"RepairRL": learn}
+    if arguments.baselines:
+        methods = {"delete what was violated": delete_violated, "admit only that step": admit_the_step}
+    families = (generated if arguments.generated else pairs)(arguments.filter)
+    print("| Family | Method | Quiet | Mean repairs | Guarantees changed | True assumptions |")
     print("| --- | --- | --- | --- | --- | --- |")
-    for family, cases in pairs(parser.parse_args().filter).items():
-        for title, method in methods.items():
-            runs = [closed_loop(strong, ideal, method) for strong, ideal in cases]
-            print(
-                f"| {family} | {title} | {sum(run.quiet for run in runs)}/{len(runs)} "
-                f"| {statistics.mean(run.repairs for run in runs):.1f} "
-                f"| {sum(run.guarantees_lost for run in runs)} "
-                f"| {sum(run.ideal for run in runs)}/{len(runs)} |",
-                flush=True,
-            )
+    for title, method in methods.items():
+        every = []
+        for family, cases in families.items():
+            runs = [closed_loop(strong, ideal, method, arguments.seed) for strong, ideal in cases]
+            show(family, title, runs)
+            every += runs
+        show("all", title, every)
+
+
+def show(family: str, method: str, runs: list[Run]) -> None:
+    print(
+        f"| {family} | {method} | {sum(run.quiet for run in runs)}/{len(runs)} "
+        f"| {statistics.mean(run.repairs for run in runs):.1f} "
+        f"| {sum(run.guarantees_lost for run in runs)} | {sum(run.ideal for run in runs)}/{len(runs)} |",
+        flush=True,
+    )
 
 
 if __name__ == "__main__":

@@ -20,11 +20,15 @@ _LONGEST_LOOKAHEAD = 256
 
 
 class AdmissionCheck:
-    """The monitor's question, asked of a window: can these assumptions still be met after its last step?"""
+    """The monitor's question, asked of a window: can these assumptions still be met after its last step?
 
-    def __init__(self, arena: Arena, kernel: Kernel, alive: Bdd) -> None:
+    Only the variables of `read` take their values from the window.
+    """
+
+    def __init__(self, arena: Arena, kernel: Kernel, alive: Bdd, read: Kernel) -> None:
         self._arena, self._kernel = arena, kernel
         self._names = [variable.name for variable in kernel.variables]
+        self._read = [variable.name for variable in read.variables]
         self._helpers = needed(kernel, kernel.assumptions)
         self._assumed = assumption_graph(arena, kernel, kernel.assumptions)[0]
         self._free = Graph(arena, self._names, rules(arena, self._helpers, "step"))
@@ -44,7 +48,7 @@ class AdmissionCheck:
 
     def _endings(self, window: Window) -> Bdd:
         arena = self._arena
-        first, *later = (arena.cube({n: s[n] for n in self._names if n in s}) for s in window.states)
+        first, *later = (arena.cube({n: s[n] for n in self._read if n in s}) for s in window.states)
         states = first
         if len(later) == window.step:
             starting = self._helpers if later else [*self._helpers, *self._kernel.assumptions]
@@ -79,7 +83,11 @@ class Evidence:
     def admission(self, kernel: Kernel) -> AdmissionCheck:
         if (key := frozenset(kernel.formulas)) not in self._checks:
             self._arena.declare(kernel.variables)
-            self._checks[key] = AdmissionCheck(self._arena, kernel, self._alive(kernel))
+            # A window's values for an added assumption's counters fit only the version then in force.
+            written = {formula.name for formula in self._reader.spec.kernel.formulas}
+            added = [assumption.name for assumption in kernel.assumptions if assumption.name not in written]
+            read = kernel if self._current and kernel is self._current.kernel else kernel.without(added)
+            self._checks[key] = AdmissionCheck(self._arena, kernel, self._alive(kernel), read)
         return self._checks[key]
 
     def _alive(self, kernel: Kernel) -> Bdd:

@@ -24,6 +24,7 @@ WORK_PER_STAGE = 3000
 what it has. No stage looks at the clock, so the same input gives the same repair on any machine."""
 
 _WORK_PER_TASK = 50
+"""A learning task counts so much, and one more for each of its examples and rejected rules."""
 
 Loss = tuple[int, ...]
 """How many safety guarantees, then goals, are touched at each priority, highest first. Less is better."""
@@ -45,7 +46,7 @@ class RepairProblem:
     current: Specification | None = None
     hidden: Collection[str] = ()
     exhaustive: bool = True
-    _tasks: int = 0
+    _learning: int = 0
     _disguises: dict[Hypothesis, bool] = field(default_factory=dict)
 
     @property
@@ -85,10 +86,12 @@ class RepairProblem:
 
     @property
     def work(self) -> int:
-        return self.realizability.work + _WORK_PER_TASK * self._tasks
+        return self.realizability.work + self._learning
 
     def learn(self, task: LearningTask) -> frozenset[int] | None:
-        self._tasks += 1
+        self._learning += (
+            _WORK_PER_TASK + sum(map(len, task.rejected)) + sum(len(e.options) for e in task.examples)
+        )
         try:
             return self.learner.learn(task)
         except TooHardError:

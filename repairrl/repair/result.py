@@ -121,7 +121,14 @@ class Report:
 
     @staticmethod
     def from_json(data: Mapping[str, Any]) -> Report:
-        """The report that `to_json` gave `data` for."""
+        """Read a stored report.
+
+        Args:
+            data: What `to_json` gave.
+
+        Returns:
+            An equal report.
+        """
         from pydantic import TypeAdapter
 
         return TypeAdapter(Report).validate_python(data)

@@ -63,7 +63,14 @@ class RareFaults:
         bare = Candidate(candidate.edits, problem.edited(candidate.parts)) if candidate.extras else candidate
         goals = [name for name in problem.goals if name not in aside]
         if problem.wins(bare.spec, {*aside, *goals}, thorough=False):
-            return (self._with_responses(bare, aside) or self._with_liveness(bare, aside)) if goals else None
+            if not goals:
+                return None
+            if rescued := self._with_responses(bare, aside) or self._with_liveness(bare, aside):
+                return rescued
+            # Safety would then rest on the bound too. For a goal's sake, the fault must be seen to be rare.
+            failures, chances = map(sum, zip(*(edit.tally() for edit in bare.edits), strict=True))
+            if failures < 2 or failures * (1 + max(_REPAYMENTS)) > chances:
+                return None
         for repayment, most in self._bounds(bare, {*aside, *goals}):
             if rescued := self._with_liveness(bare, aside, (repayment, most)):
                 return rescued
@@ -172,7 +179,7 @@ class RareFaults:
         span = 4 * most * repayment
         limit = max(k for k in range(span) if k - math.ceil((span - k) / repayment) <= most)
         return (
-            "If the failures went on for ever, no shield could keep the safety guarantees. So they are "
+            "If the failures went on for ever, no shield could keep the guarantees. So they are "
             f"assumed to come at most {most} in a row, and at most {limit} in any {span} steps. "
             f"The worst burst seen was {self._worst_bursts(candidate)[repayment]}. "
             "This is a margin and not a law: a worse burst breaks the assumption, and may break a guarantee."

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from operator import or_
 
-from repairrl.repair.assumptions.hypotheses import ScoredEdit, cause_of, ends, literals, site_edits
+from repairrl.repair.assumptions.hypotheses import ScoredEdit, cause_of, literals, site_edits
 from repairrl.repair.assumptions.observations import Observations
 from repairrl.repair.edits.conditions import Vocabulary
 from repairrl.repair.edits.cost import DOUBT, SYMBOL, choice
@@ -113,10 +113,10 @@ class ShapeFinder:
             & (self._holds(term.when) if term.when else -1)
             for term in shape.terms
         ]
-        allowed = reduce(or_, regions, 0)
-        explained = reduce(
-            or_, (r & self._holds(t.outcome) for t, r in zip(shape.terms, regions, strict=True)), 0
-        )
+        fits = [(rows, self._holds(term.outcome)) for term, rows in zip(shape.terms, regions, strict=True)]
+        explained = reduce(or_, (rows & fit for rows, fit in fits), 0)
+        # Where the fault would have changed nothing, as at a wall, a step says nothing about it.
+        allowed = reduce(or_, (rows & (~fit | whole.failed) for rows, fit in fits), 0)
         sample = replace(
             whole, failed=whole.failed & explained, chances=whole.chances & ~(whole.failed & ~explained)
         )
@@ -133,7 +133,8 @@ class ShapeFinder:
         ]
         extra = frozenset(part for edit in rest for part in edit.parts)
         bits = 3 * SYMBOL + shape.bits + sum(edit.bits for edit in rest)
-        bits += sample.failures * choice(self._latitude(shape, regions, ends(sample.failed)[0]))
+        latitudes = [choice(self._latitude(shape, regions, row)) for row in _some(sample.failed)]
+        bits += sample.failures * sum(latitudes) / len(latitudes)
         words = shape.words + (" Some failures of another kind are admitted too." if rest else "")
         bounded = all(edit.bounded for edit in rest)
         plain = ScoredEdit(
@@ -157,8 +158,7 @@ class ShapeFinder:
         """How many outcomes the shape adds at one row."""
         outcomes = [term.outcome for term, rows in zip(shape.terms, regions, strict=True) if rows >> row & 1]
         usual = [o for o, rows in zip(self._motion.outcomes, self._chosen, strict=True) if rows >> row & 1]
-        added = join(Op.AND, [join(Op.OR, outcomes), *map(negate, usual)])
-        return self._motion.latitude(self._arena, added, self._seen.table.rows[row].now)
+        return self._motion.latitude(self._arena, outcomes, usual, self._seen.table.rows[row].now)
 
     def _parts(self, shape: _Shape, cause: Expr | None) -> Hypothesis:
         return frozenset(
@@ -183,3 +183,10 @@ class ShapeFinder:
 
     def _name(self, action: int) -> str:
         return format_expr(self._motion.choices[action])
+
+
+def _some(rows: Rows) -> Iterator[int]:
+    """The positions of the last few of these rows."""
+    for _ in range(min(BEAM, rows.bit_count())):
+        yield rows.bit_length() - 1
+        rows ^= 1 << rows.bit_length() - 1

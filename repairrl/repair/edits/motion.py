@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from repairrl.errors import InputError
@@ -36,6 +36,7 @@ class Motion:
     moved: tuple[Variable, ...]
     actions: tuple[State, ...]
     effects: tuple[tuple[Expr, ...], ...]
+    _compiled: dict[int, Bdd] = field(default_factory=dict)
 
     @cached_property
     def outcomes(self) -> list[Expr]:
@@ -81,14 +82,21 @@ class Motion:
         pairs = itertools.permutations(range(len(expanded)), 2)
         return {(a, b) for a, b in pairs if arena.count(there[a] & back[b], names) >= half}
 
-    def latitude(self, arena: Arena, outcome: Expr, state: State) -> int:
-        """How many next values this outcome allows in a state."""
-        expanded = self.reader.expand(outcome)
-        if any(map(is_past, walk(expanded))):
-            return 1
+    def latitude(self, arena: Arena, outcomes: Iterable[Expr], usual: Iterable[Expr], state: State) -> int:
+        """How many next values these outcomes allow in a state, beyond the usual ones."""
+
+        def allowed(outcome: Expr) -> Bdd:
+            if id(outcome) not in self._compiled:
+                expanded = self.reader.expand(outcome)
+                unknown = any(map(is_past, walk(expanded)))
+                self._compiled[id(outcome)] = arena.false if unknown else arena.compile(expanded)
+            return self._compiled[id(outcome)]
+
+        added = arena.any(map(allowed, outcomes)) & ~arena.any(map(allowed, usual))
         known = {name: value for name, value in state.items() if name in arena.variables}
-        allowed = arena.restrict(arena.compile(expanded), known)
-        return arena.count(allowed, (), primed=[variable.name for variable in self.moved])
+        return arena.count(
+            arena.restrict(added, known), (), primed=[variable.name for variable in self.moved]
+        )
 
 
 def motions(reader: Reader, failing: Collection[Site], actions: Sequence[State] | None) -> list[Motion]:

@@ -200,7 +200,8 @@ def _least_shift(failure: FailedInstance, comparison: Comparison) -> Shift | Non
         return None
     amount = seen - limit + {Op.LT: 1, Op.GT: -1}.get(comparison.op, 0)
     if _is_modular(comparison) and isinstance(modulus := read(children(comparison.limit)[1]), int):
-        amount %= modulus
+        added = int(split_offset(children(comparison.limit)[0])[1])
+        amount = (added + amount) % modulus - added
     wider = amount != 0 if comparison.op is Op.EQ else (amount > 0) == (comparison.op in (Op.LT, Op.LE))
     return Shift(comparison, amount) if amount and wider else None
 
@@ -251,7 +252,7 @@ def _widened(comparison: Comparison, shifts: Collection[Shift], instead: bool, w
         others = (*([] if instead else [limit]), *map(constant, names))
         wanted = join(Op.OR, [compared(Op.EQ, other) for other in others])
     elif isinstance(limit, Binary) and limit.op is Op.MOD and not through:
-        turns = (Binary(Op.MOD, plus(limit.left, offset), limit.right) for offset in every)
+        turns = (Binary(Op.MOD, plus(limit.left, offset), limit.right) for offset in sorted(every, key=abs))
         wanted = join(Op.OR, [compared(Op.EQ, turn) for turn in turns])
     elif through or (len(every) > 2 and every[-1] - every[0] == len(every) - 1):
         ends = (Op.GE, every[0]), (Op.LE, every[-1])
