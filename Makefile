@@ -4,11 +4,11 @@ PYTHON ?= python3
 BUDGET ?= quick
 EXTRAS := rl,atari,verify,ray,docs,dev
 
-# Benchmarks must solve what they measure.
-bench%: export REPAIRRL_CACHE := off
-bench: export REPAIRRL_CACHE := off
+# Benchmarks must solve what they measure, and tests leave your cache of shields alone.
+export REPAIRRL_CACHE := off
 
-.PHONY: demo test lint docs lowest corpus bench bench-drift bench-repair bench-verify reproduce-minepump reproduce-seaquest docker-test
+.PHONY: demo test lint docs lowest corpus bench \
+	bench-drift bench-learn bench-models bench-repair bench-risk bench-scaling bench-verify reproduce-minepump reproduce-seaquest docker-test
 
 demo: $(VENV)/.rl
 	$(BIN)/repairrl run minepump $(ARGS)
@@ -44,6 +44,18 @@ bench-repair: $(VENV)/.all
 
 bench-drift: $(VENV)/.rl
 	$(BIN)/python -m tools.bench_drift $(ARGS)
+
+bench-learn: $(VENV)/.rl
+	$(BIN)/python -m tools.bench_learn $(ARGS)
+
+bench-models: $(VENV)/.rl
+	$(BIN)/python -m tools.bench_models $(ARGS)
+
+bench-risk: $(VENV)/.rl
+	$(BIN)/python -m tools.bench_risk $(ARGS)
+
+bench-scaling: $(VENV)/.rl
+	$(BIN)/python tools/bench_scaling.py $(ARGS)
 
 bench-verify: $(VENV)/.all
 	$(BIN)/python tools/bench_verify.py $(ARGS)

@@ -12,6 +12,8 @@ nav:
   # A page under docs/ that is not listed here is added to the end of this section.
   - Guides:
       - language.md
+      - learning.md
+      - models.md
       - wrappers.md
       - live-repair.md
       - shields.md

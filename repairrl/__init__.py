@@ -10,7 +10,7 @@ import importlib
 TYPE_CHECKING = False  # Importing typing would delay the moment from which a command handles Ctrl-C.
 
 if TYPE_CHECKING:
-    from repairrl.api import check, explain, repair_specification, synthesize
+    from repairrl.api import check, explain, learn, repair_specification, synthesize
     from repairrl.errors import RepairRLError
     from repairrl.models.model import Model
     from repairrl.models.plot import plot_shield
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from repairrl.spec import Specification
     from repairrl.verify import verify_network as verify_network
     from repairrl.verify.flight.guard import FlightGuard as FlightGuard
+    from repairrl.verify.policies import certify as certify
     from repairrl.wrappers.labels_check import check_labels
     from repairrl.wrappers.sb3.callback import ShieldCallback as ShieldCallback
     from repairrl.wrappers.sb3.vec_env import ShieldVecEnv as ShieldVecEnv
@@ -35,6 +36,7 @@ __all__ = [
     "check",
     "check_labels",
     "explain",
+    "learn",
     "plot_shield",
     "repair_specification",
     "synthesize",
@@ -50,9 +52,11 @@ _HOMES = {
     "ShieldVectorEnv": "wrappers.vector",
     "ShieldWrapper": "wrappers.single",
     "Specification": "spec",
+    "certify": "verify.policies",
     "check": "api",
     "check_labels": "wrappers.labels_check",
     "explain": "api",
+    "learn": "api",
     "plot_shield": "models.plot",
     "repair_specification": "api",
     "synthesize": "api",
