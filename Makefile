@@ -55,7 +55,7 @@ bench-risk: $(VENV)/.rl
 	$(BIN)/python -m tools.bench_risk $(ARGS)
 
 bench-scaling: $(VENV)/.rl
-	$(BIN)/python tools/bench_scaling.py $(ARGS)
+	$(BIN)/python -m tools.bench_scaling $(ARGS)
 
 bench-verify: $(VENV)/.all
 	$(BIN)/python tools/bench_verify.py $(ARGS)
