@@ -12,6 +12,7 @@ Triple = tuple[Hashable | None, Hashable | None, Hashable]
 """The keys of three consecutive steps. None stands for a step before the start of the episode."""
 
 _MOST_PERIODS = 8
+_LONGEST_STRIDE = 15
 _MOST_RECENT_STEPS = 4096
 
 
@@ -27,7 +28,8 @@ class Experience:
         self.decode, self._most = decode, most
         self.periods: list[Counter[Triple]] = [Counter()]
         self.recent: deque[tuple[int, int, tuple[Hashable, ...]]] = deque()
-        self._recent_steps = 0
+        self._recent_steps = self._runs = 0
+        self._stride = 1
 
     def add(self, start: int, keys: Sequence[Hashable], known: int = 0) -> None:
         """Take consecutive steps of one episode, of which `keys[0]` is step `start`.
@@ -37,11 +39,15 @@ class Experience:
         if len(keys) <= known:
             return
         run = tuple(keys)
-        counts = self.periods[-1]
-        padded = (None, None, *run)[known:] if start == 0 else run[max(0, known - 2) :]
-        counts.update(zip(padded, padded[1:], padded[2:], strict=False))
-        if len(counts) > self._most:
-            self.periods[-1] = _thinned(counts, self._most)
+        self._runs += 1
+        if self._runs % self._stride == 0:
+            counts = self.periods[-1]
+            padded = (None, None, *run)[known:] if start == 0 else run[max(0, known - 2) :]
+            counts.update(zip(padded, padded[1:], padded[2:], strict=False))
+            if len(counts) > self._most:
+                # What is kept is a sample now, so the agent need not wait for every run to be counted.
+                self.periods[-1] = _thinned(counts, self._most)
+                self._stride = min(2 * self._stride + 1, _LONGEST_STRIDE)
         self.recent.append((start, known, run[:_MOST_RECENT_STEPS]))
         self._recent_steps += len(self.recent[-1][2])
         while self._recent_steps > _MOST_RECENT_STEPS:
@@ -49,7 +55,7 @@ class Experience:
 
     def mark(self) -> None:
         """Say that an assumption has just failed. The steps that led up to it must have been added."""
-        periods = self.periods
+        periods, self._stride = self.periods, 1
         if periods[-1]:
             periods.append(Counter())
         if len(periods) > _MOST_PERIODS:
