@@ -16,6 +16,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import repairrl
 from repairrl.game.explain.cores import minimal_subset
@@ -81,12 +82,12 @@ def shielded(arena: Arena, spec: Specification) -> Solution:
 def episode(world: Game, shield: Solution, rng: random.Random) -> Iterator[State]:
     """Random inputs that the ideal assumptions allow, and random outputs that the shield allows."""
 
-    def choose(game: Game, options: Bdd, names: tuple[str, ...]) -> dict[str, bool | int | str]:
+    def choose(game: Game, options: Bdd, names: tuple[str, ...]) -> dict[str, Value]:
         arena = game.arena
         for name in (name for name in names if arena.variables[name].kind != "boolean"):
             narrowed = (options & arena.cube({name: value}) for value in arena.variables[name].values)
             options = rng.choice([option for option in narrowed if option != arena.false])
-        wish = {name: rng.choice(arena.variables[name].values) for name in names}
+        wish: dict[str, Any] = {name: rng.choice(arena.variables[name].values) for name in names}
         return game.arena.pick(options, rng.sample(names, len(names)), near=wish)
 
     def after(game: Game, steps: tuple[Bdd, ...], state: State) -> Bdd:

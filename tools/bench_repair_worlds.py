@@ -1,6 +1,6 @@
 """Live repair where the kind of fault decides: slippery ice, a tank that sinks, and a battery that weakens.
 
-python tools/bench_repair_worlds.py [lake] [tank] [rover] [--seeds N]
+python tools/bench_repair_worlds.py [lake] [tank] [rover] [deadline] [--seeds N]
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ import numpy as np
 from gymnasium.envs.toy_text.frozen_lake import MAPS
 
 import repairrl
+from repairrl.envs import seaquest
 from repairrl.spec import Specification
 
 MOVES = ("LEFT", "DOWN", "RIGHT", "UP")
@@ -201,10 +202,39 @@ def rover(seed: int) -> str:
     return f"{summary(env)}, then {flat} flat steps and as far as {furthest}"
 
 
+def deadline(seed: int) -> str:
+    """Seaquest with `breathe` unprotected. The diver dives on when the oxygen falls faster."""
+    spec = Specification.parse(seaquest.specification_text().replace("// @protected\n", ""))
+    shield, endings = repairrl.synthesize(spec, actions=list(map(seaquest.label_action, range(18)))), []
+    for timeout in (0.05, 0.1, 0.2, 0.3, 0.5, 0.8, 1.2, 2, 5):
+        env = repairrl.ShieldWrapper(
+            gymnasium.make(
+                "repairrl.envs:repairrl/Seaquest-v0", variant="deployment", observation="features"
+            ),
+            shield,
+            label_state=seaquest.label_state,
+            label_action=seaquest.label_action,
+            repair_timeout=timeout,
+            replace="nearest",
+        )
+        env.reset(seed=seed)
+        failed = done = False
+        for _ in range(300):
+            _, _, done, _, info = env.step(seaquest.steer(0, "DOWN"))
+            failed = failed or info["shield"]["repair_failed"]
+            if done:
+                break
+        repairs = "failed" if failed else "best" if env.repairs[-1].best else "fallback"
+        endings.append(
+            f"{timeout} s {repairs}, {'drowned' if info.get('ending') == 'oxygen' else 'breathed'}"
+        )
+    return "; ".join(endings)
+
+
 def main() -> None:
-    worlds = {"lake": lake, "tank": tank, "rover": rover}
+    worlds = {"lake": lake, "tank": tank, "rover": rover, "deadline": deadline}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("worlds", nargs="*", default=list(worlds), help="any of lake, tank and rover")
+    parser.add_argument("worlds", nargs="*", default=list(worlds), help="by default, all of them")
     parser.add_argument("--seeds", type=int, default=5)
     arguments = parser.parse_args()
     logging.disable(logging.CRITICAL)

@@ -21,7 +21,7 @@ from repairrl.variables import State
 Reading = Literal["shield", "forced", "check"]
 """The shield's game; the same, where the system may doom the assumptions; and Spectra's game."""
 
-Standing = Literal["won", "shield", "forced", "check", "hollow"]
+Standing = Literal["won", "shield", "forced", "check", "vacuous"]
 """Won, or the reading in which it is lost, or won only over assumptions that fail or that nothing meets."""
 
 Meaning = tuple[Bdd, Bdd, frozenset[Bdd]]
@@ -56,7 +56,7 @@ class Realizability:
         self.external = None if isinstance(oracle, EmbeddedOracle) else oracle
         self._solutions: dict[_Solved, Solution] = {}
         self._confirmed: set[_Solved] = set()
-        self._hollow: dict[_Solved, bool] = {}
+        self._vacuous: dict[_Solved, bool] = {}
 
     def solution(self, kernel: Kernel, reading: Reading) -> Solution:
         key = _key(kernel, reading)
@@ -99,9 +99,9 @@ class Realizability:
         if not self._passes_check(spec):
             return "check"
         if not assumptions_satisfiable(self.arena, kernel):
-            return "hollow"
+            return "vacuous"
         if honest and self._blocks_justice(kernel) and not self._original_forces_anything:
-            return "hollow"
+            return "vacuous"
         return "won"
 
     def winning(self, kernel: Kernel) -> Solution:
@@ -138,10 +138,10 @@ class Realizability:
 
     def _blocks_justice(self, kernel: Kernel) -> bool:
         key = _key(kernel, "shield")
-        if key not in self._hollow:
+        if key not in self._vacuous:
             solution = self.solution(kernel, "shield")
-            self._hollow[key] = forced_win(self.arena, kernel, self.actions, solution=solution) is not None
-        return self._hollow[key]
+            self._vacuous[key] = forced_win(self.arena, kernel, self.actions, solution=solution) is not None
+        return self._vacuous[key]
 
     @cached_property
     def _original_forces_safety(self) -> bool:

@@ -12,9 +12,8 @@ from repairrl.game.explain.cores import minimal_subset
 from repairrl.game.explain.counter import counter_strategy
 from repairrl.game.game import Game, needed, rules
 from repairrl.game.reach import Graph
-from repairrl.repair.assumptions.entailment import compiled
 from repairrl.repair.assumptions.hypotheses import ScoredEdit, given_exception, site_edits
-from repairrl.repair.assumptions.observations import Observations
+from repairrl.repair.assumptions.observations import Observations, compiled
 from repairrl.repair.assumptions.shapes import ShapeFinder
 from repairrl.repair.edits.conditions import Condition
 from repairrl.repair.edits.cost import in_units

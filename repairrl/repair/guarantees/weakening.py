@@ -26,9 +26,8 @@ from repairrl.repair.edits.parts import (
 )
 from repairrl.repair.edits.sites import FailedInstance, Site
 from repairrl.repair.edits.widening import Shift, comparisons
-from repairrl.repair.guarantees.counterexamples import Traces, binds
-from repairrl.repair.guarantees.defeats import Defeat
-from repairrl.repair.learning.space import CONDITIONS_IN_A_RESPONSE, Space
+from repairrl.repair.guarantees.plays import BreakingSteps, CounterPlay, binds
+from repairrl.repair.guarantees.space import CONDITIONS_IN_A_RESPONSE, GuaranteeSpace
 from repairrl.repair.problem import Budget, RepairProblem, without
 from repairrl.repair.realizability import Standing
 from repairrl.spec import Specification
@@ -82,9 +81,9 @@ class Weakener:
         hopeful = not self._is_goal or self._may_be_harmless(verdict)
         instances = bool(self._problem.reader.sites(self._name)[0].binders)
         small = sum(variable.bits for variable in self._spec.variables) <= _MOST_BITS_FOR_A_PLAY
-        defeat = self._defeat(self._spec, verdict) if hopeful or instances or small else None
-        play = defeat.play if defeat else None
-        if defeat and (hopeful or instances) and (options := defeat.ways_out(self._problem.reader)):
+        counter = self._counter_play(self._spec, verdict) if hopeful or instances or small else None
+        play = counter.play if counter else None
+        if counter and (hopeful or instances) and (options := counter.excusable(self._problem.reader)):
             self._examples.append(options)
             if hopeful and (parts := self._learn(self._may_excuse, harmless=True)):
                 return Weakening(self._name, self._constraint(parts), Severity.HARMLESS, play)
@@ -105,7 +104,7 @@ class Weakener:
 
     def _may_be_harmless(self, verdict: Standing) -> bool:
         """Whether the goal can be kept if it counts as met wherever the original assumptions never lead."""
-        if verdict in ("won", "hollow"):
+        if verdict in ("won", "vacuous"):
             return False
         realizability, kernel = self._problem.realizability, self._spec.kernel
         arena, game = realizability.arena, realizability.solution(kernel, verdict).game
@@ -188,7 +187,7 @@ class Weakener:
 
     def _learn(self, allows: Callable[[Condition | WholeEdit], bool], *, harmless: bool) -> Hypothesis | None:
         problem, budget = self._problem, Budget(self._problem)
-        space = Space(problem.reader, problem.vocabulary, problem.learn, allows)
+        space = GuaranteeSpace(problem.reader, problem.vocabulary, problem.learn, allows)
         for options in self._examples:
             space.require(options, f"a play must not defeat {self._name}")
         longest = 2 * CONDITIONS_IN_A_RESPONSE * problem.vocabulary.usual_bits if harmless else math.inf
@@ -204,16 +203,16 @@ class Weakener:
                 space.forbid(harm, "this step meets the original assumptions, so it must still be refused")
             elif vacuous := problem.disguised_deletion(parts) or self._vacuous(parts):
                 space.reject(vacuous)
-            elif self._wins_or_teaches(parts, space):
+            elif self._wins_or_adds_example(parts, space):
                 return self._tightened(parts)
 
-    def _wins_or_teaches(self, parts: Hypothesis, space: Space) -> bool:
+    def _wins_or_adds_example(self, parts: Hypothesis, space: GuaranteeSpace) -> bool:
         spec = self._problem.edited(parts, self._spec)
         verdict = self._verdict(spec)
         if verdict == "won":
             return True
-        defeat = self._defeat(spec, verdict)
-        options = defeat.ways_out(self._problem.reader) if defeat else []
+        counter = self._counter_play(spec, verdict)
+        options = counter.excusable(self._problem.reader) if counter else []
         met = {o[0].bindings for o in options if self._is_goal and space.excuses(parts, o[0])}
         options = [
             o for o in options if o[0].bindings not in met and not all(space.excuses(parts, f) for f in o)
@@ -225,13 +224,15 @@ class Weakener:
             space.reject(parts)
         return False
 
-    def _defeat(self, spec: Specification, verdict: Standing) -> Defeat | None:
+    def _counter_play(self, spec: Specification, verdict: Standing) -> CounterPlay | None:
         realizability = self._problem.realizability
-        if verdict in ("won", "hollow") or not realizability.wins(spec.kernel.without([self._name]), verdict):
+        if verdict in ("won", "vacuous") or not realizability.wins(
+            spec.kernel.without([self._name]), verdict
+        ):
             return None
-        return Defeat(realizability, spec, self._name, verdict)
+        return CounterPlay(realizability, spec, self._name, verdict)
 
-    def _harm(self, parts: Hypothesis, space: Space) -> list[FailedInstance]:
+    def _harm(self, parts: Hypothesis, space: GuaranteeSpace) -> list[FailedInstance]:
         """A step that the original assumptions allow, the old guarantee refuses and the new one does not."""
         reader, old = self._problem.reader, self._problem.original.constraint(self._name)
         sites = reader.sites(self._name)
@@ -248,7 +249,7 @@ class Weakener:
         near: list[State] = [
             model.states[t] if 0 <= t < len(model.states) else {} for t in range(model.t - 1, model.t + 2)
         ]
-        found = Traces(self._problem.realizability.arena, kernel, self._name).breaking(near)
+        found = BreakingSteps(self._problem.realizability.arena, kernel, self._name).breaking(near)
         if found is None:
             return []
         states, t = found

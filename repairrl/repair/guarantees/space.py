@@ -44,7 +44,7 @@ class _Item:
 
 
 @dataclass
-class _Offer:
+class _SiteRules:
     """What may be done to one site. A condition is a rule in each clause, numbered on from its item's."""
 
     first_clause: int
@@ -55,7 +55,7 @@ class _Offer:
         return range(item.number, item.number + (self.clauses if isinstance(item.choice, Condition) else 1))
 
 
-class Space:
+class GuaranteeSpace:
     """Only conditions and edits that would excuse a failure in some positive example enter the space.
 
     `allows` narrows it further. Without `with_exceptions` only the whole edits are left, which are few.
@@ -70,7 +70,7 @@ class Space:
     ) -> None:
         self._reader, self._vocabulary, self._learn, self._allows = reader, vocabulary, learn, allows
         self.with_exceptions = True
-        self._offers: dict[Site, _Offer] = {}
+        self._sites: dict[Site, _SiteRules] = {}
         self._examples: list[tuple[bool, Sequence[Sequence[FailedInstance]], str]] = []
         self._rejected: list[Hypothesis] = []
         self._truths: dict[FailedInstance, dict[_Item, bool]] = {}
@@ -82,7 +82,7 @@ class Space:
         for failure in itertools.chain.from_iterable(options):
             self._extend(failure)
         # One clause for each failure that may have to be excused is enough.
-        for site, offer in self._offers.items():
+        for site, offer in self._sites.items():
             more = max(sum(failure.site is site for failure in option) for option in options)
             offer.clauses = min(offer.clauses + more, MOST_CLAUSES)
 
@@ -95,7 +95,7 @@ class Space:
         self._rejected.append(frozenset(parts))
 
     def excuses(self, parts: Iterable[Part], failure: FailedInstance) -> bool:
-        items = self._offers[failure.site].items if failure.site in self._offers else {}
+        items = self._sites[failure.site].items if failure.site in self._sites else {}
         return any(
             all(self._applies(items[choice], failure) for choice in _choices(part))
             for part in parts
@@ -104,7 +104,7 @@ class Space:
 
     def propose(self, most_bits: float = math.inf) -> Hypothesis | None:
         """The cheapest hypothesis that fits the examples so far."""
-        items = {site: self._available(offer, most_bits) for site, offer in self._offers.items()}
+        items = {site: self._available(offer, most_bits) for site, offer in self._sites.items()}
         if not any(items.values()):
             return None
         task = self._task(items, most_bits)
@@ -123,10 +123,10 @@ class Space:
     def _extend(self, failure: FailedInstance) -> None:
         site, reader = failure.site, self._reader
         choices: list[Condition | WholeEdit] = [*self._vocabulary.true_at(failure, constants=False)]
-        if site not in self._offers:
-            self._offers[site] = _Offer(len(self._offers) * MOST_CLAUSES)
+        if site not in self._sites:
+            self._sites[site] = _SiteRules(len(self._sites) * MOST_CLAUSES)
             choices += [Deletion(site), *responses(reader, site)]
-        items = self._offers[site].items
+        items = self._sites[site].items
         if site.kind not in ("goal", "opaque"):
             choices += [Widening(site, s) for s in shifts_that_mend(failure, comparisons(reader, site))]
             shifts = {s for edit in (*items, *choices) if isinstance(edit, Widening) for s in edit.shifts}
@@ -149,7 +149,7 @@ class Space:
                 test, bits, text = TRUE, 2 * late, "delete"
         return _Item(choice, test, next(self._numbers), bits, f"{site.constraint.name}: {text}")
 
-    def _available(self, offer: _Offer, most_bits: float) -> list[_Item]:
+    def _available(self, offer: _SiteRules, most_bits: float) -> list[_Item]:
         return [
             item
             for item in offer.items.values()
@@ -168,7 +168,7 @@ class Space:
 
         def applying(failure: FailedInstance) -> tuple[int, ...]:
             own = (item for item in items.get(failure.site, ()) if self._applies(item, failure))
-            return tuple(number for item in own for number in self._offers[failure.site].numbers(item))
+            return tuple(number for item in own for number in self._sites[failure.site].numbers(item))
 
         examples = [
             Example(positive, tuple(dict.fromkeys(tuple(map(applying, o)) for o in options)), meaning)
@@ -179,7 +179,7 @@ class Space:
         return LearningTask(tuple(rules), tuple(examples), tuple(rejected), ceiling)
 
     def _rules(self, site: Site, item: _Item) -> Iterator[CandidateRule]:
-        offer = self._offers[site]
+        offer = self._sites[site]
         if not isinstance(item.choice, Condition):
             yield CandidateRule(item.number, in_units(item.bits), item.meaning)
             return
@@ -192,7 +192,7 @@ class Space:
     def _spellings(self, hypothesis: Hypothesis) -> list[tuple[int, ...]]:
         """The sets of rules that stand for this hypothesis: a site's clauses can come in any order."""
         by_site = []
-        for site, offer in self._offers.items():
+        for site, offer in self._sites.items():
             own = [part for part in hypothesis if part.site is site]
             edits = [offer.items[part].number for part in own if isinstance(part, WholeEdit)]
             clauses = [[offer.items[c].number for c in p.conditions] for p in own if isinstance(p, Exemption)]
@@ -206,7 +206,7 @@ class Space:
         return sorted(tuple(sorted(itertools.chain(*spelling))) for spelling in itertools.product(*by_site))
 
     def _parts(self, picked: frozenset[int]) -> Iterator[Part]:
-        for site, offer in self._offers.items():
+        for site, offer in self._sites.items():
             clauses: dict[int, set[Condition]] = {}
             for item in offer.items.values():
                 for number in picked.intersection(offer.numbers(item)):
