@@ -16,6 +16,9 @@ logger = logging.getLogger(__name__)
 Row = tuple[int | str, int, dict[str, Value]]
 """Where a state stands in its file, the number of its episode, and the state."""
 
+MISSING = ""
+"""Stands for a missing value, in a file that may have gaps. No variable has this value."""
+
 _BOOLEANS = {
     **dict.fromkeys(("true", "t", "yes", "y", "on"), True),
     **dict.fromkeys(("false", "f", "no", "n", "off"), False),

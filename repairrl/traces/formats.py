@@ -11,7 +11,7 @@ from operator import itemgetter
 from typing import Any
 
 from repairrl.errors import InputError
-from repairrl.traces.columns import Columns, Row
+from repairrl.traces.columns import MISSING, Columns, Row
 from repairrl.traces.episodes import Episodes, find_markers, is_flag, is_marker, read_flag
 from repairrl.variables import Value
 
@@ -69,7 +69,7 @@ class _Record:
 
     def is_step(self, cells: Sequence[str]) -> bool:
         try:
-            return len(cells) == self._width and bool(self.read(0, cells))
+            return len(cells) == self._width and any(v != MISSING for v in self.read(0, cells).values())
         except InputError:
             return False
 

@@ -12,14 +12,13 @@ from statistics import median
 
 from repairrl._support.files import StrPath
 from repairrl.errors import InputError, LimitError
-from repairrl.traces.columns import Columns, Row, folded, whole_number
+from repairrl.traces.columns import MISSING, Columns, Row, folded, whole_number
 from repairrl.traces.reading import read_rows
 from repairrl.variables import State, Value, Variable
 
 MOST_STEPS = 1_000_000
 
-_MISSING = ("", "nan", "na", "n/a", "#n/a", "<na>", "nat", "null", "none")
-_UNKNOWN = ""  # No variable has this value.
+_BLANKS = ("", "nan", "na", "n/a", "#n/a", "<na>", "nat", "null", "none")
 _TIME_OF_DAY = re.compile(r"(\d+):([0-5]\d):([0-5]\d(?:[.,]\d+)?)")
 _YEAR_FIRST = re.compile(r"^(\d{4})/(\d\d)/(\d\d)")
 _LONGEST_STEP = 1.5
@@ -49,8 +48,8 @@ class _GappyColumns(Columns):
         try:
             return super().value(place, name, given)
         except InputError:
-            if folded(str(given)) in _MISSING:
-                return _UNKNOWN
+            if folded(str(given)) in _BLANKS:
+                return MISSING
             raise
 
     def _real(self, place: int | str, variable: Variable, text: str) -> Value:
@@ -94,7 +93,7 @@ def read_runs(
         restarts = step is not None and step == first_step and step <= 1 and step != last
         rewinds = step is None and jumps[at] and times[at] == first_time != times[at - 1]
         reset = resets[at] or restarts or rewinds
-        unknown = {name for name, value in state.items() if value == _UNKNOWN}
+        unknown = {name for name, value in state.items() if value == MISSING}
         if unknown - outputs:
             cut = True
             if runs and not reset:
@@ -120,7 +119,7 @@ def too_long(source: str) -> LimitError:
 def _refuse_sparse(columns: Columns, states: Sequence[State]) -> None:
     """A blank that stands for false, or for "as above", must not pass for a gap. No state here is final."""
     blanks = Counter(
-        name for state in states for name in columns.required if state.get(name, _UNKNOWN) == _UNKNOWN
+        name for state in states for name in columns.required if state.get(name, MISSING) == MISSING
     )
     for name, count in sorted(blanks.items()):
         flag = columns.variables[name].kind == "boolean"
@@ -137,7 +136,7 @@ def _count(columns: Columns, place: int | str, name: str, text: str) -> int:
 
 def _seconds(columns: Columns, place: int | str, name: str, text: str) -> float:
     """A number in any unit, or the seconds of a date or a time of day. A missing one is NaN."""
-    if folded(text) in _MISSING:
+    if folded(text) in _BLANKS:
         return math.nan
     if parts := _TIME_OF_DAY.fullmatch(text):
         return int(parts[1]) * 3600 + int(parts[2]) * 60 + float(parts[3].replace(",", "."))

@@ -37,6 +37,10 @@ def test_the_rows_around_a_gap_in_time_are_no_transition(tmp_path, name, stamps)
     assert runs(tmp_path, stamped(name, stamps)) == CUT
 
 
+def test_a_title_above_the_header_is_not_a_step_with_missing_values(tmp_path):
+    assert runs(tmp_path, "Plant 4;;\n" + stamped("t", [0, 1, 2, 4, 5, 6])) == CUT
+
+
 def test_a_gap_in_json_lines(tmp_path):
     lines = [f'{{"time": {t}, "x": {x}.5, "b": false}}' for x, t in enumerate([0, 1, 2, 9, 10, 11])]
     assert runs(tmp_path, "\n".join(lines)) == CUT

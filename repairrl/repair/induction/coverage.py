@@ -67,7 +67,9 @@ def _missing(feature: Feature, taken: Flags) -> Codes:
     for at in np.flatnonzero(np.diff(seen) > 1):
         first, last = int(seen[at]) + 1, int(seen[at + 1]) - 1
         wide = last - first + 1 > _WIDEST_GAP * (seen[-1] - seen[0])
-        if wide or not feature.ordered or (visits[last] - visits[first - 1]) * bits > 4 * DOUBT:
+        # Actions that are held for a while can miss one thin cell of a real many times over.
+        avoided = (visits[last] - visits[first - 1]) * bits > 4 * DOUBT
+        if wide or not feature.ordered or (avoided and (last > first or feature.variable.kind != "real")):
             missing |= between(first, last)
     return missing
 

@@ -65,11 +65,7 @@ def trees_of(log: Log) -> Trees:
         for at, variable in enumerate(variables):
             logger.info("learning how %s moves", variable.name)
             if variable not in settled:
-                # A real that this step already fixes would only offer other ways to write the same sums.
-                earlier = [
-                    v for v in variables[:at] if not (v in settled and v.kind == variable.kind == "real")
-                ]
-                target = Target(log, variable, {other.name for other in earlier})
+                target = Target(log, variable, [v.name for v in variables[:at]], [v.name for v in settled])
                 found.append((target, grow(target, len(log))))
                 if _is_determined(*found[-1], len(log)):
                     settled[variable] = found[-1]
@@ -130,8 +126,12 @@ def rule_drafts(log: Log, rules: Sequence[Rule]) -> Iterator[Draft]:
         rule, claim = group[0][0], join(Op.AND, [claim for _, claim in group])
         name = f"{array if len(group) > 1 else _stem(rule.target.variable)}_{_verb(rule)}"
         body = Binary(Op.IMPLIES, guard, claim)
-        if (broken := log.truth(body)[1]).any():  # The trees are not taken at their word.
-            raise AssertionError(f"a learnt assumption fails at {log.place(int(broken.argmax()))}")
+        # The trees are not taken at their word: they leave out a step whose past a gap hides.
+        if (broken := log.truth(body)[1]).any():
+            logger.warning(
+                "Left out a rule for %s, since %s breaks it.", array, log.place(int(broken.argmax()))
+            )
+            continue
         count = len(rule.rows)
         evidence = f"It held in all {count:,} steps that put it to the test."
         draft = Draft(name, Temporal.G, guard, claim, count, evidence)

@@ -11,7 +11,17 @@ import numpy as np
 
 from repairrl.repair.edits.cost import DOUBT, SYMBOL, choice
 from repairrl.repair.edits.formulas import constant, join, plus, reference
-from repairrl.repair.induction.log import Cube, Flags, Floats, Integers, Log, among, between, is_number
+from repairrl.repair.induction.log import (
+    Cube,
+    Flags,
+    Floats,
+    Integers,
+    Log,
+    among,
+    between,
+    is_choice,
+    is_number,
+)
 from repairrl.spec.syntax.nodes import Binary, Const, Expr, Op, Unary
 from repairrl.spec.syntax.tree import TRUE
 from repairrl.variables import Grid, Variable, exact
@@ -66,10 +76,13 @@ class Outcome:
 class Target:
     """An input whose next value is to be explained, by this step and the next values of `earlier` inputs.
 
+    Those that are `settled` follow from this step, so they are used only where that shortens a rule.
     The `grain` of a real is the least difference that matters: a cell, or a usual step if that is shorter.
     """
 
-    def __init__(self, log: Log, variable: Variable, earlier: Collection[str]) -> None:
+    def __init__(
+        self, log: Log, variable: Variable, earlier: Collection[str], settled: Collection[str]
+    ) -> None:
         def term(other: Variable, ahead: bool) -> Term:
             column = log.numbers.get(other.name, log.codes[other.name])
             return Term(other, ahead, column[log.sources + ahead].astype(np.float64))
@@ -83,7 +96,15 @@ class Target:
         others = [other for other in (*log.inputs, *log.outputs) if fits(other)]
         self._terms = [self.own, *(term(other, False) for other in others if other != variable)]
         self._terms += [term(other, True) for other in others if other.name in earlier]
-        self.features = [f for f in log.features if f.time is not Op.NEXT or f.reads <= set(earlier)]
+        if variable.kind == "real":
+            self._terms = [t for t in self._terms if not (t.ahead and t.variable.name in settled)]
+        self.features = [
+            feature
+            for feature in log.features
+            if feature.time is not Op.NEXT
+            or feature.variable.name
+            in (set(earlier) - set(settled) if feature.change or variable.kind == "real" else earlier)
+        ]
         self.width = variable.values.width if isinstance(variable.values, Grid) else 0.0
         moves = abs(self.next.column - self.own.column)
         self.grain = min(self.width, float(moves[moves > 0].mean())) if moves.any() else self.width
@@ -235,6 +256,8 @@ class Target:
             return
         change = self.next.column[rows] - self.own.column[rows]
         table = np.column_stack([self._matrix[rows], change])
+        for at, term in enumerate(self._terms):  # A line fits any two actions, and says nothing of either.
+            table[:, at] *= not is_choice(term.variable) or len(np.unique(table[:, at])) > 2
         table -= table.mean(axis=0)
         gram = table.T @ table
         left, floor = gram.copy(), len(rows) * ((self.grain or 1) / 16) ** 2

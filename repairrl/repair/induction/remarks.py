@@ -28,7 +28,8 @@ def remarks(log: Log, trees: Trees, rules: Sequence[Rule]) -> Iterator[str]:
                 f"step{'s' * (len(odd) > 1)}, as at {places}. If a reading is wrong, blank it. If rows are "
                 "missing there, or an episode begins, add a column `time`, `step` or `episode`."
             )
-    if free := [v.name for v in log.inputs if not any(rule.target.variable == v for rule in rules)]:
+    ruled = {rule.target.variable for rule in rules}
+    if free := [v.name for v in log.inputs if v not in ruled and len(v.values) > 1]:
         yield f"No rule was found for how {', '.join(free)} may move."
     if not len(log.starts):
         yield "No log shows the start of an episode, so any start is admitted."

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from repairrl.repair.edits.cost import DOUBT, SYMBOL, surprise
-from repairrl.repair.induction.log import Codes, Cube, Feature, Flags, Floats, Integers, between
+from repairrl.repair.induction.log import Codes, Cube, Feature, Flags, Floats, Integers, between, is_choice
 from repairrl.repair.induction.outcomes import Outcome, Target
 from repairrl.spec.syntax.nodes import Op
 
@@ -97,11 +97,21 @@ def _grown(target: Target, rows: Integers, outcome: Outcome, depth: int) -> Tree
             best = bits, price, split, sides, outcomes
     # A split that nearly pays is kept if those below it make up for it.
     if best is None or best[0] > outcome.bits + DOUBT:
-        return leaf
+        return min([leaf, *(_by_outputs(target, rows) if depth == 0 else ())], key=lambda tree: tree.bits)
     _, price, split, sides, outcomes = best
     branches = tuple(_grown(target, *branch, depth + 1) for branch in zip(sides, outcomes, strict=True))
     bits = price + sum(branch.bits for branch in branches)
     return Tree(bits, split, branches) if bits < leaf.bits else leaf
+
+
+def _by_outputs(target: Target, rows: Integers) -> Iterator[Tree]:
+    """Two outputs may matter together although neither does alone, as two switches on one lamp do."""
+    outputs = [f for f in target.features if f.time is None and is_choice(f.variable)]
+    for feature in outputs[: min(len(outputs) - 1, _SPLITS_TRIED)]:
+        split = Split(feature, 0, 0)
+        if all(map(len, sides := split.sides(rows))):
+            branches = tuple(_grown(target, side, target.fit(side), 1) for side in sides)
+            yield Tree(SYMBOL + feature.bits + sum(branch.bits for branch in branches), split, branches)
 
 
 def _promising(target: Target, rows: Integers) -> list[Split]:
@@ -155,7 +165,7 @@ def _gains(target: Target, rows: Integers, residuals: Floats) -> Iterator[tuple[
             continue
         single = np.arange(len(present)) if feature.variable.kind != "real" else np.arange(0)
         single = single[present[single] < feature.size - (feature.time is Op.PREV)][::-1]
-        cuts = np.arange(len(present) - 1 if feature.ordered else 0)
+        cuts = np.arange(len(present) - 1 if feature.ordered and not is_choice(feature.variable) else 0)
         sides, total = np.concatenate([sums.cumsum(axis=0)[cuts], sums[single]]), sums.sum(axis=0)
         gains = cost(total) - cost(sides) - cost(total - sides)
         best = int(gains.round(6).argmax())
@@ -174,7 +184,9 @@ def _n_log_n(counts: Floats) -> Floats:
 def rules_of(target: Target, tree: Tree, size: int) -> list[Rule]:
     """One rule for each outcome that the evidence bears out."""
     rows = np.arange(size)
-    leaves = list(_leaves(target, tree, {}, rows, _evident(target, target.fit(rows), rows)))
+    overall = sorted((target.around(base, rows) for base in target.bases(rows)), key=lambda each: each.bits)
+    root = next((each for each in overall if each.offsets and _evident(target, each, rows)), None)
+    leaves = list(_leaves(target, tree, {}, rows, root))
     rules = []
     for outcome in dict.fromkeys(outcome for _, outcome, _ in leaves):
         if outcome is not None:

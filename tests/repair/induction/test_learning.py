@@ -1,18 +1,18 @@
 import itertools
 import pickle
 import random
+import re
 
 import gymnasium
 import pytest
 
 import repairrl
-from repairrl import Specification
-from repairrl.api import learn
+from repairrl import Specification, learn
 from repairrl.envs import minepump
 from repairrl.errors import InputError, LimitError
 from repairrl.synthesis.monitors import build_monitor
 from tools.bench_learn import compare
-from tools.learning_systems import systems
+from tools.learning_systems import ROOT, systems
 
 SYSTEMS = {system.name: system for system in systems()}
 TANK = SYSTEMS["tank"]
@@ -143,6 +143,22 @@ def test_rare_events_are_not_explained_by_chance_conditions(seed):
         for _ in range(3000)
     ]
     assert list(formulas(learn(spec, [states], timeout=None))) == ["start"]
+
+
+def test_two_switches_on_one_lamp():
+    spec = Specification.parse("spec M env boolean lit; sys boolean a; sys boolean b; gar dark: G(!lit);")
+    chance, states = random.Random(0), [{"lit": False}]
+    for _ in range(300):
+        states[-1] |= {"a": chance.random() < 0.5, "b": chance.random() < 0.5}
+        states.append({"lit": states[-1]["a"] != states[-1]["b"]})
+    assert mask(learn(spec, [states], timeout=None), {"lit": False}) == (True, False, False, True)
+
+
+def test_the_manuals_example_runs(monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/learning.md").read_text(), re.DOTALL)
+    exec(example, {})
+    assert "is realizable" in capsys.readouterr().out
 
 
 def test_a_tentative_assumption_is_added_only_where_a_shield_needs_it():
