@@ -101,6 +101,9 @@ def synthesize(
     *,
     actions: Sequence[State] | None = None,
     model: Model | None = None,
+    risk: float | None = None,
+    horizon: int | None = None,
+    confidence: float | None = None,
     oracle: str = "embedded",
     timeout: float | None = None,
 ) -> Shield:
@@ -111,6 +114,9 @@ def synthesize(
         actions: The outputs that each action sets. None stands for every combination of outputs, or for
             the model's actions.
         model: A `Model` that stands in for the assumptions about dynamics. It needs no oracle.
+        risk: With a model, the chance that an episode may break a safety guarantee. None: a sure shield.
+        horizon: For how many steps of an episode that bound holds. None: for ever.
+        confidence: How sure the bound is where the odds are estimated. By default 0.99.
         oracle: Who solves the game: "embedded", or "spectra" for the external tool.
         timeout: Seconds after which to give up. None sets no limit.
 
@@ -134,10 +140,15 @@ def synthesize(
     from repairrl.synthesis import shields as synthesis
 
     spec = _loaded(specification)
+    promise = None
+    if risk is not None or horizon is not None or confidence is not None:
+        from repairrl.models.risk.shields import Promise
+
+        promise = Promise.checked(model, risk, horizon, confidence)
     if model is not None:
         from repairrl.models import shields as on_models
 
-        return run_bounded(lambda _: on_models.synthesize(spec, model, actions), timeout=timeout)
+        return run_bounded(lambda _: on_models.synthesize(spec, model, actions, promise), timeout=timeout)
     build = getattr(get_oracle(oracle), "synthesize", synthesis.synthesize)
     return run_bounded(lambda _: build(spec, actions), timeout=timeout)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -47,6 +47,7 @@ class Model:
         self.kind = kind
         self.basis = basis
         self._source = source
+        self._pool: Callable[[State], Hashable] | None = None
         self._solved: tuple[object, Shield] | None = None
 
     @classmethod
@@ -181,6 +182,32 @@ class Model:
         basis = f"The model holds {outcomes.weight.sum():,.0f} recorded steps: it is evidence, not proof."
         return cls("traces", basis, outcomes)
 
+    def pooled(self, key: Callable[[State], Hashable]) -> Model:
+        """Let states that behave alike share their counts, where a bound on risk estimates the odds.
+
+        Args:
+            key: From a state's inputs to the name of its pool, or None for a state on its own. In the states
+                of one pool, an action must have the same chance of each *change* to the variables.
+
+        Returns:
+            The model with these pools. Its intervals are narrower, and cover the states of a pool that were
+            never tried. A sure shield ignores pools.
+
+        Raises:
+            InputError: The model is a table, whose odds need no estimate, or `key` is not a function.
+
+        Examples:
+            >>> spec = Specification.parse("module Walk env Int(0..9) x; sys boolean right;")
+            >>> model = Model.from_traces(spec, [[{"x": 4, "right": True}, {"x": 5}]])
+            >>> model.pooled(lambda state: None if state["x"] in (0, 9) else "away from the walls").kind
+            'traces'
+        """
+        if self.kind == "table" or not callable(key):
+            raise InputError("pooled() takes a function of a state, on a model from a simulator or traces.")
+        model = Model(self.kind, self.basis, self._source)
+        model._pool = key
+        return model
+
     def _transitions(self, variables: Sequence[Variable], actions: Sequence[State] | None) -> Transitions:
         """The boxes over a specification's variables, for these checked actions or else the model's own."""
         source = self._source
@@ -200,6 +227,10 @@ class Model:
         return sampling.count(
             source.simulator, actions, samples, source.seed, source.workers, source.progress
         )
+
+    def _samples(self, default: int) -> int:
+        """How often to try each move of a simulator for its odds."""
+        return (self._source.samples if isinstance(self._source, _Sampled) else None) or default
 
     def _rows(
         self, own: Sequence[State], variables: Sequence[Variable], actions: Sequence[State] | None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -204,9 +204,15 @@ def winning_moves(shield: Shield) -> Flags:
     return np.asarray(verdicts_of(shield) == WINNING)
 
 
-def synthesize(specification: Specification, model: Model, actions: Sequence[State] | None = None) -> Shield:
+def synthesize(
+    specification: Specification,
+    model: Model,
+    actions: Sequence[State] | None = None,
+    promise: Callable[[Specification, Model, Sequence[State] | None], Shield] | None = None,
+) -> Shield:
     """The most permissive shield on the model, for these actions or the model's own.
 
+    A `promise` builds a shield with a bound on risk in the sure one's place.
     The model remembers the last one, so that many copies of an environment solve it once.
     """
     if not isinstance(model, Model):
@@ -214,11 +220,14 @@ def synthesize(specification: Specification, model: Model, actions: Sequence[Sta
             f"model must be a Model, such as Model.from_simulator(...), not {type(model).__name__}."
         )
     listed = None if actions is None else checked_actions(specification.variables, actions)
-    key = specification.text, specification.imports, listed
+    key = specification.text, specification.imports, listed, promise
     if model._solved is None or model._solved[0] != key:
         distinct = listed and list({tuple(action.items()): action for action in listed}.values())
-        game = ModelGame(specification, model._transitions(specification.variables, distinct))
-        shield = checked_shield(game, model.basis)
+        if promise is None:
+            game = ModelGame(specification, model._transitions(specification.variables, distinct))
+            shield = checked_shield(game, model.basis)
+        else:
+            shield = promise(specification, model, distinct)
         model._solved = key, shield if listed is None else shield.with_actions(listed)
     return model._solved[1]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import zip_longest
 
 from repairrl.runtime.violation import Violation
 from repairrl.variables import State
@@ -21,6 +22,8 @@ class Decision:
         violations: The assumptions that the inputs broke.
         warnings: One for each liveness assumption that has just become overdue.
         pursuing: The goal that is being enforced, if any.
+        least_risk: Under a bound on risk, the least chance of a breach from here on that any agent has.
+        risk_left: Under a bound on risk, the chance of a breach that the agent may still run from here on.
     """
 
     mask: tuple[bool, ...]
@@ -30,6 +33,12 @@ class Decision:
     violations: tuple[Violation, ...] = ()
     warnings: tuple[str, ...] = ()
     pursuing: str | None = None
+    least_risk: float | None = None
+    risk_left: float | None = None
+
+    def __setstate__(self, state: list[object]) -> None:
+        for name, value in zip_longest(self.__slots__, state):  # The first release had no risks.
+            object.__setattr__(self, name, value)
 
 
 @dataclass(frozen=True, slots=True)

@@ -86,6 +86,11 @@ class Episode(RecentStates):
         efforts = {} if self._efforts is None else self._efforts.waits(self.steps)
         return efforts | self._clocks.waits(self.steps)
 
+    @property
+    def risk_left(self) -> float | None:
+        """Under a bound on risk, the budget on the observed step, to hand to `Shield.resume`."""
+        return None
+
     def window(self) -> Window:
         """The last completed states, at most three, with all that the shield remembers of the past."""
         window, policy = self._own_window(), self._policy

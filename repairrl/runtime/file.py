@@ -20,6 +20,7 @@ from repairrl.runtime.tables import (
     ModelTables,
     Preferences,
     Recovery,
+    RiskTables,
     ShieldTables,
     Tables,
 )
@@ -46,20 +47,20 @@ def _plain(value: Any) -> dict[str, Any]:
         packed = base64.b64encode(zlib.compress(_little_endian(value), 1)).decode()
         return {"type": value.typecode, "length": len(value), "zlib": packed}
     record = {field.name: getattr(value, field.name) for field in fields(value)}
-    return {name: part for name, part in record.items() if name != "model" or part is not None}
+    return {name: part for name, part in record.items() if name not in ("model", "risk") or part is not None}
 
 
-def _little_endian(numbers: array[int]) -> array[int]:
+def _little_endian(numbers: array[Any]) -> array[Any]:
     if sys.byteorder == "big":
         numbers = numbers[:]
         numbers.byteswap()
     return numbers
 
 
-def _numbers(record: dict[str, Any], length: int | None = None) -> array[int]:
-    numbers: array[int] = array(record["type"])
+def _numbers(record: dict[str, Any], length: int | None = None, types: str = "bhi") -> array[Any]:
+    numbers: array[Any] = array(record["type"])
     size = record["length"] * numbers.itemsize
-    if record["type"] not in "bhi" or size < 0 or length not in (None, record["length"]):
+    if record["type"] not in types or size < 0 or length not in (None, record["length"]):
         raise ValueError("an array of the model has the wrong type or length")
     numbers.frombytes(zlib.decompressobj().decompress(base64.b64decode(record["zlib"]), size + 1))
     if len(numbers) != record["length"]:
@@ -86,7 +87,21 @@ def _model(
             _numbers(each, moves * (goal["side"] == "guarantee"))
             for each, goal in zip(record["distances"], goals, strict=True)
         ),
+        risk=_risk(record["risk"], math.prod(sizes), moves) if "risk" in record else None,
     )
+
+
+def _risk(record: dict[str, Any], cells: int, moves: int) -> RiskTables:
+    starts = _numbers(record["starts"], moves + 1)
+    entries, risks = starts[-1], cells * (record["horizon"] or 1)
+    limits = entries if record["low"]["length"] else 0
+    whole = {"cell": entries, "ends": entries, "safest": risks, "breached": cells, "usable": moves}
+    whole["group"] = entries if record["group"]["length"] else 0
+    real = {"weight": entries, "low": limits, "high": limits, "least": risks}
+    whole["guessed_safest"] = real["guessed_least"] = risks if record["guessed_least"]["length"] else 0
+    arrays: dict[str, Any] = {name: _numbers(record[name], length) for name, length in whole.items()}
+    arrays |= {name: _numbers(record[name], length, "d") for name, length in real.items()}
+    return RiskTables(**{**record, **arrays, "starts": starts})
 
 
 def _actions(records: list[dict[str, Any]], variables: tuple[Variable, ...]) -> tuple[State, ...]:

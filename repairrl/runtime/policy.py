@@ -66,7 +66,9 @@ class Policy:
         return remember(self.moves, step, self._move(step))
 
     def _move(self, step: int) -> Move:
-        allowed, winning = self._allowed(step)
+        return self._move_of(step, *self._allowed(step))
+
+    def _move_of(self, step: int, allowed: Choices, winning: bool) -> Move:
         spotless = self._diagrams.both(allowed, self._spotless.at(step))
         findings = self.judge.on_inputs(step) if spotless is NONE else self.judge.of_model(step)
         key = (allowed, spotless, winning, findings)

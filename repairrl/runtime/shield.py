@@ -19,7 +19,8 @@ from repairrl.runtime.labels import Labels, checked_actions
 from repairrl.runtime.monitor import Monitor
 from repairrl.runtime.policy import Policy
 from repairrl.runtime.preferences import PreferringPolicy, view_of
-from repairrl.runtime.tables import ForcedWin, Preferences, ShieldTables
+from repairrl.runtime.risk import RiskEpisode, RiskPolicy
+from repairrl.runtime.tables import ForcedWin, Preferences, RiskTables, ShieldTables
 from repairrl.runtime.violation import Violation
 from repairrl.variables import State, Variable, Window
 
@@ -55,7 +56,14 @@ class Shield:
     @cached_property
     def _policy(self) -> Policy:
         preferences = self._preferences
+        if self._risk is not None:
+            return RiskPolicy(self._tables, preferences)
         return Policy(self._tables) if preferences is None else PreferringPolicy(self._tables, preferences)
+
+    @property
+    def _risk(self) -> RiskTables | None:
+        model = self._tables.monitor.model
+        return None if model is None else model.risk
 
     @classmethod
     def load(cls, path: StrPath, *, actions: Iterable[Labels] | None = None) -> Shield:
@@ -145,8 +153,20 @@ class Shield:
         return None if model is None else model.basis
 
     @property
+    def risk(self) -> float | None:
+        """Its bound on the chance that an episode breaks a safety guarantee. None for a sure shield."""
+        return None if self._risk is None else self._risk.bound
+
+    @property
+    def horizon(self) -> int | None:
+        """For how many steps the bound on risk holds. None if for ever."""
+        return None if self._risk is None else self._risk.horizon
+
+    @property
     def has_ranks(self) -> bool:
         """Can it enforce liveness?"""
+        if self._risk is not None:
+            return False
         return all(goal.ranks for goal in self._tables.goals if goal.side == "guarantee")
 
     def with_actions(self, actions: Iterable[Labels]) -> Shield:
@@ -210,6 +230,8 @@ class Shield:
 
     def _broken_by(self, window: Window) -> tuple[Violation, ...]:
         """The assumptions that the window's last step breaks."""
+        if not window.states:
+            return ()
         monitor, last = self.monitor(Window(window.step - 1, window.states[:-1])), window.states[-1]
         owners = {v.name: v.owner for v in self.variables if v.owner != "aux" and v.name in last}
         found = (monitor.step if "sys" in owners.values() else monitor.observe)({n: last[n] for n in owners})
@@ -234,13 +256,17 @@ class Shield:
         Raises:
             InputError: The options do not fit each other or the shield.
         """
-        return self.resume(_START, liveness=liveness, patience=patience, warn_after=warn_after)
+        episode = self.resume(_START, liveness=liveness, patience=patience, warn_after=warn_after)
+        if isinstance(episode, RiskEpisode):
+            episode.refuses_start = True
+        return episode
 
     def resume(
         self,
         window: Window,
         *,
         waits: Mapping[str, int] | None = None,
+        risk_left: float | None = None,
         liveness: Liveness = "achievable",
         patience: int | None = None,
         warn_after: int | None = 1000,
@@ -250,6 +276,8 @@ class Shield:
         Args:
             window: That episode's `window()`.
             waits: Its `waits`.
+            risk_left: Its `risk_left`, from the observation that it is now to be given again. Without it, a
+                bound on risk leaves only the safest actions.
             liveness: "achievable" keeps the goals within reach. With "enforce", once a goal has waited
                 `patience` steps, only moves towards it are allowed.
             patience: How many steps a goal may wait under "enforce".
@@ -263,6 +291,8 @@ class Shield:
         """
         clocks, efforts = self._clocks(liveness, patience, warn_after), None
         clocks.carry_on(window.step + 1, waits or {})
+        if self._risk is not None:
+            return RiskEpisode(self, clocks, window, risk_left)
         if patience is not None and isinstance(self._policy, PreferringPolicy):
             efforts = Clocks(self._policy.efforts, patience, None)
             efforts.carry_on(window.step + 1, waits or {})
@@ -275,6 +305,8 @@ class Shield:
             raise InputError("patience has a meaning only with liveness='enforce'.")
         if liveness == "enforce" and not _is_count(patience, 0):
             raise InputError(f"liveness='enforce' needs a patience of 0 or more steps, not {patience!r}.")
+        if liveness == "enforce" and self._risk is not None:
+            raise InputError("A bound on risk is about safety alone, so it cannot enforce liveness.")
         if liveness == "enforce" and not self.has_ranks:
             raise InputError("This shield was synthesised without ranks, so it cannot enforce liveness.")
         if warn_after is not None and not _is_count(warn_after, 1):

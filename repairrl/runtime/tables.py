@@ -62,6 +62,42 @@ LEAST_BAD, WINNING = 1, 2
 
 
 @dataclass(frozen=True, slots=True)
+class RiskTables:
+    """A bound on risk, with the odds and the least risks that keep it. `ModelTables` has the terms.
+
+    A move's outcomes are its *entries*, from `starts[move]` on. Each has a next cell, or -1 for off the grid
+    or never seen, and says whether it `ends` the episode. Its chance is its share of the move's `weight`. If
+    `low` and `high` are not empty, that is only a guess, and the chance lies between those two.
+
+    `least` and `safest` have each cell's least risk and an action that attains it: first with one step left,
+    and so on up to the horizon, or once if there is none. A `breached` cell has no action that keeps the
+    guarantees, and its least risk is that of one more breach. For each move, `usable` has 0 if it is
+    unknown or breaks a guarantee needlessly, 1 if only an initial guarantee forbids it, and otherwise 2.
+
+    After a repair, `group` says which entries were estimated together, and `steps` from how many steps. If
+    the bound is then out of reach, `guessed_least` and `guessed_safest` are for the guesses alone.
+    """
+
+    bound: float
+    horizon: int | None
+    confidence: float
+    starts: array[int]
+    cell: array[int]
+    ends: array[int]
+    weight: array[float]
+    low: array[float]
+    high: array[float]
+    group: array[int]
+    steps: int
+    least: array[float]
+    safest: array[int]
+    guessed_least: array[float]
+    guessed_safest: array[int]
+    breached: array[int]
+    usable: array[int]
+
+
+@dataclass(frozen=True, slots=True)
 class ModelTables:
     """A solved model. Its `Check` has roots that always hold, and its shield an empty `region`.
 
@@ -72,7 +108,8 @@ class ModelTables:
 
     For each move, `verdicts` has `WINNING`, or `LEAST_BAD` if it is among the best of a losing cell, or 0.
     `distances` has each move's steps to each of the shield's `goals`, and is empty for an assumption.
-    `basis` says what the model rests on, and `widening` what repairs have added to it.
+    `basis` says what the model rests on, and `widening` what repairs have added to it. With `risk`, the
+    verdicts are those of an episode's first step.
     """
 
     basis: str
@@ -84,6 +121,7 @@ class ModelTables:
     ends: array[int]
     verdicts: array[int]
     distances: tuple[array[int], ...]
+    risk: RiskTables | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,6 +7,8 @@ from collections.abc import Collection, Hashable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from repairrl.errors import RepairRLError
+from repairrl.runtime import Decision
+from repairrl.runtime.tables import MODEL
 from repairrl.supervisor.journal.history import Entry
 from repairrl.supervisor.readings import Correction
 from repairrl.variables import Value, format_value
@@ -35,7 +37,7 @@ def repaired(entry: Entry, repair: Repair) -> Iterator[str]:
         f"{c.name} {'deleted' if c.after is None else 'added' if c.before is None else 'rewritten'}"
         for c in entry.changes
     )
-    yield f"The environment broke {_broken(entry)}. Repaired as version {entry.version}: {edits}."
+    yield f"{_occasion(entry)}. Repaired as version {entry.version}: {edits}."
     if repair.passed_over:
         names = ", ".join(change.name for change in repair.passed_over)
         yield (
@@ -48,7 +50,7 @@ def repaired(entry: Entry, repair: Repair) -> Iterator[str]:
 
 def not_repaired(entry: Entry) -> str:
     return (
-        f"The environment broke {_broken(entry)}, and the specification was NOT repaired: "
+        f"{_occasion(entry)}, and the specification was NOT repaired: "
         f"{entry.explanation} Version {entry.version} stays in force, and its guarantees may no longer hold."
     )
 
@@ -81,8 +83,22 @@ def returned(names: Collection[str], wait: int) -> str:
     return f"The earlier form of {', '.join(names)} has held on {wait} steps that put it to the test."
 
 
-def _broken(entry: Entry) -> str:
-    return ", ".join(dict.fromkeys(violation.name for violation in entry.violations))
+def recovering(decision: Decision) -> str:
+    if decision.least_risk is None:
+        return "Outside the winning region: recovering by the shortest way back"
+    if decision.least_risk == 1:
+        return "A guarantee is broken, or sure to be"
+    return "The least risk is above the budget: allowing only the safest actions"
+
+
+def _occasion(entry: Entry) -> str:
+    names = ", ".join(dict.fromkeys(violation.name for violation in entry.violations))
+    odds = "".join(
+        f" ({v.values['odds']})" for v in entry.violations if v.name == MODEL and "odds" in v.values
+    )
+    return (
+        f"The environment broke {names}{odds}" if names else "There are more steps to estimate the odds from"
+    )
 
 
 def _values(values: Mapping[str, Value]) -> str:

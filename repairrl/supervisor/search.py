@@ -13,12 +13,14 @@ from repairrl._support.standby import Standby
 from repairrl.repair.experience import Experience
 from repairrl.runtime import Shield
 from repairrl.runtime.tables import Preferences
+from repairrl.supervisor.evidence import StepEvidence
 from repairrl.supervisor.journal.archive import Archive
 from repairrl.supervisor.settings import Settings
 from repairrl.supervisor.track import Incident
 from repairrl.variables import Window
 
 if TYPE_CHECKING:
+    from repairrl.repair.odds import OddsEvidence
     from repairrl.repair.result import Repair
 
 
@@ -43,17 +45,18 @@ class Searcher:
         return {**self.__dict__, "_standby": None}
 
     def start(
-        self, incidents: Sequence[Incident], windows: Sequence[Window], experience: Experience
+        self, incidents: Sequence[Incident], windows: Sequence[Window], evidence: StepEvidence
     ) -> PendingRepair:
         """Unless the settings say `background`, the search is over when this returns."""
-        archive = self._archive
+        archive, experience = self._archive, evidence.experience
+        odds = None if evidence.odds is None else evidence.odds.evidence(incidents)
         job: Standby[Repair] | JobStatus[Repair]
         try:
             if self._settings.background:
                 job = self._stand_by()
-                job.call(windows, archive.excerpt(), experience)
+                job.call(windows, archive.excerpt(), experience, odds)
             else:
-                job = JobStatus(done=True, result=_find(windows, archive, experience, self._settings))
+                job = JobStatus(done=True, result=_find(windows, archive, experience, odds, self._settings))
         except Exception as error:  # Whatever goes wrong in a repair, it must not end the user's run.
             job = JobStatus(done=True, error=error)
         return PendingRepair(incidents, windows, archive.history.version, job)
@@ -88,7 +91,13 @@ class PendingRepair:
             self._job.cancel()
 
 
-def _find(windows: Sequence[Window], archive: Archive, experience: Experience, settings: Settings) -> Repair:
+def _find(
+    windows: Sequence[Window],
+    archive: Archive,
+    experience: Experience,
+    odds: OddsEvidence | None,
+    settings: Settings,
+) -> Repair:
     from repairrl.engines import get_learner, get_oracle
     from repairrl.repair.search import find_repair
     from repairrl.synthesis.preferences import with_preferences
@@ -108,12 +117,14 @@ def _find(windows: Sequence[Window], archive: Archive, experience: Experience, s
         from repairrl.repair.model import repair_model
 
         # A margin depends on the order of the steps, and those that caused no repair must not change it.
-        evidence = archive.windows(windows)
         shields = archive.shield(0), archive.shield(version)
-        repair = run_bounded(
-            lambda _: repair_model(original, *shields, evidence, windows, weaken),
-            timeout=settings.repair_timeout,
-        )
+        given = original, *shields, archive.windows(windows), windows, weaken
+        work = partial(repair_model, *given)
+        if odds is not None:
+            from repairrl.repair.odds import repair_odds
+
+            work = partial(repair_odds, *given, odds)
+        repair = run_bounded(lambda _: work(), timeout=settings.repair_timeout)
         assert repair.shield is not None
         preferences = Preferences(shields[0]._tables, repair.shield.best_effort, {})  # Not the worker's copy.
         return replace(repair, shield=Shield(repair.shield._tables, preferences))

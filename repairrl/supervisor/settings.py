@@ -12,6 +12,7 @@ from repairrl.errors import InputError
 
 if TYPE_CHECKING:
     from repairrl.models.model import Model
+    from repairrl.models.risk.shields import Promise
     from repairrl.repair.result import Repair
 
 OnViolation = Literal["repair", "raise", "warn"]
@@ -21,6 +22,9 @@ Liveness = Literal["achievable", "enforce"]
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     model: Model | None = None
+    risk: float | None = None
+    horizon: int | None = None
+    confidence: float | None = None
     on_violation: OnViolation = "repair"
     journal: StrPath | None = None
     on_repair: Callable[[Repair], bool | None] | None = None
@@ -53,6 +57,14 @@ class Settings:
             object.__setattr__(self, "restore_after", int(self.restore_after))
         if self.on_repair is not None and not callable(self.on_repair):
             raise InputError(f"on_repair must be a function, not {self.on_repair!r}.")
+
+    def promise(self) -> Promise | None:
+        """The bound on risk that was asked for, checked."""
+        if self.risk is None and self.horizon is None and self.confidence is None:
+            return None
+        from repairrl.models.risk.shields import Promise
+
+        return Promise.checked(self.model, self.risk, self.horizon, self.confidence)
 
 
 def check_choice(name: str, value: object, choices: Sequence[str], *others: str) -> None:

@@ -15,6 +15,7 @@ from repairrl.variables import State
 
 if TYPE_CHECKING:
     from repairrl.models.model import Model
+    from repairrl.models.risk.shields import Promise
     from repairrl.spec import Specification
 
 logger = logging.getLogger(__name__)
@@ -60,10 +61,10 @@ def texts_of(loaded: Loaded) -> list[list[str]]:
     return [part.splitlines() for part in (text, *(loaded.imports[name] for name in sorted(loaded.imports)))]
 
 
-def solved_on(model: Model, loaded: Loaded, actions: Sequence[State]) -> Shield:
+def solved_on(model: Model, loaded: Loaded, actions: Sequence[State], promise: Promise | None) -> Shield:
     from repairrl.models.shields import synthesize
 
-    return synthesize(specification_of(loaded), model, actions)
+    return synthesize(specification_of(loaded), model, actions, promise)
 
 
 def same_model(shield: Shield, loaded: Loaded) -> bool:
@@ -73,11 +74,18 @@ def same_model(shield: Shield, loaded: Loaded) -> bool:
     return ours == theirs
 
 
+def same_risk(shield: Shield, loaded: Loaded) -> bool:
+    """Whether both keep the same bound on the same odds, or neither has one."""
+    risks = (each._risk if isinstance(each, Shield) else None for each in (shield, loaded))
+    ours, theirs = (risk and (risk.bound, risk.horizon, risk.confidence, risk.weight) for risk in risks)
+    return ours == theirs
+
+
 def shield_for(loaded: Loaded, actions: Sequence[State], *, ranks: bool) -> Shield:
     """A shield for exactly these actions, in this order. A given one is solved again only if it must be."""
     if isinstance(loaded, Shield):
         fitted = with_actions(loaded, actions)
-        if fitted is not None and (fitted.has_ranks or not ranks):
+        if fitted is not None and (fitted.has_ranks or not ranks or fitted.risk is not None):
             return fitted
         if loaded.model_basis is not None:
             raise InputError(
@@ -85,10 +93,10 @@ def shield_for(loaded: Loaded, actions: Sequence[State], *, ranks: bool) -> Shie
                 "specification and model=, to solve it for these."
             )
         logger.info("The shield was built for other actions, or without liveness ranks: solving again.")
-    from repairrl.synthesis.shields import synthesize
+    from repairrl.synthesis.cache import cached_shield
 
     specification = specification_of(loaded)
-    shield = synthesize(specification, actions, ranks=ranks)
+    shield = cached_shield(specification, actions, ranks=ranks)
     if not isinstance(loaded, Shield) or loaded._preferences is None:
         return shield
     from repairrl.synthesis.preferences import with_preferences

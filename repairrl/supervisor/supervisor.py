@@ -81,6 +81,10 @@ class Supervisor:
         for track in tracks:
             if len(track.log.states) >= track.log.limit:
                 self.versions.absorb(track)
+        odds, repairs = self.versions.evidence.odds, self.settings.on_violation == "repair"
+        if odds is not None and (drift := odds.report(tracks[0], repairs=repairs)):
+            tracks[0].incidents.append(drift)
+            self._respond()
         self._return_if_due(tracks[0])
         for track in tracks:
             if self._backlog.pending is not None or (
@@ -88,7 +92,7 @@ class Supervisor:
             ):
                 track.happened().repairing = True
             if track.decision is not None and track.decision.recovering:
-                self.note("Outside the winning region: recovering by the shortest way back", track)
+                self.note(messages.recovering(track.decision), track)
             track.eventful = False
 
     def rollback(self, version: int) -> None:
@@ -194,7 +198,7 @@ class Supervisor:
                 return
             self.versions.evidence.experience.mark()
             windows = [self.versions.as_evidence(incident.window) for incident in due]
-            pending = self._searcher.start(due, windows, self.versions.evidence.experience)
+            pending = self._searcher.start(due, windows, self.versions.evidence)
             self._backlog.pending = pending
             if not self.settings.background:
                 self._conclude(pending)
@@ -207,7 +211,7 @@ class Supervisor:
             else replace(incident, violations=self.shield._broken_by(incident.window), version=self.version)
             for incident in incidents
         ]
-        return [incident for incident in current if incident.violations]
+        return [incident for incident in current if incident.violations or incident.counts is not None]
 
     def _conclude(self, pending: search.PendingRepair) -> None:
         with self.versions.exclusive():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from repairrl.errors import NoSafeActionError
 from repairrl.runtime import Decision, Episode, Shield, Violation
@@ -13,6 +13,9 @@ from repairrl.supervisor.readings import Suspicion, inputs_read
 from repairrl.supervisor.settings import Settings
 from repairrl.supervisor.steps import StepLog
 from repairrl.variables import State, Window
+
+if TYPE_CHECKING:
+    from repairrl.models.risk.drift import Counts
 
 START = Window(-1, ())
 
@@ -34,13 +37,17 @@ class Events:
 
 @dataclass(frozen=True, eq=False)
 class Incident:
-    """A step that broke assumptions of `version`. It ends `window`, and has outputs if `complete`."""
+    """A step that broke assumptions of `version`. It ends `window`, and has outputs if `complete`.
+
+    With `counts`, it is about the odds of those steps together, and its window is empty.
+    """
 
     violations: tuple[Violation, ...]
     window: Window
     version: int | None
     complete: bool
     track: Track | None = None
+    counts: Counts | None = None
 
 
 class Track:
@@ -82,12 +89,15 @@ class Track:
         self.decision = self.suspicion = None
         self.incidents = []
         self._unsure_until = 0
-        self._episode = self._resume(START, None)
+        settings = self._settings
+        self._episode = self.shield.start(
+            liveness=settings.liveness, patience=settings.patience, warn_after=settings.warn_after
+        )
 
     def follow(self, version: int, shield: Shield, window: Window | None = None) -> None:
         """Go on under another shield, or after another past, and decide on the latest observation again."""
         self.version, self.shield, self.best_effort = version, shield, shield.best_effort
-        self._episode = self._resume(window or self.window(), self._episode.waits)
+        self._episode = self._resume(window or self.window(), self._episode.waits, self._episode.risk_left)
         if self.decision is not None:
             self.incidents = [incident for incident in self.incidents if incident.complete]
             self.decision = self._episode.observe(self.inputs)
@@ -186,11 +196,14 @@ class Track:
             self.incidents.append(Incident(shown, window, self.version, complete, self))
             self.eventful = True
 
-    def _resume(self, window: Window, waits: dict[str, int] | None) -> Episode:
+    def _resume(
+        self, window: Window, waits: dict[str, int] | None, risk_left: float | None = None
+    ) -> Episode:
         settings = self._settings
         return self.shield.resume(
             window,
             waits=waits,
+            risk_left=risk_left,
             liveness=settings.liveness,
             patience=settings.patience,
             warn_after=settings.warn_after,

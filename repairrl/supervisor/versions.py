@@ -81,6 +81,7 @@ class Versions:
         if track.log.states:
             self.evidence.absorb(track.log)
             track.log.limit = self.evidence.batch(len(self.tracks))
+            track.eventful |= self.evidence.odds is not None and self.evidence.odds.due
 
     def absorb_all(self) -> None:
         for track in self.tracks:

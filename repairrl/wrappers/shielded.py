@@ -37,7 +37,7 @@ class Shielded(Portable):
         table = ActionTable(actions, options.label_action, loaded.variables)
         self._settings = options
         archive = Archive(table.outputs, options.journal, ranks=options.liveness == "enforce").open(
-            loaded, options.model
+            loaded, options.model, options.promise()
         )
         self._supervisor = Supervisor(archive, options, copies)
         self._guards = [Guard(self._supervisor, table, options, copy) for copy in range(copies)]

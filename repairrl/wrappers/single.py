@@ -40,6 +40,11 @@ class ShieldWrapper(Shielded, gymnasium.Wrapper[Any, Any, Any, Any], RecordConst
         label_state: From an observation and its info to the value of each `env` variable.
         label_action: From an action to the values of the `sys` variables that it sets.
         model: A `Model` of the environment's dynamics, which stands in for the assumptions about them.
+        risk: With a model, the chance that an episode may break a safety guarantee, whatever the agent does.
+            None asks for a sure shield.
+        horizon: For how many steps of an episode that bound holds. None: for ever.
+        confidence: How sure the bound is where the odds are estimated, and how sure an alarm is that they
+            have drifted. By default 0.99.
         on_violation: What to do when an assumption breaks: "repair", "raise" or "warn".
         replace: How to replace an unsafe action: "random", "nearest" (the fewest changed outputs), or a
             function of the observation, the proposed action and the allowed ones. Its answer is checked.
@@ -93,6 +98,9 @@ class ShieldWrapper(Shielded, gymnasium.Wrapper[Any, Any, Any, Any], RecordConst
         label_state: LabelState,
         label_action: LabelAction,
         model: Model | None = None,
+        risk: float | None = None,
+        horizon: int | None = None,
+        confidence: float | None = None,
         on_violation: OnViolation = Options.on_violation,
         replace: Replace = Options.replace,
         scores: Callable[[Any], Any] | None = None,

@@ -16,6 +16,7 @@ from repairrl.supervisor.journal.sightings import Sightings
 from repairrl.supervisor.source import (
     Loaded,
     same_model,
+    same_risk,
     shield_for,
     solved_on,
     specification_of,
@@ -26,6 +27,7 @@ from repairrl.variables import State, Window
 
 if TYPE_CHECKING:
     from repairrl.models.model import Model
+    from repairrl.models.risk.shields import Promise
     from repairrl.repair.result import Repair
     from repairrl.spec import Specification
 
@@ -40,12 +42,12 @@ class Archive:
         self._specifications: dict[int, Specification] = {}
         self._journal = None if folder is None else Journal(folder)
 
-    def open(self, original: Loaded, model: Model | None = None) -> Archive:
+    def open(self, original: Loaded, model: Model | None = None, promise: Promise | None = None) -> Archive:
         """Resume the journal, or start with the original's shield, solved on the model if there is one."""
         if not isinstance(original, Shield):
             self._specifications[0] = original
         if model is not None:
-            original = solved_on(model, original, self._actions)
+            original = solved_on(model, original, self._actions, promise)
         # Workers that start together wait here for the first, and read its shield instead of solving.
         with self.locked():
             if self._journal is not None and self._journal.exists():
@@ -151,8 +153,10 @@ class Archive:
             raise InputError(
                 f"{journal.folder}: this journal was started with other actions. Choose a new folder."
             )
-        if not same_model(first, original):
+        if not same_model(first, original) or not same_risk(first, original):
             how = "without a model" if first.model_basis is None else "with another model"
+            if same_model(first, original):
+                how = f"with risk={first.risk} and horizon={first.horizon}, or with other odds or confidence"
             raise InputError(
                 f"{journal.folder}: this journal was started {how}. To resume it, pass the shield file in "
                 f"{journal.version_folder(0)} as the specification, with no model. Or choose a new folder."

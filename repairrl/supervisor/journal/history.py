@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from repairrl.variables import Side, Value, Window
 
@@ -65,6 +65,12 @@ class Entry(Record):
     report: dict[str, Any] | None = None
     shield_sha256: str | None = None
 
+    @field_validator("windows")
+    @classmethod
+    def _with_steps(cls, windows: tuple[Window, ...]) -> tuple[Window, ...]:
+        """Odds that drift show in no one step."""
+        return tuple(window for window in windows if window.states)
+
 
 class Sighting(Record):
     """Steps that break an original assumption, and that the specification `version` already admitted."""
@@ -76,7 +82,13 @@ class Sighting(Record):
 
 @dataclass(frozen=True)
 class Failure:
-    """A repair that did not take effect. `violations` names the assumptions that were broken."""
+    """A repair that did not take effect.
+
+    Attributes:
+        kind: "refused" by `on_repair`, "failed", or "timeout".
+        message: Why, in words.
+        violations: The names of the assumptions that were broken.
+    """
 
     kind: FailureKind
     message: str

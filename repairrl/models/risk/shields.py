@@ -1,0 +1,223 @@
+"""From a specification, a model and a bound on risk to a shield, and from such a shield back to its odds."""
+
+from __future__ import annotations
+
+import logging
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from repairrl.errors import InputError
+from repairrl.models.model import Model
+from repairrl.models.objectives import Objectives, objectives
+from repairrl.models.risk.odds import Odds, odds_of
+from repairrl.models.risk.solver import LeastRisks, least_risks
+from repairrl.models.shields import check_assumptions, compact, exported
+from repairrl.models.transitions import Floats, StateSpace
+from repairrl.runtime import Shield
+from repairrl.runtime.risk import out_of_reach, rounded_up
+from repairrl.runtime.tables import LEAST_BAD, WINNING, RiskTables
+from repairrl.spec import Specification
+from repairrl.variables import State
+
+logger = logging.getLogger(__name__)
+
+CONFIDENCE = 0.99
+
+# Unless its model says how often, a simulator is tried about so many times in all, within these for a move.
+_SAMPLES, _SAMPLES_PER_MOVE = 20_000_000, (64, 1_000_000)
+
+
+@dataclass(frozen=True)
+class Promise:
+    """With this confidence, no episode has a chance above `risk` of a breach within `horizon` steps."""
+
+    risk: float
+    horizon: int | None
+    confidence: float
+
+    @classmethod
+    def checked(cls, model: object, risk: Any, horizon: Any, confidence: Any) -> Promise:
+        if model is None:
+            raise InputError(
+                "A bound on risk needs the odds: pass model= too. A saved shield keeps the risk, horizon and "
+                "confidence that it was solved for, and takes none of them."
+            )
+        if risk is None:
+            raise InputError("horizon and confidence belong to a bound on risk: pass risk= too.")
+        if isinstance(risk, bool) or not isinstance(risk, Real) or not 0 <= float(risk) <= 1:
+            raise InputError(f"risk is a probability from 0 to 1, such as 0.05, not {risk!r}.")
+        if horizon is not None and (
+            isinstance(horizon, bool) or not isinstance(horizon, Integral) or horizon < 1
+        ):
+            raise InputError(
+                f"horizon must be a whole number of steps from 1, or None for ever, not {horizon!r}."
+            )
+        confidence = CONFIDENCE if confidence is None else confidence
+        if not isinstance(confidence, Real) or not 0.5 <= float(confidence) < 1:
+            raise InputError(f"confidence must be from 0.5 to below 1, such as 0.99, not {confidence!r}.")
+        return cls(float(risk), None if horizon is None else int(horizon), float(confidence))
+
+    def __call__(self, specification: Specification, model: Model, actions: Sequence[State] | None) -> Shield:
+        return _bounded_shield(specification, model, actions, self)
+
+
+@dataclass(frozen=True, eq=False)
+class RiskProblem:
+    """A specification's safety guarantees on some odds. It is solved when first asked."""
+
+    specification: Specification
+    odds: Odds
+    promise: Promise
+
+    @cached_property
+    def objectives(self) -> Objectives:
+        return objectives(self.specification.kernel, self.odds.space, self.odds.actions)
+
+    @cached_property
+    def solved(self) -> LeastRisks:
+        logger.info("bounding the risks of %d cells", self.odds.space.size)
+        return least_risks(self.odds, self.objectives.safe, self.promise.horizon)
+
+    @cached_property
+    def _move_risks(self) -> Floats:
+        solved = self.solved
+        risks = np.where(solved.usable & ~solved.breached, np.minimum(solved.after, 1), np.inf)
+        cells = np.flatnonzero(~solved.breached)
+        risks[solved.safest[-1, cells], cells] = solved.least[-1, cells]
+        return risks
+
+    def start_risk(self) -> tuple[float, State | None]:
+        """The least risk of the worst start, and that start. With no stated start, the best cell's."""
+        starts = self.objectives.starts
+        risks = np.minimum(self._move_risks.min(axis=0, where=self.objectives.first, initial=np.inf), 1)
+        if starts is None:
+            return float(risks.min()), None
+        worst = int(np.where(starts, risks, -1).argmax())
+        return float(risks[worst]), self.odds.space.state(worst)
+
+    def guessed(self) -> RiskProblem:
+        """The same problem, as if the best guesses at the odds were exact."""
+        return replace(self, odds=replace(self.odds, limits=None).taken(self.odds.weight > 0))
+
+    def shield(self, basis: str, widening: str = "", steps: int = 0) -> Shield:
+        odds, solved, promise = self.odds, self.solved, self.promise
+        safest = np.arange(len(odds.actions))[:, None] == solved.safest[-1]
+        winning = self._move_risks <= promise.risk
+        verdicts = np.where(winning.any(axis=0), winning * np.int8(WINNING), safest * np.int8(LEAST_BAD))
+        no_distances = [np.zeros_like(verdicts) for _ in self.objectives.goals]
+        tables = exported(
+            self.specification, odds.support(), basis, widening, verdicts * solved.usable, no_distances
+        )._tables
+        low, high = odds.limits or (np.empty(0),) * 2
+        guessed = self.guessed().solved if odds.limits and self.start_risk()[0] > promise.risk else None
+        risk = RiskTables(
+            bound=promise.risk,
+            horizon=promise.horizon,
+            confidence=promise.confidence,
+            starts=compact(odds.starts),
+            cell=compact(odds.cell),
+            ends=compact(odds.ends.view(np.int8)),
+            weight=_reals(odds.weight),
+            low=_reals(low),
+            high=_reals(high),
+            group=array("b") if odds.group is None else compact(odds.group),
+            steps=steps,
+            least=_reals(solved.least),
+            safest=compact(solved.safest),
+            guessed_least=array("d") if guessed is None else _reals(guessed.least),
+            guessed_safest=array("b") if guessed is None else compact(guessed.safest),
+            breached=compact(solved.breached.view(np.int8)),
+            usable=compact(solved.usable * (np.int8(1) + (self.objectives.first | solved.breached))),
+        )
+        assert tables.monitor.model is not None
+        monitor = replace(tables.monitor, model=replace(tables.monitor.model, risk=risk))
+        return Shield(replace(tables, monitor=monitor))
+
+
+def _reals(numbers: Floats) -> array[float]:
+    found = array("d")
+    found.frombytes(np.ascontiguousarray(numbers).reshape(-1).view(np.uint8).data)
+    return found
+
+
+def odds_in(shield: Shield) -> Odds:
+    """The odds that a shield was solved on, with the actions in the model's order."""
+    model, risk = shield._tables.monitor.model, shield._risk
+    assert model is not None and risk is not None
+    lengths = np.ediff1d(np.array(risk.starts, dtype=np.int32))
+    return Odds(
+        StateSpace.of(shield.variables, len(model.actions)),
+        model.actions,
+        np.arange(len(lengths), dtype=np.int32).repeat(lengths),
+        np.asarray(risk.cell).astype(np.int32, copy=False),
+        np.asarray(risk.ends) > 0,
+        np.asarray(risk.weight),
+        (np.asarray(risk.low), np.asarray(risk.high)) if risk.low else None,
+        np.asarray(risk.group).astype(np.int32) if risk.group else None,
+    )
+
+
+def _bounded_shield(
+    specification: Specification, model: Model, actions: Sequence[State] | None, promise: Promise
+) -> Shield:
+    """The shield for these distinct, checked actions, or the model's own. It refuses a bound out of reach."""
+    variables = specification.variables
+    samples = model._samples(int(np.clip(_SAMPLES // _moves(specification, model), *_SAMPLES_PER_MOVE)))
+    outcomes = model._outcomes(variables, samples)
+    rows = model._rows(outcomes.actions, variables, actions)
+    odds = odds_of(outcomes, promise.confidence, model._pool).for_actions(
+        rows, tuple(actions or outcomes.actions)
+    )
+    problem = RiskProblem(specification, _with_final_cells(odds), promise)
+    check_assumptions(specification, problem.objectives.starts)
+    if goals := dict(problem.objectives.goals):
+        logger.warning("A bound on risk is about safety alone. It promises nothing of: %s.", ", ".join(goals))
+    basis = "The model is a table: the bound on risk is proved for a world that follows it."
+    if outcomes.counted:
+        basis = (
+            f"The odds are estimated from {outcomes.weight.sum():,.0f} steps"
+            f"{'' if model._pool is None else ', in pools'}: the bound on risk holds with a confidence of "
+            f"{promise.confidence:g}."
+        )
+    least, start = problem.start_risk()
+    if least > promise.risk:
+        raise out_of_reach(promise.risk, promise.horizon, least, start, _advice(problem))
+    return problem.shield(basis)
+
+
+def _moves(specification: Specification, model: Model) -> int:
+    return model._transitions(specification.variables, None).moves if model.kind == "sampled" else 1
+
+
+def _with_final_cells(odds: Odds) -> Odds:
+    """A cell that only ever ends an episode needs no known move. Let it stay, so that its risk reads as 0."""
+    final = (
+        np.setdiff1d(odds.cell[odds.ends], odds.cell[~odds.ends]) if not odds.known.all() else odds.cell[:0]
+    )
+    final = final[~odds.known[:, final].any(axis=0)]
+    if not len(final):
+        return odds
+    moves = (np.arange(len(odds.actions))[:, None] * odds.space.size + final).ravel()
+    return odds.joined(moves, moves % odds.space.size, ends=True, weight=1.0, limits=(1.0, 1.0))
+
+
+def _advice(problem: RiskProblem) -> str:
+    odds, hints = problem.odds, []
+    if odds.limits is not None:
+        guessed = problem.guessed()
+        hints.append(
+            "That allows for the error of the estimates, and for outcomes that were never seen. The counts "
+            f"as they are give {rounded_up(guessed.start_risk()[0])}, and more steps or Model.pooled() come "
+            "nearer to it."
+        )
+    if not odds.known.all():
+        hints.append("A move that the model knows nothing about counts as unsafe.")
+    if problem.promise.horizon is None:
+        hints.append("If episodes have a time limit, pass it as horizon=.")
+    return "".join(f" {hint}" for hint in hints)
