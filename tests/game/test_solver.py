@@ -98,6 +98,25 @@ def test_the_short_cuts_between_goals_give_the_naive_region(engine):
     assert len(kinds) == 3 and min(kinds.values()) >= 5, "the sample is too dull to prove much"
 
 
+@pytest.mark.parametrize(
+    ("steps", "realizable"),
+    [
+        # The goal can be met once. State 0 leads to it and can stay where it is, yet loses.
+        (["next(at) = 0 | next(at) = 3", "false", "next(at) = 2", "next(at) = 2"], False),
+        # The system must wait for the same assumption twice, with a sure step in between.
+        ([f"wind & next(at) = {n + 1} | !wind & next(at) = {n + n % 2}" for n in range(3)] + ["true"], True),
+    ],
+)
+def test_what_a_short_cut_knows_is_forgotten_when_it_may_no_longer_hold(engine, steps, realizable):
+    rules = "".join(f"gar G(at = {n} -> {step});" for n, step in enumerate(steps))
+    kernel = Specification.parse(
+        f"module M env boolean wind; sys Int(0..3) at; asm GF wind; gar at = 0; gar GF at = 3; {rules}"
+    ).kernel
+    naive, game = NaiveGame(kernel, shield=False), spectra_game(Arena(kernel), kernel)
+    assert is_realizable(game) == naive.realizable() == realizable
+    assert listed(game.arena, naive, solve(game, complete=True).region) == naive.region()
+
+
 def test_reordering_in_the_middle_of_a_solve_changes_no_region_and_no_pick(as_if_large, monkeypatch):
     monkeypatch.setenv("REPAIRRL_BDD", "oxidd")
     plain = {seed: solve(symbolic(seed, "spectra"), complete=True) for seed in SEEDS[:80]}
