@@ -52,7 +52,7 @@ bench-models: $(VENV)/.rl
 	$(BIN)/python -m tools.bench_models $(ARGS)
 
 bench-risk: $(VENV)/.rl
-	$(BIN)/python -m tools.bench_risk $(ARGS)
+	$(BIN)/python -m tools.bench_risk $(or $(ARGS),bound step lake ppo drift)
 
 bench-scaling: $(VENV)/.rl
 	$(BIN)/python -m tools.bench_scaling $(ARGS)

@@ -14,6 +14,7 @@ nav:
       - language.md
       - learning.md
       - models.md
+      - risk.md
       - wrappers.md
       - live-repair.md
       - shields.md

@@ -30,8 +30,7 @@ def test_the_reference_has_every_exported_name():
 
 
 def test_every_public_name_has_its_arguments_result_errors_and_an_example():
-    exempt = ("repairrl.supervisor.", "repairrl.repair.")
-    assert [gap for gap in manual.all_gaps() if not gap.startswith(exempt)] == []
+    assert list(manual.all_gaps()) == []
 
 
 def test_what_a_docstring_lacks_is_found():

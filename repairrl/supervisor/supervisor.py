@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
     from repairrl.spec import Specification
 
 logger = logging.getLogger(__name__)
+
+# A new version may remember the past otherwise, and still refuse the step. That must not go on for ever.
+MOST_ATTEMPTS = 6
 
 
 class Supervisor:
@@ -138,7 +142,7 @@ class Supervisor:
 
     def _respond(self) -> None:
         """Deal with every violation. A swap may show new ones, since each track then looks again."""
-        backlog = self._backlog
+        backlog, attempts = self._backlog, Counter[Track]()
         while True:
             if backlog.pending is not None and backlog.pending.version != self.version:
                 backlog.abandon()
@@ -149,7 +153,8 @@ class Supervisor:
             elif track := next((track for track in self.tracks if track.incidents), None):
                 self._announce(track)
                 incident = track.incidents.pop(0)
-                if self.settings.on_violation != "repair":
+                attempts[track] += 1
+                if self.settings.on_violation != "repair" or attempts[track] > MOST_ATTEMPTS:
                     self._tolerate(incident)
                 elif not self._withdrawals.holds_back(track, incident):
                     backlog.add(incident)

@@ -181,6 +181,13 @@ def test_a_repair_for_one_copy_that_forbids_anothers_step_is_repaired_too(monkey
     assert envs.version == 3
 
 
+def test_repairs_that_never_admit_the_step_come_to_an_end(monkeypatch):
+    answer_with(monkeypatch, *[TANK_TEXT] * 20)
+    env = tank([0, 2])
+    assert play(env, 1)[0]["repair_failed"]
+    assert env.version == 6
+
+
 def test_on_repair_sees_the_repair_before_it_takes_effect():
     seen = []
     env = tank([0, 2], on_repair=lambda repair: seen.append((env.version, repair.specification.text)))

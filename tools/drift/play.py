@@ -67,5 +67,9 @@ def play(case: Case, arm: str, seed: int) -> dict[str, Any]:
         if terminated or truncated:
             counts.update(goals_met=len(met), goals_set=len(case.goals))
             met, episode = set(), None
+            started = time.perf_counter()
             observation, info = env.reset()
+            if info.get("shield", {}).get("repaired"):
+                waited += time.perf_counter() - started
+                counts["repairs"] += 1
     return {"breaches": dict(breaches), "first_shown": dict(first_shown), "waited": waited, **counts}
