@@ -16,10 +16,11 @@ import numpy as np
 from repairrl.models.transitions import Flags, Integers, StateSpace, Transitions
 from repairrl.variables import Grid, Variable, exact, format_value
 
-HEADROOM = 1.5
+HEADROOMS = (1.5, 1.2, 1.0)
 """A margin that has proved too small once is set to so many times the need, or it would creep up for long.
 
 One step shows a real variable's need only roughly, so those margins take it at any second miss.
+The later factors are for games that the earlier ones lose.
 """
 
 ObservedStep = tuple[int, int]
@@ -38,16 +39,17 @@ class MoveKind(NamedTuple):
 class Widening:
     """`margins` has, for each kind, how many cells to add below and above on each axis.
 
-    `added` are steps that are admitted as they are, and predict nothing else.
+    `added` are steps that are admitted as they are, and predict nothing else. `headroom` is the factor by
+    which some margins exceed the need.
     """
 
     margins: dict[MoveKind, Integers] = field(default_factory=dict)
     added: list[ObservedStep] = field(default_factory=list)
-    has_headroom: bool = False
+    headroom: float = 1.0
 
 
 def least_widening(
-    transitions: Transitions, steps: Iterable[ObservedStep], *, headroom: bool, by_action: bool = False
+    transitions: Transitions, steps: Iterable[ObservedStep], *, headroom: float, by_action: bool = False
 ) -> Widening:
     """Admit the steps in turn. One of an unknown move is added, since no box can be widened for it.
 
@@ -79,11 +81,12 @@ def least_widening(
         need = np.where(unordered & (missed > 0), space.shape, need)
         again[kind], least[kind] = kind in least, np.maximum(need, least.get(kind, 0))
         for each, margin in least.items():
-            roomy = headroom & (again[each] | (real & (len(least) > 1)))
+            roomy = again[each] | (real & (len(least) > 1))
             widening.margins[each] = np.minimum(
-                np.where(roomy, margin * HEADROOM, margin), space.shape
+                np.where(roomy, margin * headroom, margin), space.shape
             ).astype(int)
-    widening.has_headroom = any((widening.margins[kind] > margin).any() for kind, margin in least.items())
+    if any((widening.margins[kind] > margin).any() for kind, margin in least.items()):
+        widening.headroom = headroom
     return widening
 
 

@@ -28,6 +28,8 @@ MAX_SAMPLES_PER_MOVE = 100_000
 # With a real variable, the gaps between samples are filled. Without, every successor has to be met.
 _INSIDE = {True: 32, False: 64}
 _MOST_COMBINATIONS = {True: 16, False: 256}
+_MOST_INSIDE = 512
+_MOST_PROBES = 4096
 _PLANNED_DRAWS = 16
 _CLOSER_SAMPLES = 256
 _BATCH_CELLS = 1 << 14
@@ -57,13 +59,15 @@ _GROUPS = np.array([_groups_of_bins(occupied) for occupied in range(1 << _BINS)]
 class _Plan:
     """One row for each sample of an action's moves: its position on each axis, and that of each draw.
 
-    The first rows are `combinations` of extreme draws, each from all the `corners` in turn.
+    The first rows are `combinations` of extreme draws, each from all the `corners` in turn. Each row
+    takes a call of the simulator, so any `further` samples are scattered, and share one.
     """
 
     positions: Floats
     draws: Floats
     corners: int
     combinations: int
+    further: int
 
 
 def _plan(simulator: Simulator, action: int, samples: int | None, seed: int) -> _Plan:
@@ -80,17 +84,27 @@ def _plan(simulator: Simulator, action: int, samples: int | None, seed: int) -> 
     corners = list(itertools.product(*([0, 1] if is_real else [0] for is_real in real)))
     if samples is not None and samples < len(corners):
         raise InputError(f"samples must be at least {len(corners)}, one for each corner of a cell.")
-    room = _MOST_COMBINATIONS[any(real)] if samples is None else max(1, samples // 2 // len(corners))
+    room = (
+        _MOST_COMBINATIONS[any(real)]
+        if samples is None
+        else max(1, min(samples // 2, _MOST_PROBES) // len(corners))
+    )
     extremes: list[Floats] = []
     for levels in rng.levels[:_PLANNED_DRAWS]:
         count = next((n for n in (levels, 2) if 0 < n <= room), 0)
         extremes.append(np.linspace(0, 1, count) if count else np.array([math.nan]))
         room //= count or 1
     probes = np.array([(*c, *draws) for draws in itertools.product(*extremes) for c in corners], dtype=float)
-    inside = _INSIDE[any(real)] if samples is None else samples - len(probes)
+    inside = _INSIDE[any(real)] if samples is None else min(samples - len(probes), _MOST_INSIDE)
     spread = [(rng.permutation(inside) + 0.5) / max(inside, 1) for _ in range(probes.shape[1])]
     rows = np.concatenate([probes, np.transpose(spread)])
-    return _Plan(rows[:, : len(real)], rows[:, len(real) :], len(corners), len(probes) // len(corners))
+    return _Plan(
+        rows[:, : len(real)],
+        rows[:, len(real) :],
+        len(corners),
+        len(probes) // len(corners),
+        (samples or len(rows)) - len(rows),
+    )
 
 
 def _batches(simulator: Simulator, samples: list[int]) -> list[tuple[int, range]]:
@@ -118,7 +132,7 @@ def sample(
 ) -> tuple[Transitions, int]:
     """The model's boxes, and the least number of samples that a move was given."""
     plans = [_plan(simulator, action, samples, seed) for action in range(len(actions))]
-    counts = [len(plan.positions) for plan in plans]
+    counts = [len(plan.positions) + plan.further for plan in plans]
 
     def work(batch: tuple[int, range]) -> _Boxes:
         action, cells = batch
@@ -148,6 +162,8 @@ def _sample_batch(
             rng,
             results[:, number],
         )
+    if plan.further:
+        results = np.concatenate([results, _scattered(simulator, action, codes, plan.further, rng)], axis=1)
     low, high = results.min(axis=1), results.max(axis=1)
     if any(a.min() < axis.least or b.max() > axis.most for axis, a, b in zip(axes, low, high, strict=True)):
         for readings in (low, high, results):
@@ -210,14 +226,16 @@ def _broken(
     yield _hulls(simulator, split[~crossed], results[:, :, ~crossed], groups[:, ~crossed])
     columns, length = np.flatnonzero(crossed), _BATCH_CELLS // _CLOSER_SAMPLES * 2
     for some in (columns[at : at + length] for at in range(0, len(columns), length)):
-        closer = _scattered(simulator, action, codes[:, split[some]], rng)
+        closer = _scattered(simulator, action, codes[:, split[some]], _CLOSER_SAMPLES, rng)
         joined = np.concatenate([results[:, :, some], closer], axis=1)
         yield _hulls(simulator, split[some], joined, _groups(simulator, joined))
 
 
-def _scattered(simulator: Simulator, action: int, codes: Integers, rng: PlannedGenerator) -> Floats:
+def _scattered(
+    simulator: Simulator, action: int, codes: Integers, samples: int, rng: PlannedGenerator
+) -> Floats:
     """More results for these cells, most of them from their faces and edges."""
-    repeated = np.tile(codes, _CLOSER_SAMPLES)
+    repeated = np.tile(codes, samples)
     results, positions = np.empty(repeated.shape), rng.scattered(repeated.shape)
     rng.follow((), repeated.shape[1])
     simulator.run(
@@ -229,7 +247,7 @@ def _scattered(simulator: Simulator, action: int, codes: Integers, rng: PlannedG
         results,
     )
     simulator.confine(results)
-    return results.reshape(len(codes), _CLOSER_SAMPLES, -1)
+    return results.reshape(len(codes), samples, -1)
 
 
 def _spans(simulator: Simulator, low: Floats, high: Floats) -> Floats:

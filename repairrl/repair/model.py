@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from repairrl.errors import NoRepairError
-from repairrl.models.margins import HEADROOM, ObservedStep, Widening, describe, least_widening, widened
+from repairrl.models.margins import HEADROOMS, ObservedStep, Widening, describe, least_widening, widened
 from repairrl.models.shields import ModelGame, transitions_of, verdicts_of, winning_moves
 from repairrl.models.transitions import Integers, Transitions
 from repairrl.repair.result import Breach, Change, RegionChange, Repair
@@ -104,11 +104,10 @@ def _choose(
 ) -> tuple[Widening, ModelGame]:
     """The most cautious margins that lose least: with headroom, without, or for single actions."""
     visited = [move % base.space.size for move, _ in steps]
-    options = [least_widening(base, steps, headroom=True)]
-    options += [least_widening(base, steps, headroom=False)] * options[0].has_headroom
-    options += [least_widening(base, steps, headroom=False, by_action=True)] * (len(base.actions) > 1)
+    options = [least_widening(base, steps, headroom=factor) for factor in HEADROOMS]
+    options += [least_widening(base, steps, headroom=1, by_action=True)] * (len(base.actions) > 1)
     had_visited, best = bool((verdicts[:, visited] == WINNING).any()), None
-    for widening in options:
+    for widening in {tuple(describe(base, option)): option for option in options}.values():
         game = ModelGame(specification, widened(base, widening), (base, verdicts))
         # With no initial assumption, a region that is left only where the agent never was is lost too.
         stranded = game.objectives.starts is None and had_visited and not game.solved.region[visited].any()
@@ -125,8 +124,8 @@ def _reason(widening: Widening) -> str:
     if not widening.margins:
         return "The model knew nothing about these moves."
     reason = "This is the least margin that admits what was seen."
-    if widening.has_headroom:
-        reason = f"The model has missed more than once, so the margin is {HEADROOM} times what was needed."
+    if widening.headroom > 1:
+        reason = f"The model has missed more than once, so the margin is {widening.headroom} times the need."
     reason += " It applies to the cells not yet visited too."
     if any(kind.action is not None for kind in widening.margins):
         reason += " No shield wins if other actions share it, and it may be wishful that they do not."

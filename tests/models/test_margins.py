@@ -26,7 +26,7 @@ def cells(transitions, move):
 
 def test_a_margin_is_the_least_and_covers_unvisited_moves_of_the_same_kind():
     model = tank()
-    widening = least_widening(model, [(20 + 4, 8)], headroom=True)
+    widening = least_widening(model, [(20 + 4, 8)], headroom=1.5)
     repaired = widened(model, widening)
     assert describe(model, widening) == ["where it says that level rises, next(level) may be up to 1 higher"]
     assert (cells(repaired, (1, 11)), cells(repaired, (0, 11))) == ({13, 14, 15}, {9})
@@ -36,8 +36,8 @@ def test_a_margin_is_the_least_and_covers_unvisited_moves_of_the_same_kind():
 def test_a_margin_stops_at_a_floor_and_takes_headroom_when_it_grows_again():
     model = tank()
     steps = [(10, 7), (12, 6)]
-    assert cells(widened(model, least_widening(model, steps, headroom=False)), (0, 15)) == set(range(9, 14))
-    repaired = widened(model, least_widening(model, steps, headroom=True))
+    assert cells(widened(model, least_widening(model, steps, headroom=1)), (0, 15)) == set(range(9, 14))
+    repaired = widened(model, least_widening(model, steps, headroom=1.5))
     assert (cells(repaired, (0, 15)), cells(repaired, (0, 3))) == (set(range(7, 14)), {0, 1})
 
 
@@ -50,7 +50,9 @@ def test_a_repair_admits_the_steps_and_all_that_was_admitted_before(seed):
         (int(move), int(rng.integers(model.space.size)))
         for move in [*rng.integers(model.moves, size=5), *unknown]
     ]
-    after = successors(widened(model, least_widening(model, steps, headroom=seed % 2, by_action=seed > 6)))
+    after = successors(
+        widened(model, least_widening(model, steps, headroom=1 + seed % 2 / 2, by_action=seed > 6))
+    )
     after = {move: {cell for cell, _ in found} for move, found in after.items()}
     assert all(cell in after[divmod(move, model.space.size)] for move, cell in steps)
     assert all({cell for cell, _ in found} <= after[move] for move, found in successors(model).items())
@@ -58,7 +60,7 @@ def test_a_repair_admits_the_steps_and_all_that_was_admitted_before(seed):
 
 def test_a_second_miss_gives_headroom_to_the_margins_of_a_real_variable():
     model = tank()
-    widening = least_widening(model, [(20 + 4, 8), (10, 6)], headroom=True)
+    widening = least_widening(model, [(20 + 4, 8), (10, 6)], headroom=1.5)
     assert [clause.rpartition("up to ")[2] for clause in describe(model, widening)] == [
         "1.5 higher",
         "1.5 lower",
@@ -70,6 +72,6 @@ def test_an_enums_margin_is_every_value():
     model = Model.from_simulator(spec, lambda state, action, rng: state, [{"go": True}])._transitions(
         spec.variables, None
     )
-    widening = least_widening(model, [(1, 2)], headroom=True)
+    widening = least_widening(model, [(1, 2)], headroom=1.5)
     assert describe(model, widening) == ["where it says that mode stays, next(mode) may differ"]
     assert cells(widened(model, widening), (0, 3)) == {0, 1, 2, 3}

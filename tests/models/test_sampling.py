@@ -68,6 +68,18 @@ def test_a_real_output_stands_for_its_whole_cell():
     assert successors(model._transitions(spec.variables, None))[0, 0] == {(c, False) for c in range(6)}
 
 
+def test_many_samples_share_calls_and_find_a_rare_draw():
+    sizes = []
+
+    def step(state, action, rng):
+        sizes.append(len(state["n"]))
+        return state | {"lit": abs(rng.random(len(state["n"])) - 0.5) < 0.0005}
+
+    found = boxes(LINE, step, samples=40_000)
+    assert all(len(cells) == 2 for cells in successors(found).values())
+    assert sum(sizes) >= 40_000 * found.moves and len(sizes) < 2000
+
+
 def test_a_normal_draw_reaches_four_deviations():
     found = boxes(PLANE, lambda s, a, rng: {"x": rng.normal(s["x"], 0.11), "y": s["y"]})
     assert {c // 40 for c, _ in successors(found)[0, 20 * 40]} == set(range(15, 26))
