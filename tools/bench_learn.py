@@ -13,7 +13,7 @@ from collections.abc import Iterator
 
 import repairrl
 from repairrl import Shield, api
-from repairrl.errors import RepairRLError
+from repairrl.errors import InputError, UnrealizableError
 from repairrl.models.model import Model
 from repairrl.repair.induction.result import Learnt
 from repairrl.synthesis.monitors import build_monitor
@@ -85,7 +85,10 @@ def _row(system: System, seeds: int, extrapolate: bool, show: bool) -> str:
                     shield = repairrl.synthesize(learnt.specification, actions=system.actions)
                 else:
                     shield = _listing(system, learnt, log)
-            except RepairRLError:
+            except UnrealizableError:
+                continue
+            except InputError:  # A list of transitions cannot take a guarantee that uses `next`.
+                tally["refused"] += 1
                 continue
             tally.update(play(system, shield, seed), shields=1)
             tally.update(compare(shield, reference, log) if reference else ())
@@ -99,7 +102,8 @@ def _row(system: System, seeds: int, extrapolate: bool, show: bool) -> str:
         shares = " / ".join(
             f"{100 * tally[k] / compared:.4g}" for k in ("same", "stricter", "looser") if compared
         )
-        cells += [f"{tally['shields']}" + f" ({tentative})" * (tally is tallies["learnt"] and tentative > 0)]
+        shields = "n/a" if tally["refused"] else str(tally["shields"])
+        cells += [shields + f" ({tentative})" * (tally is tallies["learnt"] and tentative > 0)]
         cells += [shares or "-", f"{tally['breaches']} / {tally['surprises']}" if tally["shields"] else "-"]
     return f"| {' | '.join(cells)} | {play(system, None, 0)['breaches']} |"
 
