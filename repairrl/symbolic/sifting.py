@@ -99,7 +99,9 @@ class Schedule:
             self._large[product] = 2 * nodes
             return True
         largest = max(self._costliest)[0]
-        return self._work >= max(self._due, _EFFORT_PER_NODE * largest) and 4 * largest >= _LIGHT_NODES
+        if largest < _LIGHT_NODES:  # Small diagrams say little about the order that large ones will need.
+            return self._work >= self._due + _IDLE_WORK and 4 * largest >= _LIGHT_NODES
+        return self._work >= max(self._due, _EFFORT_PER_NODE * largest)
 
     def allowance(self) -> int:
         return max(_LEAST_ALLOWANCE, self._work)
