@@ -55,6 +55,8 @@ def faults(original: Specification, repaired: Specification, trace: Path) -> lis
         found.append("unsatisfiable")
     if forced and not forced_win(Arena(original.kernel), original.kernel):
         found.append("forced win")
+    if original.portable and not repaired.portable:
+        found.append("no longer official Spectra")
     return found
 
 
