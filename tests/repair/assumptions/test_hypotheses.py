@@ -35,7 +35,7 @@ def in_storms(_, state):
 IN_STORMS = "G(run -> next(place) = (place + 1) mod 4 | storm & next(place) = place mod 4)"
 
 
-@pytest.mark.parametrize("order", itertools.permutations(["power", "storm"]))
+@pytest.mark.parametrize("order", [("power", "storm"), ("storm", "power")])
 def test_the_cause_does_not_depend_on_the_order_of_declarations(order):
     states = weather(2001, in_storms)
     repair = repaired(belt(order), states)
