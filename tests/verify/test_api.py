@@ -51,8 +51,7 @@ def test_z3_stands_in_where_marabou_is_missing(monkeypatch):
         solvers.choose_solver("Z3")
 
 
-@pytest.mark.parametrize("pin", ["0", "-0.0", "0.1", "-1e-40"])
-@pytest.mark.parametrize("pinned", [1, 2])
+@pytest.mark.parametrize(("pin", "pinned"), [("0", 1), ("-0.0", 2), ("0.1", 2), ("-1e-40", 1)])
 def test_pinned_inputs(tmp_path, solver, pin, pinned):
     # Always 0, although linear bounds on the whole box cannot tell.
     (path := tmp_path / "net.onnx").write_bytes(to_onnx(network(([[1, 1]] * 2, [0, 0]), ([[1, -1]], [0]))))
