@@ -4,6 +4,7 @@ import multiprocessing
 import resource
 import select
 import subprocess
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from fractions import Fraction
@@ -100,6 +101,7 @@ def _answers_within(child: subprocess.Popen[str], seconds: float) -> bool:
 
 
 def accuracy(python: str, folder: Path, seeds: int) -> None:
+    sys.set_int_max_str_digits(0)  # Exact risks are long fractions.
     groups = {
         w.name: [w] for w in (worlds.lake(4), worlds.lake(8), worlds.colour_bomb(), worlds.media_streaming())
     }
