@@ -25,9 +25,9 @@ TOLERANCE = 1e-7
 
 _STILL = 1e-12
 _FIRST_ROUNDS, _ROUNDS = 4, 60
-_SWEEPS = 24
+_SWEEPS, _WHOLE_SWEEPS = 24, 8
 _REACH = 8
-_PARTS = 3
+_PARTS = 11
 _THIN = 50
 _CALL = 3000
 """One call into NumPy takes about as long as so many entries of a product."""
@@ -128,22 +128,27 @@ class _Solver:
 
     def _sweep(self, moving: Integers, work: int) -> Integers:
         """Value iteration on the cells near those that still change. Gives the cells that still may."""
-        values = self.values
+        values, cells, parts = self.values, None, []
         while len(moving) and work > 0:
-            cells = self._around(moving)
-            before = values[cells]
-            parts = [cells[at::_PARTS].copy() for at in range(min(_PARTS, len(cells)))]
-            rows = list(map(self._rows, parts))
-            for sweep in range(_SWEEPS):
+            if (around := self._around(moving)) is not cells:
+                # Each part sees the new values of those before it, so more parts need fewer sweeps.
+                count = min(_PARTS, 1 + 2 * (len(around) // _CALL))
+                cells, parts = around, [around[at::count].copy() for at in range(count)]
+                rows = list(map(self._rows, parts))
+            # A change matters until the cells before it have seen it. In a sweep of all cells, they have.
+            sweeps, counted = (_WHOLE_SWEEPS, _WHOLE_SWEEPS - 1) if around is self.open else (_SWEEPS, 0)
+            for sweep in range(sweeps):
+                if sweep == counted:
+                    before = values[around]
                 for part, means in zip(parts, rows, strict=True):
                     after = means.above(values).reshape(self._actions, -1)
                     least = np.maximum(after.min(axis=0), TINY)
                     # Exact means fall with the values, so the last choice covers the sweeps before it.
-                    if sweep == _SWEEPS - 1 or means.low is not None:
+                    if sweep == sweeps - 1 or means.low is not None:
                         self._choose(part, after, least)
                     values[part] = np.minimum(least, values[part], out=least)
-            work -= _SWEEPS * sum(means.high.nnz + _CALL for means in rows) + self._size
-            moving = cells[values[cells] < before * (1 - _STILL)]
+            work -= sweeps * sum(means.high.nnz + _CALL for means in rows) + self._size
+            moving = around[values[around] < before * (1 - _STILL)]
         return moving
 
     def _choose(self, cells: Integers, after: Floats, least: Floats) -> None:
@@ -162,7 +167,8 @@ class _Solver:
             before = self._moves_into(cells) % self._size
             cells = _distinct(before[left[before]], self._size)
             left[cells] = False
-        return np.flatnonzero(self._is_open & ~left)
+        near = np.flatnonzero(self._is_open & ~left)
+        return self.open if 2 * len(near) > len(self.open) else near
 
     def _head_for_safety(self) -> None:
         """Where all moves still look like a sure breach, prefer those that lead nearer to a lower risk."""
