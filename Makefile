@@ -41,6 +41,8 @@ bench-repair: $(VENV)/.all
 	$(BIN)/python tools/bench_repair.py
 	$(BIN)/python tools/bench_live_repair.py
 	$(BIN)/python tools/bench_closed_loop.py
+	$(BIN)/python tools/bench_closed_loop.py --generated
+	$(BIN)/python tools/bench_repair_worlds.py
 
 bench-drift: $(VENV)/.rl
 	$(BIN)/python -m tools.bench_drift $(ARGS)
