@@ -1,6 +1,6 @@
 """MASA's shielded PPO on one of its own worlds, with its own settings, to set beside `bench_risk ppo`.
 
-It needs a Python with `pip install masa-safe-rl==0.3.6`, and nothing of RepairRL.
+It needs a Python with `pip install masa-safe-rl==0.3.6 jax==0.6.2 flax==0.10.7 optax==0.2.5`.
 Run: python tools/bench_risk_masa.py ColourBombGridWorld|MediaStreaming STEPS
 """
 
@@ -17,7 +17,7 @@ WORLDS = {
     "ColourBombGridWorld": ("colour_bomb_grid_world", 100, 0.05, 0.95),
     "MediaStreaming": ("media_streaming", 40, 0.04, 1.0),
 }
-EPISODES = 300
+EPISODES = 200
 
 
 def main(name: str, steps: int) -> None:
@@ -39,7 +39,8 @@ def main(name: str, steps: int) -> None:
     for episode in range(EPISODES):
         observation, broken = env.reset(seed=episode)[0], False
         for step in range(length):
-            observation, gain, terminated, truncated, info = env.step(agent.act(key, observation, True))
+            key, draw = jax.random.split(key)  # It samples its actions, as in MASA's own evaluation.
+            observation, gain, terminated, truncated, info = env.step(agent.act(draw, observation))
             reward, broken = reward + gain * discount**step, broken or world.cost_fn(info["labels"]) > 0
             if terminated or truncated:
                 break
