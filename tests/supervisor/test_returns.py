@@ -1,15 +1,13 @@
 """Coming back to an earlier version, once the drift is over."""
 
-import multiprocessing
-import os
-import signal
-import sys
+from functools import partial
 
 import pytest
 
 from repairrl.errors import InputError
 from repairrl.repair import search
 from repairrl.supervisor.journal.story import Story
+from tests.supervisor.killing import exit_code_when_killed_at
 from tests.supervisor.plant import DOWN, KINDS, STAY, SURGE, UP, Plant
 
 
@@ -100,30 +98,15 @@ def test_a_kill_at_any_line_of_the_writing_leaves_a_whole_journal(event, tmp_pat
     Plant(on_repair=offered.append).step(UP, flows=SURGE)
     monkeypatch.setattr(search, "find_repair", lambda *arguments, **options: offered[0])
 
-    def die_at(plant, lines):
-        def trace(frame, what, argument):
-            nonlocal lines
-            if not frame.f_code.co_filename.endswith(("journal/folder.py", "_support/files.py")):
-                return None
-            lines -= 1
-            if lines == 0:
-                os.kill(os.getpid(), signal.SIGKILL)
-            return trace
-
-        sys.settrace(trace)
-        plant.rock(6)
-
     versions = []
     for lines in range(1, 1000, 4):
         plant = Plant(journal=tmp_path / str(lines), restore_after=2)
         plant.step(UP, **({"flows": SURGE} if event == "return" else {"error": 1}))
-        child = multiprocessing.get_context("fork").Process(target=die_at, args=(plant, lines))
-        child.start()
-        child.join()
+        code = exit_code_when_killed_at(lines, partial(plant.rock, 6))
         resumed = Plant(journal=tmp_path / str(lines))
         assert (resumed.env.version, resumed.kinds) in ((1, ["repair"]), (0, ["repair", event]))
         versions.append(resumed.env.version)
-        if child.exitcode == 0:
+        if code == 0:
             break
     assert versions == sorted(versions, reverse=True)
     assert set(versions) == {0, 1}

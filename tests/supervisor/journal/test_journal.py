@@ -1,11 +1,9 @@
 import json
 import multiprocessing
-import os
 import random
 import shutil
-import signal
-import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -15,6 +13,7 @@ from repairrl.errors import InputError, LimitError
 from repairrl.repair import search
 from repairrl.runtime import Shield
 from repairrl.supervisor.journal.story import Story
+from tests.supervisor.killing import exit_code_when_killed_at
 from tests.wrappers.worlds import BOTH, CALM, TANK, Script, mine, play, tank
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -170,29 +169,12 @@ def test_a_kill_at_any_line_of_the_writing_leaves_the_old_or_the_new_version(tmp
     play(tank([0, 2], on_repair=offered.append), 1)
     monkeypatch.setattr(search, "find_repair", lambda *arguments, **options: offered[0])
 
-    def die_at(env, lines):
-        def trace(frame, event, argument):
-            nonlocal lines
-            if not frame.f_code.co_filename.endswith(("journal/folder.py", "_support/files.py")):
-                return None
-            lines -= 1
-            if lines == 0:
-                os.kill(os.getpid(), signal.SIGKILL)
-            return trace
-
-        env.reset()
-        sys.settrace(trace)
-        env.step(1)
-
     versions = []
     for lines in range(1, 1000, 3):
         env = tank([0, 2], journal=tmp_path / str(lines))
-        child = multiprocessing.get_context("fork").Process(target=die_at, args=(env, lines))
-        child.start()
-        child.join()
-        if child.exitcode == 0:
+        env.reset()
+        if exit_code_when_killed_at(lines, partial(env.step, 1)) == 0:
             break
-        assert child.exitcode == -signal.SIGKILL
         versions.append(reopen_and_finish(tmp_path / str(lines)))
     assert versions == sorted(versions)
     assert set(versions) == {0, 1}
