@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from repairrl.game.game import Game
 
 _CHEAP_STEPS = 300
-_CHEAP_NODES = 6000
 
 
 class Graph:
@@ -80,14 +79,14 @@ def reachable(game: Game, start: Bdd | None = None, *, within: Bdd | None = None
     return game.graph.reachable(game.env_initial & game.sys_initial if start is None else start, within)
 
 
-def cheaply_reachable(game: Game) -> Bdd | None:
-    """`reachable(game)`, or None as soon as that needs a large diagram or many steps."""
+def cheaply_reachable(game: Game, most_nodes: int) -> Bdd | None:
+    """`reachable(game)`, or None as soon as that needs a larger diagram or many steps."""
     arena = game.arena
     forward = Relation(arena, (*game.env_steps, *game.sys_steps), arena.bit_numbers(game.names))
     seen = frontier = game.env_initial & game.sys_initial
     for _ in range(_CHEAP_STEPS):
         for image in forward.stages(frontier):
-            if arena.engine.size(image) > _CHEAP_NODES:
+            if arena.engine.size(image) > most_nodes:
                 return None
         wider = seen | arena.unprime(image)
         if wider == seen:

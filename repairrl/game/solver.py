@@ -19,7 +19,8 @@ from repairrl.symbolic.bdd import Bdd
 logger = logging.getLogger(__name__)
 
 _PLAIN_NODES = 4000
-_REACHABLE_RATIO = 1.5
+_REACHABLE_NODES, _REACHABLE_RATIO = 1500, 1.5
+_RETRY_PATIENCE = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,17 +53,22 @@ def solve(game: Game, *, within: Bdd | None = None, complete: bool = False) -> S
 
 
 def is_realizable(game: Game) -> bool:
-    """The verdict alone. A long solve goes on in the reachable states only, if they have a small diagram."""
+    """The verdict alone. A long solve goes on in the reachable states only, if they have a small diagram.
+
+    The longer it takes, the larger that diagram may be.
+    """
     size = game.arena.engine.size
     patience = _PLAIN_NODES if _goals(game) else math.inf
-    reachable = None
+    reachable, most_nodes = None, _REACHABLE_NODES
     for z, y in _progress(game, game.legal):
         if y is None:
             if game.lost_starts(z) != game.arena.false:
                 return False
             y = z
         if (patience := patience - size(y)) <= 0:
-            patience, reachable = math.inf, cheaply_reachable(game)
+            reachable = cheaply_reachable(game, most_nodes)
+            most_nodes *= 4
+            patience = _RETRY_PATIENCE * most_nodes if reachable is None else math.inf
         if reachable is not None and size(reachable) <= _REACHABLE_RATIO * size(y):
             return solve(game.confined(reachable), within=z).realizable
     return True

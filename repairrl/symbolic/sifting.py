@@ -14,11 +14,11 @@ from itertools import chain
 from repairrl.symbolic.engine import Bdd
 
 _MAX_GROWTH = 1.1
-_STALE_MOVES, _STALE_RATIO = 6, 0.97
+_STALE_MOVES, _STALE_RATIO, _STALE_SHARE = 6, 0.97, 0.25
 _LEAST_WORK = 20_000
 _IDLE_WORK = 200_000
 _LEAST_ALLOWANCE = 150_000
-_LIGHT_NODES = 1000
+_LIGHT_NODES, _HEAVY_NODES = 1000, 30_000
 _LARGE_CONJUNCTION = 10_000
 _LARGE_PRODUCT = 300_000
 _EFFORT_PER_NODE = 6
@@ -44,7 +44,8 @@ def sift(
     """Move each block in turn, the widest first, to the place where the diagrams are smallest.
 
     `size` puts the given items in the given order, leaves the others where they are, and counts the nodes.
-    The search ends early if it has stopped finding much, or has spent its allowance, which grows as it finds.
+    The search ends when it has spent its allowance, which grows as it finds, or a share of that if it has
+    stopped finding much.
     """
     best, items = list(blocks), sum(map(len, blocks))
     sizes = [least := size(list(chain(*best)))]
@@ -64,7 +65,7 @@ def sift(
                     break
         sizes.append(least)
         stale = len(sizes) > _STALE_MOVES and least > _STALE_RATIO * sizes[-_STALE_MOVES - 1]
-        if stale or effort * least > allowance * sizes[0]:
+        if (stale and effort > _STALE_SHARE * allowance) or effort * least > allowance * sizes[0]:
             break
     return Sifted(list(chain(*best)), sizes[0], least, effort)
 
@@ -72,7 +73,8 @@ def sift(
 class Schedule:
     """Watches an engine's operations, and spends on sifting in proportion to what they have cost.
 
-    It sifts the diagrams of the costliest operations, since most of the others are never used again.
+    It sifts the diagrams of the costliest operations, since most of the others are never used again. The
+    heaviest are left out: they take longer to sift than to use, and the lighter ones have the same shape.
     Whole variables are moved for as long as that helps, and then single bits.
     """
 
@@ -93,12 +95,13 @@ class Schedule:
         if made < _LIGHT_NODES and self._work < self._due + _IDLE_WORK:
             return False
         nodes = self._size(result)
-        keep = heapq.heappush if len(self._costliest) < 2 else heapq.heappushpop
-        keep(self._costliest, (nodes, self._work, result, left))
+        if nodes <= _HEAVY_NODES:
+            keep = heapq.heappush if len(self._costliest) < 2 else heapq.heappushpop
+            keep(self._costliest, (nodes, self._work, result, left))
         if nodes > self._large[product]:
             self._large[product] = 2 * nodes
             return True
-        largest = max(self._costliest)[0]
+        largest = max(self._costliest, default=(0,))[0]
         if largest < _LIGHT_NODES:  # Small diagrams say little about the order that large ones will need.
             return self._work >= self._due + _IDLE_WORK and 4 * largest >= _LIGHT_NODES
         return self._work >= max(self._due, _EFFORT_PER_NODE * largest)
@@ -112,7 +115,7 @@ class Schedule:
             *(function for _, _, *functions in self._costliest for function in functions),
         ]
         self._costliest.clear()
-        return sample
+        return [function for function in sample if self._size(function) <= _HEAVY_NODES]
 
     def accepts(self, found: Sifted) -> bool:
         """Note a search, and say whether its order is worth the loss of the engine's cache."""

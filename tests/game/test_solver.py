@@ -4,12 +4,12 @@ from functools import cache
 
 import pytest
 
-from repairrl.game import solver
+from repairrl.game import predecessor, solver
 from repairrl.game.game import shield_game, spectra_game
 from repairrl.game.reach import cheaply_reachable, fair_states, reachable
 from repairrl.game.solver import is_realizable, ranks, solve
 from repairrl.spec import Specification
-from repairrl.symbolic import sifting
+from repairrl.symbolic import cases, sifting
 from repairrl.symbolic.arena import Arena
 from tests.generators import random_actions, random_spec
 from tests.naive import NaiveGame, endless, listed
@@ -60,10 +60,56 @@ def test_the_methods_for_large_games_give_the_same_answers(engine, reading, as_i
         naive, region, realizable = expected(seed, reading)
         game = symbolic(seed, reading)
         assert is_realizable(game) == realizable, random_spec(seed).text
-        confined = solve(game.confined(cheaply_reachable(game)), complete=True).region
+        confined = solve(game.confined(cheaply_reachable(game, 10_000)), complete=True).region
         assert listed(game.arena, naive, confined) == region & naive.reachable(), random_spec(seed).text
         assert listed(game.arena, naive, solve(game, complete=True).region) == region, random_spec(seed).text
         assert listed(game.arena, naive, reachable(game)) == naive.reachable(), random_spec(seed).text
+
+
+@pytest.mark.parametrize("reading", READINGS)
+def test_cases_and_differences_give_the_naive_region(engine, reading, as_if_large, monkeypatch):
+    monkeypatch.setattr(predecessor, "_LARGE_NODES", 0)
+    monkeypatch.setattr(predecessor, "_LARGE_GROWTH", 0)
+    counts = Counter()
+    for seed in SEEDS:
+        monkeypatch.setattr(cases, "MOST_CASES", (2, 32)[seed % 2])
+        naive, region, _ = expected(seed, reading)
+        game = symbolic(seed, reading)
+        assert listed(game.arena, naive, solve(game, complete=True).region) == region, random_spec(seed).text
+        counts[len(game._predecessor._cases)] += 1
+    assert counts.total() - counts[0] - counts[1] >= 20, "too few games were split to prove much"
+
+
+def test_a_predecessor_by_difference_equals_a_fresh_one(engine, as_if_large, monkeypatch):
+    monkeypatch.setattr(predecessor, "_LARGE_NODES", 0)
+    kernel = Specification.parse(
+        """module M env Int(0..3) rain; sys Int(0..40) level; sys boolean drain;
+        gar G(next(level) = level + next(rain) - 2 & drain | next(level) = level + next(rain) & !drain);"""
+    ).kernel
+    arena, rng = Arena(kernel), random.Random(0)
+    game = spectra_game(arena, kernel)
+    levels = {level for level in range(41) if rng.random() < 0.8}
+    for _ in range(30):  # Mostly the target shrinks a little, and now and then it grows.
+        levels ^= {rng.randrange(41)}
+        target = arena.any(arena.cube({"level": level}) for level in levels)
+        fresh = spectra_game(arena, kernel).controllable(target)
+        assert game.controllable(target) & game.legal == fresh & game.legal
+
+
+def test_reachable_states_that_were_too_large_at_first_are_tried_again(engine, monkeypatch):
+    limits = []
+
+    def noted(game, most_nodes):
+        limits.append(most_nodes)
+        return cheaply_reachable(game, most_nodes)
+
+    for name, value in {"_PLAIN_NODES": 0, "_REACHABLE_NODES": 1, "_RETRY_PATIENCE": 0}.items():
+        monkeypatch.setattr(solver, name, value)
+    monkeypatch.setattr(solver, "cheaply_reachable", noted)
+    for seed in range(100):
+        spec, _, _, realizable = maze(seed)
+        assert is_realizable(spectra_game(Arena(spec.kernel), spec.kernel)) == realizable, spec.text
+    assert {1, 4, 16} <= set(limits)
 
 
 @cache
