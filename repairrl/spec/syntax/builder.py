@@ -41,9 +41,10 @@ def _at(token: Any) -> Span:
 
 
 def _between(first: Any, last: Any) -> Span:
-    left = _at(first) if isinstance(first, Token) else first.span
-    end: Any = last.end_pos if isinstance(last, Token) else last.span.end
-    return Span(left.start, end, left.line, left.column)
+    end = last.end_pos if isinstance(last, Token) else last.span.end
+    if isinstance(first, Token):
+        return Span(first.start_pos, end, first.line, first.column)
+    return Span(first.span.start, end, first.span.line, first.span.column)
 
 
 def _loosened(node: Any) -> Any:
@@ -64,6 +65,8 @@ def _junction(op: Op, parts: list[Expr]) -> Expr:
 
 def _group(chain: Children) -> Expr:
     """Operands and operators in turn, grouped by precedence. A run of `&` or `|` is reduced in one go."""
+    if len(chain) == 3 and (only := _OPERATORS[chain[1].value]) is not Op.AND and only is not Op.OR:
+        return s.Binary(only, chain[0], chain[2], span=_between(chain[0], chain[2]))
     operands: list[Expr] = [chain[0]]
     waiting: list[Op] = []
 

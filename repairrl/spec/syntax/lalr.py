@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-VERSION = 1
+VERSION = 2
 END = "$END"
 
 # What a reduction makes of each symbol: its place among them, and whether that is a list to splice in.
@@ -65,7 +65,8 @@ def tables_of(lark: Any) -> ParseTables:
         }
         for state in range(len(table.states))
     ]
-    pattern = "|".join([*groups, r"(?P<stray>[\s\S])"])
+    # The grammar ignores white space, so each token takes along what follows it.
+    pattern = rf"(?:{'|'.join(groups)}|(?P<stray>[\s\S]))\s*"
     first, last = table.start_states["start"], table.end_states["start"]
     ignored = frozenset(map(str, lark.lexer_conf.ignore))
     return ParseTables(pattern, keywords, ignored, states, list(map(_rule, numbers)), first, last)
@@ -95,8 +96,8 @@ def _tokens(tables: ParseTables, text: str) -> Iterator[Token]:
         kind: Any = match.lastgroup
         if kind in ignored:
             continue
-        token = Token(value := match[0])
-        token.start_pos, token.end_pos = start, _ = match.span()
+        token = Token(value := match[kind])
+        token.start_pos, token.end_pos = start, _ = match.span(kind)
         while start >= next_line:
             line, line_start = line + 1, next_line
             next_line = text.find("\n", next_line) + 1 or len(text)
@@ -120,6 +121,11 @@ def parse(tables: ParseTables, builder: object, text: str) -> Any:
         kind = token.type
         while (action := stack[-1].get(kind)) is not None and action < 0:
             symbol, length, shape, method, single = rules[~action]
+            if length == 1 and shape is None:  # Most reductions, which leave both stacks as high.
+                if not single:
+                    values[-1] = values[-1:] if method is None else method(values[-1:])
+                stack[-1] = states[stack[-2][symbol]]
+                continue
             children = values[len(values) - length :]
             if length:
                 del values[-length:], stack[-length:]
@@ -130,9 +136,9 @@ def parse(tables: ParseTables, builder: object, text: str) -> Any:
             else:
                 values.append(children if method is None else method(children))
             stack.append(states[stack[-1][symbol]])
+        if action is None:
             if kind == END and stack[-1] is last:
                 return values[-1]
-        if action is None:
             break
         stack.append(states[action])
         values.append(token)
