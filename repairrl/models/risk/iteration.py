@@ -25,9 +25,10 @@ TOLERANCE = 1e-7
 
 _STILL = 1e-12
 _FIRST_ROUNDS, _ROUNDS = 4, 60
-_SWEEPS, _WHOLE_SWEEPS = 24, 8
+_SWEEPS, _WHOLE_SWEEPS = 24, 4
 _REACH = 8
 _PARTS = 11
+_DECIDED_SHARE, _CHOSEN_SWEEPS = 0.03, 32
 _THIN = 50
 _CALL = 3000
 """One call into NumPy takes about as long as so many entries of a product."""
@@ -96,6 +97,8 @@ class _Solver:
         )
         stack, size = frontier.tolist(), self._size
         while 0 < len(stack) <= _THIN:
+            if starts[stack[-1] + 1] - starts[stack[-1]] > _CALL:
+                break
             column = stack.pop()
             for move in moves[starts[column] : starts[column + 1]]:
                 if not marked[move]:
@@ -128,7 +131,7 @@ class _Solver:
 
     def _sweep(self, moving: Integers, work: int) -> Integers:
         """Value iteration on the cells near those that still change. Gives the cells that still may."""
-        values, cells, parts = self.values, None, []
+        values, cells, parts, decided = self.values, None, [], False
         while len(moving) and work > 0:
             if (around := self._around(moving)) is not cells:
                 # Each part sees the new values of those before it, so more parts need fewer sweeps.
@@ -137,6 +140,10 @@ class _Solver:
                 rows = list(map(self._rows, parts))
             # A change matters until the cells before it have seen it. In a sweep of all cells, they have.
             sweeps, counted = (_WHOLE_SWEEPS, _WHOLE_SWEEPS - 1) if around is self.open else (_SWEEPS, 0)
+            if decided and around is self.open and len(around) > _CALL and self._means.low is None:
+                work -= self._sweep_chosen(parts)
+                sweeps, counted = 2, 1
+            choices = self.safest[around]
             for sweep in range(sweeps):
                 if sweep == counted:
                     before = values[around]
@@ -149,7 +156,24 @@ class _Solver:
                     values[part] = np.minimum(least, values[part], out=least)
             work -= sweeps * sum(means.high.nnz + _CALL for means in rows) + self._size
             moving = around[values[around] < before * (1 - _STILL)]
+            decided = (choices != self.safest[around]).mean() < _DECIDED_SHARE
         return moving
+
+    def _sweep_chosen(self, parts: list[Integers]) -> int:
+        """Once few choices change, sweeps over the safest moves alone do as much for less. Gives the work."""
+        # The columns are renumbered, so that each part is a slice of the values.
+        order = np.concatenate([*parts, np.flatnonzero(~self._is_open), [self._size, self._size + 1]])
+        place = np.empty(len(order), dtype=self._means.high.indices.dtype)
+        place[order] = np.arange(len(order))
+        values, rows = self.values[order], list(map(self._chosen, parts))
+        for means in rows:
+            means.high.indices = place[means.high.indices]
+        slices = np.split(values, np.cumsum(list(map(len, parts))))
+        for _ in range(_CHOSEN_SWEEPS):
+            for own, means in zip(slices, rows, strict=False):
+                np.minimum(own, np.maximum(means.above(values), TINY), out=own)
+        self.values[order] = values
+        return _CHOSEN_SWEEPS * sum(means.high.nnz + _CALL for means in rows)
 
     def _choose(self, cells: Integers, after: Floats, least: Floats) -> None:
         """Change an action only where another is better, so that ties keep the way to safety."""
@@ -187,8 +211,8 @@ class _Solver:
         self.open = self.open[steps[self.open] < np.inf]
         self._is_open &= steps[: self._size] < np.inf
 
-    def _chosen(self) -> Means:
-        return self._means.rows(self.safest[self.open] * self._size + self.open)
+    def _chosen(self, cells: Integers) -> Means:
+        return self._means.rows(self.safest[cells] * self._size + cells)
 
     def _confirmed(self) -> bool:
         """Whether the safest moves end the matter so soon that small changes cannot add up to the tolerance.
@@ -197,7 +221,7 @@ class _Solver:
         """
         if len(self.open) < _CALL:
             return False  # To solve the chain costs no more.
-        chain = self._chosen().worst(self.values)[:, self.open]
+        chain = self._chosen(self.open).worst(self.values)[:, self.open]
         bounds = self.values[self.open]
         rest, steps = bounds, 0
         while steps < 500:
@@ -209,7 +233,7 @@ class _Solver:
 
     def _evaluate(self) -> bool:
         """Lower the bounds to the risks of the safest moves, if those can be found and pass the proof."""
-        cells, chosen, values = self.open, self._chosen(), self.values.copy()
+        cells, chosen, values = self.open, self._chosen(self.open), self.values.copy()
         padding, outside = 2 * chosen.margin, np.append(np.where(self._is_open, 0, values[:-2]), [1, 0])
         for attempt in range(8 if len(cells) else 0):
             rows = chosen.worst(values)

@@ -9,6 +9,7 @@ from repairrl.errors import LimitError
 from repairrl.models.risk import iteration
 from repairrl.models.risk.solver import least_risks
 from tests.models.risk.helpers import arrays, exact_ever, exact_row, exact_within, mean
+from tools.bench_risk_solver import large, solved
 from tools.bench_risk_worlds import colour_bomb, lake, media_streaming, random_world, slow_chain
 
 WORLDS = [lake(4), lake(8), media_streaming(), *(random_world(seed, 14) for seed in range(12))]
@@ -38,6 +39,18 @@ def test_least_risks_are_never_too_low_and_barely_too_high(world, method):
         bounds = dict(enumerate(map(Fraction, risks.least[0])))
         for state in set(world.table) - world.unsafe:
             assert mean(exact_row(world, state, risks.safest[0, state]), bounds) <= bounds[state]
+
+
+def test_sweeps_over_the_safest_moves_alone_end_at_the_plain_limit(monkeypatch):
+    sweep, calls = iteration._Solver._sweep_chosen, []
+    monkeypatch.setattr(iteration._Solver, "_sweep_chosen", lambda *given: calls.append(1) or sweep(*given))
+    odds, bad = problem = large("random", 80)
+    plain = np.zeros(odds.space.size)
+    for _ in range(1000):  # From below, so this is never too high.
+        after = np.where(bad[odds.cell], 1, np.where(odds.ends, 0, plain[odds.cell]))
+        plain = np.bincount(odds.move, odds.weight * after).reshape(len(odds.actions), -1).min(axis=0)
+    found = solved(problem, None)
+    assert calls and (found >= plain).all() and np.allclose(found, plain, rtol=1e-7, atol=1e-300)
 
 
 @pytest.mark.parametrize("world", WORLDS, ids=lambda world: world.name)
