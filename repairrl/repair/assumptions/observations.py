@@ -15,7 +15,7 @@ from repairrl.repair.learning.causes import Sample
 from repairrl.repair.learning.steps import Row, Rows, StepTable, rows_of
 from repairrl.repair.problem import RepairProblem
 from repairrl.spec.evaluate import past_variable
-from repairrl.spec.syntax.nodes import Binder, Expr, Op, Unary, Var
+from repairrl.spec.syntax.nodes import Binder, Constraint, Expr, Op, Unary, Var
 from repairrl.spec.syntax.tree import is_past, mapped, primed
 from repairrl.symbolic.arena import Arena
 from repairrl.symbolic.bdd import Bdd
@@ -47,10 +47,10 @@ class Observations:
         self._failed: dict[Site, dict[Bindings, Rows]] = {}
         for (site, bindings), failures in self._given.items():
             self._failed.setdefault(site, {})[bindings] = sum(1 << row for row in failures)
-        found = list(self._failures_of(reader, (1 << ordinary) - 1))
+        found = list(self._failures_of(reader, (1 << ordinary) - 1, reader.spec.assumptions))
         if found and current is not None:
             suspects = reduce(or_, (failed for _, _, failed in found))
-            for _, _, refused in self._failures_of(Reader(current), suspects):
+            for _, _, refused in self._failures_of(Reader(current), suspects, current.assumptions):
                 self._valid &= ~refused
         for site, bindings, failed in found:
             if failed := failed & self._valid:
@@ -63,7 +63,10 @@ class Observations:
 
     @cached_property
     def entailment(self) -> Entailment:
-        return Entailment(self.reader, self._arena, {site.constraint.name for site in self.failing})
+        """It trusts no guarantee that the steps break, as they do once an earlier repair has weakened it."""
+        broken = self._failures_of(self.reader, self._valid, self.reader.spec.guarantees)
+        sites = [*self.failing, *(site for site, _, _ in broken)]
+        return Entailment(self.reader, self._arena, {site.constraint.name for site in sites})
 
     def holds(self, site: Site, expr: Expr) -> Rows:
         """The site's rows at which the expression is true."""
@@ -120,9 +123,11 @@ class Observations:
         idle = self.table.truth(formula, self.reader.chosen(site, bindings))[0]
         return (true | false) & ~idle & self._valid & (self.table.first if site.kind == "initial" else -1)
 
-    def _failures_of(self, reader: Reader, among: Rows) -> Iterator[tuple[Site, Bindings, Rows]]:
-        for assumption in reader.spec.assumptions if among else ():
-            for site in reader.sites(assumption.name):
+    def _failures_of(
+        self, reader: Reader, among: Rows, constraints: Sequence[Constraint]
+    ) -> Iterator[tuple[Site, Bindings, Rows]]:
+        for constraint in constraints if among else ():
+            for site in reader.sites(constraint.name):
                 rows = among & self.table.first if site.kind == "initial" else among
                 for bindings in reader.instances(site.binders) if site.kind not in ("goal", "opaque") else ():
                     if failed := rows & self.table.truth(reader.expand(site.formula, bindings))[1]:

@@ -114,3 +114,14 @@ def test_a_condition_that_the_guarantees_entail_is_no_exception():
         text, [dict(zip(("gas", "wet", "pump"), row, strict=True)) for row in rows], alternatives=9
     )
     assert not any("PREV(gas)" in (c.after or "") for changes in repair.alternatives for c in changes)
+
+
+def test_a_guarantee_that_the_steps_break_entails_nothing():
+    rng, states = random.Random(0), [{"gas": False, "wet": False, "pump": False}]
+    for _ in range(200):
+        worked = states[-1]["pump"] and len(states) > 1 and states[-2]["gas"]
+        gas, wet, pump = (rng.random() < 0.5 for _ in range(3))
+        states.append({"gas": gas, "wet": wet and not worked, "pump": pump})
+    text = """module M env boolean gas; env boolean wet; sys boolean pump;
+    asm a: G(pump -> next(!wet)); gar off: G(gas -> next(!pump));"""
+    assert after(repaired(text, states)) == {"a": "G(pump & PREV(gas) -> next(!wet))"}
