@@ -1,20 +1,24 @@
 """An environment that obeys the true specification plays against the shield, until it breaks no assumption.
 
-python tools/bench_closed_loop.py [--filter REGEX] [--generated] [--baselines] [--seed N]
+python tools/bench_closed_loop.py [--filter REGEX] [--generated] [--baselines] [--other DIR] [--seed N]
 """
 
 from __future__ import annotations
 
 import argparse
 import itertools
+import json
 import logging
 import os
 import random
 import re
 import statistics
-from collections import defaultdict
+import subprocess
+import sys
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +38,7 @@ from repairrl.synthesis.monitors import build_monitor, scan
 from repairrl.variables import State, Value
 
 CASES = Path(os.environ.get("REPAIRRL_SHARED", "../shared")) / "repair" / "cases"
-EPISODES, STEPS, MOST_REPAIRS = 30, 20, 25
+QUIET_STEPS, STEPS, MOST_REPAIRS = 600, 20, 25
 
 _LINE = "env Int(0..{top}) x; sys {{BACK, STAY, ON}} act; asm x = {middle}; gar G(x > 0 & x < {top});"
 _QUEUE = "env boolean ask; sys boolean grant; gar G(grant -> ask); gar GF(!ask | grant);"
@@ -114,21 +118,36 @@ def episode(world: Game, shield: Solution, rng: random.Random) -> Iterator[State
 
 
 def play(world: Game, spec: Specification, rng: random.Random, traces: list[Trace]) -> bool:
-    """Add episodes to `traces` until one ends with a violation, and say if one did."""
+    """Add episodes to `traces` until one ends with a violation, and say if one did.
+
+    It counts steps and not episodes, because in some cases most episodes end at once.
+    """
     arena = Arena(spec.kernel)
     shield, monitor = shielded(arena, spec), build_monitor(spec, arena=arena)
-    for _ in range(EPISODES):
+    steps = 0
+    while steps < QUIET_STEPS:
         monitor.reset()
         traces.append([])
         for state in episode(world, shield, rng):
             traces[-1].append(state)
             if any(v.side == "assumption" and not v.jointly for v in monitor.step(state)):
                 return True
+        steps += max(len(traces[-1]), 1)
     return False
 
 
 def learn(original: Specification, _: Specification, traces: list[Trace]) -> Specification:
     return repairrl.repair_specification(original, traces).specification
+
+
+def learn_in(checkout: Path, original: Specification, _: Specification, traces: list[Trace]) -> Specification:
+    """The repair that another checkout finds."""
+    program = """import json, sys, repairrl
+text, traces = json.load(sys.stdin)
+print(repairrl.repair_specification(repairrl.Specification.parse(text), traces).specification.text)"""
+    given = json.dumps([original.text, [trace for trace in traces if trace]])
+    command = [sys.executable, "-c", program]
+    return Specification.parse(subprocess.check_output(command, input=given, cwd=checkout, text=True))
 
 
 def delete_violated(_: Specification, current: Specification, traces: list[Trace]) -> Specification:
@@ -171,7 +190,8 @@ def closed_loop(original: Specification, ideal: Specification, method: Method, s
     traces: list[Trace] = []
     while (broken := play(world, spec, rng, traces)) and repairs < MOST_REPAIRS:
         spec, repairs = method(original, spec, traces), repairs + 1
-    lost = len(set(original.guarantees) - set(spec.guarantees))
+    before, after = (Counter((g.temporal, g.body) for g in s.guarantees) for s in (original, spec))
+    lost = (before - after).total()
     return Run(repairs, not broken, lost, same_assumptions(spec, ideal), spec)
 
 
@@ -210,12 +230,15 @@ def main() -> None:
     parser.add_argument("--filter", default="", help="only the cases that match this regular expression")
     parser.add_argument("--generated", action="store_true", help="the families with integers and enums")
     parser.add_argument("--baselines", action="store_true", help="run the two simple methods instead")
+    parser.add_argument("--other", type=Path, metavar="DIR", help="run this checkout's repair instead")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     methods: dict[str, Method] = {"RepairRL": learn}
     if arguments.baselines:
         methods = {"delete what was violated": delete_violated, "admit only that step": admit_the_step}
+    if arguments.other:
+        methods = {arguments.other.name: partial(learn_in, arguments.other)}
     families = (generated if arguments.generated else pairs)(arguments.filter)
     print("| Family | Method | Quiet | Mean repairs | Guarantees changed | True assumptions |")
     print("| --- | --- | --- | --- | --- | --- |")
