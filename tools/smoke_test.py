@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import pickle
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -46,6 +47,14 @@ def commands() -> None:
     run("monitor", MINEPUMP, "trace.csv", code=1)
     assert json.loads(run("repair", MINEPUMP, "trace.csv", "--json", "-o", "repaired.spectra"))["changes"]
     run("monitor", "repaired.spectra", "trace.csv")
+
+
+def readme() -> None:
+    text = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8")
+    (example,) = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    names: dict[str, Any] = {}
+    exec(example, names)
+    assert names["info"]["shield"]["overridden"] and not names["terminated"]
 
 
 def live_repair() -> None:
@@ -101,6 +110,6 @@ def external_tools() -> None:
 
 
 if __name__ == "__main__":
-    for trial in (commands, live_repair, vector_environment, external_tools):
+    for trial in (commands, readme, live_repair, vector_environment, external_tools):
         trial()
         print(f"ok: {trial.__name__.replace('_', ' ')}", flush=True)
