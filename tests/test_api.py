@@ -28,7 +28,10 @@ def test_the_core_names_load_no_optional_package():
 
 def test_the_readmes_example_runs():
     (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    assert "'overridden': False" in python(example)
+    mask, decision = python(example).splitlines()
+    assert mask == "[ True False  True  True]"
+    assert "'proposed': 1" in decision
+    assert "'overridden': True" in decision
 
 
 @pytest.mark.parametrize("timeout", [None, 60])
