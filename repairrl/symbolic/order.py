@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import permutations
 
 from repairrl.spec.kernel import Kernel
 from repairrl.spec.syntax.nodes import Binary, Expr, Junction, Op, Unary, Var
@@ -114,9 +115,8 @@ def _ties(edges: Iterable[frozenset[int]]) -> dict[int, dict[int, float]]:
     """How strongly the formulas tie each two blocks. A formula over a crowd says little about any two."""
     ties: dict[int, dict[int, float]] = defaultdict(lambda: defaultdict(float))
     for edge, count in Counter(edge for edge in edges if 1 < len(edge) <= _CROWD).items():
-        for one in edge:
-            for other in edge - {one}:
-                ties[one][other] += count**0.5 / (len(edge) - 1)
+        for one, other in permutations(sorted(edge), 2):  # A set's own order differs between processes.
+            ties[one][other] += count**0.5 / (len(edge) - 1)
     return ties
 
 

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 from repairrl.spec import Specification
 from repairrl.spec.kernel import Kernel
 from repairrl.symbolic import oxidd, sifting
@@ -15,6 +19,19 @@ def test_partners_are_placed_side_by_side_however_they_were_declared(engine):
     assert all(abs(names.index(f"ask[{i}]") - names.index(f"give[{i}]")) == 1 for i in range(40))
     arena = Arena(kernel)
     assert arena.engine.size(arena.rule(kernel.guarantees[0].rules[0])) < 200
+
+
+def test_every_process_finds_the_same_order():
+    program = """
+from repairrl.spec import Specification
+from repairrl.symbolic.order import first_order
+rules = "".join(f"gar G(x[{i}] | x[{i + 8}] | x[{i + 16}] | x[{i + 24}]);" for i in range(8))
+print(first_order(Specification.parse(f"module M sys boolean[32] x; {rules}").kernel))"""
+    orders = {
+        subprocess.check_output([sys.executable, "-c", program], env={**os.environ, "PYTHONHASHSEED": seed})
+        for seed in "012"
+    }
+    assert len(orders) == 1
 
 
 def test_wide_integers_that_are_compared_have_their_bits_interleaved():
