@@ -14,6 +14,7 @@ from itertools import cycle
 
 from repairrl.game.game import Game
 from repairrl.game.reach import cheaply_reachable
+from repairrl.game.settings import halves
 from repairrl.symbolic.bdd import Bdd
 
 logger = logging.getLogger(__name__)
@@ -21,6 +22,7 @@ logger = logging.getLogger(__name__)
 _PLAIN_NODES = 4000
 _REACHABLE_NODES, _REACHABLE_RATIO = 1500, 1.5
 _RETRY_PATIENCE = 64
+_SPLIT_NODES = 5000
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,9 +57,10 @@ def solve(game: Game, *, within: Bdd | None = None, complete: bool = False) -> S
 def is_realizable(game: Game) -> bool:
     """The verdict alone. A long solve goes on in the reachable states only, if they have a small diagram.
 
-    The longer it takes, the larger that diagram may be.
+    The longer it takes, the larger that diagram may be. A game with large sets is solved for each value of a
+    setting in turn. It is split only once, since the work that is repeated would double with each split.
     """
-    size = game.arena.engine.size
+    size, large = game.arena.engine.size, _SPLIT_NODES
     patience = _PLAIN_NODES if _goals(game) else math.inf
     reachable, most_nodes = None, _REACHABLE_NODES
     for z, y in _progress(game, game.legal):
@@ -65,13 +68,22 @@ def is_realizable(game: Game) -> bool:
             if game.lost_starts(z) != game.arena.false:
                 return False
             y = z
-        if (patience := patience - size(y)) <= 0:
+        if (patience := patience - (nodes := size(y))) <= 0:
             reachable = cheaply_reachable(game, most_nodes)
             most_nodes *= 4
             patience = _RETRY_PATIENCE * most_nodes if reachable is None else math.inf
-        if reachable is not None and size(reachable) <= _REACHABLE_RATIO * size(y):
+        if reachable is not None and size(reachable) <= _REACHABLE_RATIO * nodes:
             return solve(game.confined(reachable), within=z).realizable
+        if nodes > large:
+            if parts := halves(game, y):
+                return all(_is_won_in(game, part, z) for part in parts)
+            large = 2 * nodes
     return True
+
+
+def _is_won_in(game: Game, part: Bdd, z: Bdd) -> bool:
+    """Whether the system wins the starts in `part`, a set of inputs that no play leaves."""
+    return all(game.lost_starts(region) & part == game.arena.false for region in _regions(game, z & part))
 
 
 def ranks(game: Game, region: Bdd) -> tuple[tuple[Rank, ...], ...]:

@@ -4,14 +4,14 @@ from functools import cache
 
 import pytest
 
-from repairrl.game import predecessor, solver
+from repairrl.game import predecessor, settings, solver
 from repairrl.game.game import shield_game, spectra_game
 from repairrl.game.reach import cheaply_reachable, fair_states, reachable
 from repairrl.game.solver import is_realizable, ranks, solve
 from repairrl.spec import Specification
 from repairrl.symbolic import cases, sifting
 from repairrl.symbolic.arena import Arena
-from tests.generators import random_actions, random_spec
+from tests.generators import random_actions, random_spec, random_text
 from tests.naive import NaiveGame, endless, listed
 
 SEEDS = range(250)
@@ -110,6 +110,29 @@ def test_reachable_states_that_were_too_large_at_first_are_tried_again(engine, m
         spec, _, _, realizable = maze(seed)
         assert is_realizable(spectra_game(Arena(spec.kernel), spec.kernel)) == realizable, spec.text
     assert {1, 4, 16} <= set(limits)
+
+
+@pytest.mark.parametrize("reading", ["spectra", "shield"])
+def test_a_game_that_is_split_by_a_setting_has_the_naive_verdict(engine, reading, monkeypatch):
+    parts_won = []
+
+    def noted(*arguments, is_won_in=solver._is_won_in):
+        parts_won[-1] += (won := is_won_in(*arguments),)
+        return won
+
+    monkeypatch.setattr(solver, "_SPLIT_NODES", 0)
+    monkeypatch.setattr(solver, "_is_won_in", noted)
+    monkeypatch.setattr(settings, "_MOST_GROWTH", 100)
+    for seed in SEEDS:
+        # An input that may change in some states is no setting.
+        condition = "y0" if seed % 4 == 0 else "true"
+        text = random_text(seed, booleans_only=True) + f"asm G({condition} -> next(x0) = x0);"
+        kernel = Specification.parse(text).kernel
+        if len(kernel.variables) <= 6:
+            parts_won.append(())
+            game = (spectra_game if reading == "spectra" else shield_game)(Arena(kernel), kernel)
+            assert is_realizable(game) == NaiveGame(kernel, shield=reading == "shield").realizable(), text
+    assert {(), (False,), (True, False), (True, True)} == set(parts_won)
 
 
 @cache
