@@ -181,7 +181,8 @@ def repair_specification(
         oracle: Who solves the game: "embedded", or "spectra" for the external tool.
         timeout: Seconds after which to stop searching. None sets no limit.
         memory_mb: Megabytes above which to stop searching. None sets no limit.
-        tasks_folder: A folder to which each learning task is also written, in ILASP's format.
+        tasks_folder: A folder to which each learning task is also written, in ILASP's format. It must hold
+            none yet.
 
     Returns:
         The changes with their reasons, the repaired specification and its shield. There are no changes if
@@ -215,6 +216,8 @@ def repair_specification(
         raise InputError(f"alternatives must be 0 or more, not {alternatives}.")
 
     engine = get_learner(learner)
+    if tasks_folder is not None:
+        _prepare_folder(Path(tasks_folder))
     repair = repair_traces(
         spec,
         episodes,
@@ -321,3 +324,13 @@ def _rereadable(
 
 def _loaded(specification: SpecificationSource) -> Specification:
     return specification if isinstance(specification, Specification) else Specification.load(specification)
+
+
+def _prepare_folder(folder: Path) -> None:
+    """No task may replace a file, which could be one of the inputs, or lie among those of another repair."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{folder}: cannot make this folder: {error.strerror}") from error
+    if any(folder.glob("task_*.las")):
+        raise InputError(f"{folder} already holds learning tasks. Give an empty or a new folder.")

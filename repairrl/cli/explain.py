@@ -16,6 +16,7 @@ from repairrl.cli.common import (
     OracleOption,
     SpecArgument,
     TimeoutOption,
+    check_output,
     print_json,
 )
 
@@ -38,17 +39,14 @@ def explain(
     from repairrl._support.files import write_atomically
     from repairrl.cli.progress import run_with_progress
     from repairrl.engines import get_oracle
-    from repairrl.errors import InputError
     from repairrl.game import explainer as analysis
     from repairrl.game.explain.explanation import Explanation
     from repairrl.spec import Specification
     from repairrl.traces.reading import read_actions
 
-    if dot is not None and dot.resolve() in [path.resolve() for path in (spec, actions) if path]:
-        raise InputError(f"{dot}: --dot would overwrite an input. Choose another file.")
-
     def work() -> Explanation:
         loaded = Specification.load(spec)
+        check_output(dot, [loaded, actions])
         outputs = None if actions is None else read_actions(actions, loaded.variables)
         return analysis.explain(loaded, actions=outputs, oracle=get_oracle(oracle))
 

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from repairrl.cli.common import JsonOption, SpecArgument, print_json
+from repairrl.cli.common import JsonOption, SpecArgument, check_output, imported_files, print_json
 
 
 def format(
@@ -26,6 +26,7 @@ def format(
     from repairrl.spec import Specification
 
     specification = Specification.load(spec)
+    check_output(output, imported_files(specification))
     if portable:
         specification = Specification.parse(specification.portable_text(), path=spec)
     text = specification.formatted()

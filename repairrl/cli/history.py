@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from repairrl.cli.common import JsonOption, print_json
+from repairrl.cli.common import JsonOption, check_output, print_json
 
 
 def history(
@@ -21,12 +21,18 @@ def history(
     """Print every violation, repair and rollback in a journal."""
     from repairrl._support.files import write_atomically
     from repairrl.errors import InputError
+    from repairrl.supervisor.journal.folder import EXPLANATION, INDEX, SHIELD, SPECIFICATION
     from repairrl.supervisor.journal.story import Story
 
-    story = Story.read(folder)
     if html is not None:
         if html.suffix.lower() not in (".html", ".htm") and folder.resolve() in html.resolve().parents:
             raise InputError(f"{html}: a page inside the journal must end in .html, to spare its own files.")
+        versions = [
+            file for name in (SHIELD, SPECIFICATION, EXPLANATION) for file in folder.glob(f"v*/{name}")
+        ]
+        check_output(html, [folder / INDEX, *versions])
+    story = Story.read(folder)
+    if html is not None:
         write_atomically(html, story.html())
     if as_json:
         print_json(story.to_json())

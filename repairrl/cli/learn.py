@@ -45,9 +45,8 @@ def learn(
     from repairrl.spec import Specification
     from repairrl.traces.reading import read_actions
 
-    if output is not None:
-        check_output(output, [*traces, actions])
     original = Specification.load(spec)
+    check_output(output, [original, *traces, actions])
     listed = None if actions is None else read_actions(actions, original.variables)
 
     def work() -> tuple[str, str, dict[str, object]]:

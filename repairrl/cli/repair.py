@@ -22,7 +22,6 @@ from repairrl.cli.common import (
     check_output,
     print_json,
 )
-from repairrl.errors import InputError
 
 logger = logging.getLogger(__name__)
 
@@ -70,9 +69,8 @@ def repair(
     from repairrl.spec import Specification
     from repairrl.traces.reading import read_actions
 
-    if output is not None:
-        check_output(output, [*traces, actions])
     original = Specification.load(spec)
+    check_output(output, [original, *traces, actions])
     search = partial(
         repair_specification,
         original,
@@ -85,7 +83,6 @@ def repair(
         memory_mb=memory,
     )
     if emit_tasks is not None:
-        _prepare_folder(emit_tasks)
         report = run_with_progress("Repairing", lambda: search(tasks_folder=emit_tasks).report)
         tasks = sorted(map(str, emit_tasks.glob("task_*.las")))
         if as_json:
@@ -111,12 +108,3 @@ def repair(
         print(
             explanation + (f"Wrote the specification to {output}." if output else "Give -o NEW to save it.")
         )
-
-
-def _prepare_folder(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{folder}: cannot make this folder: {error.strerror}") from error
-    if any(folder.glob("task_*.las")):
-        raise InputError(f"{folder} already holds learning tasks. Give an empty or a new folder.")

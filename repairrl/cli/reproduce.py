@@ -14,7 +14,7 @@ import typer
 
 from repairrl._support.exits import CRASH_EXIT_CODE
 from repairrl._support.optional import require
-from repairrl.cli.common import JsonOption, print_json
+from repairrl.cli.common import JsonOption, check_overwriting, print_json
 from repairrl.cli.run import CaseArgument, CaseName, progress_bar, require_training
 from repairrl.errors import InputError
 
@@ -53,6 +53,7 @@ def reproduce(
 
     sweep = _sweep(case, budget, settings)
     folder = out or Path("runs") / f"{case}-{settings.stem if settings else budget or BudgetName.quick}"
+    _prepare(sweep, folder, settings)
     failures = _run(sweep, folder, workers, ray, quiet=json_output)
     # The pictures break an assumption on purpose, which is nothing to warn of.
     logging.disable(logging.WARNING)
@@ -84,17 +85,26 @@ def _sweep(case: CaseName, name: BudgetName | None, path: Path | None) -> Sweep:
     return sweep
 
 
+def _prepare(sweep: Sweep, folder: Path, settings: Path | None) -> None:
+    from repairrl.experiments.records import make_folder
+
+    written = ("results.csv", "report.md", "report.html", "*.png", "*.gif", "train/*/*", "eval/*.json")
+    check_overwriting((file for name in written for file in folder.glob(name)), [settings])
+    make_folder(folder)
+    # A sweep may be resumed from its own copy of the settings, which then stays as it is.
+    copy = folder / "settings.json"
+    if not (settings and copy.exists() and copy.samefile(settings)):
+        sweep.save(copy)
+
+
 def _run(sweep: Sweep, folder: Path, workers: int | None, ray: str | None, *, quiet: bool) -> dict[str, str]:
     """Run what is not yet done. Returns what went wrong, by run."""
-    from repairrl.experiments.records import make_folder
     from repairrl.experiments.running.cluster import run_on_ray
     from repairrl.experiments.running.jobs import jobs_of
     from repairrl.experiments.running.sweep import default_workers, estimated_seconds, run_locally
 
     jobs = jobs_of(sweep, folder)
     waiting = [job for job in jobs if not job.is_done()]
-    make_folder(folder)
-    sweep.save(folder / "settings.json")
     workers = workers or default_workers()
     if not waiting:
         return {}

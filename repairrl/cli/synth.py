@@ -53,8 +53,11 @@ def synth(
     from repairrl.synthesis.shields import synthesize
     from repairrl.traces.reading import read_actions
 
+    path = output or Path(f"{spec.stem}.shield")
+
     def work() -> Shield:
         specification = Specification.load(spec)
+        check_output(path, [specification, actions, *_exported_files(export)])
         listed = None if actions is None else read_actions(actions, specification.variables)
         if export is not None:
             from repairrl.toolchain.spectra.importer import import_shield
@@ -66,8 +69,6 @@ def synth(
             return SpectraOracle().synthesize(specification, listed, ranks=ranks)
         return synthesize(specification, listed, ranks=ranks)
 
-    path = output or Path(f"{spec.stem}.shield")
-    check_output(path, [spec, actions])
     try:
         shield = run_with_progress("Synthesising", work, timeout=timeout, memory_mb=memory)
     except UnrealizableError as error:
@@ -81,3 +82,10 @@ def synth(
         print_json({"realizable": True, "path": str(path), "forced_win": shield.forced_win})
     else:
         print(f"Realizable. Wrote the shield to {path}.")
+
+
+def _exported_files(export: Path | None) -> list[Path]:
+    places = [export, export / "jit"] if export else []
+    return [
+        file for place in places for end in (".bdd", "vars.doms", "sizes") for file in place.glob(f"*{end}")
+    ]
