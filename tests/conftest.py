@@ -4,10 +4,12 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import settings
 
+from repairrl._support import packing
 from repairrl.symbolic import order, relation
 from repairrl.symbolic.bdd import ENGINE_VARIABLE, available_engines
 
@@ -56,6 +58,26 @@ def cli(tmp_path):
         return Outcome(done.returncode, done.stdout, done.stderr)
 
     return run
+
+
+@pytest.fixture
+def patch_everywhere(monkeypatch):
+    """Like `monkeypatch.setattr`, in worker processes too. `make` turns the real value into the new one."""
+
+    def patch(owner, name, make):
+        monkeypatch.setattr(owner, name, make(getattr(owner, name)))
+        real = packing.packed
+
+        def packed(work):
+            def patched(report):
+                with mock.patch.object(owner, name, make(getattr(owner, name))):
+                    return work(report)
+
+            return real(patched)
+
+        monkeypatch.setattr(packing, "packed", packed)
+
+    return patch
 
 
 @pytest.fixture(params=["cudd", "oxidd"])

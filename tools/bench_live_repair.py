@@ -61,7 +61,7 @@ def main() -> None:
         for fall in (2, 3):
             runs = [repairrl.repair_specification(SEAQUEST, [dive(fall)]).seconds for _ in range(3)]
             show(f"Seaquest, a fall of {fall}", runs)
-    importlib.import_module("stable_baselines3")  # A larger process takes longer to fork.
+    importlib.import_module("stable_baselines3")
     show("Minepump, live, with torch loaded", [minepump_wait(seed) for seed in range(20)])
     show("Minepump, in the background, with torch loaded", [minepump_wait(s, True) for s in range(20)])
 

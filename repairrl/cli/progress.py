@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import logging
-import os
 import sys
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from repairrl._support.limits import Report, run_bounded
+from repairrl._support.limits import run_bounded
 
 T = TypeVar("T")
 
@@ -21,55 +20,43 @@ _LOG_PERIOD = 10.0
 def run_with_progress(
     label: str, work: Callable[[], T], *, timeout: float | None = None, memory_mb: int | None = None
 ) -> T:
-    """Run `work` in a child process and return its result, which must pickle.
+    """Run `work` in a worker process and return its result, which must pickle.
 
     Stderr shows `label`, the time taken, and the library's last INFO and DEBUG messages: on a terminal in
     place after a second, and otherwise as a line every ten seconds.
     """
-    line = _StatusLine(label)
-
-    def relayed(report: Report) -> T:
-        logger = logging.getLogger("repairrl")
-        logger.setLevel(logging.DEBUG)
-        logger.handlers, logger.propagate = [_Relay(report)], False
-        return work()
-
+    line, logger = _StatusLine(label), logging.getLogger("repairrl")
+    before = logger.level, logger.propagate
+    logger.addHandler(line)
+    logger.setLevel(logging.DEBUG)
+    logger.propagate = False
     try:
-        if not hasattr(os, "fork"):
-            return run_bounded(lambda _: work(), timeout=timeout, memory_mb=memory_mb)
-        return run_bounded(
-            relayed, timeout=timeout, memory_mb=memory_mb, on_report=line.take, on_tick=line.draw
-        )
+        limits: dict[str, Any] = {"timeout": timeout, "memory_mb": memory_mb}
+        return run_bounded(lambda _: work(), **limits, on_tick=line.draw, fresh=True)
     finally:
         line.clear()
+        logger.removeHandler(line)
+        logger.setLevel(before[0])
+        logger.propagate = before[1]
 
 
-class _Relay(logging.Handler):
-    def __init__(self, report: Report) -> None:
-        super().__init__()
-        self._report = report
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self._report((record.name, record.levelno, record.getMessage()))
-
-
-class _StatusLine:
+class _StatusLine(logging.Handler):
     def __init__(self, label: str) -> None:
+        super().__init__()
         self._label, self._stage, self._detail = label, "", ""
         self._terminal = sys.stderr.isatty()
         self._start = time.monotonic()
         self._due = _QUIET_SECONDS if self._terminal else _LOG_PERIOD
         self._drawn = False
 
-    def take(self, record: tuple[str, int, str]) -> None:
-        name, level, message = record
-        if level < logging.INFO:
-            self._detail = message
-        elif level == logging.INFO:
-            self._stage, self._detail = message, ""
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno < logging.INFO:
+            self._detail = record.getMessage()
+        elif record.levelno == logging.INFO:
+            self._stage, self._detail = record.getMessage(), ""
         else:
             self.clear()
-            logging.getLogger(name).log(level, "%s", message)
+            logging.getLogger().handle(record)
 
     def draw(self) -> None:
         elapsed = time.monotonic() - self._start

@@ -99,13 +99,14 @@ def _prepare(sweep: Sweep, folder: Path, settings: Path | None) -> None:
 
 def _run(sweep: Sweep, folder: Path, workers: int | None, ray: str | None, *, quiet: bool) -> dict[str, str]:
     """Run what is not yet done. Returns what went wrong, by run."""
+    from repairrl._support.workers import cores
     from repairrl.experiments.running.cluster import run_on_ray
     from repairrl.experiments.running.jobs import jobs_of
-    from repairrl.experiments.running.sweep import default_workers, estimated_seconds, run_locally
+    from repairrl.experiments.running.sweep import estimated_seconds, run_locally
 
     jobs = jobs_of(sweep, folder)
     waiting = [job for job in jobs if not job.is_done()]
-    workers = workers or default_workers()
+    workers = workers or cores()
     if not waiting:
         return {}
     minutes = estimated_seconds(waiting, workers) / 60

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
+import io
 import logging
-import os
+import pickle
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -12,6 +14,8 @@ from functools import partial
 from typing import TypeVar
 
 from repairrl._support.limits import Job, Report
+from repairrl._support.workers import cores
+from repairrl.errors import RepairRLError
 
 logger = logging.getLogger(__name__)
 
@@ -28,44 +32,62 @@ def in_batches(
 ) -> list[T]:
     """`work` of each batch, in order. With no number of `workers`, long work is shared among all the cores.
 
-    The others are forked processes rather than threads, since a simulator may keep state between its lines.
+    This process does whatever no worker has done yet. So a worker that starts late, fails, or has another
+    simulator than this process costs only time. Threads would not do: a simulator may keep state.
     """
     results: dict[int, T] = {}
-    jobs: list[Job[dict[int, T]]] = []
-
-    def share(numbers: Sequence[int], report: Report) -> dict[int, T]:
-        done = {}
-        for number in numbers:
-            done[number] = work(batches[number])
-            report(None)
-        return done
-
+    jobs: list[Job[None]] | None = None
+    order = list(range(len(batches)))
     with _display(len(batches), progress) as show, contextlib.ExitStack() as running:
-        mine, began = list(range(len(batches)))[::-1], time.process_time()
-        while mine:
-            if results and not jobs and hasattr(os, "fork"):
-                left = (time.process_time() - began) / len(results) * len(mine)
-                ways = min(len(mine), workers or (_cores() if left > _WORTH_SHARING_SECONDS else 1))
-                for first in range(1, ways):
-                    jobs.append(Job(partial(share, mine[first::ways])))
-                    running.callback(jobs[-1].cancel)
-                mine = mine[::ways]
-            number = mine.pop()
-            results[number] = work(batches[number])
-            show(len(results) + sum(len(job.poll().reports) for job in jobs))
-        own = len(results)
-        for job in jobs:
-            while not (status := job.wait(0.2)).done:
-                show(own + sum(len(each.poll().reports) for each in jobs))
-            if status.error is not None:
-                raise status.error
-            results |= status.result or {}
-        show(len(batches))
+        began = time.process_time()
+        while len(results) < len(batches):
+            if results and jobs is None:
+                left = (time.process_time() - began) / len(results) * (len(batches) - len(results))
+                ways = min(len(order), workers or (cores() if left > _WORTH_SHARING_SECONDS else 1))
+                if ways > 1:
+                    first, *shares = (order[start::ways] for start in range(ways))
+                    jobs = _shared(work, batches, results, shares, running)
+                    order = [*first, *sorted(set(order) - set(first), reverse=True)]
+            if (number := order.pop(0)) not in results:
+                results[number] = work(batches[number])
+            for job in jobs or ():
+                results |= job.poll().reports
+            show(len(results))
     return [results[number] for number in range(len(batches))]
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def _shared(
+    work: Callable[[B], T],
+    batches: Sequence[B],
+    done: dict[int, T],
+    shares: Sequence[Sequence[int]],
+    running: contextlib.ExitStack,
+) -> list[Job[None]]:
+    """Start a worker on each share. Each first repeats a batch, to show that its copy of the work is true."""
+    last = max(done)
+    expected, jobs = _digest(done[last]), []
+
+    def share(numbers: Sequence[int], report: Report) -> None:
+        if _digest(work(batches[last])) == expected:
+            for number in numbers:
+                report((number, work(batches[number])))
+
+    try:
+        for numbers in shares:
+            jobs.append(Job(partial(share, numbers), fresh=True))
+            running.callback(jobs[-1].wait)
+            running.callback(jobs[-1].cancel)
+    except RepairRLError as error:
+        logger.info("sampling on fewer cores: %s", error.__cause__ or error)
+    return jobs
+
+
+def _digest(result: object) -> bytes:
+    buffer = io.BytesIO()
+    pickler = pickle.Pickler(buffer)
+    pickler.fast = True  # Equal values then give equal bytes, whichever of them are one object.
+    pickler.dump(result)
+    return hashlib.sha256(buffer.getbuffer()).digest()
 
 
 @contextlib.contextmanager

@@ -178,10 +178,9 @@ class _Recorder:
 def _bounded(work: Callable[[Callable[[Repair], None]], Repair], options: SearchOptions) -> Repair:
     started = time.monotonic()
     secured: list[Repair] = []
-    preload()
     try:
         repair = run_bounded(
-            memory_as_limit()(work),
+            lambda publish: memory_as_limit()(work)(publish),
             timeout=options.timeout,
             memory_mb=options.memory_mb,
             on_report=secured.append,

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from repairrl._support.limits import JobStatus, run_bounded
-from repairrl._support.standby import Standby
+from repairrl._support.limits import Job, JobStatus, run_bounded
+from repairrl._support.workers import stand_by
+from repairrl.errors import RepairRLError
 from repairrl.repair.experience import Experience
 from repairrl.runtime import Shield
 from repairrl.runtime.tables import Preferences
@@ -29,49 +32,46 @@ class Searcher:
 
     def __init__(self, archive: Archive, settings: Settings) -> None:
         from repairrl.engines import get_learner, get_oracle
-        from repairrl.repair import search
 
         self._archive, self._settings = archive, settings
-        self._standby: Standby[Repair] | None = None
         if settings.on_violation == "repair":
+            self._stand_by()
             get_oracle(settings.oracle)
             get_learner(settings.learner)
-            search.prepare()
-            importlib.import_module("repairrl.synthesis.preferences")
-            if settings.background:
-                self._stand_by()
-
-    def __getstate__(self) -> dict[str, object]:
-        return {**self.__dict__, "_standby": None}
+            _prepare()
+            if settings.background or settings.repair_timeout is not None:
+                run_bounded(_wait_for_start, timeout=math.inf)
 
     def start(
         self, incidents: Sequence[Incident], windows: Sequence[Window], evidence: StepEvidence
     ) -> PendingRepair:
         """Unless the settings say `background`, the search is over when this returns."""
-        archive, experience = self._archive, evidence.experience
+        archive, settings = self._archive, self._settings.for_search()
         odds = None if evidence.odds is None else evidence.odds.evidence(incidents)
-        job: Standby[Repair] | JobStatus[Repair]
+        job: Job[Repair] | JobStatus[Repair]
         try:
             if self._settings.background:
-                job = self._stand_by()
-                job.call(windows, archive.excerpt(), experience, odds)
+                given = windows, archive.excerpt(), evidence.experience, odds, settings
+                job = Job(lambda _: _find(*given))
             else:
-                job = JobStatus(done=True, result=_find(windows, archive, experience, odds, self._settings))
+                job = JobStatus(
+                    done=True, result=_find(windows, archive, evidence.experience, odds, settings)
+                )
         except Exception as error:  # Whatever goes wrong in a repair, it must not end the user's run.
             job = JobStatus(done=True, error=error)
         return PendingRepair(incidents, windows, archive.history.version, job)
 
-    def close(self) -> None:
-        if self._standby is not None:
-            self._standby.close()
-            self._standby = None
+    def ended(self) -> None:
+        """A search is over. If that cost its worker, the next search must not wait for a new one."""
+        with contextlib.suppress(RepairRLError):
+            self._stand_by()
 
-    def _stand_by(self) -> Standby[Repair]:
-        if self._standby is None or not self._standby.alive:
-            original = self._archive.shield(0)
-            shared = original, original._tables, self._archive.specification(0)
-            self._standby = Standby(partial(_find, settings=self._settings), shared)
-        return self._standby
+    def _stand_by(self) -> None:
+        bounded = self._settings.repair_timeout is not None
+        if self._settings.background:
+            stand_by(_prepare_with_worker if bounded else _prepare)
+        elif bounded:
+            stand_by(_prepare)
 
 
 @dataclass(frozen=True)
@@ -81,14 +81,32 @@ class PendingRepair:
     incidents: Sequence[Incident]
     windows: Sequence[Window]
     version: int
-    _job: Standby[Repair] | JobStatus[Repair]
+    _job: Job[Repair] | JobStatus[Repair]
 
     def poll(self) -> JobStatus[Repair]:
         return self._job if isinstance(self._job, JobStatus) else self._job.poll()
 
     def cancel(self) -> None:
-        if isinstance(self._job, Standby):
+        if isinstance(self._job, Job):
             self._job.cancel()
+
+
+def _prepare(_: object = None) -> None:
+    from repairrl.repair import search
+
+    search.prepare()
+    importlib.import_module("repairrl.synthesis.preferences")
+
+
+def _prepare_with_worker(_: object) -> None:
+    """A search in the background keeps its time limit through a worker of its own."""
+    stand_by(_prepare)
+    _prepare()
+    run_bounded(_wait_for_start, timeout=math.inf)
+
+
+def _wait_for_start(_: object) -> None:
+    """The answer comes once the worker has prepared."""
 
 
 def _find(
@@ -131,5 +149,5 @@ def _find(
     repair = weaken(original, [*archive.windows(), *windows], current=archive.specification(version))
     if repair.shield is None:
         return repair
-    shield = with_preferences(repair.shield, repair.specification, archive.shield(0), original)
-    return replace(repair, shield=shield)
+    parts = repair.shield, repair.specification, archive.shield(0), original
+    return replace(repair, shield=run_bounded(lambda _: with_preferences(*parts)))

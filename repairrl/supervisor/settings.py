@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Literal
 
@@ -57,6 +57,11 @@ class Settings:
             object.__setattr__(self, "restore_after", int(self.restore_after))
         if self.on_repair is not None and not callable(self.on_repair):
             raise InputError(f"on_repair must be a function, not {self.on_repair!r}.")
+
+    def for_search(self) -> Settings:
+        """Without what belongs to the user's process, such as a simulator or a callback."""
+        plain = {field.name: getattr(self, field.name) for field in fields(Settings)}
+        return replace(Settings(**plain), model=None, journal=None, on_repair=None)
 
     def promise(self) -> Promise | None:
         """The bound on risk that was asked for, checked."""

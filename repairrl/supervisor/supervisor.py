@@ -113,7 +113,6 @@ class Supervisor:
 
     def close(self) -> None:
         self._backlog.abandon()
-        self._searcher.close()
         for track in self.tracks:
             track.finish()
         self.versions.absorb_all()
@@ -223,6 +222,7 @@ class Supervisor:
             if pending.version != self.version:
                 return  # Another process has swapped the shield meanwhile.
             self._backlog.pending, status = None, pending.poll()
+            self._searcher.ended()
             cause = self._cause(pending.incidents)
             repair, error = status.result, status.error
             if repair is None:

@@ -10,13 +10,12 @@ from functools import cache
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec
 
+from repairrl._support.limits import work_elsewhere
 from repairrl.errors import InputError, ToolError
 from repairrl.symbolic.engine import Bdd as Bdd
 from repairrl.symbolic.engine import Engine
 
 ENGINE_VARIABLE = "REPAIRRL_BDD"
-
-_preferred = ""
 
 
 def available_engines() -> tuple[str, ...]:
@@ -28,15 +27,13 @@ def available_engines() -> tuple[str, ...]:
 
 def engine_name() -> str:
     """The engine in use: the one that `REPAIRRL_BDD` names, or the best that is installed."""
-    return _choose(os.environ.get(ENGINE_VARIABLE) or _preferred)
+    return _choose(os.environ.get(ENGINE_VARIABLE, ""))
 
 
 def _after_fork() -> None:
-    """Each OxiDD manager has a waiting thread. A child lacks it, and may crash if it starts managers too."""
-    global _preferred
-    module = sys.modules.get("repairrl.symbolic.oxidd")
-    if getattr(module, "has_managers", bool)() and "cudd" in available_engines():
-        _preferred = "cudd"
+    """The user's program has forked. The child lacks OxiDD's threads, and may crash if it starts more."""
+    if getattr(sys.modules.get("repairrl.symbolic.oxidd"), "has_managers", bool)():
+        work_elsewhere()
 
 
 if hasattr(os, "register_at_fork"):
@@ -56,7 +53,7 @@ def _choose(wanted: str) -> str:
 
 
 def preload() -> None:
-    """Import the engine now, so that children forked later need not."""
+    """Import the engine now, so that no solve has to."""
     _engine_class(engine_name())
 
 

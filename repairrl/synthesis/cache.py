@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from repairrl._support.files import write_atomically
+from repairrl._support.limits import run_bounded
 from repairrl.errors import InputError
 from repairrl.runtime import Shield
 from repairrl.runtime.labels import checked_actions
@@ -40,7 +41,7 @@ def cached_shield(spec: Specification, actions: Sequence[State], *, ranks: bool)
     """What `synthesize` returns, from the cache if it is there. A broken cache is done without."""
     folder = cache_folder()
     if folder is None:
-        return shields.synthesize(spec, actions, ranks=ranks)
+        return _solved(spec, actions, ranks)
     listed = checked_actions(spec.variables, actions)
     key = _key(spec, listed, ranks)
     path = folder / f"{key}{_SUFFIX}"
@@ -48,7 +49,7 @@ def cached_shield(spec: Specification, actions: Sequence[State], *, ranks: bool)
         logger.info("the shield comes from %s", path)
         shields.warn_if_forced(spec, shield.forced_win)
         return shield
-    shield = shields.synthesize(spec, listed, ranks=ranks)
+    shield = _solved(spec, listed, ranks)
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_atomically(path, _header(key, body := shield.to_bytes()) + b"\n" + body)
@@ -56,6 +57,10 @@ def cached_shield(spec: Specification, actions: Sequence[State], *, ranks: bool)
     except (OSError, InputError) as error:
         logger.info("the shield is not cached: %s", error)
     return shield
+
+
+def _solved(spec: Specification, actions: Sequence[State], ranks: bool) -> Shield:
+    return run_bounded(lambda _: shields.synthesize(spec, actions, ranks=ranks))
 
 
 def cache_folder() -> Path | None:

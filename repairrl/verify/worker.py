@@ -1,14 +1,15 @@
-"""Runs a proof in a child process, where a time limit or Ctrl-C can stop a native solver."""
+"""Runs a proof in a worker process, where a time limit or Ctrl-C can stop a native solver."""
 
 from __future__ import annotations
 
+import importlib
 import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from repairrl._support.limits import Report, run_bounded
+from repairrl._support.limits import Report, check_timeout, run_bounded
 from repairrl._support.optional import require
-from repairrl.errors import InputError, LimitError
+from repairrl.errors import LimitError
 
 T = TypeVar("T")
 
@@ -18,10 +19,10 @@ def run_in_worker(
 ) -> T:
     """Like `run_bounded`, with `timeout` counted from the `time.monotonic()` reading `since`."""
     require("threadpoolctl", "verify")
-    if timeout is not None and not timeout >= 0:
-        raise InputError(f"The time limit must be zero or more seconds, not {timeout}.")
+    check_timeout(timeout)
 
     def confined(report: Report) -> T:
+        importlib.import_module("numpy")  # only a library that is loaded can be limited
         from threadpoolctl import threadpool_limits
 
         with threadpool_limits(1):  # the matrices are small: more threads only spin

@@ -1,3 +1,4 @@
+import importlib
 import logging
 import multiprocessing
 import os
@@ -6,7 +7,9 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
+import cloudpickle
 import psutil
 import pytest
 
@@ -32,11 +35,52 @@ def test_only_a_limit_moves_the_work_to_a_child():
     assert run_bounded(lambda _: os.getppid(), timeout=60) == os.getpid()
 
 
-def test_a_finished_child_leaves_no_zombie():
+def test_a_worker_serves_again_unless_it_is_fresh_or_has_grown_large():
+    def hoard(_):
+        sys.held = b"x" * (300 << 20)
+        return os.getpid()
+
     pid = run_bounded(lambda _: os.getpid(), timeout=60)
-    for _ in range(500):
-        time.sleep(0.01 * psutil.pid_exists(pid))
+    assert not psutil.pid_exists(run_bounded(lambda _: os.getpid(), timeout=60, fresh=True))
+    assert run_bounded(hoard, timeout=60) == pid
     assert not psutil.pid_exists(pid)
+
+
+def test_a_worker_that_serves_again_follows_the_folder_and_the_environment(tmp_path, monkeypatch):
+    def look(_):
+        return Path.cwd(), os.environ.get("PLANT_SITE")
+
+    assert run_bounded(look, timeout=60)[1] is None
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PLANT_SITE", "north")
+    assert run_bounded(look, timeout=60) == (tmp_path, "north")
+
+
+def test_a_users_module_is_seen_as_it_is_now_and_not_as_it_is_on_disk(tmp_path, monkeypatch):
+    (tmp_path / "my_physics.py").write_text("GRAVITY = 9.8\ndef fall(report): return GRAVITY\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    physics = importlib.import_module("my_physics")
+    physics.GRAVITY = 1.6
+    assert run_bounded(physics.fall, timeout=60) == 1.6
+    assert run_bounded(lambda _: physics.GRAVITY, timeout=60) == 1.6
+    assert not cloudpickle.list_registry_pickle_by_value()
+
+
+def test_work_that_does_not_pickle_is_refused():
+    lock = threading.Lock()
+    with pytest.raises(InputError, match=r"another process.*lock"):
+        run_bounded(lambda _: lock.locked(), timeout=60)
+
+
+def test_a_script_needs_neither_fork_nor_a_main_guard(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import os; del os.fork\n"
+        "from tests.supervisor.plant import SURGE, UP, Plant\n"
+        "print(Plant(repair_timeout=30).step(UP, flows=SURGE)['repaired'])"
+    )
+    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[2])}
+    assert subprocess.check_output([sys.executable, script], text=True, env=environment) == "True\n"
 
 
 def test_reports_arrive_in_order_and_a_large_result_arrives_whole():
@@ -59,7 +103,7 @@ def test_errors_come_back_as_they_were_raised():
     assert caught.value.conflict == ("g1", "g2")
     with pytest.raises(ZeroDivisionError) as bug:
         run_bounded(lambda _: 1 // 0, timeout=60)
-    assert "test_limits.py" in bug.value.__notes__[0]
+    assert "in <lambda>" in bug.value.__notes__[0]
 
 
 def test_a_result_that_does_not_pickle_is_an_error():
@@ -98,7 +142,7 @@ def test_the_memory_limit():
         time.sleep(60)
         return len(held)
 
-    limit = (psutil.Process().memory_info().rss >> 20) + 100
+    limit = 150
     assert run_bounded(lambda _: time.sleep(0.1), memory_mb=limit) is None
     with pytest.raises(LimitError, match=f"memory limit of {limit} MB"):
         run_bounded(hoard, memory_mb=limit, timeout=50)
@@ -163,34 +207,6 @@ def test_an_exit_or_a_panic_in_the_work_does_not_end_the_parent():
         run_bounded(lambda _: sys.exit(1), timeout=60)
 
 
-@pytest.mark.parametrize("start", ["run_bounded", "Job"])
-@pytest.mark.parametrize("moment", ["before", "after_in_parent"])
-@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
-def test_a_signal_during_the_fork_is_raised_and_leaves_no_lock_and_no_child(start, moment, name):
-    code = f"""
-import ctypes, functools, os, signal
-send = functools.partial(ctypes.CDLL(None).kill, os.getpid(), signal.{name})
-if "{moment}" == "before":  # These hooks run last to first, and the signal must precede that of logging.
-    import logging
-os.register_at_fork({moment}=send)
-import logging, threading, time, psutil
-from repairrl._support.limits import Job, run_bounded
-signal.signal(signal.{name}, signal.default_int_handler)
-threading.Thread(target=time.sleep, args=(60,), daemon=True).start()
-try:
-    {start}(lambda _: time.sleep(60), timeout=20)
-except KeyboardInterrupt:
-    other = threading.Thread(target=logging.getLogger, args=("trainer",), daemon=True)
-    other.start()
-    other.join(10)
-    while psutil.Process().children():
-        time.sleep(0.01)
-    print(other.is_alive(), signal.getsignal(signal.{name}) is signal.default_int_handler)
-"""
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=15)
-    assert (done.stdout, done.stderr) == ("False True\n", "")
-
-
 def sleep_after_reporting(report):
     report(os.getpid())
     time.sleep(60)
@@ -208,7 +224,7 @@ def test_a_job_delivers_a_large_result_while_nobody_polls(tmp_path):
         (tmp_path / "pid").write_text(str(os.getpid()))
         return run_bounded(lambda _: b"y" * 3_000_000, timeout=60)
 
-    job = Job(work, timeout=60)
+    job = Job(work, timeout=60, fresh=True)
     while not (tmp_path / "pid").exists() or not (pid := (tmp_path / "pid").read_text()):
         time.sleep(0.01)
     assert ends(int(pid))
@@ -248,7 +264,11 @@ def test_a_job_outlives_the_thread_that_started_it():
 
 def test_a_forked_copy_of_a_job_neither_hangs_nor_stops_the_work():
     job = Job(sleep_after_reporting)
-    assert "another process" in run_bounded(lambda _: (job.cancel(), str(job.wait().error))[1], timeout=60)
+    context = multiprocessing.get_context("fork")
+    copy = context.Process(target=lambda: (job.cancel(), sys.exit("another" not in str(job.wait().error))))
+    copy.start()
+    copy.join()
+    assert copy.exitcode == 0
     assert not job.wait(0.1).done
     job.cancel()
     job.wait()

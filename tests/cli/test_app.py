@@ -70,8 +70,8 @@ def test_only_an_answer_gives_0_or_1(error, code, monkeypatch):
     "fault",
     [lambda: 1 // 0, lambda: os._exit(1), lambda: os._exit(0), lambda: os.kill(os.getpid(), signal.SIGTERM)],
 )
-def test_a_crash_in_the_worker(fault, monkeypatch, capsys):
-    monkeypatch.setattr(verdict, "check", lambda *_, **__: fault())
+def test_a_crash_in_the_worker(fault, patch_everywhere, capsys):
+    patch_everywhere(verdict, "check", lambda _: lambda *_, **__: fault())
     assert exit_code("check", MINEPUMP, "--timeout", "60") == 4
     assert capsys.readouterr().out == ""
 

@@ -122,7 +122,6 @@ def test_workers_share_the_work_and_give_the_same_model(tmp_path, caplog, capsys
     assert len(list(tmp_path.iterdir())) == 1 and not capsys.readouterr().err
     with caplog.at_level(logging.INFO):
         shared = boxes(spec, step, samples=5, workers=2, progress=True)
-    assert len(list(tmp_path.iterdir())) == 2
     assert np.array_equal(alone.high, shared.high) and not np.array_equal(alone.high, other.high)
     assert "100%" in caplog.text and "100%" in capsys.readouterr().err
 

@@ -3,25 +3,27 @@
 import logging
 import pickle
 import time
+from functools import partial
 
 import psutil
 import pytest
 
+from repairrl._support.workers import end_idle
 from repairrl.repair import search
 from tests.supervisor.plant import DOWN, KINDS, STAY, SURGE, UP, Plant
 
 
 @pytest.fixture
-def gate(tmp_path, monkeypatch):
+def gate(tmp_path, patch_everywhere):
     """Every search waits until this file exists."""
-    real, path = search.find_repair, tmp_path / "open"
+    path = tmp_path / "open"
 
-    def find_repair(*arguments, **options):
+    def find_repair(real, *arguments, **options):
         while not path.exists():
             time.sleep(0.01)
         return real(*arguments, **options)
 
-    monkeypatch.setattr(search, "find_repair", find_repair)
+    patch_everywhere(search, "find_repair", lambda real: partial(find_repair, real))
     return path
 
 
@@ -89,12 +91,12 @@ def test_a_copy_made_meanwhile_searches_for_itself(gate):
 @pytest.mark.parametrize("background", [False, True])
 @pytest.mark.parametrize("error", [StopIteration(), KeyError("lost"), RecursionError()])
 def test_an_internal_error_is_a_failed_repair_with_its_traceback_in_the_log(
-    error, background, monkeypatch, caplog
+    error, background, patch_everywhere, caplog
 ):
     def broken_search(*arguments, **options):
         raise error
 
-    monkeypatch.setattr(search, "find_repair", broken_search)
+    patch_everywhere(search, "find_repair", lambda _: broken_search)
     plant = Plant(background=background)
     reports = [plant.step(UP, flows=SURGE), *until_settled(plant)]
     assert any(report["repair_failed"] for report in reports)
@@ -118,21 +120,24 @@ def test_a_given_up_guarantee_is_named_and_still_kept_once_the_world_mends(kind,
         assert min(levels[5:]) == 3
 
 
-def test_a_standby_process_that_dies_is_one_failed_repair_and_none_outlives_the_wrapper(gate):
+def test_a_worker_that_dies_is_one_failed_repair_and_no_search_outlives_the_wrapper(gate):
     def children():
         found = psutil.Process().children(recursive=True)
         return {child for child in found if child.is_running() and child.status() != "zombie"} - before
 
+    end_idle()
     before = set()
     before = children()
     plant = Plant(background=True)
-    (standby,) = children()
+    (worker,) = children() & set(psutil.Process().children())
     plant.step(UP, flows=SURGE)
-    standby.kill()
+    worker.kill()
     assert until_settled(plant)[-1]["repair_failed"]
     gate.touch()
     plant.step(DOWN, flows=(-2, 0, 2))
     assert until_settled(plant)[-1]["repaired"]
+    gate.unlink()
+    assert plant.step(STAY, flows=(-2, 1, 2))["repairing"]
     left = children()
     plant.env.close()
     assert left and not psutil.wait_procs(left, timeout=30)[1]

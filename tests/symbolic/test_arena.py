@@ -9,7 +9,7 @@ from repairrl.errors import InputError
 from repairrl.spec.kernel import Kernel
 from repairrl.spec.syntax.nodes import Binary, Const, Op, Unary, Var
 from repairrl.symbolic.arena import Arena
-from repairrl.symbolic.bdd import ENGINE_VARIABLE, available_engines, engine_name
+from repairrl.symbolic.bdd import ENGINE_VARIABLE, engine_name
 from repairrl.variables import BOOLEAN, Variable
 from tests.naive import predicate
 
@@ -116,18 +116,30 @@ def test_without_dd_the_solver_runs_on_oxidd(monkeypatch):
     ) == ["oxidd", "realizable"]
 
 
-def test_a_child_of_a_process_with_oxidd_managers_solves_on_cudd(monkeypatch):
-    if "cudd" not in available_engines():
-        pytest.skip("cudd is not installed")
+def test_a_users_fork_of_a_process_with_oxidd_managers_starts_none_of_its_own(monkeypatch):
     monkeypatch.delenv(ENGINE_VARIABLE, raising=False)
-    assert run_python(
-        "import warnings; warnings.simplefilter('ignore')\n"
-        "from repairrl._support.limits import run_bounded\n"
-        "from repairrl.symbolic.bdd import engine_name, new_engine\n"
-        "child = lambda: run_bounded(lambda _: engine_name(), timeout=50)\n"
-        "engine = new_engine(4); print(child(), engine_name())\n"
-        "del engine; print(child())"
-    ) == ["cudd", "oxidd", "oxidd"]
+    assert run_python("""
+import os, sys, warnings
+warnings.simplefilter("ignore")
+import gymnasium, logging, repairrl
+from repairrl.symbolic.bdd import new_engine
+logging.disable()
+engine = new_engine(4)
+if os.fork() == 0:
+    sys.modules["repairrl.symbolic.oxidd"]._new_manager = None
+    env = repairrl.ShieldWrapper(
+        gymnasium.make("FrozenLake-v1"),
+        "examples/lake.spectra",
+        label_state=lambda obs, info: {"row": obs // 4, "col": obs % 4},
+        label_action=lambda action: {"move": ["LEFT", "DOWN", "RIGHT", "UP"][action]},
+    )
+    env.reset(seed=0)
+    while not (info := env.step(1)[4]["shield"])["violations"]:
+        pass
+    print(repairrl.check("specs/minepump.spectra"), info["repaired"], flush=True)
+    os._exit(0)
+os.wait()
+""") == ["realizable", "True"]
 
 
 def test_arenas_in_reference_cycles_end_silently_and_leave_networkx_alone(engine):

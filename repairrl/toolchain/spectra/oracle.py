@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from repairrl._support.limits import seconds_left
+from repairrl._support.serving import seconds_left
 from repairrl.errors import InputError, LimitError, UnrealizableError
 from repairrl.game.explain.cores import minimal_formulas
 from repairrl.game.game import spectra_game

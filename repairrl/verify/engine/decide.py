@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Sequence
 from fractions import Fraction
 
@@ -86,7 +85,7 @@ def _race(query: Query, brancher: Brancher, solver: SolverName, seconds: float) 
 
     try:
         branch()
-        if brancher.stalled or not hasattr(os, "fork"):
+        if brancher.stalled:
             return solve(query, solver, seconds)
         return run_bounded(lambda _: solve(query, solver), timeout=seconds, on_tick=branch)
     except _Won as won:

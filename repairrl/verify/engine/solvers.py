@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import math
 import os
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -87,13 +91,14 @@ def _marabou(query: Query, seconds: float) -> Answer | None:
 
 def _run_marabou(problem: Conditioned, margin: float, seconds: float) -> tuple[str, list[float]]:
     """In a process of its own: Marabou can crash, and can spin without looking at its clock."""
-    from maraboupy import MarabouCore
 
     def work(_: object) -> tuple[str, list[float]]:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # it prints, and stdout is the caller's
+        from maraboupy import MarabouCore
+
         options = MarabouCore.Options()
         options._verbosity = 0
-        verdict, values, _ = MarabouCore.solve(_marabou_query(MarabouCore, problem, margin), options, "")
+        with _silenced():  # it prints, and stdout is the caller's
+            verdict, values, _ = MarabouCore.solve(_marabou_query(MarabouCore, problem, margin), options, "")
         return verdict, [values[index] for index in range(problem.network.inputs)] if values else []
 
     try:
@@ -102,6 +107,18 @@ def _run_marabou(problem: Conditioned, margin: float, seconds: float) -> tuple[s
         return "TIMEOUT", []
     except (ToolError, RuntimeError, IndexError):  # a crash, or a C++ exception
         return "ERROR", []
+
+
+@contextlib.contextmanager
+def _silenced() -> Iterator[None]:
+    with os.fdopen(os.dup(1), "wb") as stdout, Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
+        try:
+            yield
+        finally:
+            if sys.platform != "win32":
+                ctypes.CDLL(None).fflush(None)
+            os.dup2(stdout.fileno(), 1)
 
 
 def _marabou_query(core: Any, problem: Conditioned, margin: float) -> Any:

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import os
-import signal
+import contextlib
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from queue import SimpleQueue
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
-from repairrl._support.limits import WorkerCrashError
-from repairrl.errors import InputError
-
-if TYPE_CHECKING:
-    from concurrent.futures import Future, ProcessPoolExecutor
+from repairrl._support.packing import packed
+from repairrl._support.workers import Worker, WorkerCrashError, cores
+from repairrl.errors import InputError, LimitError
 
 Shared = TypeVar("Shared")
 
@@ -30,29 +30,33 @@ def worker_count(workers: int | None) -> int:
     """By default, one for each core that this process may use."""
     if workers is not None and workers < 1:
         raise InputError(f"There must be at least one worker, not {workers}.")
-    return workers or (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
+    return workers or cores()
 
 
 class Workers(Generic[Shared]):
     """A queue of calls `job(shared, *arguments)`, whose results come back in the order of submission.
 
-    The first jobs run in this process, when their results are asked for. Use it as a context manager.
+    Until the workers have started, jobs run in this process, when their results are asked for. Use it as a
+    context manager.
     """
 
     def __init__(self, shared: Shared, count: int | None = None) -> None:
         self._shared, self._count = shared, worker_count(count)
         self._alone_until = time.monotonic() + ALONE_SECONDS
-        self._pool: ProcessPoolExecutor | None = None
         self._queue: deque[Callable[[], Any]] = deque()
+        self._threads = ThreadPoolExecutor(self._count)  # each waits for one worker's answer
+        self._free: SimpleQueue[Worker] = SimpleQueue()
+        self._starts: list[Future[None]] = []
+        self._over = threading.Event()
+        self._exits = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
-        if self._pool is not None:
-            self._pool.shutdown(cancel_futures=True)
+        with self._exits:
+            self._over.set()
+            self._threads.shutdown(cancel_futures=True)
 
     def __len__(self) -> int:
         return len(self._queue)
@@ -60,76 +64,61 @@ class Workers(Generic[Shared]):
     @property
     def parallel(self) -> bool:
         """Whether jobs now go to other processes."""
-        return self._pool is not None
+        return bool(self._starts) and all(start.done() for start in self._starts)
 
     @property
     def hungry(self) -> bool:
         """Whether a worker would have to wait for its next job."""
-        return len(self) < (2 * self._count if self._pool else 1)
+        return len(self) < (2 * self._count if self.parallel else 1)
 
     def submit(self, job: Callable[..., object], *arguments: object) -> None:
-        if self._pool is None and self._count > 1 and time.monotonic() >= self._alone_until:
+        if not self._starts and self._count > 1 and time.monotonic() >= self._alone_until:
             self._start()
-        if self._pool is None:
+        if not self.parallel:
             self._queue.append(lambda: _quietly(job, self._shared, *arguments))
             return
-        from concurrent.futures import BrokenExecutor
-
-        try:
-            future = self._pool.submit(_run, job, *arguments)
-        except BrokenExecutor as error:
-            raise _crash() from error
-        self._queue.append(lambda: _result(future))
+        for start in self._starts:
+            start.result()
+        self._queue.append(self._threads.submit(self._call, packed(partial(_run, job, arguments))).result)
 
     def next_result(self) -> Any:
         return self._queue.popleft()()
 
     def _start(self) -> None:
-        import multiprocessing
-        from concurrent.futures import ProcessPoolExecutor
+        beginning = packed(partial(_begin, self._shared))
+        for _ in range(self._count):
+            worker = Worker.borrowed()
+            self._exits.callback(worker.release)
+            self._starts.append(self._threads.submit(self._call, beginning, worker))
 
-        if multiprocessing.current_process().daemon:  # such a process may not have children
-            self._count = 1
-            return
-        context = multiprocessing.get_context("fork" if hasattr(os, "fork") else "spawn")
-        self._pool = ProcessPoolExecutor(self._count, context, _begin, (self._shared,))
+    def _call(self, work: bytes, worker: Worker | None = None) -> Any:
+        worker = worker or self._free.get()
+        try:
+            return worker.run(work, on_tick=self._stop_if_over)
+        except WorkerCrashError as error:
+            raise WorkerCrashError(
+                "A worker process of the verifier crashed. If a solver was running, try the other."
+            ) from error
+        finally:
+            self._free.put(worker)
+
+    def _stop_if_over(self) -> None:
+        if self._over.is_set():
+            raise LimitError("The answer is no longer needed.")
 
 
-def _begin(shared: object) -> None:
-    """A pool's workers would wait for ever if the program were killed, so each one watches its parent."""
-    import multiprocessing
+def _begin(shared: object, _: object) -> None:
+    from threadpoolctl import threadpool_limits
 
     global _shared
     _shared = shared
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
-
-    def watch() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
+    threadpool_limits(1)  # the matrices are small: more threads only spin
 
 
-def _run(job: Callable[..., object], *arguments: object) -> object:
+def _run(job: Callable[..., object], arguments: tuple[object, ...], _: object) -> object:
     return _quietly(job, _shared, *arguments)
 
 
 def _quietly(job: Callable[..., object], *arguments: object) -> object:
     with np.errstate(all="ignore"):  # an overflow leaves a question open
         return job(*arguments)
-
-
-def _result(future: Future[object]) -> object:
-    from concurrent.futures import BrokenExecutor
-
-    try:
-        return future.result()
-    except BrokenExecutor as error:
-        raise _crash() from error
-
-
-def _crash() -> WorkerCrashError:
-    return WorkerCrashError(
-        "A worker process of the verifier crashed. If a solver was running, try the other."
-    )

@@ -8,6 +8,7 @@ from importlib.util import find_spec
 import psutil
 import pytest
 
+from repairrl._support.workers import end_idle
 from repairrl.errors import ToolError
 from repairrl.experiments.running.cluster import run_on_ray
 from repairrl.experiments.running.jobs import jobs_of, perform
@@ -61,8 +62,9 @@ def survive(outcomes, marker):
 
 
 def test_a_killed_process_is_started_again(tmp_path, expected):
+    end_idle()
     jobs = jobs_of(SWEEP, tmp_path)
-    survive(run_locally(jobs, 2), "spawn_main")
+    survive(run_locally(jobs, 2), "repairrl._support.serving")
     assert results(jobs) == expected
 
 
