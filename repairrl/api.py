@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -171,8 +170,8 @@ def repair_specification(
 
     Args:
         specification: The path of a Spectra file, or a `Specification`.
-        traces: One trace file, or a list of traces. Each is a file or a list of states, and a state is a
-            dictionary with the value of each variable.
+        traces: One trace file or pandas DataFrame, or a list of traces. Each is one of those or a list of
+            states, and a state is a dictionary with the value of each variable.
         protect: Names of guarantees that this repair must not weaken, besides those marked `@protected`.
         actions: The outputs that each action sets. None stands for every combination of outputs.
         keep_guarantees: Try longer exceptions to an assumption before weakening any guarantee.
@@ -208,10 +207,11 @@ def repair_specification(
     from repairrl.repair.learning.learner import RecordingLearner
     from repairrl.repair.search import repair_traces
     from repairrl.runtime.labels import checked_actions
+    from repairrl.synthesis.monitors import unassumed_outputs
     from repairrl.synthesis.preferences import DeferredShield
+    from repairrl.traces.reading import traces_of
 
     spec = _loaded(specification)
-    episodes = _rereadable(spec, [traces] if isinstance(traces, str | os.PathLike) else traces)
     if alternatives < 0:
         raise InputError(f"alternatives must be 0 or more, not {alternatives}.")
 
@@ -220,7 +220,7 @@ def repair_specification(
         _prepare_folder(Path(tasks_folder))
     repair = repair_traces(
         spec,
-        episodes,
+        [trace.kept() for trace in traces_of(traces, spec.variables, unassumed_outputs(spec))],
         protect=[protect] if isinstance(protect, str) else list(protect),
         actions=None if actions is None else checked_actions(spec.variables, actions),
         keep_guarantees=keep_guarantees,
@@ -251,8 +251,8 @@ def learn(
 
     Args:
         specification: The path of a Spectra file, or a `Specification`. It needs no assumptions.
-        traces: One trace file, or a list of traces, each a file or a list of states. Or a Gymnasium
-            environment, which is then played at random, with no shield.
+        traces: One trace file or pandas DataFrame, or a list of those or of lists of states. Or a
+            Gymnasium environment, which is then played at random, with no shield.
         label_state: For an environment: gives the inputs for an observation and its info.
         label_action: For an environment: gives the outputs for an action.
         steps: How many steps to play.
@@ -267,7 +267,8 @@ def learn(
         whether a shield exists. Printing it tells all this in words.
 
     Raises:
-        InputError: The specification, a trace or a label cannot be read, or an argument is wrong.
+        InputError: The specification, a trace or a label cannot be read, an argument is wrong, or the
+            traces lack the final observations of their episodes.
         LimitError: There are more than a million steps.
 
     Examples:
@@ -284,7 +285,8 @@ def learn(
     """
     from repairrl.repair.induction.learning import learn_assumptions
     from repairrl.runtime.labels import checked_actions
-    from repairrl.traces.runs import given_runs, played_runs
+    from repairrl.traces.playing import played_runs
+    from repairrl.traces.runs import given_runs
 
     spec = _loaded(specification)
     listed = None if actions is None else checked_actions(spec.variables, actions)
@@ -293,7 +295,7 @@ def learn(
         if label_state or label_action:
             raise InputError("label_state and label_action are for an environment. A trace holds the labels.")
         unset = [v.name for v in spec.variables if v.owner == "sys" and listed and v.name not in listed[0]]
-        runs, notes = given_runs(traces, spec.variables, unset)
+        runs, notes = given_runs(traces, spec.variables, unset, learning=True)
     elif label_state is None or label_action is None or not hasattr(traces, "action_space"):
         raise InputError("Give traces, or a Gymnasium environment with label_state and label_action.")
     else:
@@ -301,25 +303,6 @@ def learn(
     return learn_assumptions(
         spec, runs, actions=listed, extrapolate=extrapolate, timeout=timeout, notes=notes
     )
-
-
-def _rereadable(
-    spec: Specification, traces: Iterable[StrPath | Iterable[State]]
-) -> Callable[[], Iterator[Iterable[State]]]:
-    """A repair replays its traces. A file is read again each time; a pipe or a generator has to be kept."""
-    from repairrl.synthesis.monitors import unassumed_outputs
-    from repairrl.traces.reading import read_traces
-
-    read = partial(read_traces, variables=spec.variables, optional=unassumed_outputs(spec))
-    sources: list[Path | list[State]] = []
-    for trace in traces:
-        if isinstance(trace, Mapping):
-            raise InputError("Expected a list of traces, and found a state. Write one trace as [states].")
-        if not isinstance(trace, str | os.PathLike):
-            sources.append(list(trace))
-        else:
-            sources += [Path(trace)] if Path(trace).is_file() else map(list, read(trace))
-    return lambda: (episode for s in sources for episode in (read(s) if isinstance(s, Path) else [s]))
 
 
 def _loaded(specification: SpecificationSource) -> Specification:

@@ -24,7 +24,7 @@ from repairrl.repair.search import prepare
 from repairrl.spec import Specification
 from repairrl.symbolic.arena import Arena
 from repairrl.synthesis.monitors import scan, unassumed_outputs
-from repairrl.traces.reading import read_traces
+from repairrl.traces.reading import Trace
 
 CASES = Path(os.environ.get("REPAIRRL_SHARED", "../shared")) / "repair"
 
@@ -43,7 +43,7 @@ class Row:
 def faults(original: Specification, repaired: Specification, trace: Path) -> list[str]:
     """Which of a repair's properties the text lacks. Implication is left to the repair and its tests."""
     found = []
-    episodes = read_traces(trace, repaired.variables, optional=unassumed_outputs(repaired))
+    episodes = Trace(trace, repaired.variables, unassumed_outputs(repaired)).episodes()
     if any(v.side == "assumption" and not v.jointly for v in scan(repaired, episodes)):
         found.append("refuses the trace")
     arena, kernel = Arena(repaired.kernel), repaired.kernel

@@ -36,23 +36,26 @@ def monitor(
     from repairrl.cli.progress import run_with_progress
     from repairrl.spec import Specification
     from repairrl.synthesis.monitors import summarize, unassumed_outputs
-    from repairrl.traces.reading import read_actions, read_traces
+    from repairrl.traces.reading import Trace, read_actions
 
     most = limit or (1000 if as_json else 10)
 
-    def work() -> Summary:
+    def work() -> tuple[Summary, int, list[str]]:
         specification = Specification.load(spec)
         variables, optional = specification.variables, unassumed_outputs(specification)
         if actions is not None:
             optional = {v.name for v in variables if v.owner == "sys"} - set(
                 read_actions(actions, variables)[0]
             )
-        return summarize(specification, read_traces(trace, variables, optional=optional), most=most)
+        read = Trace(trace, variables, optional)
+        return summarize(specification, read.episodes(), most=most), read.gaps, read.warnings()
 
-    summary = run_with_progress("Monitoring", work, timeout=timeout, memory_mb=memory)
+    summary, gaps, notes = run_with_progress("Monitoring", work, timeout=timeout, memory_mb=memory)
     if as_json:
-        print_json(summary.to_json())
+        print_json({**summary.to_json(), "gaps": gaps, "notes": notes})
     else:
+        for note in notes:
+            print(note)
         _print(summary, most)
     if summary.total("assumption"):
         raise typer.Exit(1)

@@ -95,7 +95,7 @@ def repair(
 
     def work() -> tuple[str, str, dict[str, object]]:
         found = search(learner=learner.value, oracle=oracle.value)
-        return found.specification.text, found.explain(), found.to_json()
+        return found.specification.text, found.explain(), {**found.to_json(), "notes": found.notes}
 
     text, explanation, result = run_with_progress("Repairing", work)
     if output is not None:

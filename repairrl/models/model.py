@@ -162,8 +162,8 @@ class Model:
 
         Args:
             specification: The path of a Spectra file, or a `Specification`.
-            traces: A trace file, or a list of traces. Each is a file, or a list of states with the values of
-                the `env` and `sys` variables. An episode's last state needs only the inputs.
+            traces: A trace file or a pandas DataFrame, or a list of those or of lists of states. End each
+                episode with its final inputs alone: a step whose result is missing counts as a failure.
             terminal: Says of a state's inputs whether episodes end there. Otherwise a state in which no
                 action was ever taken counts as unsafe.
 
@@ -178,8 +178,7 @@ class Model:
             >>> Model.from_traces(spec, [[{"lit": False, "press": True}, {"lit": True}]]).kind
             'traces'
         """
-        outcomes = observed(_loaded(specification).variables, traces, terminal)
-        basis = f"The model holds {outcomes.weight.sum():,.0f} recorded steps: it is evidence, not proof."
+        outcomes, basis = observed(_loaded(specification).variables, traces, terminal)
         return cls("traces", basis, outcomes)
 
     def pooled(self, key: Callable[[State], Hashable]) -> Model:

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import logging
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from repairrl._support.files import StrPath
 from repairrl.errors import InputError
 from repairrl.models.transitions import Flags, Floats, Integers, Outcomes, StateSpace
-from repairrl.runtime.labels import Labels, Layout, Packer, checked_actions, flattened
-from repairrl.traces.reading import read_traces
+from repairrl.runtime.labels import Labels, Layout, Packer, checked_actions
+from repairrl.traces.gaps import Run
+from repairrl.traces.reading import Traces
+from repairrl.traces.runs import LOG_THE_END, given_runs, last_place
 from repairrl.variables import State, Variable
 
+logger = logging.getLogger(__name__)
+
 _ROUNDING = 1e-6
+_MOST_NOTES = 4
 
 
 def _entries(container: Any, what: str) -> Iterable[tuple[Any, Any]]:
@@ -126,41 +130,56 @@ def _copied(labels: Any) -> Any:
 
 
 def observed(
-    variables: Sequence[Variable],
-    traces: StrPath | Iterable[StrPath | Iterable[Labels]],
-    terminal: Callable[[State], bool] | None,
-) -> Outcomes:
-    """How often each cell followed each move."""
+    variables: Sequence[Variable], traces: Traces, terminal: Callable[[State], bool] | None
+) -> tuple[Outcomes, str]:
+    """How often each cell followed each move, and a few sentences on what that rests on.
+
+    A step whose result the traces hide may have been a failure, so it counts as leaving the grid.
+    """
     space, layout = StateSpace.of(variables, 1), Layout(variables)
     pack_inputs, outputs = Layout(space.variables).inputs.pack, Packer(layout, layout.owned_by("sys"))
-    packed: list[int] = []
-    sources, taken = [], []
-    for number, episode in enumerate(_episodes(variables, traces), start=1):
-        before = None
-        for step, labels in enumerate(episode):
-            try:
-                if before is not None:
-                    sources.append(len(packed) - 1)
-                    taken.append(outputs.pack(before))
-                before = flattened(labels, layout.variables)
-                packed.append(pack_inputs(before))
-            except InputError as error:
-                raise InputError(f"Trace {number}, on the way to step {step}: {error}") from None
-    if not sources:
-        raise InputError("The traces show no transition: that takes an episode with two steps.")
+    runs, notes = given_runs(traces, variables)
+    states = [state for run in runs for state in run.states]
+    lasts = np.cumsum([len(run.states) for run in runs], dtype=np.int64) - 1
+    source = np.delete(np.arange(len(states)), lasts)
+    if not len(source):
+        raise InputError("The traces show no transition: that takes two steps with no gap between them.")
+    taken = [outputs.pack(states[at]) for at in source.tolist()]
     codes = {code: row for row, code in enumerate(sorted(set(taken)))}
     actions = tuple(layout.unpack(code, outputs.names) for code in codes)
     space = StateSpace.of(variables, len(actions))
-    cells, source = _cells(space, packed), np.array(sources)
-    final = [cell for cell in np.unique(cells) if terminal(space.state(cell))] if terminal else []
-    move = np.array([codes[code] for code in taken]) * space.size + cells[source]
-    return Outcomes.gathered(space, actions, (move, cells[source + 1], np.isin(cells[source + 1], final)))
+    cells = _cells(space, list(map(pack_inputs, states)))
+    final = {int(cell) for cell in np.unique(cells) if terminal(space.state(cell))} if terminal else set()
+    move, following = (
+        np.array([codes[code] for code in taken]) * space.size + cells[source],
+        cells[source + 1],
+    )
+    lost = [
+        (run, cell)
+        for run, cell in zip(runs, cells[lasts].tolist(), strict=True)
+        if run.is_lost and cell not in final
+    ]
+    hidden = []
+    for run, cell in lost:
+        # Where the action is blank too, it may have been any.
+        possible = [outputs.pack(run.states[-1])] if run.states[-1].keys() >= set(outputs.names) else codes
+        hidden += [codes[code] * space.size + cell for code in possible if code in codes]
+    if lost:
+        notes.append(_on_lost_steps([run for run, _ in lost], space.variables[0].name))
+    for note in notes:
+        logger.warning("%s", note)
+    move = np.concatenate([move, np.array(hidden, dtype=move.dtype)])
+    following = np.concatenate([following, np.full(len(hidden), -1)])
+    outcomes = Outcomes.gathered(space, actions, (move, following, np.isin(following, list(final))))
+    basis = f"The model holds {len(source):,} recorded steps: it is evidence, not proof."
+    return outcomes, " ".join([basis, *notes[-_MOST_NOTES:]])
 
 
-def _episodes(
-    variables: Sequence[Variable], traces: StrPath | Iterable[StrPath | Iterable[Labels]]
-) -> Iterator[Iterable[Labels]]:
-    for trace in [traces] if isinstance(traces, str | os.PathLike) else traces:
-        if isinstance(trace, Mapping):
-            raise InputError("Expected a list of traces, and found a state. Write one trace as [states].")
-        yield from read_traces(trace, variables) if isinstance(trace, str | os.PathLike) else [trace]
+def _on_lost_steps(runs: Sequence[Run], name: str) -> str:
+    count = f"{len(runs):,} step{'s' * (len(runs) > 1)}"
+    note = f"The result of {count} is not logged, as after {last_place(runs[0])}, and counts as a failure."
+    if any(run.end != "gap" for run in runs):
+        note += " " + LOG_THE_END.format(name=name)
+    if any(run.end == "gap" for run in runs):
+        note += " If a gap had nothing to do with the step before it, leave that step's outputs blank."
+    return note

@@ -141,10 +141,16 @@ class Repair(Report):
     Attributes:
         specification: The repaired specification.
         shield: Its shield. None if nothing changed.
+        notes: What else to know about the traces, such as their gaps.
     """
 
     specification: Specification = field(repr=False)
     shield: Shield | None = field(default=None, repr=False)
+    notes: tuple[str, ...] = ()
+
+    def explain(self) -> str:
+        """The report in plain words, after the notes."""
+        return "".join(f"{note}\n" for note in self.notes) + super().explain()
 
 
 def _values(values: Mapping[str, Value]) -> str:

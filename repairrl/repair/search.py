@@ -24,20 +24,19 @@ from repairrl.repair.properties import verify
 from repairrl.repair.realizability import Realizability
 from repairrl.repair.result import Repair, Report
 from repairrl.runtime.labels import Layout, Packer, flattened
+from repairrl.runtime.monitor import Gap
 from repairrl.spec import Specification
 from repairrl.symbolic.bdd import preload
 from repairrl.symbolic.memory import memory_as_limit
 from repairrl.synthesis.monitors import scan
 from repairrl.synthesis.shields import synthesize
+from repairrl.traces.reading import Trace
 from repairrl.variables import State, Window
 
 DEFAULT_TIMEOUT = 60.0
 _WINDOWS_PER_ASSUMPTION = 32
 _TRIPLES_OF_A_TRACE = 1 << 15
 _RUN = 1024
-
-Traces = Callable[[], Iterable[Iterable[State]]]
-"""Reads the episodes afresh on each call, so that none has to be held in memory."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,25 +77,29 @@ def find_repair(original: Specification, evidence: Sequence[Window], **options: 
     return _bounded(lambda publish: _Session(original, evidence, chosen, publish, jointly=True).run(), chosen)
 
 
-def repair_traces(original: Specification, traces: Traces, **options: Any) -> Repair:
+def repair_traces(original: Specification, traces: Sequence[Trace], **options: Any) -> Repair:
     """The same for whole traces. The monitor replays them against each repair before it is accepted."""
     chosen = SearchOptions(**options)
     original.protecting(chosen.protect)  # A wrong name is an error even if nothing needs repair.
 
+    def episodes() -> Iterator[Iterable[State | Gap]]:
+        return (episode for trace in traces for episode in trace.episodes())
+
     def work(publish: Callable[[Repair], None]) -> Repair:
         def replayed(repair: Repair) -> None:
             # The windows are only a sample, and a changed guarantee can change their auxiliary values.
-            if not _violating(repair.specification, traces()):
-                publish(repair)
+            if not _violating(repair.specification, episodes()):
+                publish(replace(repair, notes=notes))
 
         recorder = _Recorder(original)
-        windows = _violating(original, map(recorder.following, traces()), recorder.violated)
+        windows = _violating(original, map(recorder.following, episodes()), recorder.violated)
         recorder.finish()
+        notes = tuple(note for trace in traces for note in trace.warnings())
         informed = replace(chosen, unrecorded=recorder.unrecorded, experience=recorder.experience)
         while True:
             repair = _Session(original, windows, informed, replayed, jointly=False).run()
-            if not repair.changes or not (missed := _violating(repair.specification, traces())):
-                return repair
+            if not repair.changes or not (missed := _violating(repair.specification, episodes())):
+                return replace(repair, notes=notes)
             if all(window in windows for window in missed):
                 raise LimitError(f"The monitor still refuses step {missed[0].step} after every repair tried.")
             windows += missed
@@ -106,7 +109,9 @@ def repair_traces(original: Specification, traces: Traces, **options: Any) -> Re
 
 
 def _violating(
-    spec: Specification, episodes: Iterable[Iterable[State]], notify: Callable[[str], None] = lambda _: None
+    spec: Specification,
+    episodes: Iterable[Iterable[State | Gap]],
+    notify: Callable[[str], None] = lambda _: None,
 ) -> list[Window]:
     """A bounded sample: one window for each way in which an assumption failed."""
     windows: dict[tuple[object, ...], Window] = {}
@@ -137,10 +142,14 @@ class _Recorder:
         recorded = {name for _, packer in self._packers.values() for name in packer.names}
         return self._layout.variables.keys() - recorded
 
-    def following(self, episode: Iterable[State]) -> Iterator[State]:
+    def following(self, episode: Iterable[State | Gap]) -> Iterator[State | Gap]:
         self.finish()
         for state in episode:
             yield state
+            if isinstance(state, Gap):
+                self.finish()
+                self._start = state.step
+                continue
             self._run.append(self._key(state))
             if len(self._run) > _RUN:
                 self._hand_over(len(self._run) - 2)

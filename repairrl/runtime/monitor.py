@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 from repairrl.errors import InputError
+from repairrl.runtime.belief import Belief
 from repairrl.runtime.diagrams import NONE, Choices, least
 from repairrl.runtime.judge import Finding, Judge
 from repairrl.runtime.labels import Labels, Packer, flattened
@@ -84,8 +87,8 @@ class _Reader:
         self.pack, self.recall = packer.pack, packer.recall
         self.outcomes: dict[int, _Outcome] = {}
         self._judge = judge
-        self._free = packer.free & layout.inputs.free
-        self._spotless = judge.spotless(self._free)
+        self.free = packer.free & layout.inputs.free
+        self._spotless = judge.spotless(self.free)
         self._least: dict[Choices, int] = {}
 
     def fits(self, labels: Labels) -> bool:
@@ -98,7 +101,7 @@ class _Reader:
         """Work out an outcome that `outcomes` lacks."""
         choices = self._spotless.at(step)
         if choices is NONE:
-            whole = self._judge.complete(step, self._free)
+            whole = self._judge.complete(step, self.free)
             findings = tuple(self._judge.on_state(whole))
         else:
             chosen = self._least.get(choices)
@@ -198,33 +201,90 @@ class Monitor(RecentStates):
         return findings
 
 
+@dataclass(frozen=True, slots=True)
+class Gap:
+    """Stands among an episode's states where steps are missing. The next state is number `step`, from 1."""
+
+    step: int
+
+
 class Scanner(Monitor):
     """A monitor for whole recorded episodes. It builds a `Violation` only for the findings asked for."""
 
-    def findings(self, episode: Iterable[Labels]) -> Iterator[Finding]:
-        """Each finding of the episode. Its last state may hold inputs alone, if no action was taken on it."""
+    def __init__(self, judge: Judge) -> None:
+        super().__init__(judge)
+        self._skipped = 0
+        self._doubting = False
+
+    def findings(self, episode: Iterable[Labels | Gap]) -> Iterator[Finding]:
+        """Each finding of the episode. The state before a gap or the end may hold inputs alone."""
         self.reset()
-        states = iter(episode)
-        last = next(states, None)
-        if last is None:
-            return
-        take = self._take
-        for state in states:
-            if found := take(last):
+        self._skipped, self._doubting = 0, False
+        take, last = self._take, None
+        for state in episode:
+            if isinstance(state, Gap):
+                yield from self._take_last(last)
+                self._skip(state)
+                last = None
+                continue
+            if last is not None and (found := self._doubt(last) if self._doubting else take(last)):
                 yield from found
             last = state
+        yield from self._take_last(last)
+
+    @cached_property
+    def _belief(self) -> Belief:
+        return Belief(self._judge)
+
+    def _skip(self, gap: Gap) -> None:
+        self._skipped = gap.step - self.seen
+        self.steps, self._states, self._observed, self._doubting = gap.step, (None, None, None), None, True
+        self._belief.forget()
+
+    def _doubt(self, labels: Labels) -> tuple[Finding, ...]:
+        """Take a state while the memory is in doubt. A window then holds one memory that fits two states."""
+        layout, reader = self._judge.layout, self._state_reader
+        if reader is None or not reader.fits(labels):
+            reader = self._state_reader = _Reader(self._judge, labels, inputs=True)
+        step, findings = self._belief.follow(reader.pack(labels), reader.free)
+        self._states = (None, None, None if self._states[-1] is None else step >> self._width)
+        self._advance(step & layout.everything)
+        self._doubting = not self._belief.settled
+        return findings
+
+    def _take_last(self, last: Labels | None) -> Sequence[Finding]:
+        if last is None:
+            return ()
         layout = self._judge.layout
         outputs = set(layout.owned_by("sys"))
-        if outputs and outputs.isdisjoint(flattened(last, layout.variables)):
-            self._observed = self._before | layout.inputs.pack(last)
-            yield from self._judge.on_inputs(self._observed)
+        if not outputs or not outputs.isdisjoint(flattened(last, layout.variables)):
+            return self._doubt(last) if self._doubting else self._take(last)
+        inputs = layout.inputs.pack(last)
+        if self._doubting:
+            step, findings = self._belief.follow(inputs, layout.inputs.free)
+            self._states = (None, None, None if self._states[-1] is None else step >> self._width)
+            self._observed = step & ~layout.inputs.free
         else:
-            yield from self._take(last)
+            self._observed = self._before | inputs
+            whole = self._judge.complete(self._observed, layout.inputs.free)
+            guarantees = (finding for finding in self._judge.on_state(whole) if finding.side == "guarantee")
+            findings = (*self._judge.on_inputs(self._observed), *guarantees)
+        return [f for f in findings if f.side == "assumption" or self._is_broken_by_inputs(f)]
+
+    def _is_broken_by_inputs(self, finding: Finding) -> bool:
+        """Whether the observed inputs break a guarantee whatever the outputs, as a fall ends an episode."""
+        judge, check = self._judge, finding.check
+        needed = [definition for definition in judge.definitions if definition.name in check.needs]
+        free = judge.layout.inputs.free
+        choices = judge.valid(free)
+        for root in judge.rules([*needed, check]):
+            choices = judge.diagrams.both(choices, judge.diagrams.at(root, self._observed or 0, free))
+        return choices is NONE and not finding.ahead
 
     @property
     def seen(self) -> int:
         """The number of states so far, with one that has inputs alone."""
-        return self.steps + (self._observed is not None)
+        return self.steps - self._skipped + (self._observed is not None)
 
     def violation(self, finding: Finding) -> Violation:
         """The violation for the finding that was yielded last."""

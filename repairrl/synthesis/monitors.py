@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from repairrl.game.game import needed
 from repairrl.runtime import Monitor, Violation
 from repairrl.runtime.judge import Judge
-from repairrl.runtime.monitor import Scanner
+from repairrl.runtime.monitor import Gap, Scanner
 from repairrl.symbolic.arena import Arena
 from repairrl.symbolic.memory import memory_as_limit
 from repairrl.synthesis.monitor_tables import Lookahead, reads
@@ -39,7 +39,7 @@ def unassumed_outputs(spec: Specification) -> set[str]:
 
 
 def scan(
-    spec: Specification, episodes: Iterable[Iterable[State]], *, arena: Arena | None = None
+    spec: Specification, episodes: Iterable[Iterable[State | Gap]], *, arena: Arena | None = None
 ) -> Iterator[Violation]:
     """Every violation in these episodes, in order, in constant memory.
 
@@ -77,7 +77,7 @@ class Summary:
         }
 
 
-def summarize(spec: Specification, episodes: Iterable[Iterable[State]], *, most: int) -> Summary:
+def summarize(spec: Specification, episodes: Iterable[Iterable[State | Gap]], *, most: int) -> Summary:
     """Scan the episodes, and keep `most` violations of each formula."""
     summary, scanner = Summary(), Scanner(_judge(spec, None))
     for number, episode in enumerate(episodes):

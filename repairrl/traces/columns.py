@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import re
 from collections.abc import Collection, Sequence
 from decimal import Decimal, InvalidOperation
@@ -11,14 +10,12 @@ from difflib import get_close_matches
 from repairrl.errors import InputError
 from repairrl.variables import Value, Variable
 
-logger = logging.getLogger(__name__)
+Place = int | str
+"""Where a row stands: the line of a file, or words such as `step 3`."""
 
-Row = tuple[int | str, int, dict[str, Value]]
-"""Where a state stands in its file, the number of its episode, and the state."""
-
-MISSING = ""
-"""Stands for a missing value, in a file that may have gaps. No variable has this value."""
-
+_BLANKS = frozenset(("", "nan", "na", "n/a", "#n/a", "<na>", "nat", "null", "none"))
+_UNIT = re.compile(r"\s*(\(.*\)|\[\D.*\])$")
+_NEXT = re.compile(r"(?:next|new)[\W_]*(.+?)\)?|(.+?)(?:[\W_]*next|'|_prime)(\[.*\])?", re.IGNORECASE)
 _BOOLEANS = {
     **dict.fromkeys(("true", "t", "yes", "y", "on"), True),
     **dict.fromkeys(("false", "f", "no", "n", "off"), False),
@@ -31,13 +28,21 @@ def folded(name: str) -> str:
     return name.strip().casefold()
 
 
+def is_blank(cell: object) -> bool:
+    return folded(str(cell)) in _BLANKS
+
+
+def located(source: str, place: Place) -> str:
+    return f"{source}:{place}" if isinstance(place, int) else f"{source}, {place}"
+
+
+def is_next(name: str) -> bool:
+    """Whether a name such as `next_obs` speaks of the step after its own."""
+    return folded(name) == "next" or bool(_NEXT.fullmatch(name.strip()))
+
+
 class Columns:
-    """The variables that one file must or may have. With `steps`, its rows are steps of episodes.
-
-    If the file may have gaps, `stamps` gets the name and the text of the latest row's step and time cells.
-    """
-
-    stamps: dict[str, tuple[str, str]] | None = None
+    """The variables that one file must or may have. With `steps`, its rows are steps of episodes."""
 
     def __init__(
         self, source: str, variables: Sequence[Variable], optional: Collection[str], *, steps: bool = True
@@ -51,18 +56,32 @@ class Columns:
         self._optional = set(optional)
         self.required = self.variables.keys() - self._optional
         self._outputs_required = any(v.owner == "sys" and v.name not in optional for v in variables)
-        self._warned = False
+        self.inputs = [variable.name for variable in variables if variable.owner == "env"]
+        self.outputs = {variable.name for variable in variables if variable.owner == "sys"}
+        self.absent: list[str] = []
 
-    def error(self, place: int | str, message: str) -> InputError:
-        return InputError(f"{self.source}:{place}: {message}")
+    def error(self, place: Place, message: str) -> InputError:
+        return InputError(f"{located(self.source, place)}: {message}")
 
     def lookup(self, name: str) -> list[Variable]:
-        """The variable of this name or, failing that, those that differ from it only in letter case."""
+        """The variable of this name or, failing that, those that differ in letter case or by a unit."""
         if name.strip() in self.variables:
             return [self.variables[name.strip()]]
-        return self._by_folded_name.get(folded(name), [])
+        known = self._by_folded_name
+        return known.get(folded(name)) or known.get(folded(_UNIT.sub("", name.strip())), [])
 
-    def match(self, place: int | str, names: Sequence[str], *, last: bool = False) -> dict[str, int]:
+    def next_input(self, name: str) -> str | None:
+        """The input whose next value a column such as `next_level` holds."""
+        parts = _NEXT.fullmatch(name.strip()) if self.steps and not self.lookup(name) else None
+        found = self.lookup("".join(parts.groups(""))) if parts else []
+        return found[0].name if len(found) == 1 and found[0].owner == "env" else None
+
+    def match_next(self, names: Sequence[str]) -> dict[str, int]:
+        """The position of each input's next value, if every input has one."""
+        positions = {found: at for at, name in enumerate(names) if (found := self.next_input(name))}
+        return positions if len(positions) == len(self.inputs) else {}
+
+    def match(self, place: Place, names: Sequence[str], *, last: bool = False) -> dict[str, int]:
         """Each variable's position among `names`. The `last` step of an episode may lack all outputs."""
         positions: dict[str, int] = {}
         exact = {name.strip() for name in names}
@@ -89,20 +108,14 @@ class Columns:
             self._note_absent(place, [name for name in self.variables if name not in positions], unused)
         return {name: positions[name] for name in self.variables if name in positions}
 
-    def _note_absent(self, place: int | str, absent: Sequence[str], unused: Sequence[str]) -> None:
+    def _note_absent(self, place: Place, absent: Sequence[str], unused: Sequence[str]) -> None:
         """A misspelt output must not pass for one that the shield may choose."""
         for name in absent:
             if get_close_matches(folded(name), list(map(folded, unused)), 1, 0.75):
                 raise self.error(place, _lacking([name], unused))
-        if self.steps and absent and not self._warned:
-            self._warned = True
-            logger.warning(
-                "%s has no values for %s: taking those that keep the guarantees.",
-                self.source,
-                ", ".join(absent),
-            )
+        self.absent = self.absent or list(absent)
 
-    def value(self, place: int | str, name: str, given: object) -> Value:
+    def value(self, place: Place, name: str, given: object) -> Value:
         """The variable's value for a cell's text or a JSON value."""
         variable = self.variables[name]
         text = "" if given is None else str(given).strip()
@@ -127,18 +140,19 @@ class Columns:
             raise self.error(place, f"{name} is {text!r}, which is not {variable.expected}.")
         return number
 
-    def _real(self, place: int | str, variable: Variable, text: str) -> Value:
-        """The lower edge of the real variable's cell that holds this number."""
+    def _real(self, place: Place, variable: Variable, text: str) -> Value:
+        """The number as it was logged, since a law is fitted on numbers and not on their cells."""
         values: Sequence[Value] = variable.values
         if _GROUPED.fullmatch(text) and int(text.replace(",", "")) in values:
             problem = f"{variable.name} is {text!r}, which is ambiguous"
             raise self.error(place, f"{problem}. Write it with a decimal point, or with digits alone.")
         try:
-            return values[values.index(float(text.replace(",", ".")))]
+            values.index(number := float(text.replace(",", ".")))
         except ValueError:
             raise self.error(
                 place, f"{variable.name} is {text!r}, which is not {variable.expected}."
             ) from None
+        return number
 
 
 def truth(text: str) -> bool | None:

@@ -1,72 +1,147 @@
-"""Recorded traces and lists of actions, as CSV, JSON Lines or `holds_at` facts."""
+"""The one reader of traces, be they files, DataFrames or lists of states. It reads lists of actions too."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, groupby
-from operator import itemgetter
+from operator import attrgetter
 from pathlib import Path
+from typing import Any
 
-from repairrl._support.files import StrPath, read_text
+from repairrl._support.files import StrPath
 from repairrl.errors import InputError
-from repairrl.traces.columns import Columns, Row
-from repairrl.traces.formats import parse
+from repairrl.runtime.labels import checked_actions
+from repairrl.runtime.monitor import Gap
+from repairrl.traces.blocks import Block
+from repairrl.traces.columns import Columns
+from repairrl.traces.formats import file_blocks
+from repairrl.traces.gaps import Cutter, Run
+from repairrl.traces.objects import frame_blocks, is_frame, listed_blocks
+from repairrl.traces.order import in_order
 from repairrl.variables import State, Variable
 
+TraceSource = StrPath | Iterable[Any]
+"""A file, a pandas DataFrame, or a list of states."""
 
-def read_traces(
-    path: StrPath, variables: Sequence[Variable], *, optional: Collection[str] = ()
-) -> Iterator[Iterator[State]]:
-    """Each episode in the file, as a stream of states. Read each one before asking for the next.
+Traces = StrPath | Iterable[TraceSource]
+"""One file or DataFrame, or a list of traces."""
 
-    A state has every input and every output, except that the file may lack the outputs named in `optional`,
-    and that an episode's last state may have inputs alone. Errors name the line and the cause.
+
+class Trace:
+    """A log of steps. A file is read afresh each time, and as a stream, so it can be of any length.
+
+    It may lack the outputs that are `optional`. After a reading, `gaps` and `notes` say what was seen, and
+    `absent` names the outputs that it lacks.
     """
-    visible = [variable for variable in variables if variable.owner != "aux"]
-    rows = read_rows(path, Columns(str(path), visible, optional))
-    first = next(rows, None)
-    if first is None:
-        raise InputError(f"{path}: the trace has no steps.")
-    outputs = {variable.name for variable in visible if variable.owner == "sys"}
-    required = not outputs <= set(optional)
-    return (
-        _episode(path, episode, outputs, required)
-        for _, episode in groupby(chain([first], rows), itemgetter(1))
-    )
+
+    def __init__(
+        self,
+        source: TraceSource,
+        variables: Sequence[Variable],
+        optional: Collection[str] = (),
+        number: int = 0,
+    ) -> None:
+        self.source: Any = source
+        self.is_file = isinstance(source, str | os.PathLike)
+        self.is_list = not self.is_file and not is_frame(source)
+        self.name = str(source) if self.is_file else f"Trace {number}"
+        self._variables = [variable for variable in variables if variable.owner != "aux"]
+        self._optional = set(optional)
+        self._kept: list[Run] | None = None
+        self.gaps = 0
+        self.notes: list[str] = []
+        self.absent: list[str] = []
+
+    def kept(self) -> Trace:
+        """This trace, made fit to be read again, and in another process. Only a plain file is fit already."""
+        if not self.is_file or not Path(self.source).is_file() or Path(self.source).is_symlink():
+            self._kept, self.source = list(self.pieces()), None
+        return self
+
+    def pieces(self) -> Iterator[Run]:
+        """The runs, of which a long one comes in several pieces."""
+        if self._kept is not None:
+            yield from self._kept
+            return
+        columns = Columns(self.name, self._variables, self._optional)
+        blocks = self._blocks(columns)
+        if (first := next(blocks, None)) is None:
+            if self.is_list:
+                return
+            raise InputError(f"{self.name}: the trace has no steps.")
+        notes: list[str] = []
+        survey, blocks = in_order(chain([first], blocks), columns, notes)
+        cutter = Cutter(survey, columns)
+        yield from cutter.pieces(blocks)
+        self.gaps, self.notes, self.absent = cutter.gaps, [*notes, *cutter.notes()], columns.absent
+
+    def _blocks(self, columns: Columns) -> Iterator[Block]:
+        if self.is_file:
+            return file_blocks(self.source, columns)
+        return (listed_blocks if self.is_list else frame_blocks)(self.source, columns)
+
+    def runs(self, most: int | None = None) -> Iterator[Run]:
+        """The trace cut at its resets and its gaps. The reading stops once it is past `most` states."""
+        run, size = None, 0
+        for piece in self.pieces():
+            run = run or Run(piece.source, piece.episode, piece.step)
+            run.states += piece.states
+            run.places += piece.places
+            run.times += piece.times
+            size += len(piece.states)
+            if most is not None and size > most:
+                yield run
+                return
+            if piece.end is not None:
+                run.end = piece.end
+                yield run
+                run = None
+
+    def episodes(self) -> Iterator[Iterator[State | Gap]]:
+        """Each episode as a stream of states and gaps. Read each one before asking for the next."""
+        for _, pieces in groupby(self.pieces(), attrgetter("episode")):
+            yield chain.from_iterable(_with_gaps(pieces))
+
+    def warnings(self) -> list[str]:
+        """The notes, for a reader that fills in the outputs which the trace lacks."""
+        lacking = (
+            f"{self.name} has no values for {', '.join(self.absent)}: taking those that keep the guarantees."
+        )
+        return [*self.notes, *([lacking] if self.absent and not self.is_list else [])]
 
 
-def _episode(path: StrPath, rows: Iterator[Row], outputs: set[str], answered: bool) -> Iterator[State]:
-    """The states. Once outputs are expected, as `answered` says they are, only the last may lack them."""
-    previous = None
-    probe = min(outputs, default="")
-    for place, _, state in rows:
-        unanswered = probe not in state and outputs.isdisjoint(state)
-        if previous is not None and (answered or not unanswered):
+def _with_gaps(pieces: Iterable[Run]) -> Iterator[Sequence[State | Gap]]:
+    continues = False
+    for piece in pieces:
+        if not continues and not piece.begins:
+            yield [Gap(piece.step)]
+        yield piece.states
+        continues = piece.end is None
+
+
+def traces_of(
+    traces: Traces, variables: Sequence[Variable], optional: Collection[str] = ()
+) -> Iterator[Trace]:
+    """What a user gave as `traces`."""
+    sources: Any = [traces] if isinstance(traces, str | os.PathLike) or is_frame(traces) else traces
+    if not isinstance(sources, Iterable):
+        raise InputError(f"Expected a file, a DataFrame or a list of traces, not {type(traces).__name__}.")
+    for number, source in enumerate(sources):
+        if isinstance(source, Mapping):
+            raise InputError("Expected a list of traces, and found a state. Write one trace as [states].")
+        if not isinstance(source, os.PathLike | Iterable):
             raise InputError(
-                f"{path}:{previous}: this step has no outputs, but only an episode's last step may lack them."
+                f"Trace {number} must be a file, a DataFrame or a list of states, not {source!r}."
             )
-        answered = answered or not unanswered
-        previous = place if unanswered else None
-        yield state
+        yield Trace(source, variables, optional, number)
 
 
 def read_actions(path: StrPath, variables: Sequence[Variable]) -> list[State]:
     """The outputs of each action, one a row. The shield chooses the system variables that it lacks."""
     outputs = [variable for variable in variables if variable.owner == "sys"]
     columns = Columns(str(path), outputs, [variable.name for variable in outputs], steps=False)
-    actions: list[State] = [state for _, _, state in read_rows(path, columns)]
+    actions = [state for block in file_blocks(path, columns) for state in block.states]
     if not actions:
         raise InputError(f"{path}: the file lists no actions.")
-    return actions
-
-
-def read_rows(path: StrPath, columns: Columns) -> Iterator[Row]:
-    try:
-        with Path(path).open(encoding="utf-8-sig", newline="") as lines:
-            yield from parse(lines, columns)
-    except OSError as error:
-        raise InputError(f"{path}: cannot read it: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        if Path(path).is_file():
-            read_text(path)  # It names the line, which a stream that is decoded in blocks cannot.
-        raise InputError(f"{path}: the file is not UTF-8. Save it as UTF-8.") from error
+    return list(checked_actions(variables, actions))

@@ -1,118 +1,101 @@
-"""Runs of steps to learn from: files, lists of states, or an environment that is played at random."""
+"""The steps that traces give to learn from, each counted once, with those whose result they hide."""
 
 from __future__ import annotations
 
-import copy
-import os
-import random
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from itertools import groupby
+from operator import attrgetter
+from pathlib import Path
 
-from repairrl._support.files import StrPath
-from repairrl.errors import InputError
-from repairrl.runtime.labels import Labels, checked, flattened, suggestion
-from repairrl.traces.gaps import MOST_STEPS, Run, read_runs, too_long
-from repairrl.variables import Value, Variable
+from repairrl.errors import LimitError
+from repairrl.traces.columns import located
+from repairrl.traces.gaps import Run
+from repairrl.traces.reading import Trace, Traces, traces_of
+from repairrl.traces.repeats import steps_of, without_repeats
+from repairrl.variables import Variable
 
-_LONGEST_HOLD = 50
+MOST_STEPS = 1_000_000
+
+LOG_THE_END = (
+    "Log each episode's final observation, as a row without outputs or in columns such as `next_{name}`, "
+    "or set a column `truncated` where only a time limit ended it."
+)
+
+_LONGEST_ALIKE = 100
 
 
 def given_runs(
-    traces: StrPath | Iterable[StrPath | Iterable[Labels]],
-    variables: Sequence[Variable],
-    optional: Collection[str] = (),
+    traces: Traces, variables: Sequence[Variable], optional: Collection[str] = (), *, learning: bool = False
 ) -> tuple[list[Run], list[str]]:
-    """The runs of files and of lists of states, and a sentence for each file that has gaps."""
-    runs: list[Run] = []
-    notes, steps = [], 0
-    for number, trace in enumerate([traces] if isinstance(traces, str | os.PathLike) else traces):
-        if isinstance(trace, Mapping):
-            raise InputError("Expected a list of traces, and found a state. Write one trace as [states].")
-        if isinstance(trace, str | os.PathLike):
-            more, note = read_runs(trace, variables, optional=optional)
-            notes += [note] if note else []
-        else:
-            more = [_listed_run(f"Trace {number}", trace, variables, optional)]
-        runs += more
-        if (steps := steps + sum(len(run.states) for run in more)) > MOST_STEPS:
-            raise too_long("The traces")
-    return runs, notes
+    """The runs of the traces, and sentences on what else they showed.
 
-
-def _listed_run(
-    source: str, states: Iterable[Labels], variables: Sequence[Variable], optional: Collection[str] = ()
-) -> Run:
-    """One episode, checked. Its last state may lack all outputs, and any state those that are `optional`."""
-    declared = {v.name: v for v in variables if v.owner != "aux"}
-    outputs = {name for name, v in declared.items() if v.owner == "sys"}
-    run, unanswered = Run(source), False
-    for step, labels in enumerate(states):
-        if step == MOST_STEPS:
-            raise too_long(source)
-        if unanswered:
-            raise InputError(f"{source}, step {step - 1}: only an episode's last step may lack its outputs.")
-        try:
-            flat = flattened(labels, declared)
-            unanswered = bool(outputs.difference(optional)) and outputs.isdisjoint(flat)
-            for name in (name for name in declared if name not in flat):
-                if name not in optional and not (unanswered and name in outputs):
-                    close = suggestion(name, flat.keys() - declared.keys())
-                    hint = f" Is {close!r} meant to be {name!r}?" if close else ""
-                    raise InputError(f"The labels lack the variable {name}.{hint}")
-            run.states.append({name: _value(v, flat[name]) for name, v in declared.items() if name in flat})
-        except InputError as error:
-            raise InputError(f"{source}, step {step}: {error}") from None
-        run.places.append(f"step {step}")
-    return run
-
-
-def _value(variable: Variable, label: Any) -> Value:
-    value = checked(variable, label)
-    return float(label.item() if hasattr(label, "item") else label) if variable.kind == "real" else value
-
-
-def played_runs(
-    env: Any,
-    variables: Sequence[Variable],
-    label_state: Callable[[Any, dict[str, Any]], Labels],
-    label_action: Callable[[Any], Labels],
-    steps: int,
-    seed: int,
-) -> list[Run]:
-    """The episodes of so many random steps in a Gymnasium environment.
-
-    An action is held for n steps or more with probability 1/n, which reaches far more states than a fresh
-    draw at each step does (Dabney et al., 2021).
+    For `learning` there is a limit on the steps, and short repeats are kept: a rule needs no independent
+    steps to be true, and a periodic plant repeats itself by nature.
     """
-    if steps < 1:
-        raise InputError(f"steps must be at least 1, not {steps}.")
-    if hasattr(env, "num_envs"):
-        raise InputError("Give one environment, and not a vector of them.")
-    if steps > MOST_STEPS:
-        raise too_long("The environment")
-    names = [variable.name for variable in variables]
-    chance, space = random.Random(seed), copy.deepcopy(env.action_space)
-    space.seed(seed + 1)
-    outputs = [variable.name for variable in variables if variable.owner == "sys"]
-    given = flattened(label_action(space.sample()), names)
-    for name in given.keys() - set(outputs):
-        raise InputError(f"label_action sets {name!r}, which is not a system variable.")
-    unset = [name for name in outputs if name not in given]
-    runs: list[Run] = []
+    read: list[list[Run]] = []
+    earlier: dict[object, tuple[Trace, list[Run]]] = {}
+    notes: list[str] = []
+    steps = copies = 0
+    for trace in traces_of(traces, variables, optional):
+        runs = list(trace.runs(MOST_STEPS - steps if learning else None))
+        steps += sum(len(run.states) for run in runs)
+        if learning and steps > MOST_STEPS:
+            raise too_long(trace.name)
+        key = _identity(trace, runs)
+        if key in earlier and [r.states for r in earlier[key][1]] == [r.states for r in runs]:
+            copies += sum(map(steps_of, runs))
+            continue
+        earlier[key] = trace, runs  # Holding the source keeps its identity from being used again.
+        read.append(runs)
+        notes += trace.notes
+    runs = [run for some in read for run in some]
+    for some in (*read, runs):
+        _mark_time_limits(some)
+    for some in read:
+        _mark_lost_finals(some)
+    open_ends = [run for run in runs if run.end in ("stopped", "unmarked")]
+    if len(open_ends) == 1 and any(some and some[-1] is open_ends[0] for some in read):
+        open_ends[0].end = "cut"  # A log has to stop somewhere.
+    kept = without_repeats(runs, variables, 512 if learning else 0)
+    if copies := copies + sum(map(steps_of, runs)) - sum(map(steps_of, kept)):
+        notes.append(
+            f"{copies:,} steps repeat others of the traces. They are no new evidence, and were left out."
+        )
+    return kept, notes
 
-    def episode() -> Iterable[Labels]:
-        nonlocal steps
-        observation, info = env.reset(seed=None if runs else seed)
-        hold, over = 0, False
-        while steps and not over:
-            if not hold:
-                action, hold = space.sample(), min(int(1 / (1 - chance.random())), _LONGEST_HOLD)
-            yield flattened(label_state(observation, info), names) | flattened(label_action(action), names)
-            observation, _, terminated, truncated, info = env.step(copy.copy(action))
-            steps, hold, over = steps - 1, hold - 1, terminated or truncated
-        yield label_state(observation, info)
 
-    while steps:
-        runs.append(_listed_run(f"Episode {len(runs)}", episode(), variables, unset))
-    runs[-1].ends = False
-    return runs
+def too_long(source: str) -> LimitError:
+    return LimitError(f"{source}: there are more than {MOST_STEPS:,} steps, which is the limit for learning.")
+
+
+def last_place(run: Run) -> str:
+    return located(run.source, run.places[-1])
+
+
+def _identity(trace: Trace, runs: Sequence[Run]) -> object:
+    """What a trace shares with its copies. Two short episodes may be alike by chance."""
+    size = sum(len(run.states) for run in runs)
+    if not trace.is_list and (len(runs) > 1 or size > _LONGEST_ALIKE):
+        return hash(tuple(tuple(state.values()) for run in runs for state in run.states)), size
+    return Path(trace.source).resolve() if trace.is_file else id(trace.source)
+
+
+def _mark_time_limits(runs: Iterable[Run]) -> None:
+    """Where several episodes are the longest, a time limit ended them, whatever their last steps did."""
+    lasts = []
+    for _, group in groupby(runs, attrgetter("source", "episode")):
+        first, *others = group
+        last = others[-1] if others else first
+        lasts.append((last.step - first.step + len(last.states) - (last.end == "final"), last))
+    limit = max((length for length, _ in lasts), default=0)
+    longest = [run for length, run in lasts if length == limit]
+    for run in longest if len(longest) > 1 else ():
+        run.end = "cut" if run.end in ("done", "unmarked", "stopped") else run.end
+
+
+def _mark_lost_finals(runs: Sequence[Run]) -> None:
+    """A log that has gaps, and most of its final observations, lost the others as it lost any row."""
+    ends = Counter(run.end for run in runs)
+    for run in runs if ends["gap"] and ends["final"] > ends["unmarked"] else ():
+        run.end = "gap" if run.end == "unmarked" else run.end

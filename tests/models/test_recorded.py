@@ -72,7 +72,7 @@ def test_traces_are_counted_within_episodes_from_lists_and_files(tmp_path):
     [
         ([[{"x": 1, "a": 0}]], "no transition"),
         ([{"x": 1, "a": 0}], "list of traces"),
-        ([[{"x": 1}, {"x": 2}]], "Trace 1, .*step 1: The labels lack the variable a"),
+        ([[{"x": 1}, {"x": 2}]], "Trace 0: a has no value"),
     ],
 )
 def test_wrong_traces_are_refused(traces, message):

@@ -4,7 +4,7 @@ import pytest
 
 from repairrl.spec import Specification
 from repairrl.synthesis.monitors import build_monitor, scan, summarize, unassumed_outputs
-from repairrl.traces.reading import read_traces
+from repairrl.traces.reading import Trace
 
 NEVER_AGAIN = """
 pattern never(p) { var boolean seen; seen = p; G(next(seen) = (seen | next(p))); GF !seen; }
@@ -48,9 +48,9 @@ def test_a_reset_is_not_a_step():
     assert [(v.episode, v.step) for v in scan(spec, [states(1, 2), [], states(0, 1, 0)])] == [(2, 2)]
 
 
-def test_a_last_state_without_outputs_blames_only_assumptions():
-    spec = parse("asm a: G n < 2; gar g: G n < 2;")
-    assert found(spec, [*states(0), {"n": 2}]) == [("a", 1)]
+def test_a_final_observation_breaks_only_what_no_output_could_keep():
+    spec = parse("asm a: G n < 2; gar g: G n < 2; gar h: G(n = 2 -> y); gar i: G !y;")
+    assert found(spec, [*states(0), {"n": 2}]) == [("a", 1), ("g", 1)]
     assert summarize(spec, [[*states(0), {"n": 2}]], most=1).steps == 2
 
 
@@ -84,7 +84,7 @@ def test_the_public_repair_cases_break_the_listed_formulas(shared):
     for case in cases:
         folder = shared / "repair/cases" / case["case"]
         spec = Specification.load(folder / "strong.spectra")
-        episodes = read_traces(folder / "trace.txt", spec.variables, optional=unassumed_outputs(spec))
+        episodes = Trace(folder / "trace.txt", spec.variables, unassumed_outputs(spec)).episodes()
         violations = summarize(spec, episodes, most=1).violations
         for side in ("assumption", "guarantee"):
             ours = [

@@ -2,14 +2,14 @@ import pytest
 
 from repairrl import Specification
 from repairrl.errors import InputError
-from repairrl.traces.gaps import read_runs
+from repairrl.traces.reading import Trace
 
 VARIABLES = Specification.parse("spec M env Real(0..9, 1) x; sys boolean b;").variables
 
 
 def runs(tmp_path, text):
     (tmp_path / "log").write_text(text)
-    found, _ = read_runs(tmp_path / "log", VARIABLES)
+    found = Trace(tmp_path / "log", VARIABLES).runs()
     return [("begins" if run.begins else "resumes", [state["x"] for state in run.states]) for run in found]
 
 
@@ -71,9 +71,8 @@ def test_a_missing_value_is_a_gap(tmp_path, blank):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (stamped("time", ["01/02/2024 10:00"]), ":2: time is '01/02/2024 10:00'"),
+        (stamped("time", ["Q1 2024"]), ":2: time is 'Q1 2024'"),
         (stamped("time", [3, 2, 1]), "backwards"),
-        (stamped("step", [3, 2, 1]), "backwards"),
         (stamped("step", ["a"]), "does not count steps"),
         ("x,b\n1,1\n2,\n3,1\n4,1\n", "b has no value in 1 of 3 steps"),
         ("x,b\n1,0\n,1\n,0\n2,0\n", "x has no value in 2 of 3 steps"),

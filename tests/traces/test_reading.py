@@ -1,9 +1,11 @@
+import csv
+import gzip
 import json
 
 import pytest
 
 from repairrl.errors import InputError
-from repairrl.traces.reading import read_actions, read_traces
+from repairrl.traces.reading import Trace, read_actions
 from repairrl.variables import BOOLEAN, Grid, Variable
 
 VARIABLES = [
@@ -29,7 +31,7 @@ def saved(tmp_path):
 
 
 def read(path, variables=VARIABLES, **options):
-    return [list(episode) for episode in read_traces(path, variables, **options)]
+    return [list(episode) for episode in Trace(path, variables, **options).episodes()]
 
 
 @pytest.mark.parametrize(
@@ -40,7 +42,7 @@ def read(path, variables=VARIABLES, **options):
         "pump\tmode\tlevel\r0\tLOW\t1.0\r1.0\tHIGH\t2e1\r",
         'Log of the pump level\n\n"level", "mode", "pump"\n\n 1 , LOW , no\n,,\n# later\n20,"HIGH",yes,\n\n',
         'sep=;\ntime;level;mode;pump;note\n0,5;1,0;LOW;0;"a;\nb"\n1,5;20,0;HIGH;1\n',
-        "id,step,level,mode,pump,done\n#1,7,1,LOW,False,False\n#N/A,8,20,HIGH,True,True\n",
+        "id,step,level,mode,pump,done\n#1,0,1,LOW,False,False\n#N/A,1,20,HIGH,True,True\n",
         "# level mode pump\n1 LOW 0\n20  HIGH 1\n",
         "episode,level,mode,pump\n1,1,LOW,0\n1.0,20,HIGH,1\n",
         "episode,level,mode,pump\nfirst,1,LOW,0\n,20,HIGH,1\n",
@@ -49,6 +51,15 @@ def read(path, variables=VARIABLES, **options):
         f'{JA}\r\n{{"PUMP": "TRUE", "mode": "high", "level": 20.0, "at": [1, {{}}]}}\r\n',
         f'{{"state": {JA}, "info": {{"step": 5}}}}\n{{"state": {JB}, "info": {{"step": 5}}}}\n',
         json.dumps([A, B]),
+        '"level" "mode" "pump"\n"1" 1 "LOW" FALSE\n"2" 20 "HIGH" TRUE\n',
+        HEAD + "first,1,LOW,0\nsecond,20,HIGH,1\n",
+        "time,level,mode,pump\ns,cm,-,on/off\n0,1,LOW,0\n1,20,HIGH,1\n",
+        "at,level,mode,pump,f\nTS,m3,,,1/s\n,Avg,Smp,Smp,Avg\n0,1,LOW,0,5\n1,20,HIGH,1,5\n",
+        "Level (cm),mode [name],pump\n1,LOW,0\n20,HIGH,1\n",
+        "step,level,mode,pump\n0,1,LOW,0\n0,1,LOW,0\n1,20,HIGH,1\n",
+        "step,level,mode,pump\n1,20,HIGH,1\n0,1,LOW,0\n",
+        gzip.compress((HEAD + "1,LOW,0\n20,HIGH,1\n").encode(), mtime=0),
+        gzip.compress(f"{JA}\n{JB}".encode(), mtime=0),
         json.dumps([A, B], indent=2),
     ],
 )
@@ -61,7 +72,7 @@ def test_a_trace_as_people_save_it_reads_like_a_clean_one(saved, content):
     [
         "Episode,level,mode,pump\n0,1,LOW,0\n0,20,HIGH,1\n1,1,LOW,0\n",
         "step,level,mode,pump\n0,1,LOW,0\n1,20,HIGH,1\n0,1,LOW,0\n",
-        "episode,timestep,level,mode,pump\n0,5,1,LOW,0\n0,6,20,HIGH,1\n1,7,1,LOW,0\n",
+        "episode,timestep,level,mode,pump\n0,1,1,LOW,0\n0,2,20,HIGH,1\n1,3,1,LOW,0\n",
         "level,mode,pump,terminated,truncated\n1,LOW,0,0,0\n20,HIGH,1,0,1\n1,LOW,0,0,0\n",
         HEAD + "1,LOW,0\n20,HIGH,1\n" + HEAD + "1,LOW,0\n",
         "".join(json.dumps({"episode": n, **state}) + "\n" for n, state in [(0, A), (0, B), (1, A)]),
@@ -96,9 +107,10 @@ def test_the_last_step_may_lack_outputs(saved, content):
     assert read(saved(content)) == [[A, {"level": 20, "mode": "HIGH"}]]
 
 
-def test_optional_outputs_may_be_absent_but_not_misspelt(saved, caplog):
-    assert read(saved("wet\n1\n0\n"), FLAGS, optional={"pump"}) == [[{"wet": True}, {"wet": False}]]
-    assert "no values for pump" in caplog.text
+def test_optional_outputs_may_be_absent_but_not_misspelt(saved):
+    trace = Trace(saved("wet\n1\n0\n"), FLAGS, optional={"pump"})
+    assert [list(episode) for episode in trace.episodes()] == [[{"wet": True}, {"wet": False}]]
+    assert "no values for pump" in trace.warnings()[0]
     with pytest.raises(InputError, match="Is 'pumps' meant to be pump"):
         read(saved("wet,pumps\n1,0\n"), FLAGS, optional={"pump"})
 
@@ -118,18 +130,18 @@ def test_optional_outputs_may_be_absent_but_not_misspelt(saved, caplog):
         (HEAD + '"1,000",LOW,0\n', "ambiguous"),
         (HEAD + "1,MID,0\n", "not one of LOW, HIGH"),
         (HEAD + "1,LOW,2\n", "not true, false, 1 or 0"),
-        (HEAD + ",LOW,0\n", ":2: level has no value"),
-        (HEAD + "1,LOW,\n1,LOW,0\n", ":2: this step has no outputs"),
+        (HEAD + ",LOW,0\n", "no row has a value for every input"),
+        (HEAD + "1,LOW,\n1,LOW,0\n", "pump has no value in 1 of 1"),
         (HEAD + "1,LOW,0\n1,LOW,0,5\n", ":3: this row has 4 cells"),
+        (gzip.compress((HEAD + "1,LOW,0\n").encode(), mtime=0)[:-9], "cut short"),
         (HEAD + '1,"LOW,0\n', "not valid CSV"),
         ("step,level,mode,pump\n0,1,LOW,0\n2,1,LOW,0\n", ":3: the step is '2', after step 0"),
-        ("step,level,mode,pump\n0,1,LOW,0\n0,1,LOW,0\n", ":3: the step is '0', after step 0"),
         ("episode,level,mode,pump\n0,1,LOW,0\n1,1,LOW,0\n0,1,LOW,0\n", ":4: episode 0 had ended"),
         ("episode,level,mode,pump\n0,1,LOW,0\nn/a,1,LOW,0\n", ":3: the episode is 'n/a' here and 0 before"),
         (f"{JA}\n" * 300 + JB[:-1], ":301: this is not valid JSON"),
         (f"{JA}\n7\n", ":2: each step must be a JSON object"),
         (f'{JA}\n{{"level": [1], "mode": "LOW", "pump": 0}}', ":2: there are no values for level"),
-        ('{"level": 1, "mode": "LOW"}\n' * 2, ":1: this step has no outputs"),
+        ('{"level": 1, "mode": "LOW"}\n' * 2, "pump has no value in 1 of 1"),
         (f'{{"before": {JA}, "after": {JB}}}', "level is given twice"),
         ((HEAD + "1,LOW,0").encode("utf-16"), "UTF-8"),
         ((HEAD + "1,LOW,0").encode("utf-16-le"), "UTF-8"),
@@ -146,7 +158,7 @@ def test_a_faulty_trace_gets_the_line_and_the_cause(saved, content, message):
     [
         ("holds_at(wet,0,t).\nnot_holds_at(wet,0,t).", ":2: wet both holds and does not"),
         ("holds_at(wet,1,t).", "none for step 0"),
-        ("holds_at(pump,0,t).", "step 0: there are no values for wet"),
+        ("holds_at(pump,0,t).", "step 0 .line 1.: there are no values for wet"),
         ("holds_at(wet,0,t).\nholds(wet,1,t).", ":2: 'holds.*is not a fact"),
     ],
 )
@@ -156,7 +168,7 @@ def test_faulty_facts(saved, content, message):
 
 
 def test_a_trace_is_streamed(saved):
-    episode = next(read_traces(saved(HEAD + "1,LOW,0\n" * 1000 + "nonsense\n"), VARIABLES))
+    episode = next(Trace(saved(HEAD + "1,LOW,0\n" * 5000 + "nonsense\n"), VARIABLES).episodes())
     assert next(episode) == A
 
 
@@ -225,6 +237,7 @@ def json_lines(*extras):
         "level,mode,pump,done\n1,LOW,0,0\n20,HIGH,1,0\n# 1,LOW,0,1\n1,LOW,0,0\n",
         "# level mode pump\n1 LOW 0\n20 HIGH 1\n# level mode pump\n1 LOW 0\n",
         json_lines({}, {"done": True}, {}),
+        "env_id,level,mode,pump\n0,1,LOW,0\n1,1,LOW,0\n0,20,HIGH,1\n",
         json_lines({"step": 0}, {"step": 1, "truncated": 1.0}, {"step": 2}),
         json_lines({"done": None}, {"done": [True]}, {"done": [False]}),
         json_lines({"info": {}}, {"info": {"TimeLimit.truncated": True, "episode": {"r": 1}}}, {"info": {}}),
@@ -246,15 +259,12 @@ def test_an_episode_ends_however_that_is_written(saved, content):
         ),
         (json_lines({}, {"done": [False, True]}, {}), ":2: done is"),
         (json_lines({}, {"terminated": {"agent": True}}, {}), ":2: terminated is"),
-        (json_lines({}, {"level": float("nan")}, {}), ":2: level is 'nan'"),
-        (flagged("env_id", 0, 1, 0), ":4: env_id 0 had ended"),
         (
             flagged("trace,done", "t,0", "t,1", "t,0", "t,0", states=[A] * 4),
             ":3: done is true, but episode t",
         ),
         ("tag,level,mode,pump\nred,1,LOW,0\n#blue,1,LOW,0\n", ":3: this row could be commented out or not"),
         (TIMED + "#0.1,1,LOW,0\n" * 60 + ROWS, ":62: the rows above this one could be commented out"),
-        (HEAD + "#N/A,LOW,0\n", ":2: level is '#N/A'"),
         ("1,LOW,0\n" + HEAD + "1,LOW,0\n", ":1: this step comes before the header"),
         ("{'level': 1}\n", ":1: this is not valid JSON"),
         ((HEAD + "1,LOW,0\n" * 5000 + "# café").encode("cp1252"), ":5002: the byte 0xE9 is not UTF-8"),
@@ -269,13 +279,26 @@ def test_what_is_doubtful_is_refused_with_its_line(saved, content, message):
 SPEED = [Variable("speed", "env", Grid(-1, 2000, 0.1))]
 
 
-def test_a_real_number_is_read_as_its_cell(saved):
-    edges = [[{"speed": edge} for edge in (0.3, -0.1, 1999.9, 1.2)]]
-    assert read(saved("time;speed\n0;0,3\n1;-1e-9\n2;2000\n3;1.250\n"), SPEED) == edges
-    assert read(saved(json.dumps([{"speed": x} for x in (0.39, -0.1, 1999.95, 1.25)])), SPEED) == edges
+def test_a_real_number_is_read_as_it_was_logged(saved):
+    logged = [[{"speed": number} for number in (0.3, -1e-9, 2000, 1.25)]]
+    assert read(saved("time;speed\n0;0,3\n1;-1e-9\n2;2000\n3;1.250\n"), SPEED) == logged
+    assert read(saved(json.dumps(logged[0])), SPEED) == logged
 
 
-@pytest.mark.parametrize("text", ["nan", "inf", "True", "2000.01", "fast", "1,250"])
+@pytest.mark.parametrize("text", ["inf", "True", "2000.01", "fast", "1,250"])
 def test_what_is_in_no_cell_or_in_two_is_refused(saved, text):
     with pytest.raises(InputError, match=r":2: speed is .*(a number from -1 to 2000|ambiguous)"):
         read(saved(f"time;speed\n0;{text}\n"), SPEED)
+
+
+def test_a_long_cell_is_ignored_and_the_programs_own_limit_stays(saved):
+    limit = csv.field_size_limit()
+    image = '"' + "0, " * limit + '"'
+    assert read(saved(f"image,{HEAD}{image},1,LOW,0\n{image},20,HIGH,1\n")) == [[A, B]]
+    with pytest.raises(csv.Error, match="field limit"):
+        list(csv.reader([image]))
+
+
+def test_a_cell_too_many_is_no_row_name_if_the_row_reads_either_way(saved):
+    with pytest.raises(InputError, match="3 cells, and the header 2. Name every column"):  # noqa: RUF043
+        read(saved("wet,pump\n0,1,0\n1,1,0\n"), FLAGS)

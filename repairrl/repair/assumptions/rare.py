@@ -159,7 +159,9 @@ class RareFaults:
             step for starts, rows in runs for step in ("start",) * starts + tuple(next(flags) for _ in rows)
         ]
         counted = [
-            w.states[-2].get(self._name("recent_faults"), 0) for w in problem.evidence.windows if w.step
+            state.get(self._name("recent_faults"), 0)
+            for window in problem.evidence.windows
+            for state in window.states[-2:-1]
         ]
         worst = dict.fromkeys(_REPAYMENTS, 1 + max(map(int, counted), default=0))
         for repayment in worst:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -19,13 +19,14 @@ from repairrl.game.reach import reachable
 from repairrl.game.solver import Solution, solve
 from repairrl.repair.induction.coverage import unseen
 from repairrl.repair.induction.drafts import Draft, rule_drafts, start_draft, tentative_drafts, trees_of
-from repairrl.repair.induction.log import Log, cubes_formula
+from repairrl.repair.induction.log import Cube, Log, cubes_formula
+from repairrl.repair.induction.losses import losses_of
 from repairrl.repair.induction.remarks import remarks
 from repairrl.repair.induction.result import Learnt, LearntAssumption
 from repairrl.repair.induction.tree import rules_of
 from repairrl.spec import Specification
 from repairrl.spec.kernel import Kernel, RuleKind
-from repairrl.spec.syntax.nodes import Name, Temporal
+from repairrl.spec.syntax.nodes import Expr, Name, Temporal
 from repairrl.spec.syntax.printer import format_clause, format_expr
 from repairrl.symbolic.arena import Arena
 from repairrl.symbolic.memory import memory_as_limit
@@ -58,12 +59,27 @@ def learn_assumptions(
     trees = trees_of(log)
     found = [rule for target, tree in trees for rule in rules_of(target, tree, len(log))]
     drafts = [*start_draft(log), *rule_drafts(log, found), *tentative_drafts(log, trees, found)]
-    situations = [format_expr(cubes_formula([cube])) for cube in unseen(log, actions)]
-    writer = _Writer(spec, drafts, [] if extrapolate else situations, len(log))
+    never = unseen(log, actions)
+    losses = losses_of(log, never)
+    situations = _texts(never)
+    avoided = _texts([*losses.hiding, *(losses.unseen if extrapolate else [])])
+    writers = [
+        _Writer(spec, drafts, [] if extrapolate else situations, avoided, len(log), trusted=losses.stray)
+    ]
+    if losses.stray_at and not extrapolate:
+        writers.insert(0, _Writer(spec, drafts, situations, [*avoided, *_texts(losses.stray_at)], len(log)))
     try:
-        kept, realizable, reason = run_bounded(lambda _: _judge(log, writer, actions), timeout=timeout)
+        chosen, (kept, realizable, reason) = run_bounded(
+            lambda _: _first_winnable(log, writers, actions), timeout=timeout
+        )
     except LimitError as error:
-        kept, realizable, reason = writer.firm, None, f"{error} Run `repairrl check` on the result."
+        chosen, kept, realizable, reason = (
+            0,
+            writers[0].firm,
+            None,
+            f"{error} Run `repairrl check` on the result.",
+        )
+    writer = writers[chosen]
     return Learnt(
         specification=writer.specification(kept),
         assumptions=tuple(map(writer.assumption, kept)),
@@ -72,17 +88,32 @@ def learn_assumptions(
         extrapolated=extrapolate,
         realizable=realizable,
         reason=reason,
-        notes=(*notes, *remarks(log, trees, found)),
+        notes=(*notes, *losses.notes(trusted=bool(writer.trusted)), *remarks(log, trees, found)),
     )
 
 
+def _texts(cubes: Sequence[Cube]) -> list[str]:
+    return list(dict.fromkeys(format_expr(cubes_formula([cube])) for cube in cubes))
+
+
 class _Writer:
-    """Adds some of the drafts to the end of the user's file, under names that it does not use."""
+    """Adds some of the drafts to the end of the user's file, under names that it does not use.
+
+    Nothing is assumed in situations that are `unseen`, or whose results were `lost`. The results of so many
+    more steps as are `trusted` are missing too, and are taken to follow the rules.
+    """
 
     def __init__(
-        self, spec: Specification, drafts: Sequence[Draft], unseen: Sequence[str], steps: int
+        self,
+        spec: Specification,
+        drafts: Sequence[Draft],
+        unseen: Sequence[str],
+        lost: Sequence[str],
+        steps: int,
+        trusted: int = 0,
     ) -> None:
-        self.spec, self.unseen, self._steps = spec, unseen, steps
+        self.spec, self.unseen, self.lost, self._steps, self.trusted = spec, unseen, lost, steps, trusted
+        self._open = [*unseen, *lost]
         self._taken = {word for text in (spec.text, *spec.imports.values()) for word in _names(text)}
         self._define = self._fresh("unseen")
         self.drafts = {self._fresh(draft.name): draft for draft in drafts}
@@ -98,27 +129,48 @@ class _Writer:
 
     def extrapolating(self) -> _Writer:
         drafts = [replace(draft, name=name) for name, draft in self.drafts.items()]
-        return _Writer(self.spec, drafts, [], self._steps)
+        return _Writer(self.spec, drafts, [], self.lost, self._steps, self.trusted)
+
+    def _body(self, name: str) -> Expr:
+        return self.drafts[name].body(Name(self._define) if self._open else None)
 
     def assumption(self, name: str) -> LearntAssumption:
         draft = self.drafts[name]
-        formula = format_clause(draft.temporal, draft.body(Name(self._define) if self.unseen else None))
+        formula = format_clause(draft.temporal, self._body(name))
         return LearntAssumption(name, formula, draft.support, draft.evidence, draft.tentative)
 
+    def plain(self, names: Sequence[str]) -> Specification:
+        return (
+            self._extended(names, {name: self.assumption(name).formula for name in names})
+            if names
+            else self.spec
+        )
+
     def specification(self, names: Sequence[str]) -> Specification:
-        if not names:
-            return self.spec
+        """If the user's file is official Spectra, so is the result."""
+        plain = self.plain(names)
+        if plain.portable or not self.spec.portable:
+            return plain
+        # An edit is spelt out where Spectra would refuse it, so each formula comes in as one.
+        blank = self._extended(names, dict.fromkeys(names, "true"))
+        edited = blank.edited({name: plain.constraint(name) for name in names})
+        return Specification.parse(edited.text, path=self.spec.path, imports=self.spec.imports)
+
+    def _extended(self, names: Sequence[str], formulas: Mapping[str, str]) -> Specification:
         lines = ["", "", f"// Learnt from {self._steps:,} logged steps."]
-        if self.unseen and any(self.drafts[name].temporal is not Temporal.NONE for name in names):
+        if self.trusted:
             lines.append(
-                "// The logs never showed these situations, so nothing is assumed of what follows them."
+                f"// Tentative. {self.trusted:,} more lack their result, and are taken to be like these."
             )
-            lines += [f"define {self._define} :=", "    " + "\n    | ".join(self.unseen) + ";"]
+        if self._open and any(self.drafts[name].temporal is not Temporal.NONE for name in names):
+            shown = "these situations, or all their results" if self.lost else "these situations"
+            lines.append(f"// The logs never showed {shown}, so nothing is assumed of what follows them.")
+            lines += [f"define {self._define} :=", "    " + "\n    | ".join(self._open) + ";"]
         for each in map(self.assumption, names):
             lines += [
                 "",
                 f"// {'Tentative. ' * each.tentative}{each.evidence}",
-                f"asm {each.name}: {each.formula};",
+                f"asm {each.name}: {formulas[each.name]};",
             ]
         newline = "\r\n" if "\r\n" in self.spec.text else "\n"
         text = self.spec.text.rstrip() + "\n".join([*lines, ""]).replace("\n", newline)
@@ -129,11 +181,21 @@ def _names(text: str) -> list[str]:
     return re.findall(r"\w+", re.sub(r"//[^\r\n]*", "", text))
 
 
+def _first_winnable(
+    log: Log, writers: Sequence[_Writer], actions: Sequence[State] | None
+) -> tuple[int, _Judgement]:
+    """The most cautious of the writers that leaves a shield, or else the last."""
+    for number, writer in enumerate(writers[:-1]):
+        if (judgement := _judge(log, writer, actions)).realizable:
+            return number, judgement
+    return len(writers) - 1, _judge(log, writers[-1], actions)
+
+
 @memory_as_limit()
 def _judge(log: Log, writer: _Writer, actions: Sequence[State] | None) -> _Judgement:
     """A tentative assumption is kept only if there is a shield with it, and none without."""
     logger.info("solving the game")
-    kernel = writer.specification(list(writer.drafts)).kernel
+    kernel = writer.plain(list(writer.drafts)).kernel
     arena = Arena(kernel)
     firm = [name for name in writer.firm if not _is_implied(arena, kernel, writer, name)]
     tentative = [name for name in writer.drafts if name not in writer.firm]
@@ -163,12 +225,16 @@ def _judge(log: Log, writer: _Writer, actions: Sequence[State] | None) -> _Judge
     logger.info("unrealizable: looking for the reason")
     core = unrealizable_core(arena, kernel.without(writer.drafts.keys() - set(firm)), game)
     lost = f"No shield can keep {', '.join(core) or 'the given assumptions'}{' together' * (len(core) > 1)}"
-    if writer.unseen and needed(writer.extrapolating().specification(list(writer.drafts)).kernel):
+    if writer.unseen and needed(writer.extrapolating().plain(list(writer.drafts)).kernel):
         return _Judgement(
             firm,
             False,
             f"{lost} without entering a situation that the logs never showed. Log those situations, or "
             "extrapolate if you trust the assumptions there too: a shield then exists.",
+        )
+    if writer.lost:
+        lost += (
+            ", if anything may follow the steps whose results are not logged. Log those. Otherwise none can"
         )
     return _Judgement(
         firm,

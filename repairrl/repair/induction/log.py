@@ -19,6 +19,7 @@ from repairrl.repair.learning.steps import Row, Rows, StepTable
 from repairrl.spec import Specification
 from repairrl.spec.syntax.nodes import Binary, Constraint, Expr, Op, Temporal, Unary
 from repairrl.spec.syntax.tree import FALSE, TRUE
+from repairrl.traces.columns import located
 from repairrl.traces.gaps import Run
 from repairrl.variables import BOOLEAN, Grid, Value, Variable
 
@@ -132,7 +133,8 @@ def _tidy(value: Value) -> Value:
 class Log:
     """The columns have an entry for each state. `sources` lists the states that a transition leaves.
 
-    `starts` lists the states that begin an episode, and `finals` those that end one.
+    `starts` lists the states that begin an episode, `finals` their final observations, and `lost` the
+    states that a step leaves whose result is not logged.
     """
 
     def __init__(self, spec: Specification, runs: Sequence[Run]) -> None:
@@ -144,7 +146,8 @@ class Log:
         if not len(self.sources):
             raise InputError("The traces show no transition: that takes two steps with no gap between them.")
         self.starts: Integers = self._firsts[np.array([run.begins for run in self.runs])]
-        self.finals: Integers = lasts[np.array([run.ends for run in self.runs])]
+        self.finals: Integers = lasts[np.array([run.end == "final" for run in self.runs])]
+        self.lost: Integers = lasts[np.array([run.is_lost for run in self.runs])]
         self._opens, self._begins = np.isin(self.sources, self._firsts), np.isin(self.sources, self.starts)
         acting = [self.states[at] for at in self.sources.tolist()]
         self.inputs = [v for v in spec.variables if v.owner == "env"]
@@ -166,8 +169,7 @@ class Log:
         """Where a state stands in the user's logs."""
         number = int(np.searchsorted(self._firsts, state, side="right")) - 1
         run = self.runs[number]
-        place = run.places[state - self._firsts[number]]
-        return f"{run.source}:{place}" if isinstance(place, int) else f"{run.source}, {place}"
+        return located(run.source, run.places[state - self._firsts[number]])
 
     @cached_property
     def table(self) -> StepTable:

@@ -17,7 +17,6 @@ _MOST_PLACES = 3
 
 
 def remarks(log: Log, trees: Trees, rules: Sequence[Rule]) -> Iterator[str]:
-    yield from _unanswered(log)
     yield from _contradicted(log)
     for target, tree in trees:
         odd = sorted(at for rows in tree.leaves(np.arange(len(log))) for at in _outliers(target, rows))
@@ -33,15 +32,6 @@ def remarks(log: Log, trees: Trees, rules: Sequence[Rule]) -> Iterator[str]:
         yield f"No rule was found for how {', '.join(free)} may move."
     if not len(log.starts):
         yield "No log shows the start of an episode, so any start is admitted."
-
-
-def _unanswered(log: Log) -> Iterator[str]:
-    count = sum(any(v.name in log.states[at] for v in log.outputs) for at in log.finals.tolist())
-    if count > 1:
-        yield (
-            f"{count:,} episodes end with an action whose result is not logged. If an episode can end in a "
-            "failure, log its final observation too: otherwise that failure is never seen."
-        )
 
 
 def _contradicted(log: Log) -> Iterator[str]:
