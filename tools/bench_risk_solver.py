@@ -14,7 +14,8 @@ import numpy as np
 import psutil
 from scipy.sparse import csr_array
 
-from repairrl.models.risk.odds import Odds, odds_of
+from repairrl.models.risk.counts import odds_of
+from repairrl.models.risk.odds import Odds
 from repairrl.models.risk.solver import least_risks
 from repairrl.models.transitions import StateSpace
 from repairrl.variables import Variable
@@ -27,7 +28,7 @@ LARGE = ("lake", "bombs", "random", "queue")
 
 
 def of_world(world: worlds.World) -> Problem:
-    odds = odds_of(world.model._outcomes(world.specification.variables, 0), 0.99)
+    odds = odds_of(world.model._outcomes(world.specification.variables), 0.99)
     return odds, np.isin(np.arange(len(world.table)), list(world.unsafe))
 
 

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from copy import deepcopy
 from typing import Any, Literal
+
+import numpy as np
 
 from repairrl._support.files import StrPath
 from repairrl.errors import InputError
-from repairrl.models import sampling
+from repairrl.models import counting, sampling
 from repairrl.models.objectives import check_guarantees
 from repairrl.models.recorded import ProbabilityTable, observed
+from repairrl.models.sampled import Sampled
 from repairrl.models.simulator import Axis, Simulator, StepFunction, output_cells
-from repairrl.models.transitions import Outcomes, StateSpace, Transitions
+from repairrl.models.transitions import Integers, Outcomes, StateSpace, Transitions
 from repairrl.runtime import Shield
 from repairrl.runtime.labels import Labels, checked_actions
 from repairrl.spec import Specification
@@ -43,11 +46,12 @@ class Model:
         'sampled'
     """
 
-    def __init__(self, kind: ModelKind, basis: str, source: _Sampled | ProbabilityTable | Outcomes) -> None:
+    _pools: Integers | None = None
+
+    def __init__(self, kind: ModelKind, basis: str, source: Sampled | ProbabilityTable | Outcomes) -> None:
         self.kind = kind
         self.basis = basis
         self._source = source
-        self._pool: Callable[[State], Hashable] | None = None
         self._solved: tuple[object, Shield] | None = None
 
     @classmethod
@@ -93,7 +97,7 @@ class Model:
             >>> Model.from_simulator(spec, step, [{"right": False}, {"right": True}], samples=1).kind
             'sampled'
         """
-        spec, given = _loaded(specification), list(actions)
+        spec, given = _loaded(specification), deepcopy(list(actions))
         if not callable(step):
             raise InputError(f"step must be a function of a state, an action and a generator, not {step!r}.")
         if out_of_range not in ("unsafe", "clip"):
@@ -113,12 +117,8 @@ class Model:
         ):
             raise InputError(f"Give the real outputs of an array one by one, with keys such as {name!r}.")
         simulator = Simulator(space, axes, step, given, out_of_range == "clip", cells)
-        transitions, least = sampling.sample(simulator, outputs, samples, seed, workers, progress)
-        basis = (
-            f"The model is sampled, with {least:,} or more samples for each cell and action: "
-            "it is evidence, not proof."
-        )
-        return cls("sampled", basis, _Sampled(transitions, simulator, samples, seed, workers, progress))
+        source, basis = Sampled.of(simulator, outputs, samples, seed, workers, progress)
+        return cls("sampled", basis, source)
 
     @classmethod
     def from_table(
@@ -201,35 +201,51 @@ class Model:
             >>> model.pooled(lambda state: None if state["x"] in (0, 9) else "away from the walls").kind
             'traces'
         """
-        if self.kind == "table" or not callable(key):
+        source = self._source
+        if isinstance(source, ProbabilityTable) or not callable(key):
             raise InputError("pooled() takes a function of a state, on a model from a simulator or traces.")
-        model = Model(self.kind, self.basis, self._source)
-        model._pool = key
+        model = Model(self.kind, self.basis, source)
+        model._pools = _pools(source.space if isinstance(source, Outcomes) else source.simulator.space, key)
         return model
 
     def _transitions(self, variables: Sequence[Variable], actions: Sequence[State] | None) -> Transitions:
         """The boxes over a specification's variables, for these checked actions or else the model's own."""
         source = self._source
-        found = source.transitions if isinstance(source, _Sampled) else self._outcomes(variables, 0).support()
+        found = source.transitions if isinstance(source, Sampled) else self._outcomes(variables).support()
         _check_fit(found.space, variables)
         return found.for_actions(self._rows(found.actions, variables, actions), actions)
 
-    def _outcomes(self, variables: Sequence[Variable], samples: int) -> Outcomes:
-        """The weight of each successor, for the model's own actions. A simulator is sampled afresh for it."""
+    def _actions(self, variables: Sequence[Variable]) -> tuple[State, ...]:
+        """The model's own, once it is known to fit the variables."""
+        found = self._source.transitions if isinstance(self._source, Sampled) else self._outcomes(variables)
+        _check_fit(found.space, variables)
+        return found.actions
+
+    def _outcomes(self, variables: Sequence[Variable]) -> Outcomes:
+        """The weight of each successor, for the model's own actions. A simulator is called again for it."""
         source = self._source
         if isinstance(source, ProbabilityTable):
             return source.outcomes(variables)
         _check_fit(source.space if isinstance(source, Outcomes) else source.simulator.space, variables)
-        if isinstance(source, Outcomes):
-            return source
-        actions = source.transitions.actions
-        return sampling.count(
-            source.simulator, actions, samples, source.seed, source.workers, source.progress
-        )
+        return source if isinstance(source, Outcomes) else counting.counted(source)
 
-    def _samples(self, default: int) -> int:
-        """How often to try each move of a simulator for its odds."""
-        return (self._source.samples if isinstance(self._source, _Sampled) else None) or default
+    def _odds(self, variables: Sequence[Variable]) -> tuple[Outcomes, Integers | None]:
+        """The outcomes and the pools, as far as a bound on risk may rest on them."""
+        source = self._source
+        if isinstance(source, Outcomes):
+            for variable in variables:
+                if variable.kind == "real" and (
+                    variable.owner == "env" or variable.name in source.actions[0]
+                ):
+                    raise InputError(
+                        f"Traces give no bound on risk with the real variable {variable.name}. They show the "
+                        "odds only at the places within its cells where the recorded agent was, and another "
+                        "agent can choose worse ones. Use Model.from_simulator, or declare it as an Int "
+                        "if it takes only some values."
+                    )
+        # States that share draws would count one draw several times in their pool.
+        alone = isinstance(source, Sampled) and "shared" in source.noise
+        return self._outcomes(variables), None if alone else self._pools
 
     def _rows(
         self, own: Sequence[State], variables: Sequence[Variable], actions: Sequence[State] | None
@@ -249,18 +265,23 @@ class Model:
         return f"<Model: {self.basis}>"
 
 
-@dataclass(frozen=True, eq=False)
-class _Sampled:
-    transitions: Transitions
-    simulator: Simulator
-    samples: int | None
-    seed: int
-    workers: int | None
-    progress: bool | None
+_Sampled = Sampled  # Pickled wrappers of format 2 know it by this name.
 
 
 def _loaded(specification: StrPath | Specification) -> Specification:
     return specification if isinstance(specification, Specification) else Specification.load(specification)
+
+
+def _pools(space: StateSpace, key: Callable[[State], Hashable]) -> Integers:
+    """For each cell, the first cell of its pool."""
+    first: dict[Hashable, int] = {}
+    found = []
+    for cell in range(space.size):
+        name = key(space.state(cell))
+        if not isinstance(name, Hashable):
+            raise InputError(f"A pool's key must be hashable, such as a number or a tuple, not {name!r}.")
+        found.append(cell if name is None else first.setdefault(name, cell))
+    return np.array(found)
 
 
 def _check_count(name: str, value: Any, least: int, most: int) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -68,8 +68,10 @@ def _reads(formula: Formula) -> set[Var]:
     return {node for rule in formula.rules for node in walk(rule.expr) if isinstance(node, Var)}
 
 
-def objectives(kernel: Kernel, space: StateSpace, actions: Sequence[State]) -> Objectives:
-    check_guarantees(kernel, list(actions[0]))
+def evaluator(
+    kernel: Kernel, space: StateSpace, actions: Sequence[State]
+) -> Callable[[Sequence[Expr]], Flags]:
+    """From rules to the moves in which all of them hold."""
     variables = {variable.name: variable for variable in kernel.variables}
     shape = (len(actions), *space.shape)
     mesh = np.ix_(*map(range, shape))
@@ -82,9 +84,16 @@ def objectives(kernel: Kernel, space: StateSpace, actions: Sequence[State]) -> O
         value = np.asarray(_value(Junction(Op.AND, tuple(exprs)), arrays), dtype=bool)
         return np.broadcast_to(value, shape).reshape(len(actions), -1)
 
-    def rules(formulas: Sequence[Formula], *kinds: str) -> list[Expr]:
-        return [rule.expr for formula in formulas for rule in formula.rules if rule.kind in kinds]
+    return holding
 
+
+def rules(formulas: Sequence[Formula], *kinds: str) -> list[Expr]:
+    return [rule.expr for formula in formulas for rule in formula.rules if rule.kind in kinds]
+
+
+def objectives(kernel: Kernel, space: StateSpace, actions: Sequence[State]) -> Objectives:
+    check_guarantees(kernel, list(actions[0]))
+    holding = evaluator(kernel, space, actions)
     ranks: dict[tuple[bool, int], list[Formula]] = {}
     for formula in kernel.guarantees:
         if rules([formula], "state", "invariant"):

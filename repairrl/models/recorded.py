@@ -121,7 +121,7 @@ class ProbabilityTable:
         cells = _cells(space, packed)
         moves = np.array(list(map(actions.index, labelled)))[self.rows[1]] * space.size + cells[self.rows[0]]
         steps = moves[self.row], cells[self.successor], self.ends
-        return Outcomes.gathered(space, actions, steps, self.probability, bool(np.bincount(moves).max() > 1))
+        return Outcomes.gathered(space, actions, steps, self.probability, self.row)
 
 
 def _copied(labels: Any) -> Any:

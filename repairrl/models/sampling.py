@@ -10,17 +10,15 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from repairrl.errors import InputError
-from repairrl.models.batches import in_batches
 from repairrl.models.draws import PlannedGenerator
 from repairrl.models.simulator import Simulator
-from repairrl.models.transitions import Flags, Floats, Integers, Outcomes, Transitions
-from repairrl.variables import State
+from repairrl.models.transitions import Flags, Floats, Integers
 
 MAX_SAMPLES = 20_000_000_000
 MAX_SAMPLES_PER_MOVE = 100_000
@@ -36,13 +34,16 @@ _BATCH_CELLS = 1 << 14
 _BATCH_SAMPLES = 1 << 21
 
 # The widest range of a move's results is cut into bins. A run of empty ones is a jump, unless it is short.
-_BINS, _EMPTY_BINS, _LEAST_JUMP_CELLS = 8, 3, 4
+_BINS, _EMPTY_BINS, LEAST_JUMP_CELLS = 8, 3, 4
 
 # Results that are broad on two axes may lie along a slanting line, and leave two corners of their box empty.
 _BROAD_CELLS, _PIECES, _SLACK = 1.5, 8, 1e-6
 
-_Boxes = tuple[Integers, Integers, Integers]
+Boxes = tuple[Integers, Integers, Integers]
 """Each box's move or column, and its lowest and highest codes."""
+
+Batch = tuple[int, range]
+"""An action, and a run of cells."""
 
 
 def _groups_of_bins(occupied: int) -> list[int]:
@@ -56,7 +57,7 @@ _GROUPS = np.array([_groups_of_bins(occupied) for occupied in range(1 << _BINS)]
 
 
 @dataclass(frozen=True, slots=True)
-class _Plan:
+class Plan:
     """One row for each sample of an action's moves: its position on each axis, and that of each draw.
 
     The first rows are `combinations` of extreme draws, each from all the `corners` in turn. Each row
@@ -69,9 +70,16 @@ class _Plan:
     combinations: int
     further: int
 
+    @property
+    def samples(self) -> int:
+        return len(self.positions) + self.further
 
-def _plan(simulator: Simulator, action: int, samples: int | None, seed: int) -> _Plan:
+
+def planned(simulator: Simulator, action: int, samples: int | None, seed: int) -> Plan:
     space, real = simulator.space, [axis.real for axis in simulator.axes]
+    if samples is not None and samples < 1 << sum(real):
+        raise InputError(f"samples must be at least {1 << sum(real)}, one for each corner of a cell.")
+    batches_of(simulator, [samples or 1 << sum(real)] * len(simulator.actions))  # It checks the limit.
     rng = PlannedGenerator([seed, action])
     trial = space.codes(np.random.default_rng(seed).integers(space.size, size=min(space.size, 1 << 10)))
     rng.follow((), trial.shape[1])
@@ -82,8 +90,6 @@ def _plan(simulator: Simulator, action: int, samples: int | None, seed: int) -> 
         np.empty(trial.shape),
     )
     corners = list(itertools.product(*([0, 1] if is_real else [0] for is_real in real)))
-    if samples is not None and samples < len(corners):
-        raise InputError(f"samples must be at least {len(corners)}, one for each corner of a cell.")
     room = (
         _MOST_COMBINATIONS[any(real)]
         if samples is None
@@ -98,7 +104,7 @@ def _plan(simulator: Simulator, action: int, samples: int | None, seed: int) -> 
     inside = _INSIDE[any(real)] if samples is None else min(samples - len(probes), _MOST_INSIDE)
     spread = [(rng.permutation(inside) + 0.5) / max(inside, 1) for _ in range(probes.shape[1])]
     rows = np.concatenate([probes, np.transpose(spread)])
-    return _Plan(
+    return Plan(
         rows[:, : len(real)],
         rows[:, len(real) :],
         len(corners),
@@ -107,7 +113,7 @@ def _plan(simulator: Simulator, action: int, samples: int | None, seed: int) -> 
     )
 
 
-def _batches(simulator: Simulator, samples: list[int]) -> list[tuple[int, range]]:
+def batches_of(simulator: Simulator, samples: Sequence[int]) -> list[Batch]:
     """Each action with a run of cells. So many samples of each action's moves must be within the limits."""
     space = simulator.space
     total = space.size * sum(samples)
@@ -117,37 +123,16 @@ def _batches(simulator: Simulator, samples: list[int]) -> list[tuple[int, range]
             f"limit of {MAX_SAMPLES:,}. The model would take about "
             f"{space.memory(space.size * len(samples)) / 1e9:,.1f} GB. Use wider cells or fewer samples."
         )
-    length = min(_BATCH_CELLS, _BATCH_SAMPLES // max(samples))
+    length = max(1, min(_BATCH_CELLS, _BATCH_SAMPLES // max(samples)))
     cells = range(space.size)
     return [(action, cells[at : at + length]) for action in range(len(samples)) for at in cells[::length]]
 
 
-def sample(
-    simulator: Simulator,
-    actions: tuple[State, ...],
-    samples: int | None,
-    seed: int,
-    workers: int | None,
-    progress: bool | None,
-) -> tuple[Transitions, int]:
-    """The model's boxes, and the least number of samples that a move was given."""
-    plans = [_plan(simulator, action, samples, seed) for action in range(len(actions))]
-    counts = [len(plan.positions) + plan.further for plan in plans]
-
-    def work(batch: tuple[int, range]) -> _Boxes:
-        action, cells = batch
-        rng = PlannedGenerator([seed, action, cells.start + 1])
-        column, low, high = _sample_batch(simulator, action, cells, plans[action], rng)
-        return (column + action * simulator.space.size + cells.start).astype(np.int32), low, high
-
-    parts = in_batches(work, _batches(simulator, counts), workers, progress)
-    move, low, high = (np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True))
-    return Transitions(simulator.space, actions, move, low, high, np.zeros(len(move), bool)), min(counts)
-
-
-def _sample_batch(
-    simulator: Simulator, action: int, cells: range, plan: _Plan, rng: PlannedGenerator
-) -> _Boxes:
+def first_boxes(
+    simulator: Simulator, action: int, cells: range, plan: Plan, seed: int
+) -> tuple[Boxes, Floats]:
+    """The boxes of these cells by column, and the results: by axis, row of the plan and column."""
+    rng = PlannedGenerator([seed, action, cells.start + 1])
     axes = simulator.axes
     codes = simulator.space.codes(np.arange(cells.start, cells.stop))
     points = [axis.points(row) for axis, row in zip(axes, codes, strict=True)]
@@ -174,12 +159,12 @@ def _sample_batch(
         parts += _broken(simulator, action, codes, plan, rng, results, np.flatnonzero(split))
     column, lowest, highest = (np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True))
     order = np.argsort(column, kind="stable")
-    return column[order], lowest.take(order, axis=1), highest.take(order, axis=1)
+    return (column[order], lowest.take(order, axis=1), highest.take(order, axis=1)), results
 
 
 def _unbroken(
     simulator: Simulator, results: Floats, low: Floats, high: Floats, chosen: Flags
-) -> Iterator[_Boxes]:
+) -> Iterator[Boxes]:
     """The boxes of the chosen moves, whose results form one group. A long, slanting one gets several."""
     spans, plain = _spans(simulator, low, high), chosen.copy()
     broad = (spans > _BROAD_CELLS).sum(axis=0) > 1
@@ -213,11 +198,11 @@ def _broken(
     simulator: Simulator,
     action: int,
     codes: Integers,
-    plan: _Plan,
+    plan: Plan,
     rng: PlannedGenerator,
     results: Floats,
     split: Integers,
-) -> Iterator[_Boxes]:
+) -> Iterator[Boxes]:
     """The boxes of the moves in these columns, whose results form several groups."""
     results = results.take(split, axis=2)
     groups = _groups(simulator, results)
@@ -236,18 +221,9 @@ def _scattered(
 ) -> Floats:
     """More results for these cells, most of them from their faces and edges."""
     repeated = np.tile(codes, samples)
-    results, positions = np.empty(repeated.shape), rng.scattered(repeated.shape)
+    positions = rng.scattered(repeated.shape)
     rng.follow((), repeated.shape[1])
-    simulator.run(
-        lambda: [
-            axis.points(row)(at) for axis, row, at in zip(simulator.axes, repeated, positions, strict=True)
-        ],
-        action,
-        rng,
-        results,
-    )
-    simulator.confine(results)
-    return results.reshape(len(codes), samples, -1)
+    return simulator.stepped(repeated, positions, action, rng).reshape(len(codes), samples, -1)
 
 
 def _spans(simulator: Simulator, low: Floats, high: Floats) -> Floats:
@@ -263,7 +239,7 @@ def _bins(results: Floats, low: Floats, span: Floats) -> tuple[Integers, Integer
 
 
 def _binned_span(spans: Floats) -> Floats:
-    return np.asarray(np.maximum(spans.max(axis=0), _LEAST_JUMP_CELLS * _BINS / _EMPTY_BINS))
+    return np.asarray(np.maximum(spans.max(axis=0), LEAST_JUMP_CELLS * _BINS / _EMPTY_BINS))
 
 
 def _split(simulator: Simulator, results: Floats, low: Floats, high: Floats) -> Flags:
@@ -297,7 +273,7 @@ def _groups(simulator: Simulator, results: Floats) -> Integers:
     return groups
 
 
-def _hulls(simulator: Simulator, columns: Integers, results: Floats, groups: Integers) -> _Boxes:
+def _hulls(simulator: Simulator, columns: Integers, results: Floats, groups: Integers) -> Boxes:
     """A box around each group of results."""
     samples, count = groups.shape
     order = np.argsort(groups.T, axis=1)
@@ -309,43 +285,3 @@ def _hulls(simulator: Simulator, columns: Integers, results: Floats, groups: Int
     starts, readings = np.flatnonzero(first), results.reshape(len(results), -1).take(places, axis=1)
     low, high = (simulator.codes(f.reduceat(readings, starts, axis=1)) for f in (np.minimum, np.maximum))
     return columns[starts // samples], low, high
-
-
-def count(
-    simulator: Simulator,
-    actions: tuple[State, ...],
-    samples: int,
-    seed: int,
-    workers: int | None,
-    progress: bool | None,
-) -> Outcomes:
-    """How often each successor follows a point that is drawn evenly from the cell, with fair draws."""
-    space = simulator.space
-
-    def work(batch: tuple[int, range]) -> Outcomes:
-        action, cells = batch
-        rng = np.random.default_rng([seed, action, cells.start, samples])
-        cell = np.repeat(np.arange(cells.start, cells.stop), samples)
-        codes, positions = space.codes(cell), rng.random((len(space.shape), len(cell)))
-        results = np.empty(codes.shape)
-        simulator.run(
-            lambda: [
-                axis.points(row)(at) for axis, row, at in zip(simulator.axes, codes, positions, strict=True)
-            ],
-            action,
-            rng,
-            results,
-        )
-        simulator.confine(results)
-        after = simulator.codes(results)
-        inside = ((after >= 0) & (after < np.array(space.shape)[:, None])).all(axis=0)
-        following = np.where(inside, space.cells(after * inside), -1)
-        return Outcomes.gathered(
-            space, actions, (action * space.size + cell, following, np.zeros_like(inside))
-        )
-
-    parts = in_batches(work, _batches(simulator, [samples] * len(actions)), workers, progress)
-    move, cell, ends, weight = (
-        np.concatenate([getattr(part, name) for part in parts]) for name in ("move", "cell", "ends", "weight")
-    )
-    return Outcomes(space, actions, move, cell, ends, weight, counted=True)

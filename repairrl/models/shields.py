@@ -16,6 +16,7 @@ from repairrl.models.model import Model
 from repairrl.models.objectives import Objectives, objectives
 from repairrl.models.solver import SolvedModel, solve, ways_back, ways_to_reserve
 from repairrl.models.transitions import Flags, Integers, StateSpace, Transitions
+from repairrl.models.vacuity import unbreakable
 from repairrl.runtime import Shield
 from repairrl.runtime.labels import checked_actions
 from repairrl.runtime.tables import LEAST_BAD, MODEL, WINNING, Check, Goal, ModelTables, ShieldTables
@@ -251,7 +252,22 @@ def checked_shield(game: ModelGame, basis: str) -> Shield:
     check_assumptions(game.specification, game.objectives.starts)
     if (lost := game.lost_starts(game.solved.winning)) is not None:
         raise UnrealizableError(f"{_why_lost(game, lost)} {basis}")
-    return game.shield(basis)
+    return game.shield(with_unbreakable(basis, game.specification, game.transitions, goals=True))
+
+
+def with_unbreakable(
+    basis: str, specification: Specification, transitions: Transitions, *, goals: bool
+) -> str:
+    """Warn of the guarantees that no step can break, and add them to what the shield says of itself."""
+    if not (names := unbreakable(specification.kernel, transitions, goals=goals)):
+        return basis
+    finding = f"No step of the model can break {', '.join(names)}"
+    logger.warning(
+        "%s, so the shield forbids nothing for its sake. If the world can break it, the labels or the model "
+        "leave that out: a fall that leads straight back to the start, for one, needs a variable of its own.",
+        finding,
+    )
+    return f"{basis} {finding}."
 
 
 def _why_lost(game: ModelGame, lost: Flags) -> str:

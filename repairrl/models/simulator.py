@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from repairrl.errors import InputError
 from repairrl.models.draws import PlannedGenerator
-from repairrl.models.transitions import Floats, Integers, StateSpace
+from repairrl.models.transitions import Flags, Floats, Integers, StateSpace
 from repairrl.runtime.labels import Labels, suggestion
 from repairrl.variables import Grid, State, Variable
 
@@ -54,9 +54,11 @@ class Axis:
                 else np.array(values)[codes]
             )
             return lambda _: fixed.copy()
-        start, reach = self._edges[codes], self._reach[codes]
-        known = {0: start, 1: np.minimum(start + reach, self.most)}
-        return lambda at: known[at].copy() if np.ndim(at) == 0 and at in known else start + reach * at
+        start, reach = self._edges.take(codes), self._reach.take(codes)
+        end = np.minimum(start + reach, self.most)
+        return lambda at: (
+            start + reach * at if isinstance(at, np.ndarray) or 0 < at < 1 else (end if at else start).copy()
+        )
 
     def readings(self, values: NDArray[Any]) -> NDArray[Any]:
         """NaN stands for whatever is no value of this kind of variable."""
@@ -66,10 +68,24 @@ class Axis:
         if values.dtype.kind not in "biuf":
             return np.full(len(values), np.nan)
         if self.real:
-            return values
+            return self._as_printed(values) if values.dtype.kind == "f" and values.itemsize < 8 else values
         if isinstance(domain, range):
             return np.where(values == np.floor(values), values.astype(np.float64) - domain.start, np.nan)
         return np.where((values == 0) | (values == 1), values, np.nan)
+
+    def _as_printed(self, values: NDArray[Any]) -> Floats:
+        """Short floats, each on the same side of every edge as the decimal that it prints as.
+
+        Rounding keeps order, so the two can differ only for the float that an edge itself rounds to.
+        """
+        readings, edges = values.astype(np.float64), np.append(self._edges[:-1], self.most)
+        nearest = np.fmin(np.fmax((readings - self.least) / self.width + 0.5, 0), len(edges) - 1)
+        with np.errstate(over="ignore"):
+            short = edges.astype(values.dtype)
+        close = (values == short[nearest.astype(np.intp)]) | (values == short[-1])
+        distinct, place = np.unique(values[close], return_inverse=True)
+        readings[close] = distinct.astype(str).astype(np.float64)[place]
+        return readings
 
     def codes(self, readings: Floats) -> Integers:
         """What `Grid.index` gives for each, with -1 or one past the last code for those outside."""
@@ -107,15 +123,61 @@ class Simulator:
     clip: bool
     cells: Sequence[Mapping[str, tuple[float, float]]]
 
+    @property
+    def real(self) -> Flags:
+        """Which axes are real."""
+        return np.array([axis.real for axis in self.axes])
+
+    @property
+    def widths(self) -> Floats:
+        """What one cell is in each axis's readings."""
+        return np.array([axis.width for axis in self.axes], dtype=np.float64)
+
+    @property
+    def hides_choice(self) -> bool:
+        """Whether the agent has choices that the shield cannot see: a place in a cell, or in an action's."""
+        return bool(self.real.any()) or any(self.cells)
+
+    def stepped(
+        self,
+        codes: Integers,
+        positions: Any,
+        action: int,
+        rng: np.random.Generator,
+        within: Sequence[float] | None = None,
+    ) -> Floats:
+        """The confined readings after one step from these cells. `positions` has an entry for each axis."""
+        readings = np.empty(codes.shape)
+        self.run(
+            lambda: [a.points(row)(at) for a, row, at in zip(self.axes, codes, positions, strict=True)],
+            action,
+            rng,
+            readings,
+            within,
+        )
+        self.confine(readings)
+        return readings
+
     def run(
-        self, points: Callable[[], list[NDArray[Any]]], action: int, rng: np.random.Generator, out: Floats
+        self,
+        points: Callable[[], list[NDArray[Any]]],
+        action: int,
+        rng: np.random.Generator,
+        out: Floats,
+        within: Sequence[float] | None = None,
     ) -> None:
-        """Step once from `points()`, and write the readings of the next states into the rows of `out`."""
+        """Step once from `points()`, and write the readings of the next states into the rows of `out`.
+
+        `within` has the position of each real output in its cell. A planned generator draws those itself.
+        """
         names = [axis.variable.name for axis in self.axes]
         state = dict(zip(names, points(), strict=True))
         outputs = dict(self.actions[action])
         if isinstance(rng, PlannedGenerator):
             outputs |= {name: float(rng.uniform(*ends)) for name, ends in self.cells[action].items()}
+        elif within is not None:
+            for (name, (low, high)), at in zip(self.cells[action].items(), within, strict=True):
+                outputs[name] = low + (high - low) * float(at)
         try:
             result = self.step(state, outputs, rng)
         except Exception as error:
@@ -154,7 +216,7 @@ class Simulator:
         """Bring the readings that are outside the grid onto its edge, or to just beyond it."""
         for axis, row in zip(self.axes, readings, strict=True):
             beyond = 0 if self.clip else axis.width
-            np.clip(row, axis.least - beyond, axis.most + beyond, out=row)
+            row.clip(axis.least - beyond, axis.most + beyond, out=row)
 
     def codes(self, readings: Floats) -> Integers:
         rows = [axis.codes(row) for axis, row in zip(self.axes, readings, strict=True)]

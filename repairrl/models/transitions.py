@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from repairrl.errors import InputError
+from repairrl.errors import InputError, LimitError
 from repairrl.variables import State, Value, Variable
 
 Integers = NDArray[np.signedinteger[Any]]
@@ -64,12 +64,29 @@ class StateSpace:
         """Roughly how many bytes it takes to solve a model with so many boxes."""
         return boxes * (60 + 16 * len(self.shape))
 
+    def check_memory(self, boxes: int, remedy: str = "Use wider cells or fewer variables.") -> None:
+        """Refuse work that this machine could not finish."""
+        import psutil
+
+        if (needed := self.memory(boxes)) > (present := psutil.virtual_memory().total):
+            raise LimitError(
+                f"This model of {self.size:,} cells would take about {needed / 1e9:,.1f} GB, which is past "
+                f"the limit of this machine's {present / 1e9:,.1f} GB. {remedy}"
+            )
+
     def codes(self, cells: Integers) -> Integers:
         """The codes of these cells, with one row for each axis."""
         return np.array(np.unravel_index(cells, self.shape), dtype=self.code_type)
 
     def cells(self, codes: Integers) -> Integers:
         return np.asarray(np.ravel_multi_index(tuple(codes), self.shape))
+
+    def cells_or_outside(self, codes: Integers) -> Integers:
+        """The cells of these codes, with -1 for those that are outside the grid."""
+        cells, inside = np.zeros(codes.shape[1:], dtype=np.int64), True
+        for row, size in zip(codes, self.shape, strict=True):
+            cells, inside = cells * size + row, inside & (row >= 0) & (row < size)
+        return np.where(inside, cells, -1)
 
     def cell(self, state: State) -> int:
         """The cell of a state whose values have been checked."""
@@ -123,6 +140,17 @@ class Transitions:
     def boxes_of(self, move: int) -> range:
         return range(*np.searchsorted(self.move, np.array([move, move + 1], dtype=self.move.dtype)))
 
+    def hulls(self) -> Transitions:
+        """One box for each known move, around all of its own."""
+        firsts = np.flatnonzero(np.diff(self.move, prepend=-1))
+        low, high = (
+            np.minimum.reduceat(self.low, firsts, axis=1),
+            np.maximum.reduceat(self.high, firsts, axis=1),
+        )
+        return Transitions(
+            self.space, self.actions, self.move[firsts], low, high, np.zeros(len(firsts), bool)
+        )
+
     def for_actions(self, rows: Sequence[int], actions: Sequence[State] | None = None) -> Transitions:
         """The same model with only these of its actions, in this order. A row past the last is unknown."""
         if list(rows) == list(range(len(self.actions))):
@@ -143,8 +171,11 @@ class Transitions:
 class Outcomes:
     """How likely each successor is, in the order of the moves: probabilities, or counts if `counted`.
 
-    A `cell` of -1 is outside the grid. `merged` says that a table's labels put two of its rows into one
-    move, whose weights then add up to more than 1.
+    A `cell` of -1 is outside the grid. If a table's labels put rows that differ into one move, its weights
+    add up to more than 1, and `limits` has each outcome's least and greatest chance in those rows.
+
+    With `last`, an outcome is the box from `cell` to that cell, in which the agent chooses. The boxes are
+    within the `hulls`, which were found before the counting.
     """
 
     space: StateSpace
@@ -154,7 +185,9 @@ class Outcomes:
     ends: Flags
     weight: Floats
     counted: bool
-    merged: bool = False
+    limits: tuple[Floats, Floats] | None = None
+    last: Integers | None = None
+    hulls: Transitions | None = None
 
     @classmethod
     def gathered(
@@ -163,19 +196,40 @@ class Outcomes:
         actions: tuple[State, ...],
         steps: tuple[Integers, Integers, Flags],
         probabilities: Floats | None = None,
-        merged: bool = False,
+        rows: Integers | None = None,
     ) -> Outcomes:
-        """From moves, next cells and ends in any order, with repeats. Without probabilities each counts 1."""
+        """From moves, next cells and ends in any order, with repeats. Without probabilities each counts 1.
+
+        `rows` has the row of a table that each probability is in.
+        """
         move, cell, ends = steps
         keys, place = np.unique(
             (move.astype(np.int64) * (space.size + 1) + cell + 1) * 2 + ends, return_inverse=True
         )
         weight = np.bincount(place, probabilities, len(keys)).astype(np.float64)
         move, cell = (part.astype(np.int32) for part in np.divmod(keys >> 1, space.size + 1))
-        return cls(space, actions, move, cell - 1, keys & 1 == 1, weight, probabilities is None, merged)
+        limits = None if rows is None or probabilities is None else _limits(move, place, rows, probabilities)
+        return cls(space, actions, move, cell - 1, keys & 1 == 1, weight, probabilities is None, limits)
 
     def support(self) -> Transitions:
         """Every successor as a box of its own."""
         codes = self.space.codes(np.maximum(self.cell, 0))
         codes[:, self.cell < 0] = -1
         return Transitions(self.space, self.actions, self.move, codes, codes, self.ends)
+
+
+def _limits(
+    move: Integers, outcome: Integers, rows: Integers, chances: Floats
+) -> tuple[Floats, Floats] | None:
+    """Each outcome's least and greatest chance in the rows of its move, or None if those rows agree."""
+    move_of_row = np.full(rows.max() + 1, -1)
+    move_of_row[rows] = move[outcome]
+    rows_of_move = np.bincount(move_of_row[move_of_row >= 0])
+    if rows_of_move.max() == 1:
+        return None
+    pairs, place = np.unique(outcome.astype(np.int64) * len(move_of_row) + rows, return_inverse=True)
+    within = np.bincount(place, chances / np.bincount(rows, chances)[rows])
+    firsts = np.flatnonzero(np.diff(pairs // len(move_of_row), prepend=-1))
+    in_all = np.diff(firsts, append=len(pairs)) == rows_of_move[move]
+    low, high = np.minimum.reduceat(within, firsts) * in_all, np.maximum.reduceat(within, firsts)
+    return None if np.array_equal(low, high) else (low, high)

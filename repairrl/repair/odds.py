@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from repairrl.models.risk import estimates
+from repairrl.models.risk import estimates, shifts
 from repairrl.models.risk.drift import Counts
 from repairrl.models.risk.odds import Odds
 from repairrl.models.risk.shields import Promise, RiskProblem, odds_in
@@ -55,7 +55,7 @@ def repair_odds(
     least, drift, steps = problem.start_risk()[0], model.widening, risk.steps
     outlook = f"The least risk from the start is now {rounded_up(least)}, against a bound of {risk.bound:g}."
     if reasons:
-        drift = estimates.summary(odds_in(original), odds)
+        drift = (estimates if odds.last is None else shifts).summary(odds_in(original), odds)
         # The steps that ring an alarm may begin before the drift did, so they are replaced sooner.
         steps = max(_LEAST_STEPS, seen.counts.steps // (2 if seen.alarms else 1))
         before, after = (
@@ -80,16 +80,17 @@ def _estimated(
 ) -> tuple[Odds, list[str]]:
     """The new odds, and a sentence for each change to them."""
     reasons, steps = [], f"{seen.counts.steps:,} steps"
+    method = estimates if odds.last is None else shifts
     if seen.alarms:
-        odds, patterns = estimates.after_alarm(original, odds, seen.counts, error)
+        odds, patterns = method.after_alarm(original, odds, seen.counts, error)
         reasons.append(
             f"In the last {steps}, {'; '.join(patterns)}. The new odds apply to unvisited cells too."
         )
     elif seen.renews:
-        odds = estimates.narrowed(original, odds, seen.counts, error)
+        odds = method.narrowed(original, odds, seen.counts, error)
         reasons.append(f"The odds are estimated again, from the {steps} since they drifted.")
     for move, cell in dict.fromkeys(observed_steps(odds.support(), unlisted)):
-        if not ((odds.move == move) & (odds.cell == cell)).any():
-            odds, outcome = estimates.with_outcome(odds, move, cell, seen.counts, error)
+        if not odds.lists(move, cell):
+            odds, outcome = method.with_outcome(original, odds, move, cell, seen.counts, error)
             reasons.append(f"The model did not list this step. Now {outcome}.")
     return odds, reasons

@@ -27,7 +27,7 @@ from repairrl.runtime.tables import (
 from repairrl.variables import State, Variable
 
 FORMAT = "repairrl-shield"
-VERSION = 2
+VERSION = 3
 
 
 def encode(tables: ShieldTables, preferences: Preferences | None) -> bytes:
@@ -47,7 +47,11 @@ def _plain(value: Any) -> dict[str, Any]:
         packed = base64.b64encode(zlib.compress(_little_endian(value), 1)).decode()
         return {"type": value.typecode, "length": len(value), "zlib": packed}
     record = {field.name: getattr(value, field.name) for field in fields(value)}
-    return {name: part for name, part in record.items() if name not in ("model", "risk") or part is not None}
+    return {
+        name: part
+        for name, part in record.items()
+        if name not in ("model", "risk", "last") or part is not None
+    }
 
 
 def _little_endian(numbers: array[Any]) -> array[Any]:
@@ -97,6 +101,7 @@ def _risk(record: dict[str, Any], cells: int, moves: int) -> RiskTables:
     limits = entries if record["low"]["length"] else 0
     whole = {"cell": entries, "ends": entries, "safest": risks, "breached": cells, "usable": moves}
     whole["group"] = entries if record["group"]["length"] else 0
+    whole |= {"last": entries} if "last" in record else {}
     real = {"weight": entries, "low": limits, "high": limits, "least": risks}
     whole["guessed_safest"] = real["guessed_least"] = risks if record["guessed_least"]["length"] else 0
     arrays: dict[str, Any] = {name: _numbers(record[name], length) for name, length in whole.items()}
@@ -130,13 +135,15 @@ def decode(data: bytes, source: str) -> tuple[ShieldTables, Preferences | None]:
             f"{source}: this shield file has the newer format version {version}, and this RepairRL reads "
             f"up to version {VERSION}. Upgrade RepairRL."
         )
-    if version not in (1, VERSION) or document.get("sha256") != _checksum(_canonical(document.get("shield"))):
+    if version not in range(1, VERSION + 1) or document.get("sha256") != _checksum(
+        _canonical(document.get("shield"))
+    ):
         raise InputError(
             f"{source}: this shield file was altered or damaged: its checksum is wrong. {remedy}"
         )
     try:
         record = dict(document["shield"])
-        preferred = record.pop("preferences") if version > 1 else None
+        preferred = record.pop("preferences") if version != 1 else None
         tables = _shield(record)
         return tables, None if preferred is None else _preferences(preferred, tables)
     except (LookupError, TypeError, ValueError, AttributeError, zlib.error) as error:

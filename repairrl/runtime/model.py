@@ -7,7 +7,34 @@ import math
 from collections.abc import Iterator, Sequence
 
 from repairrl.runtime.labels import Layout
-from repairrl.runtime.tables import LEAST_BAD, WINNING, ModelTables
+from repairrl.runtime.tables import LEAST_BAD, WINNING, ModelTables, ShieldTables
+
+AVERAGED = (
+    "This shield is from an earlier release, which averaged the odds over each cell. An agent that chooses "
+    "its place within a cell can exceed its bound on risk, so that is not promised. Solve it again."
+)
+
+
+def is_averaged(tables: ShieldTables) -> bool:
+    """Whether it has a bound on risk that was counted cell by cell, although some variable is real."""
+    model = tables.monitor.model
+    if model is None or model.risk is None or not model.basis.startswith("The odds are estimated"):
+        return False
+    reals = (variable for variable in tables.monitor.variables if variable.kind == "real")
+    return any(variable.owner == "env" or variable.name in model.actions[0] for variable in reals)
+
+
+def basis_of(tables: ShieldTables, best_effort: Sequence[str]) -> str | None:
+    """What a shield rests on now. The stored `basis` is about the model as it was before any repair."""
+    model = tables.monitor.model
+    if model is None:
+        return None
+    if is_averaged(tables):
+        return AVERAGED
+    if not model.widening and not best_effort:
+        return model.basis
+    lost = f" It no longer promises {', '.join(best_effort)}." if best_effort else ""
+    return f"The model was repaired to fit the steps seen, so the shield is evidence, not proof.{lost}"
 
 
 class ModelLookup:
@@ -27,6 +54,17 @@ class ModelLookup:
         for offset, mask, size in self._axes:
             cell = cell * size + (state >> offset & mask)
         return cell
+
+    def runs(self, first: int, last: int) -> list[tuple[int, int]]:
+        """The box from one cell to another, as runs of cells: the first of each, and the one past it."""
+        *others, (_, _, size) = self._axes
+        extent, length = divmod(last - first, size)
+        begins, stride = [first], size
+        for _, _, size in reversed(others):
+            extent, steps = divmod(extent, size)
+            begins = [begin + step * stride for begin in begins for step in range(steps + 1)]
+            stride *= size
+        return [(begin, begin + length + 1) for begin in begins]
 
     def allowed(self, step: int) -> tuple[int, bool]:
         """The actions that win on these inputs and True or, if none does, the least bad ones and False."""

@@ -23,6 +23,7 @@ from repairrl.runtime.decision import Decision
 from repairrl.runtime.episode import Action, Episode
 from repairrl.runtime.labels import Labels
 from repairrl.runtime.memo import remember
+from repairrl.runtime.model import AVERAGED, ModelLookup, is_averaged
 from repairrl.runtime.policy import Move, Policy
 from repairrl.runtime.tables import Preferences, RiskTables, ShieldTables
 from repairrl.runtime.violation import Violation
@@ -65,6 +66,10 @@ class RiskPolicy(Policy):
         super().__init__(tables)
         assert self.judge.model is not None
         self._model, self.risk = self.judge.model, _risk_of(tables)
+        if is_averaged(tables):
+            import logging
+
+            logging.getLogger(__name__).warning("%s", AVERAGED)
         self._repaired, risk = preferences is not None, self.risk
         if risk.guessed_least:
             risk = replace(risk, low=array("d"), least=risk.guessed_least, safest=risk.guessed_safest)
@@ -75,11 +80,11 @@ class RiskPolicy(Policy):
     def price(self, inputs: int, left: int) -> Costs:
         """Work out what `costs` lacks. `inputs` keep the mark of an episode's first step."""
         cell, first = self._model._cell(inputs), inputs >= self.judge.layout.first
-        least, costs = _costs(self.risk, cell, left, first)
+        least, costs = _costs(self.risk, self._model, cell, left, first)
         order = sorted(costs, key=costs.__getitem__)
         safest = order
         for odds in self._judges:
-            theirs = costs if odds is self.risk else _costs(odds, cell, left, first)[1]
+            theirs = costs if odds is self.risk else _costs(odds, self._model, cell, left, first)[1]
             best = min((theirs.get(row, 1) for row in safest), default=0)
             safest = [row for row in safest if theirs.get(row, 1) == best]
         found = Costs(
@@ -131,14 +136,18 @@ def _risk_of(tables: ShieldTables) -> RiskTables:
     return model.risk
 
 
-def _costs(risk: RiskTables, cell: int, left: int, first: bool) -> tuple[float, dict[int, float]]:
+def _costs(
+    risk: RiskTables, model: ModelLookup, cell: int, left: int, first: bool
+) -> tuple[float, dict[int, float]]:
     """A cell's least risk, and the cost of each action that may be taken in it. All are rounded up."""
     cells = len(risk.breached)
     now = (left - 1) * cells + cell if risk.horizon else cell
     least, costs = risk.least[now], {}
     for row, usable in enumerate(risk.usable[cell::cells]):
         if usable > first:
-            mean = least if row == risk.safest[now] else min(1.0, _mean(risk, row * cells + cell, left))
+            mean = (
+                least if row == risk.safest[now] else min(1.0, _mean(risk, model, row * cells + cell, left))
+            )
             costs[row] = max(0.0, mean - least)
     if not costs:
         return 1.0, {}
@@ -147,7 +156,7 @@ def _costs(risk: RiskTables, cell: int, left: int, first: bool) -> tuple[float, 
     return least, costs
 
 
-def _mean(risk: RiskTables, move: int, left: int) -> float:
+def _mean(risk: RiskTables, model: ModelLookup, move: int, left: int) -> float:
     """An upper bound on the least risk after a move, at the worst odds, as in `models.risk.means`."""
     entries = slice(risk.starts[move], risk.starts[move + 1])
     then = (left - 2) * len(risk.breached) if risk.horizon else 0
@@ -155,6 +164,11 @@ def _mean(risk: RiskTables, move: int, left: int) -> float:
         1.0 if cell < 0 or risk.breached[cell] else 0.0 if ends or then < 0 else risk.least[then + cell]
         for cell, ends in zip(risk.cell[entries], risk.ends[entries], strict=True)
     ]
+    for at, last in enumerate(risk.last[entries] if risk.last else ()):
+        if last > (cell := risk.cell[entries.start + at]):  # The agent picks the worst cell of the box.
+            for begin, end in model.runs(cell, last):
+                worst = 0.0 if then < 0 else max(risk.least[then + begin : then + end])
+                values[at] = 1.0 if 1 in risk.breached[begin:end] else max(values[at], worst)
     if not any(values):
         return 0.0
     margin = 1 + (len(values) + 4) * ROUNDING

@@ -16,6 +16,7 @@ from repairrl.runtime.clocks import Clocks
 from repairrl.runtime.diagrams import NONE
 from repairrl.runtime.episode import Episode
 from repairrl.runtime.labels import Labels, checked_actions
+from repairrl.runtime.model import basis_of
 from repairrl.runtime.monitor import Monitor
 from repairrl.runtime.policy import Policy
 from repairrl.runtime.preferences import PreferringPolicy, view_of
@@ -149,8 +150,7 @@ class Shield:
     @property
     def model_basis(self) -> str | None:
         """If it was solved on a model: what that rests on, and whether it is evidence or proof."""
-        model = self._tables.monitor.model
-        return None if model is None else model.basis
+        return basis_of(self._tables, self.best_effort)
 
     @property
     def risk(self) -> float | None:

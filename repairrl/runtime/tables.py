@@ -69,6 +69,9 @@ class RiskTables:
     or never seen, and says whether it `ends` the episode. Its chance is its share of the move's `weight`. If
     `low` and `high` are not empty, that is only a guess, and the chance lies between those two.
 
+    The agent may have a choice that the shield cannot see. If the odds are `chosen`, it picks the chances
+    between `low` and `high`. With `last`, it picks any cell of the box from an entry's `cell` to that one.
+
     `least` and `safest` have each cell's least risk and an action that attains it: first with one step left,
     and so on up to the horizon, or once if there is none. A `breached` cell has no action that keeps the
     guarantees, and its least risk is that of one more breach. For each move, `usable` has 0 if it is
@@ -95,6 +98,15 @@ class RiskTables:
     guessed_safest: array[int]
     breached: array[int]
     usable: array[int]
+    chosen: bool = False
+    last: array[int] | None = None
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            if name not in ("chosen", "last"):  # Pickles from before format 3 leave them unset.
+                raise AttributeError(name)
+            return False if name == "chosen" else None
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,7 @@ from itertools import pairwise
 
 from repairrl.models.risk.drift import Alarm, Counts, DriftTest
 from repairrl.models.risk.shields import odds_in
+from repairrl.models.risk.shifts import ShiftTest
 from repairrl.repair.odds import OddsEvidence
 from repairrl.runtime import Shield, Violation
 from repairrl.runtime.memo import remember
@@ -31,7 +32,9 @@ class OddsMonitor:
         model = shield._tables.monitor.model
         assert model is not None and model.risk is not None
         self._model = ModelLookup(model, keys)
-        self._test = DriftTest(odds_in(shield), 1 - model.risk.confidence)
+        self._test = (DriftTest if model.risk.last is None else ShiftTest)(
+            odds_in(shield), 1 - model.risk.confidence
+        )
         self._batch: list[tuple[int, int]] = []
         self._keys: dict[tuple[int, int], int] = {}
         self._alarm: Alarm | None = None

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import logging
+import math
 import os
+from array import array
 from collections.abc import Sequence
+from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from repairrl._support.files import StrPath, read_text
 from repairrl.errors import InputError, UnrealizableError
@@ -68,17 +71,27 @@ def solved_on(model: Model, loaded: Loaded, actions: Sequence[State], promise: P
 
 
 def same_model(shield: Shield, loaded: Loaded) -> bool:
-    """Whether both have the same model, or neither has one."""
+    """Whether both were solved on the same model and for the same bound, or neither has a model."""
     models = (each._tables.monitor.model if isinstance(each, Shield) else None for each in (shield, loaded))
-    ours, theirs = (model and (model.actions, model.starts, model.low, model.high) for model in models)
-    return ours == theirs
+    return _same(*(model and replace(model, basis="") for model in models))
 
 
-def same_risk(shield: Shield, loaded: Loaded) -> bool:
-    """Whether both keep the same bound on the same odds, or neither has one."""
-    risks = (each._risk if isinstance(each, Shield) else None for each in (shield, loaded))
-    ours, theirs = (risk and (risk.bound, risk.horizon, risk.confidence, risk.weight) for risk in risks)
-    return ours == theirs
+def _same(ours: Any, theirs: Any) -> bool:
+    """Equality of whole tables, but for the last digits of floats, which depend on the machine."""
+    if type(ours) is not type(theirs):
+        return False
+    if is_dataclass(ours):
+        return all(_same(getattr(ours, field.name), getattr(theirs, field.name)) for field in fields(ours))
+    if isinstance(ours, array) and ours.typecode == "d" and len(ours) == len(theirs):
+        return ours == theirs or all(map(math.isclose, ours, theirs))
+    return bool(ours == theirs)
+
+
+def solved_by_earlier_release(stored: Shield, model: Model, solved: Shield) -> bool:
+    """Whether the release before made the stored shield from this model, which now gives the `solved` one."""
+    from repairrl.models.earlier import made_from
+
+    return made_from(stored, model, solved)
 
 
 def shield_for(loaded: Loaded, actions: Sequence[State], *, ranks: bool) -> Shield:

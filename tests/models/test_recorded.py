@@ -19,21 +19,21 @@ def listed(outcomes):
 
 def test_a_table_keeps_its_probabilities_and_ends():
     table = gymnasium.make("FrozenLake-v1").unwrapped.P
-    outcomes = Model.from_table(table, **LABELS)._outcomes(SPEC.variables, 0)
+    outcomes = Model.from_table(table, **LABELS)._outcomes(SPEC.variables)
     expected = {}
     for s, row in table.items():
         for a, entries in row.items():
             for p, t, _, ends in entries:
                 expected[a, s, t, ends] = expected.get((a, s, t, ends), 0) + p
     assert listed(outcomes) == pytest.approx(expected)
-    assert not outcomes.counted and not outcomes.merged
+    assert not outcomes.counted and outcomes.limits is None
 
 
 def test_states_with_one_label_may_do_what_any_of_them_does():
     table = [[[(1.0, 2, 0, False), (0.0, 3, 0, False)]], [[(1.0, 0, 0, False)]], [[]], []]
     model = Model.from_table(table, label_state=lambda s, _: {"x": s // 2}, label_action=lambda a: {"a": a})
     assert successors(model._transitions(SPEC.variables, None)) == {(0, 0): {(0, False), (1, False)}}
-    assert model._outcomes(SPEC.variables, 0).merged
+    assert model._outcomes(SPEC.variables).limits is not None
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,7 @@ def test_traces_are_counted_within_episodes_from_lists_and_files(tmp_path):
     (tmp_path / "log.csv").write_text("x,a\n1,2\n3,0\n4,0\n")
     traces = [[{"x": 1, "a": 2}, {"x": 3, "a": 0}, {"x": 5}], tmp_path / "log.csv"]
     model = Model.from_traces(SPEC, traces, terminal=lambda state: state["x"] == 5)
-    assert listed(model._outcomes(SPEC.variables, 0)) == {
+    assert listed(model._outcomes(SPEC.variables)) == {
         (1, 1, 3, False): 2,
         (0, 3, 5, True): 1,
         (0, 3, 4, False): 1,

@@ -2,11 +2,13 @@
 
 import logging
 import os
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from repairrl.errors import InputError
+from repairrl.models.counting import averaged
 from repairrl.models.model import Model
 from repairrl.models.simulator import Axis
 from repairrl.spec import Specification
@@ -46,7 +48,8 @@ def seldom(state, action, rng):
 @pytest.mark.parametrize("step", [drifting, slanting, wrapping, seldom])
 def test_the_boxes_hold_what_fair_runs_of_the_simulator_do(step):
     model = Model.from_simulator(PLANE, step, ACTIONS)
-    listed, fair = successors(model._transitions(PLANE.variables, None)), model._outcomes(PLANE.variables, 20)
+    listed = successors(model._transitions(PLANE.variables, None))
+    fair = averaged(replace(model._source, samples=20))
     assert np.bincount(fair.move, fair.weight).tolist() == [20] * 3200
     steps = zip(fair.move.tolist(), fair.cell.tolist(), strict=True)
     assert [s for s in steps if (None if s[1] < 0 else s[1], False) not in listed[divmod(s[0], 1600)]] == []

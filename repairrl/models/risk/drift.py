@@ -7,9 +7,9 @@ that make one change, and so on down to a single entry. For each, the slips seen
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from repairrl.models.transitions import Flags, Floats, Integers
 FEATURES = ((), ("action",), ("change",), ("action", "change"), ("cell",), ("action", "cell", "change"))
 """Each kind of pattern, by what its slips have in common."""
 
-_RATIOS = np.array([1.02, 1.08, 1.25, 1.6, 2.5, 6, 50])
+RATIOS = np.array([1.02, 1.08, 1.25, 1.6, 2.5, 6, 50])
 # A window is tested each time that about so large a share of it is new.
 _NEW_SHARE = 1 / 2
 
@@ -173,7 +173,7 @@ class DriftTest:
         actions, entries = len(odds.actions), len(odds.move)
         changes = min(entries, math.prod(2 * size - 1 for size in odds.space.shape))
         patterns = np.array([1, actions, changes, min(entries, actions * changes), odds.space.size, entries])
-        self._levels = np.log(patterns * len(FEATURES) * 2 * len(_RATIOS) / self._error)
+        self._levels = np.log(patterns * len(FEATURES) * 2 * len(RATIOS) / self._error)
 
     def since_alarm(self) -> Counts:
         return sum((counts for _, counts in self._blocks), Counts.of({}))
@@ -186,11 +186,11 @@ class DriftTest:
             if at + 2 < len(blocks) and blocks[at][0] == blocks[at + 2][0]:
                 blocks[at : at + 2] = [(2 * blocks[at][0], blocks[at][1] + blocks[at + 1][1])]
         findings = [(self._test(window), window) for window in self._windows(blocks[::-1])]
-        (excess, slips, pattern), window = max(findings, key=lambda finding: finding[0][0])
+        (excess, words), window = max(findings, key=lambda finding: finding[0][0])
         if excess <= 0:
             return None
         self.steps, self._blocks = 0, []
-        return Alarm(window, f"{slips.describe(pattern)}, in the last {window.steps:,} steps")
+        return Alarm(window, f"{words()}, in the last {window.steps:,} steps")
 
     def _windows(self, latest_first: Sequence[tuple[int, Counts]]) -> list[Counts]:
         """The latest 1, 2, 4... batches or so, and the longer ones more seldom."""
@@ -205,17 +205,21 @@ class DriftTest:
                 windows, tested = [*windows, window], length
         return windows
 
-    def _test(self, window: Counts) -> tuple[float, Slips, Pattern]:
-        """By how much the clearest pattern passes its level, as a logarithm."""
+    def _test(self, window: Counts) -> tuple[float, Callable[[], str]]:
         self._tests += 1
+        excess, words = self._refutation(window)
+        return excess - math.log(self._tests * (self._tests + 1)), words
+
+    def _refutation(self, window: Counts) -> tuple[float, Callable[[], str]]:
+        """By how much the clearest pattern passes its level, as a logarithm, and how to put it in words."""
         slips = Slips.of(self._odds, window)
         if not len(slips.seen):
-            return -math.inf, slips, Pattern(0, 0)
+            return -math.inf, str
         assert slips.odds.limits is not None
         kinds, numbers, _ = slips.patterns
-        seen = slips.summed(slips.seen)[:, None] * np.log(_RATIOS)
+        seen = slips.summed(slips.seen)[:, None] * np.log(RATIOS)
         least, most = (slips.summed(slips.trials * limit)[:, None] for limit in slips.odds.limits)
-        evidence = np.maximum(seen - (_RATIOS - 1) * most, (1 - 1 / _RATIOS) * least - seen).max(axis=1)
-        excess = evidence - self._levels[kinds] - math.log(self._tests * (self._tests + 1))
+        evidence = np.maximum(seen - (RATIOS - 1) * most, (1 - 1 / RATIOS) * least - seen).max(axis=1)
+        excess = evidence - self._levels[kinds]
         best = excess.argmax()
-        return float(excess[best]), slips, Pattern(int(kinds[best]), int(numbers[best]))
+        return float(excess[best]), partial(slips.describe, Pattern(int(kinds[best]), int(numbers[best])))

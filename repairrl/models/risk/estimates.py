@@ -75,10 +75,24 @@ def narrowed(original: Odds, current: Odds, counts: Counts, error: float) -> Odd
     widths = (totals(group, width) for width in (high - low, odds.limits[1] - odds.limits[0]))
     better = np.less(*widths)[group] & (group > 0)
     limits = np.where(better, low, odds.limits[0]), np.where(better, high, odds.limits[1])
-    return _balanced(replace(odds, weight=np.where(better, guess, odds.weight), limits=limits))
+    odds = replace(odds, weight=np.where(better, guess, odds.weight), limits=limits)
+    return _balanced(_with_choice(original, odds) if odds.chosen else odds)
 
 
-def with_outcome(current: Odds, move: int, cell: int, counts: Counts, error: float) -> tuple[Odds, str]:
+def _with_choice(original: Odds, odds: Odds) -> Odds:
+    """Leave the agent the choice that it had: the steps seen show only which odds it happened to pick."""
+    assert original.limits is not None and odds.limits is not None
+    keys, own = (each.keys() * 2 + each.ends for each in (original, odds))
+    at = np.minimum(np.searchsorted(keys, own), len(keys) - 1)
+    low, high = (limit[at] * (keys[at] == own) for limit in original.limits)
+    least = np.minimum(np.minimum(odds.limits[0], low), np.maximum(odds.weight - (high - low), 0))
+    most = np.maximum(np.maximum(odds.limits[1], high), odds.weight + (high - low))
+    return replace(odds, limits=(least, np.minimum(most, 1)))
+
+
+def with_outcome(
+    _: Odds, current: Odds, move: int, cell: int, counts: Counts, error: float
+) -> tuple[Odds, str]:
     """Admit a step that the odds do not list, and the same change by the same action from any other cell."""
     odds, size = _editable(current), current.space.size
     action, source = divmod(move, size)

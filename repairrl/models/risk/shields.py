@@ -15,10 +15,11 @@ import numpy as np
 from repairrl.errors import InputError
 from repairrl.models.model import Model
 from repairrl.models.objectives import Objectives, objectives
-from repairrl.models.risk.odds import Odds, odds_of
-from repairrl.models.risk.solver import LeastRisks, least_risks
-from repairrl.models.shields import check_assumptions, compact, exported
-from repairrl.models.transitions import Floats, StateSpace
+from repairrl.models.risk.counts import odds_of
+from repairrl.models.risk.odds import Odds
+from repairrl.models.risk.solver import LeastRisks, check_horizon, least_risks
+from repairrl.models.shields import check_assumptions, compact, exported, transitions_of, with_unbreakable
+from repairrl.models.transitions import Floats, Outcomes, StateSpace
 from repairrl.runtime import Shield
 from repairrl.runtime.risk import out_of_reach, rounded_up
 from repairrl.runtime.tables import LEAST_BAD, WINNING, RiskTables
@@ -28,9 +29,6 @@ from repairrl.variables import State
 logger = logging.getLogger(__name__)
 
 CONFIDENCE = 0.99
-
-# Unless its model says how often, a simulator is tried about so many times in all, within these for a move.
-_SAMPLES, _SAMPLES_PER_MOVE = 20_000_000, (64, 1_000_000)
 
 
 @dataclass(frozen=True)
@@ -61,7 +59,11 @@ class Promise:
         confidence = CONFIDENCE if confidence is None else confidence
         if not isinstance(confidence, Real) or not 0.5 <= float(confidence) < 1:
             raise InputError(f"confidence must be from 0.5 to below 1, such as 0.99, not {confidence!r}.")
-        return cls(float(risk), None if horizon is None else int(horizon), float(confidence))
+        return cls(
+            float(str(risk)) if isinstance(risk, np.floating) else float(risk),
+            None if horizon is None else int(horizon),
+            float(confidence),
+        )
 
     def __call__(self, specification: Specification, model: Model, actions: Sequence[State] | None) -> Shield:
         return _bounded_shield(specification, model, actions, self)
@@ -103,7 +105,7 @@ class RiskProblem:
 
     def guessed(self) -> RiskProblem:
         """The same problem, as if the best guesses at the odds were exact."""
-        return replace(self, odds=replace(self.odds, limits=None).taken(self.odds.weight > 0))
+        return replace(self, odds=replace(self.odds, limits=None, chosen=False).taken(self.odds.weight > 0))
 
     def shield(self, basis: str, widening: str = "", steps: int = 0) -> Shield:
         odds, solved, promise = self.odds, self.solved, self.promise
@@ -134,6 +136,8 @@ class RiskProblem:
             guessed_safest=array("b") if guessed is None else compact(guessed.safest),
             breached=compact(solved.breached.view(np.int8)),
             usable=compact(solved.usable * (np.int8(1) + (self.objectives.first | solved.breached))),
+            chosen=odds.chosen,
+            last=None if odds.last is None else compact(odds.last),
         )
         assert tables.monitor.model is not None
         monitor = replace(tables.monitor, model=replace(tables.monitor.model, risk=risk))
@@ -160,6 +164,9 @@ def odds_in(shield: Shield) -> Odds:
         np.asarray(risk.weight),
         (np.asarray(risk.low), np.asarray(risk.high)) if risk.low else None,
         np.asarray(risk.group).astype(np.int32) if risk.group else None,
+        bool(risk.chosen),
+        None if risk.last is None else np.asarray(risk.last).astype(np.int32, copy=False),
+        None if risk.last is None else transitions_of(shield),
     )
 
 
@@ -168,31 +175,40 @@ def _bounded_shield(
 ) -> Shield:
     """The shield for these distinct, checked actions, or the model's own. It refuses a bound out of reach."""
     variables = specification.variables
-    samples = model._samples(int(np.clip(_SAMPLES // _moves(specification, model), *_SAMPLES_PER_MOVE)))
-    outcomes = model._outcomes(variables, samples)
-    rows = model._rows(outcomes.actions, variables, actions)
-    odds = odds_of(outcomes, promise.confidence, model._pool).for_actions(
-        rows, tuple(actions or outcomes.actions)
-    )
-    problem = RiskProblem(specification, _with_final_cells(odds), promise)
-    check_assumptions(specification, problem.objectives.starts)
-    if goals := dict(problem.objectives.goals):
+    check_horizon(promise.horizon, StateSpace.of(variables, 1).size)
+    own = model._actions(variables)
+    rows, actions = model._rows(own, variables, actions), tuple(actions or own)
+    aims = objectives(specification.kernel, StateSpace.of(variables, len(actions)), actions)
+    check_assumptions(specification, aims.starts)
+    if model.kind == "sampled" and promise.horizon is None and promise.risk < 1:
+        advice = " Counts leave some risk on every step. If episodes have a time limit, pass it as horizon=."
+        raise out_of_reach(promise.risk, None, 1, None, advice)
+    if goals := dict(aims.goals):
         logger.warning("A bound on risk is about safety alone. It promises nothing of: %s.", ", ".join(goals))
-    basis = "The model is a table: the bound on risk is proved for a world that follows it."
-    if outcomes.counted:
-        basis = (
-            f"The odds are estimated from {outcomes.weight.sum():,.0f} steps"
-            f"{'' if model._pool is None else ', in pools'}: the bound on risk holds with a confidence of "
-            f"{promise.confidence:g}."
-        )
+    outcomes, pools = model._odds(variables)
+    odds = _with_final_cells(odds_of(outcomes, promise.confidence, pools).for_actions(rows, actions))
+    problem = RiskProblem(specification, odds, promise)
     least, start = problem.start_risk()
     if least > promise.risk:
         raise out_of_reach(promise.risk, promise.horizon, least, start, _advice(problem))
-    return problem.shield(basis)
+    basis = _basis(model, outcomes, promise.confidence, pooled=pools is not None)
+    return problem.shield(with_unbreakable(basis, specification, odds.support(), goals=False))
 
 
-def _moves(specification: Specification, model: Model) -> int:
-    return model._transitions(specification.variables, None).moves if model.kind == "sampled" else 1
+def _basis(model: Model, outcomes: Outcomes, confidence: float, *, pooled: bool) -> str:
+    if not outcomes.counted:
+        return "The model is a table: the bound on risk is proved for a world that follows it."
+    world = "follows the simulator" if model.kind == "sampled" else "has the odds of the recorded steps"
+    basis = (
+        f"The odds are counted from {outcomes.weight.sum():,.0f} steps. With a confidence of {confidence:g}, "
+        f"the bound on risk holds for a world that {world}{', if each pool is alike' * pooled}."
+    )
+    if outcomes.last is None:
+        return basis
+    return (
+        f"{basis} That takes the agent to be at the worst place in its cells that a search could find, which "
+        "is evidence, not proof."
+    )
 
 
 def _with_final_cells(odds: Odds) -> Odds:
@@ -209,13 +225,20 @@ def _with_final_cells(odds: Odds) -> Odds:
 
 def _advice(problem: RiskProblem) -> str:
     odds, hints = problem.odds, []
-    if odds.limits is not None:
+    if odds.chosen:
+        hints.append(
+            "The labels give states or actions with different odds the same values, and the worst of those "
+            "counts. A variable that tells them apart may help."
+        )
+    elif odds.limits is not None:
         guessed = problem.guessed()
         hints.append(
             "That allows for the error of the estimates, and for outcomes that were never seen. The counts "
             f"as they are give {rounded_up(guessed.start_risk()[0])}, and more steps or Model.pooled() come "
             "nearer to it."
         )
+    if odds.last is not None:
+        hints.append("The agent may be anywhere in its cell at each step, so narrower cells may help.")
     if not odds.known.all():
         hints.append("A move that the model knows nothing about counts as unsafe.")
     if problem.promise.horizon is None:

@@ -40,22 +40,30 @@ class LeastRisks:
     after: Floats
 
 
-def least_risks(odds: Odds, safe: Flags, horizon: int | None) -> LeastRisks:
-    """`safe` has the moves that keep the guarantees on their own step, with a row for each action."""
-    size, actions = odds.space.size, len(odds.actions)
+def check_horizon(horizon: int | None, size: int) -> None:
     if (horizon or 1) * size > MAX_RISKS:
         raise LimitError(
             f"A horizon of {horizon:,} steps on {size:,} cells is past the limit of {MAX_RISKS:,} steps "
             f"times cells, and would take {(horizon or 1) * size * 9 / 1e9:,.1f} GB. Use a shorter horizon "
-            "or none."
+            "or wider cells."
         )
+
+
+def least_risks(odds: Odds, safe: Flags, horizon: int | None) -> LeastRisks:
+    """`safe` has the moves that keep the guarantees on their own step, with a row for each action."""
+    size, actions = odds.space.size, len(odds.actions)
+    check_horizon(horizon, size)
     breached = ~np.asarray(safe.any(axis=0))
     usable = odds.known & (safe | breached)
-    means = _means(odds, usable, breached)
+    boxes = _Boxes(odds, breached)
+    means = _means(odds, usable, boxes)
     least = np.empty((horizon or 1, size))
     safest = np.empty(least.shape, dtype=np.int8 if actions <= 127 else np.int32)
-    values = np.append(np.zeros(size), [1, 0])
-    if horizon is None:
+    values = boxes.valued(np.zeros(size))
+    if horizon is None and odds.last is not None:  # Boxes are counted, so each step has some risk.
+        values = boxes.valued(np.ones(size))
+        least[0], safest[0] = _best(means, values, usable)
+    elif horizon is None:
         values[:size], safest[0] = least_fixpoint(means, usable, np.flatnonzero(~breached))
         cells = np.flatnonzero(breached)
         rows = means.rows((np.arange(actions)[:, None] * size + cells).ravel())
@@ -63,9 +71,42 @@ def least_risks(odds: Odds, safe: Flags, horizon: int | None) -> LeastRisks:
         least[0, cells], safest[0, cells] = _best(rows, values, usable[:, cells])
     for left in range(horizon or 0):
         if left:
-            values[:size] = least[left - 1]
+            values = boxes.valued(least[left - 1])
         least[left], safest[left] = _best(means, values, usable)
     return LeastRisks(least, safest, breached, usable, means.above(values).reshape(usable.shape))
+
+
+class _Boxes:
+    """The columns that entries lead to: the cells, a breach, a safe end, and then each distinct box."""
+
+    def __init__(self, odds: Odds, breached: Flags) -> None:
+        self._space, self._breached = odds.space, breached
+        size = odds.space.size
+        self.columns = np.where(odds.ends, np.int32(size + 1), odds.cell.astype(np.int32, copy=False))
+        self.columns[(odds.cell < 0) | breached[odds.cell]] = size
+        self._extents: list[tuple[Integers, Integers]] = []
+        self.count = size + 2
+        if odds.last is not None:
+            wide = odds.last > odds.cell
+            extents = (odds.last - odds.cell)[wide].astype(np.int64)
+            boxes, place = np.unique(extents * size + odds.cell[wide], return_inverse=True)
+            self.columns[wide], self.count = size + 2 + place, size + 2 + len(boxes)
+            extents, begins = np.unique(boxes // size, return_index=True)
+            self._extents = list(
+                zip(odds.space.codes(extents).T, np.split(boxes % size, begins)[1:], strict=True)
+            )
+
+    def valued(self, risks: Floats) -> Floats:
+        """What each column is worth, if the cells have these risks. A box is worth its worst cell."""
+        parts = [risks, np.array([1.0, 0.0])]
+        if self._extents:
+            from scipy.ndimage import maximum_filter
+
+            grid = np.where(self._breached, 1, risks).reshape(self._space.shape)
+            for extent, firsts in self._extents:
+                lengths = extent.astype(int) + 1
+                parts.append(maximum_filter(grid, lengths, origin=-(lengths // 2)).ravel()[firsts])
+        return np.concatenate(parts)
 
 
 def _best(means: Means, values: Floats, usable: Flags) -> tuple[Floats, Integers]:
@@ -79,14 +120,9 @@ def _best(means: Means, values: Floats, usable: Flags) -> tuple[Floats, Integers
     return np.where(least > 0, np.clip(least, TINY * _SCALE, _SCALE) / _SCALE, 0), safest
 
 
-def _means(odds: Odds, usable: Flags, breached: Flags) -> Means:
-    """Two columns follow the cells: a breach, which is worth 1, and a safe end, which is worth 0.
-
-    A move that cannot be used leads to a breach.
-    """
-    size, used = odds.space.size, usable.ravel()
-    target = np.where(odds.ends, np.int32(size + 1), odds.cell.astype(np.int32, copy=False))
-    target[(odds.cell < 0) | breached[odds.cell]] = size
+def _means(odds: Odds, usable: Flags, boxes: _Boxes) -> Means:
+    """A move that cannot be used leads to a breach."""
+    size, used, target = odds.space.size, usable.ravel(), boxes.columns
     columns = [odds.chances()] if odds.limits is None else list(odds.limits)
     starts = odds.starts
     if not used.all():
@@ -97,6 +133,6 @@ def _means(odds: Odds, usable: Flags, breached: Flags) -> Means:
         target[starts[:-1][~used]] = size
         for column in columns:
             column[starts[:-1][~used]] = 1
-    *low, high = (csr_array((column, target, starts), shape=(odds.moves, size + 2)) for column in columns)
+    *low, high = (csr_array((column, target, starts), shape=(odds.moves, boxes.count)) for column in columns)
     # Twice the runtime's margin, so that moves which tie with the safest cost nothing there.
     return Means(high, low[0] if low else None, 2 * (int(np.diff(starts).max()) + 4) * ROUNDING)

@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING
 from repairrl._support.files import StrPath
 from repairrl.errors import InputError
 from repairrl.runtime import Shield
+from repairrl.runtime.tables import Preferences
 from repairrl.supervisor.journal.folder import Journal
 from repairrl.supervisor.journal.history import Entry, History
 from repairrl.supervisor.journal.sightings import Sightings
 from repairrl.supervisor.source import (
     Loaded,
     same_model,
-    same_risk,
     shield_for,
+    solved_by_earlier_release,
     solved_on,
     specification_of,
     texts_of,
@@ -33,6 +34,9 @@ if TYPE_CHECKING:
 
 
 class Archive:
+    # The basis of odds that an earlier release miscounted. The original stands in for versions with it.
+    _unsound: str | None = None
+
     def __init__(self, actions: Sequence[State], folder: StrPath | None, *, ranks: bool) -> None:
         self.history = History()
         self.sightings = Sightings()
@@ -51,7 +55,7 @@ class Archive:
         # Workers that start together wait here for the first, and read its shield instead of solving.
         with self.locked():
             if self._journal is not None and self._journal.exists():
-                self._resume(self._journal, original)
+                self._resume(self._journal, original, model)
             else:
                 self._add(
                     Entry(kind="start", version=0), shield_for(original, self._actions, ranks=self._ranks)
@@ -62,6 +66,9 @@ class Archive:
         if version not in self._shields:
             assert self._journal is not None
             stored = self._journal.read_shield(self.history.versions[version])
+            if self._unsound is not None and _basis_of_odds(stored) == self._unsound:
+                tables = self._shields[0]._tables
+                stored = Shield(tables, Preferences(tables, (), {}))
             self._shields[version] = shield_for(stored, self._actions, ranks=self._ranks)
         if version > 0 and self._shields[version]._preferences is None:  # Format 1 had no preferences.
             from repairrl.synthesis.preferences import with_preferences
@@ -142,7 +149,7 @@ class Archive:
     def _drop_undone_sightings(self) -> None:
         self.sightings.keep({entry.version for entry in self.history.lineage()})
 
-    def _resume(self, journal: Journal, original: Loaded) -> None:
+    def _resume(self, journal: Journal, original: Loaded, model: Model | None) -> None:
         first = journal.read_shield(Journal(journal.folder).read().entries[0])
         if texts_of(first) != texts_of(original):
             raise InputError(
@@ -153,9 +160,18 @@ class Archive:
             raise InputError(
                 f"{journal.folder}: this journal was started with other actions. Choose a new folder."
             )
-        if not same_model(first, original) or not same_risk(first, original):
+        if same_model(first, original):
+            # The tables are the same, and only the newer shield can say what its test of the model found.
+            first = original if model is not None and isinstance(original, Shield) else first
+        elif (
+            model is not None
+            and isinstance(original, Shield)
+            and solved_by_earlier_release(first, model, original)
+        ):
+            self._unsound, first = _basis_of_odds(first), original
+        else:
             how = "without a model" if first.model_basis is None else "with another model"
-            if same_model(first, original):
+            if first.risk is not None:
                 how = f"with risk={first.risk} and horizon={first.horizon}, or with other odds or confidence"
             raise InputError(
                 f"{journal.folder}: this journal was started {how}. To resume it, pass the shield file in "
@@ -163,3 +179,8 @@ class Archive:
             )
         self._shields[0] = shield_for(first, self._actions, ranks=self._ranks)
         self.catch_up()
+
+
+def _basis_of_odds(shield: Shield) -> str | None:
+    model = shield._tables.monitor.model
+    return None if model is None or model.risk is None else model.basis

@@ -89,7 +89,7 @@ def test_new_odds_predict_the_cells_never_visited():
 def test_an_outcome_that_was_not_listed_is_added_to_every_cell():
     dry = arrays(lake(4, 1.0))[0]
     counts = drawn(np.random.default_rng(0), dry, 8000)
-    odds, words = estimates.with_outcome(dry, 2 * 16, 4, counts, 0.01)
+    odds, words = estimates.with_outcome(dry, dry, 2 * 16, 4, counts, 0.01)
     assert words.startswith("RIGHT changes y by +1 up to 0.")
     assert (odds.cell[odds.move == 2 * 16 + 9] == [10, 13]).all()
     assert len(odds.cell[odds.move == 9]) == 1

@@ -3,10 +3,12 @@ import pytest
 from scipy.stats import binom
 
 from repairrl.errors import InputError
+from repairrl.models.risk.counts import odds_of
 from repairrl.models.risk.intervals import expected_counts, unseen_chance
-from repairrl.models.risk.odds import odds_of
 from repairrl.models.transitions import Outcomes, StateSpace
 from repairrl.variables import Variable
+
+ONE_POOL = np.zeros(10, dtype=int)
 
 
 @pytest.mark.parametrize("chance", [0.002, 0.05, 0.5, 0.97])
@@ -55,7 +57,7 @@ def test_intervals_hold_the_true_odds_and_leave_room_for_the_unseen():
 
 def test_pooling_narrows_the_intervals_and_covers_untried_states():
     counts = walk(np.random.default_rng(0), 1000, np.full(10, 0.7))
-    alone, pooled = odds_of(counts, 0.99), odds_of(counts, 0.99, lambda state: "all")
+    alone, pooled = odds_of(counts, 0.99), odds_of(counts, 0.99, ONE_POOL)
     assert np.diff(pooled.limits, axis=0).max() < np.diff(alone.limits, axis=0).max() / 2.5
     assert not alone.known[0, 9]
     assert pooled.cell[pooled.move == 9].tolist() == [-1, -1, 8]
@@ -65,7 +67,5 @@ def test_pooling_narrows_the_intervals_and_covers_untried_states():
 def test_a_pool_that_the_counts_refute_is_refused():
     counts = walk(np.random.default_rng(0), 1000, np.where(np.arange(10) == 4, 0.2, 0.7))
     with pytest.raises(InputError, match="x = 4 does not behave like the rest of its pool"):
-        odds_of(counts, 0.99, lambda state: "all")
-    assert odds_of(counts, 0.99, lambda state: None if state["x"] == 4 else "all").known[0, 4]
-    with pytest.raises(InputError, match="must be hashable"):
-        odds_of(counts, 0.99, lambda state: [1])
+        odds_of(counts, 0.99, ONE_POOL)
+    assert odds_of(counts, 0.99, np.where(np.arange(10) == 4, 4, 0)).known[0, 4]

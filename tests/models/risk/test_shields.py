@@ -7,7 +7,7 @@ import pytest
 import repairrl
 from repairrl import Model, Specification
 from repairrl.errors import InputError, UnrealizableError
-from repairrl.models.risk import shields
+from repairrl.models import counting
 from tests.models.risk.helpers import exact_within, worst_agent
 from tools.bench_risk_worlds import TableEnv, lake, media_streaming
 
@@ -41,14 +41,6 @@ def test_numpy_numbers_are_numbers():
     )
     loaded = repairrl.Shield.from_bytes(shield.to_bytes())
     assert (loaded.risk, loaded.horizon) == (0.25, 9)
-
-
-def test_labels_that_merge_two_states_are_refused():
-    model = Model.from_table(
-        LAKE.table, label_state=lambda s, _: LAKE.label_state(s or 1), label_action=LAKE.label_action
-    )
-    with pytest.raises(InputError, match="tells them apart"):
-        repairrl.synthesize(LAKE.specification, model=model, risk=0.5)
 
 
 def test_a_shield_counts_only_on_the_actions_that_it_is_given():
@@ -87,7 +79,7 @@ def test_estimated_odds_keep_the_bound_in_the_true_world(seed):
 
 
 def test_more_samples_pools_and_less_confidence_come_nearer_to_the_truth(monkeypatch):
-    monkeypatch.setattr(shields, "_SAMPLES", 2_000_000)
+    monkeypatch.setattr(counting, "_DRAWS", 2_000_000)
     model = sampled(1000)
     pooled = model.pooled(lambda state: 0 < state["x"] < 19 or None)
     alone, truth = least_risk(model, STREAM, 10), exact_within(STREAM, 10)[3]
