@@ -183,13 +183,13 @@ def main():
         shares.append(breaches / arguments.episodes / world.bound)
         over += exceeds(breaches, arguments.episodes, world.bound)
         print(
-            f"seed {seed}, {world.gust}: {breaches / arguments.episodes:.1%} of a bound of {world.bound:.0%}, "
+            f"seed {seed}, {world.gust}: {breaches / arguments.episodes:.1%} against {world.bound:.0%}, "
             f"furthest {furthest:.2f}, {unlisted} unlisted, {seconds:.1f} s",
             flush=True,
         )
     low, middle, high = np.quantile(shares, [0, 0.5, 1])
     print(
-        f"{len(shares)} of {arguments.seeds} worlds got a shield, and {over} exceeded the bound. The breaches "
+        f"{len(shares)} of {arguments.seeds} worlds got a shield, and {over} exceeded the bound. Breaches "
         f"were {low:.0%} to {high:.0%} of the bound, with a median of {middle:.0%}."
     )
 

@@ -136,7 +136,7 @@ def intact(tmp_path_factory):
         (lambda folder: (folder / "journal.json").unlink(), "no journal.json"),
         (rewrite("v001/shield.shield", lambda data: data[:-40]), "truncated"),
         (rewrite("v001/shield.shield", lambda data: data.replace(b"level + 2", b"level + 9")), "altered"),
-        (rewrite("v001/shield.shield", lambda data: data.replace(b'"version":2', b'"version":9')), "newer"),
+        (rewrite("v001/shield.shield", lambda data: data.replace(b'"version":', b'"version":9')), "newer"),
         (lambda folder: shutil.copy(folder / "v000/shield.shield", folder / "v001"), "not the shield"),
     ],
 )
