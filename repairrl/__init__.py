@@ -11,7 +11,16 @@ TYPE_CHECKING = False  # Importing typing would delay the moment from which a co
 
 if TYPE_CHECKING:
     from repairrl.api import check, explain, learn, repair_specification, synthesize
-    from repairrl.errors import RepairRLError
+    from repairrl.errors import (
+        AssumptionViolationError,
+        InputError,
+        LimitError,
+        NoRepairError,
+        NoSafeActionError,
+        RepairRLError,
+        ToolError,
+        UnrealizableError,
+    )
     from repairrl.models.model import Model
     from repairrl.models.plot import plot_shield
     from repairrl.runtime import Shield
@@ -27,12 +36,19 @@ if TYPE_CHECKING:
 
 # The names that need an extra are left out, so that `import *` and `help()` work on a core install.
 __all__ = [
+    "AssumptionViolationError",
+    "InputError",
+    "LimitError",
     "Model",
+    "NoRepairError",
+    "NoSafeActionError",
     "RepairRLError",
     "Shield",
     "ShieldVectorEnv",
     "ShieldWrapper",
     "Specification",
+    "ToolError",
+    "UnrealizableError",
     "check",
     "check_labels",
     "explain",
@@ -45,7 +61,6 @@ __all__ = [
 _HOMES = {
     "FlightGuard": "verify.flight.guard",
     "Model": "models.model",
-    "RepairRLError": "errors",
     "Shield": "runtime",
     "ShieldCallback": "wrappers.sb3.callback",
     "ShieldVecEnv": "wrappers.sb3",
@@ -61,6 +76,7 @@ _HOMES = {
     "repair_specification": "api",
     "synthesize": "api",
     "verify_network": "verify",
+    **{name: "errors" for name in __all__ if name.endswith("Error")},
 }
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -21,11 +22,38 @@ BOOLEAN = (False, True)
 
 # Decimals of this many digits survive the trip through a float, so an edge means the same in both forms.
 _EXACT_DIGITS = 15
+_NARROW_FLOATS = {"float32": "f", "float16": "e"}
 
 
 def exact(number: float) -> Fraction:
     """The decimal that a number is printed as: one tenth for `0.1`, not the binary fraction beside it."""
     return Fraction(repr(number))
+
+
+def plain(label: Any) -> Any:
+    """A NumPy, torch or JAX number, or an array of one, as Python's own. Any other label stays as it is.
+
+    A float32 or float16 becomes the decimal that it is printed as: 0.7, and not 0.699999988.
+    """
+    if type(label).__name__ == "float32":  # The commonest by far, and NumPy finds its digits sooner.
+        return float(str(label))
+    if not hasattr(label, "tolist"):
+        return label
+    number = label.tolist()
+    while isinstance(number, list) and len(number) == 1:
+        number = number[0]
+    code = _NARROW_FLOATS.get(str(getattr(label, "dtype", "")).rpartition(".")[2])
+    if code is None or not isinstance(number, float):
+        return number
+    decimals = (float(f"{number:.{digits}g}") for digits in range(1, 10))
+    return next((decimal for decimal in decimals if _rounded(decimal, code) == number), number)
+
+
+def _rounded(number: float, code: str) -> float:
+    try:
+        return float(struct.unpack(code, struct.pack(code, number))[0])
+    except OverflowError:
+        return math.nan
 
 
 class Grid(Sequence[float]):
@@ -63,14 +91,22 @@ class Grid(Sequence[float]):
         return (self._first + range(self._count)[position] * self._step) / self._scale
 
     def __contains__(self, value: object) -> bool:
-        return (
-            isinstance(value, int | float) and not isinstance(value, bool) and self.low <= value <= self.high
-        )
+        number = value if type(value) is float else plain(value)
+        if not isinstance(number, int | float) or isinstance(number, bool):
+            return False
+        return self.low <= number <= self.high or self._is_end(number)
+
+    def _is_end(self, number: float) -> bool:
+        """Whether it is what `float()` makes of a float32 observation at an end of the range."""
+        return number in (_rounded(self.low, "f"), _rounded(self.high, "f"))
 
     def index(self, value: Any, start: int = 0, stop: int | None = None) -> int:
         """The position of the cell that holds a number. Raises `ValueError` if none does."""
+        value = value if type(value) is float else plain(value)
         if not self.low <= value <= self.high:
-            raise ValueError(f"{value!r} is outside {self}")
+            if not self._is_end(value):
+                raise ValueError(f"{value!r} is outside {self}")
+            value = min(max(value, self.low), self.high)
         # The quotient can be one off, so the edges themselves decide.
         position = int((value - self.low) / self.width + 0.5)
         if value < (self._first + position * self._step) / self._scale:
@@ -155,7 +191,10 @@ class Variable:
             return label
         low, high = (values.low, values.high) if isinstance(values, Grid) else (values[0], values[-1])
         try:
-            return low if label < low else high if label > high else label
+            number = plain(label)
+            if isinstance(values, Grid) and number in values:
+                return label
+            return low if number < low else high if number > high else label
         except (TypeError, ValueError):
             return label
 

@@ -87,3 +87,11 @@ def test_a_repairs_shield_goes_on_trying_for_what_it_weakened(tmp_path):
     repair.shield.save(tmp_path / "repaired.shield")
     for shield in (repair.shield, unused, repairrl.Shield.load(tmp_path / "repaired.shield")):
         assert shield.best_effort == ("guarantee1",)
+
+
+def test_every_error_is_exported():
+    from repairrl import errors
+
+    for name, value in vars(errors).items():
+        if isinstance(value, type):
+            assert name in repairrl.__all__ and getattr(repairrl, name) is value

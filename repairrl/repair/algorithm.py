@@ -39,15 +39,23 @@ class Search:
     """Produces repairs in the order of their cost, which is the tuple (implausible, loss, severity, bits).
 
     Before the first, it hands worse ones to `secure`, each better than the last, in case time runs out.
-    With `every`, repairs that lose to the first are worked out too.
+    With `every`, repairs that lose to the first are worked out too. Unless `wishful`, no implausible edit
+    may save the protected guarantees.
     """
 
     def __init__(
-        self, problem: RepairProblem, secure: Callable[[Outcome], None], *, keep_guarantees: bool, every: bool
+        self,
+        problem: RepairProblem,
+        secure: Callable[[Outcome], None],
+        *,
+        keep_guarantees: bool,
+        every: bool,
+        wishful: bool,
     ) -> None:
         self._problem, self._publish = problem, secure
-        self._keep_guarantees, self._every = keep_guarantees, every
-        space, self._rare = EditSpace(problem), RareFaults(problem)
+        self._keep_guarantees, self._every, self._wishful = keep_guarantees, every, wishful
+        space = self._space = EditSpace(problem)
+        self._rare = RareFaults(problem)
         self._lossless = Candidates(problem, space)
         self._possible = Candidates(
             problem, space, problem.unprotected, partial(self._rare.rescue, aside=problem.unprotected)
@@ -57,10 +65,19 @@ class Search:
         """At least one repair, unless it raises `NoRepairError` or `LimitError`."""
         return map(self._with_doubt, self._ranked())
 
+    def likeliest(self) -> Candidate | None:
+        """The cheapest edit to the assumptions, whatever becomes of the guarantees."""
+        guarantees = [guarantee.name for guarantee in self._problem.original.guarantees]
+        return self._possible.likeliest or Candidates(self._problem, self._space, guarantees).next()
+
     def _ranked(self) -> Iterator[Outcome]:
         head = self._possible.next()
         if head is None:
             raise self._failure()
+        likeliest = self._possible.likeliest
+        if not self._wishful and likeliest is not None and likeliest.bits + DOUBT < head.bits:
+            protected = tuple(g.name for g in self._problem.original.guarantees if g.protected)
+            raise NoRepairError("Only an implausible repair keeps the protected guarantees.", protected)
         fallback = self._fallback(head)
         if fallback.weakenings:
             self._publish(self._with_doubt(fallback))

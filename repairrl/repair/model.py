@@ -11,11 +11,10 @@ from repairrl.errors import NoRepairError
 from repairrl.models.margins import HEADROOMS, ObservedStep, Widening, describe, least_widening, widened
 from repairrl.models.shields import ModelGame, transitions_of, verdicts_of, winning_moves
 from repairrl.models.transitions import Integers, Transitions
-from repairrl.repair.result import Breach, Change, RegionChange, Repair
+from repairrl.repair.result import Breach, Change, RegionChange, Repair, given_up
 from repairrl.runtime import Shield, Violation
 from repairrl.runtime.tables import MODEL, WINNING, Preferences
 from repairrl.spec import Specification
-from repairrl.spec.syntax.printer import format_constraint
 from repairrl.variables import Window
 
 _STATEMENT = "the next cell is one that the model lists"
@@ -130,11 +129,6 @@ def _reason(widening: Widening) -> str:
     if any(kind.action is not None for kind in widening.margins):
         reason += " No shield wins if other actions share it, and it may be wishful that they do not."
     return reason
-
-
-def given_up(specification: Specification, name: str, reason: str) -> Change:
-    text = format_constraint(specification.constraint(name))
-    return Change("guarantee", name, text, f"{text}, by best effort", reason)
 
 
 def _region_change(current: Shield, game: ModelGame) -> RegionChange:

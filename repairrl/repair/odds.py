@@ -10,8 +10,8 @@ from repairrl.models.risk import estimates, shifts
 from repairrl.models.risk.drift import Counts
 from repairrl.models.risk.odds import Odds
 from repairrl.models.risk.shields import Promise, RiskProblem, odds_in
-from repairrl.repair.model import given_up, observed_steps, weakened_assumptions
-from repairrl.repair.result import Breach, Change, Repair
+from repairrl.repair.model import observed_steps, weakened_assumptions
+from repairrl.repair.result import Breach, Change, Repair, given_up
 from repairrl.runtime import Shield, Violation
 from repairrl.runtime.risk import rounded_up
 from repairrl.runtime.tables import MODEL, Preferences

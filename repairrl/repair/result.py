@@ -11,6 +11,7 @@ from repairrl._support.resources import render
 from repairrl.game.plays import Play, play_table
 from repairrl.runtime import Shield
 from repairrl.spec import Specification
+from repairrl.spec.syntax.printer import format_constraint
 from repairrl.variables import Side, Value, format_value
 
 
@@ -151,6 +152,12 @@ class Repair(Report):
     def explain(self) -> str:
         """The report in plain words, after the notes."""
         return "".join(f"{note}\n" for note in self.notes) + super().explain()
+
+
+def given_up(specification: Specification, name: str, reason: str) -> Change:
+    """The change to a guarantee that stays as it is written, and is no longer promised."""
+    text = format_constraint(specification.constraint(name))
+    return Change("guarantee", name, text, f"{text}, by best effort", reason)
 
 
 def _values(values: Mapping[str, Value]) -> str:

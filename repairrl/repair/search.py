@@ -10,9 +10,10 @@ from itertools import islice
 from typing import Any
 
 from repairrl._support.limits import run_bounded
-from repairrl.errors import LimitError
+from repairrl.errors import LimitError, NoRepairError
 from repairrl.game.oracle import Oracle
 from repairrl.repair.algorithm import Outcome, Search
+from repairrl.repair.best_effort import best_effort
 from repairrl.repair.edits.sites import Reader
 from repairrl.repair.evidence import Evidence
 from repairrl.repair.experience import Experience
@@ -44,7 +45,8 @@ class SearchOptions:
     """How to repair.
 
     `current` is the specification in force, if that is no longer the original. `unrecorded` names variables
-    whose values in the windows were filled in by the monitor.
+    whose values in the windows were filled in by the monitor. With `or_best_effort`, protected guarantees
+    that cannot be kept give a shield that only tries for them, in place of `NoRepairError`.
     """
 
     actions: Sequence[State] | None = None
@@ -59,6 +61,7 @@ class SearchOptions:
     unrecorded: Collection[str] = ()
     experience: Experience | None = None
     protect: Collection[str] = ()
+    or_best_effort: bool = False
 
 
 def prepare() -> None:
@@ -228,10 +231,19 @@ class _Session:
         if not problem.evidence.windows:
             return Repair(specification=options.current or problem.original)
         search = Search(
-            problem, self._secure, keep_guarantees=options.keep_guarantees, every=options.alternatives > 0
+            problem,
+            self._secure,
+            keep_guarantees=options.keep_guarantees,
+            every=options.alternatives > 0,
+            wishful=not options.or_best_effort,
         )
         outcomes = search.ranked()
-        first = next(outcomes)
+        try:
+            first = next(outcomes)
+        except NoRepairError as error:
+            if not (options.or_best_effort and error.conflict and (likeliest := search.likeliest())):
+                raise
+            return best_effort(problem, likeliest, self._explainer, ranks=options.ranks)
         repair = self._checked(first, best=problem.exhaustive)
         if first.weakenings:
             self._publish(repair)

@@ -12,12 +12,12 @@ from repairrl.errors import InputError, NoSafeActionError
 from repairrl.runtime.clocks import Clocks
 from repairrl.runtime.decision import Decision, Step
 from repairrl.runtime.diagrams import contains
-from repairrl.runtime.labels import Labels
+from repairrl.runtime.labels import Labels, flattened
 from repairrl.runtime.monitor import RecentStates
 from repairrl.runtime.policy import Move
 from repairrl.runtime.preferences import PreferringPolicy, view_of
 from repairrl.runtime.violation import Violation
-from repairrl.variables import State, Window
+from repairrl.variables import Grid, State, Window
 
 if TYPE_CHECKING:
     from repairrl.runtime.shield import Shield
@@ -143,7 +143,7 @@ class Episode(RecentStates):
             action: A position in `Shield.actions`, or the outputs themselves.
 
         Returns:
-            The guarantees that it broke, and any assumptions that `observe` could not yet report.
+            The original guarantees that it broke, and any assumptions that `observe` could not yet report.
 
         Raises:
             InputError: No step has been observed, or this is no action.
@@ -169,7 +169,35 @@ class Episode(RecentStates):
         if spotless:
             return ()
         step |= state & self._judge.layout.everything
-        return self._on_last_state(self._judge.on_state(step), move.findings)
+        broken = self._on_last_state(self._judge.on_state(step), move.findings)
+        if not isinstance(policy, PreferringPolicy):
+            return broken
+        original = policy._original.policy
+        window = view_of(self.window(), original.tables, advising=True)
+        breaches = original.judge.violations(policy._original.breaches(step, state), window)
+        return (*(violation for violation in broken if violation.side == "assumption"), *breaches)
+
+    def final_breaches(self) -> tuple[Violation, ...]:
+        """Judge the observed step as an episode's last, on which no action is taken. It changes nothing.
+
+        Returns:
+            The original guarantees that its inputs break, whatever the action would have been.
+
+        Raises:
+            InputError: No step has been observed.
+        """
+        step, policy = self._observed, self._policy
+        if step is None:
+            raise _not_observed()
+        layout = self._judge.layout
+        inputs = layout.unpack(step, layout.inputs.names)
+        if repaired := isinstance(policy, PreferringPolicy):
+            step, policy = policy._original.step(step), policy._original.policy
+        findings = policy.judge.on_final(step, policy.judge.layout.mask(policy.outputs.names))
+        if not findings:
+            return ()
+        before = view_of(self.window(), policy.tables, advising=repaired).states[-2:]
+        return policy.judge.violations(findings, Window(self.steps, (*before, inputs)))
 
     def allows(self, action: Action) -> bool:
         """Check one action on the observed step.
@@ -222,9 +250,18 @@ class Episode(RecentStates):
         move, code = self._pending(), self._code(action)
         if move.decision.stuck:
             raise self._no_safe_action()
-        if not contains(move.allowed, code, self._policy.hidden):
-            code = self._policy.nearest(move, code)
-        return self._judge.layout.unpack(code, self._policy.outputs.names)
+        allowed = contains(move.allowed, code, self._policy.hidden)
+        return self._outputs(code if allowed else self._policy.nearest(move, code), action)
+
+    def _outputs(self, code: int, action: Action) -> State:
+        """The outputs with this code. A real one keeps the action's own value, if that is in its cell."""
+        layout = self._judge.layout
+        outputs = layout.unpack(code, self._policy.outputs.names)
+        reals = [name for name in outputs if isinstance(layout.variables[name].values, Grid)]
+        if reals and isinstance(action, Mapping):
+            given, changed = flattened(action, outputs), code ^ self._code(action)
+            outputs |= {name: given[name] for name in reals if not changed & layout.mask([name])}
+        return outputs
 
     def step(self, inputs: Labels, proposed: Action, *, fallback: Action | None = None) -> Step:
         """Take a whole step with the proposed action, or the nearest allowed one. Anything unusual is logged.
@@ -245,7 +282,7 @@ class Episode(RecentStates):
         self._log(decision)
         if decision.stuck and fallback is not None:
             logger.warning("No action is safe at step %d: taking the fallback.", self.steps)
-            outputs: State = self._judge.layout.unpack(self._code(fallback), self._policy.outputs.names)
+            outputs = self._outputs(self._code(fallback), fallback)
         else:
             outputs = self.nearest(proposed)
         overridden = self._code(outputs) != self._code(proposed)

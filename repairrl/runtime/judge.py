@@ -198,6 +198,29 @@ class Judge:
             findings += self._conflict(step, 0, dict.fromkeys(standing, ANY))
         return findings
 
+    def breaches(self, step: int) -> list[Finding]:
+        """The guarantees that this complete step breaks."""
+        return [finding for finding in self.on_state(step) if finding.side == "guarantee"]
+
+    def on_final(self, step: int, outputs: int) -> list[Finding]:
+        """The guarantees that these inputs break, whatever the bits of `outputs`: no action follows them.
+
+        Guarantees that only conflict are not broken, since the agent was never made to choose between them.
+        """
+        free, findings = self.layout.inputs.free, []
+        if self.spotless(free).at(step) is not NONE:
+            return []
+        choices = self.valid(free)
+        for check in (*self.definitions, *self.guarantees):
+            found = choices if self._is_lost(check, step) else self._examine(check, step, free, choices)
+            if isinstance(found, Finding):
+                findings += [found] if check in self._reported else []
+            elif check.side == "auxiliary" or not (
+                check.needs or self.diagrams.support(self._rule[check.name], check.viable) & outputs
+            ):
+                choices = found  # It defines hidden variables, which the next guarantees may read.
+        return findings
+
     @cached_property
     def _panels(self) -> list[tuple[int, dict[int, tuple[tuple[int, Finding], ...]], list[int]]]:
         """The reported checks by number, in groups with a cache each, so that a faulty trace is quick too."""

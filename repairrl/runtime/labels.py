@@ -9,7 +9,7 @@ from typing import Any
 
 from repairrl.errors import InputError
 from repairrl.runtime.memo import remember
-from repairrl.variables import Grid, State, Value, Variable
+from repairrl.variables import Grid, State, Value, Variable, plain
 
 Labels = Mapping[str, Any]
 
@@ -19,24 +19,21 @@ def checked(variable: Variable, value: object) -> Value:
 
     For a real variable it is the lower edge of the label's cell.
     """
-    plain = _plain(variable, value)
+    given = _given(variable, value)
     if variable.kind == "real" or (
-        isinstance(plain, int | str) and isinstance(plain, str) == (variable.kind == "enum")
+        isinstance(given, int | str) and isinstance(given, str) == (variable.kind == "enum")
     ):
         values: Sequence[Any] = variable.values
-        if plain in values:
-            canonical: Value = values[values.index(plain)]
+        if given in values:
+            canonical: Value = values[values.index(given)]
             return canonical
     raise InputError(f"The label {variable.name} = {value!r} is not {variable.expected}.")
 
 
-def _plain(variable: Variable, value: Any) -> object:
+def _given(variable: Variable, value: Any) -> object:
     if isinstance(value, Enum):
         return value.name if variable.kind == "enum" and value.name in variable.values else value.value
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-        if isinstance(value, list) and len(value) == 1:
-            value = value[0]
+    value = plain(value)
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
@@ -52,6 +49,13 @@ def flattened(labels: object, names: Collection[str]) -> dict[str, Any]:
         else:
             flat[key] = value
     return flat
+
+
+def clipped_labels(variables: Sequence[Variable], labels: object) -> tuple[dict[str, Any], list[str]]:
+    """The labels with each number moved into its range, and the names of those that had to be."""
+    given = flattened(labels, [variable.name for variable in variables])
+    nearest = {v.name: v.clipped(given[v.name]) for v in variables if v.name in given}
+    return given | nearest, [name for name, value in nearest.items() if value is not given[name]]
 
 
 def _is_array(value: object) -> bool:
@@ -137,8 +141,7 @@ class _CellCodes(dict[Value, int]):
         self._grid, self._offset = grid, layout.offsets[name]
 
     def __missing__(self, label: Any) -> int:
-        # NumPy would compare a float32 with an edge in single precision.
-        number = label if type(label) is float or not hasattr(label, "tolist") else label.tolist()
+        number = label if type(label) is float else plain(label)
         if number not in self._grid:
             raise KeyError(label)
         return self._grid.index(number) << self._offset

@@ -208,6 +208,31 @@ class Gap:
     step: int
 
 
+class RepairedMonitor(Monitor):
+    """A repaired shield's monitor, which leaves the guarantees to the `original` shield's."""
+
+    def __init__(self, judge: Judge, window: Window, original: Monitor) -> None:
+        super().__init__(judge, window)
+        self._original = original
+
+    def reset(self) -> None:
+        super().reset()
+        self._original.reset()
+
+    def observe(self, inputs: Labels) -> tuple[Violation, ...]:
+        return _by_side(super().observe(inputs), self._original.observe(inputs))
+
+    def commit(self, outputs: Labels) -> tuple[Violation, ...]:
+        return _by_side(super().commit(outputs), self._original.commit(outputs))
+
+    def step(self, state: Labels) -> tuple[Violation, ...]:
+        return _by_side(super().step(state), self._original.step(state))
+
+
+def _by_side(own: Iterable[Violation], original: Iterable[Violation]) -> tuple[Violation, ...]:
+    return (*(v for v in own if v.side == "assumption"), *(v for v in original if v.side == "guarantee"))
+
+
 class Scanner(Monitor):
     """A monitor for whole recorded episodes. It builds a `Violation` only for the findings asked for."""
 
@@ -266,20 +291,11 @@ class Scanner(Monitor):
             self._observed = step & ~layout.inputs.free
         else:
             self._observed = self._before | inputs
-            whole = self._judge.complete(self._observed, layout.inputs.free)
-            guarantees = (finding for finding in self._judge.on_state(whole) if finding.side == "guarantee")
-            findings = (*self._judge.on_inputs(self._observed), *guarantees)
-        return [f for f in findings if f.side == "assumption" or self._is_broken_by_inputs(f)]
-
-    def _is_broken_by_inputs(self, finding: Finding) -> bool:
-        """Whether the observed inputs break a guarantee whatever the outputs, as a fall ends an episode."""
-        judge, check = self._judge, finding.check
-        needed = [definition for definition in judge.definitions if definition.name in check.needs]
-        free = judge.layout.inputs.free
-        choices = judge.valid(free)
-        for root in judge.rules([*needed, check]):
-            choices = judge.diagrams.both(choices, judge.diagrams.at(root, self._observed or 0, free))
-        return choices is NONE and not finding.ahead
+            findings = self._judge.on_inputs(self._observed)
+        breaches = self._judge.on_final(self._observed, layout.mask(outputs))
+        if self._doubting:  # The memory in the step is only one of several.
+            breaches = [breach for breach in breaches if breach.check in {f.check for f in findings}]
+        return [*(finding for finding in findings if finding.side == "assumption"), *breaches]
 
     @property
     def seen(self) -> int:

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from repairrl.runtime.diagrams import ANY, NONE, Choices
+from repairrl.runtime.judge import Finding
 from repairrl.runtime.labels import Transcoder
 from repairrl.runtime.memo import remember
 from repairrl.runtime.monitor import RecentStates
@@ -65,6 +66,10 @@ class _Adviser:
         self._outward = Transcoder(self.layout, host.judge.layout, host.outputs.names)
         self._goals = tuple(index for index, goal in enumerate(tables.goals) if goal.side == "guarantee")
         self._advice: dict[Choices, Choices] = {}
+        judge = self.policy.judge
+        kept = [*judge.definitions, *judge.guarantees]
+        roots = [*judge.rules(kept), *(check.viable for check in kept)]
+        self._guarantees = judge.conjunction(roots, self.layout.inputs.free)
 
     def state(self, state: int) -> int:
         return self._inward(state) | state >> self.offset & self.policy.hidden
@@ -101,6 +106,14 @@ class _Adviser:
         roots = (*judge.rules([check]), check.viable)
         kept = judge.diagrams.prefer(self.policy.obeying(step), roots, step, self.layout.inputs.free)
         return self.advice(kept)
+
+    def unbroken(self, step: int) -> Choices:
+        """The outputs with which this step need not break any of its guarantees."""
+        return self.advice(self._guarantees.at(self.step(step)))
+
+    def breaches(self, step: int, state: int) -> list[Finding]:
+        """Its guarantees that the host's step into this completed state breaks."""
+        return self.policy.judge.breaches(self.step(step) | self.state(state))
 
     def memory(self, move: Move, step: int) -> tuple[int, bool]:
         """Its hidden variables after a whole step, and whether the move and the outputs settle them."""
@@ -183,7 +196,8 @@ class PreferringPolicy(Policy):
         both, allowed = self._diagrams.both, self._preferred(own, wished, step)
         advised = tuple([adviser.move(step) for adviser in self._remembering])
         pursuing = own.decision.pursuing or pursuing
-        key = (own, allowed, advised, pursuing)
+        # A move remembers the outputs that break nothing, so it can only serve steps that agree on those.
+        key = (own, allowed, advised, pursuing, self._best_effort and self._original.unbroken(step))
         move = self._advised.get(key)
         if move is None:
             stuck = allowed is NONE
@@ -211,6 +225,10 @@ class PreferringPolicy(Policy):
             for adviser, advised in zip(self._remembering, move.advised, strict=True):
                 memory, also_settled = adviser.memory(advised, step)
                 chosen, settled = chosen | memory, settled and also_settled
+            if self._best_effort and self._original.breaches(
+                step, step & self.judge.layout.everything | chosen
+            ):
+                settled = spotless = False
             if settled:
                 return remember(move.settled, step & self._free, chosen, 64), spotless
             known = remember(self._completed, (move, step, urgent), (chosen, spotless))

@@ -17,7 +17,7 @@ from repairrl.runtime.diagrams import NONE
 from repairrl.runtime.episode import Episode
 from repairrl.runtime.labels import Labels, checked_actions
 from repairrl.runtime.model import basis_of
-from repairrl.runtime.monitor import Monitor
+from repairrl.runtime.monitor import Monitor, RepairedMonitor
 from repairrl.runtime.policy import Policy
 from repairrl.runtime.preferences import PreferringPolicy, view_of
 from repairrl.runtime.risk import RiskEpisode, RiskPolicy
@@ -147,6 +147,13 @@ class Shield:
         """The original guarantees that a repair gave up or weakened, and that the shield only tries for."""
         return () if self._preferences is None else self._preferences.best_effort
 
+    @cached_property
+    def protected(self) -> tuple[str, ...]:
+        """The original guarantees marked `@protected`. Any that is in `best_effort` is not promised."""
+        original = self._tables if self._preferences is None else self._preferences.original
+        checks = original.monitor.checks
+        return tuple(check.name for check in checks if check.side == "guarantee" and check.protected)
+
     @property
     def model_basis(self) -> str | None:
         """If it was solved on a model: what that rests on, and whether it is evidence or proof."""
@@ -224,15 +231,23 @@ class Shield:
             window: The last states of an episode that is under way. By default a new one begins.
 
         Returns:
-            A monitor of the assumptions and guarantees.
+            A monitor of the assumptions in force and of the original guarantees.
         """
+        own, policy = self._own_monitor(window), self._policy
+        if not isinstance(policy, PreferringPolicy):
+            return own
+        original = policy._original.policy
+        theirs = Monitor(original.judge, window and view_of(window, original.tables, advising=True))
+        return RepairedMonitor(policy.judge, own.window(), theirs)
+
+    def _own_monitor(self, window: Window | None) -> Monitor:
         return Monitor(self._policy.judge, window and view_of(window, self._tables))
 
     def _broken_by(self, window: Window) -> tuple[Violation, ...]:
         """The assumptions that the window's last step breaks."""
         if not window.states:
             return ()
-        monitor, last = self.monitor(Window(window.step - 1, window.states[:-1])), window.states[-1]
+        monitor, last = self._own_monitor(Window(window.step - 1, window.states[:-1])), window.states[-1]
         owners = {v.name: v.owner for v in self.variables if v.owner != "aux" and v.name in last}
         found = (monitor.step if "sys" in owners.values() else monitor.observe)({n: last[n] for n in owners})
         return tuple(

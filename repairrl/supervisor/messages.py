@@ -55,6 +55,13 @@ def not_repaired(entry: Entry) -> str:
     )
 
 
+def unpromised(names: Collection[str], version: int) -> str:
+    return (
+        f"No repair keeps the protected guarantees: {', '.join(names)} can no longer be promised. "
+        f"Version {version} only tries for them."
+    )
+
+
 def failure(error: Exception | None) -> str:
     if isinstance(error, RepairRLError):
         return str(error)

@@ -36,6 +36,11 @@ class Retries:
         self._failures[names] += 1
         self._latest = window, names
 
+    @property
+    def unresolved(self) -> bool:
+        """Whether a repair has failed for a step that has not turned out to be a wrong reading."""
+        return any(self._failures.values())
+
     def forgive(self, window: Window) -> None:
         """The step was a wrong reading. If its repair failed, that must not delay the next repair."""
         if self._latest is not None and self._latest[0] == window:

@@ -146,8 +146,11 @@ def _find(
         assert repair.shield is not None
         preferences = Preferences(shields[0]._tables, repair.shield.best_effort, {})  # Not the worker's copy.
         return replace(repair, shield=Shield(repair.shield._tables, preferences))
-    repair = weaken(original, [*archive.windows(), *windows], current=archive.specification(version))
+    current = archive.specification(version)
+    repair = weaken(original, [*archive.windows(), *windows], current=current, or_best_effort=True)
     if repair.shield is None:
         return repair
     parts = repair.shield, repair.specification, archive.shield(0), original
-    return replace(repair, shield=run_bounded(lambda _: with_preferences(*parts)))
+    protected = {guarantee.name for guarantee in original.guarantees if guarantee.protected}
+    promises = protected.isdisjoint(change.name for change in repair.changes)
+    return replace(repair, shield=run_bounded(lambda _: with_preferences(*parts, promises=promises)))

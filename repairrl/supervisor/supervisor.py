@@ -238,7 +238,7 @@ class Supervisor:
                 self._fail(pending, "refused", "on_repair refused the repair.", cause)
             else:
                 self._adopt(repair, cause)
-                _mark_repaired(pending.incidents)
+                self._mark_repaired(pending.incidents)
 
     def _is_refused(self, repair: Repair) -> bool:
         answer = None if self.settings.on_repair is None else self.settings.on_repair(repair)
@@ -251,6 +251,9 @@ class Supervisor:
         self.versions.record(entry, repair)
         for warning in messages.repaired(entry, repair):
             logger.warning("%s", warning)
+        if unkept := self.versions.unkept:
+            logger.error("%s", explanation := messages.unpromised(unkept, version))
+            self.versions.record(Entry(kind="failed", version=version, explanation=explanation, **cause))
 
     def _fail(
         self,
@@ -305,11 +308,10 @@ class Supervisor:
             Entry(kind="relapse", version=left, parent=self.version, **self._cause(incidents))
         )
         logger.warning("The drift is back: version %d is in force again, and the next wait is doubled.", left)
-        _mark_repaired(incidents)
+        self._mark_repaired(incidents)
         return True
 
-
-def _mark_repaired(incidents: Sequence[Incident]) -> None:
-    """One repair is reported once, by the first copy that it serves."""
-    if track := next((incident.track for incident in incidents if incident.track is not None), None):
-        track.happened().repaired = True
+    def _mark_repaired(self, incidents: Sequence[Incident]) -> None:
+        """One repair is reported once, by the first copy that it serves."""
+        if track := next((incident.track for incident in incidents if incident.track is not None), None):
+            track.happened().repaired |= not self.versions.unkept

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from repairrl.errors import NoSafeActionError
 from repairrl.runtime import Decision, Episode, Shield, Violation
-from repairrl.runtime.labels import flattened
+from repairrl.runtime.labels import clipped_labels, flattened
 from repairrl.supervisor.readings import Suspicion, inputs_read
 from repairrl.supervisor.settings import Settings
 from repairrl.supervisor.steps import StepLog
@@ -57,6 +57,9 @@ class Track:
     The supervisor reads `incidents`, `suspicion` and `log` whenever the track is `eventful`.
     """
 
+    _judged_step = -1
+    _doubted: tuple[int, Collection[str]] = (-1, ())
+
     def __init__(self, settings: Settings, version: int, shield: Shield, log: StepLog) -> None:
         self._settings = settings
         self.version, self.shield, self.log = version, shield, log
@@ -84,8 +87,18 @@ class Track:
             self.log.states.append(self._episode._observed)
             self.log.final = True
 
+    def final_breaches(self) -> list[str]:
+        """The guarantees that the latest observation breaks if no action follows. They are given once."""
+        if self.decision is None or self._judged_step == self.steps:
+            return []
+        self._judged_step = self.steps
+        doubted = self._doubted[1] if self._doubted[0] == self.steps else ()
+        unsure = {*doubted, *(f"next({name})" for name in doubted)}
+        return [breach.name for breach in self._episode.final_breaches() if unsure.isdisjoint(breach.values)]
+
     def restart(self) -> None:
         """Forget the episode: the next observation is a first one, and no transition leads to it."""
+        self._judged_step, self._doubted = -1, (-1, ())
         self.decision = self.suspicion = None
         self.incidents = []
         self._unsure_until = 0
@@ -129,6 +142,7 @@ class Track:
 
     def doubt(self, names: Collection[str]) -> None:
         """These inputs of the latest observation may be false. Only a violation without them is evidence."""
+        self._doubted = self.steps, names
         shown = [v for incident in self.incidents if not incident.complete for v in incident.violations]
         if not shown or not set(names).isdisjoint(inputs_read(self.shield, shown)):
             self.incidents = [incident for incident in self.incidents if incident.complete]
@@ -156,9 +170,7 @@ class Track:
 
     def clip(self, inputs: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
         """The labels with each number moved into its range, and the names of those that had to be."""
-        given = self.flat(inputs)
-        nearest = {v.name: v.clipped(given[v.name]) for v in self.shield.variables if v.name in given}
-        return nearest, [name for name, value in nearest.items() if value is not given[name]]
+        return clipped_labels(self.shield.variables, self.flat(inputs))
 
     def commit(self, action: int | State) -> tuple[Violation, ...]:
         """Record the action taken, by its place among the shield's or by its outputs. Gives what it broke."""

@@ -13,20 +13,28 @@ from repairrl.synthesis import shields
 
 
 def with_preferences(
-    shield: Shield, repaired: Specification, original: Shield, specification: Specification
+    shield: Shield,
+    repaired: Specification,
+    original: Shield,
+    specification: Specification,
+    *,
+    promises: bool = True,
 ) -> Shield:
-    """The shield of `repaired`, preferring what `original`, the shield of `specification`, allows."""
+    """The shield of `repaired`, preferring what `original`, the shield of `specification`, allows.
+
+    Unless it `promises`, it does not even keep the guarantees of `repaired` from every start.
+    """
     tables = original._tables
     if original._preferences is not None:
         tables = original._preferences.original
         specification = Specification.parse(tables.specification, imports=tables.imports)
     # Unnamed formulas are numbered anew when a file is read again, so names cannot tell what is kept.
-    promised = {_formula(guarantee) for guarantee in repaired.guarantees}
+    promised = {_formula(guarantee) for guarantee in repaired.guarantees} if promises else set()
     lost = {g.name for g in specification.guarantees if _formula(g) not in promised}
     goals = {goal.name.partition("#")[0] for goal in tables.goals}
     checks = sorted(
         (check for check in tables.monitor.checks if check.name in lost),
-        key=lambda check: (-check.priority, check.name in goals),
+        key=lambda check: (not check.protected, -check.priority, check.name in goals),
     )
     keepers = {}
     for check in checks:

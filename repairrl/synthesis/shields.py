@@ -60,7 +60,7 @@ def synthesize(
     else:
         forced = forced_win(arena, kernel, listed, solution=solution)
     warn_if_forced(spec, forced)
-    return Shield(_tables(spec, listed, solution, forced, ranks))
+    return Shield(exported(spec, listed, solution, forced, ranks))
 
 
 def warn_if_forced(spec: Specification, forced: ForcedWin | None) -> None:
@@ -73,13 +73,14 @@ def warn_if_forced(spec: Specification, forced: ForcedWin | None) -> None:
         )
 
 
-def _tables(
+def exported(
     spec: Specification,
-    actions: tuple[State, ...] | None,
+    actions: Sequence[State] | None,
     solution: Solution,
     forced: ForcedWin | None,
     ranks: bool,
 ) -> ShieldTables:
+    """The tables of the shield for a solved game."""
     game, region = solution.game, solution.region
     arena = game.arena
     lookahead = Lookahead(arena, spec.kernel)
@@ -99,7 +100,7 @@ def _tables(
         monitor=monitor,
         specification=spec.text,
         imports=dict(spec.imports),
-        actions=actions,
+        actions=None if actions is None else tuple(actions),
         playable=root[playable],
         region=root[region],
         recovery=tuple(Recovery(w.keeps, tuple(root[b] for b in w.layers), root[w.unless]) for w in recovery),

@@ -16,7 +16,7 @@ from repairrl.runtime import Decision, Violation
 from repairrl.supervisor.supervisor import Supervisor
 from repairrl.supervisor.track import Events
 from repairrl.variables import State
-from repairrl.wrappers.infos import CONVERSION, convertible
+from repairrl.wrappers.infos import CONVERSION, convertible, flatten
 from repairrl.wrappers.options import Options
 from repairrl.wrappers.replacement import Replacer
 from repairrl.wrappers.table import ActionTable, Choices
@@ -29,21 +29,18 @@ MASK_KEYS = ("action_mask", "action_masks")
 _NUMBERS = frozenset((int, np.int64))
 
 # Copying a report that has every key is much quicker than building one.
-_AFTER_RESET: dict[str, Any] = {
+_REPORT: dict[str, Any] = {
+    "proposed": None,
+    "executed": None,
+    "overridden": False,
+    "allowed": True,
+    "broken_guarantees": None,
     **vars(Events()),
     "in_winning_region": True,
     "recovering": False,
     "pursuing": None,
     "version": 0,
     "best_effort": None,
-}
-_AFTER_STEP: dict[str, Any] = {
-    "proposed": None,
-    "executed": None,
-    "overridden": False,
-    "allowed": True,
-    "broken_guarantees": None,
-    **_AFTER_RESET,
 }
 
 
@@ -88,6 +85,12 @@ class Guard:
         self._supervisor.restart(self.track)
         self.lists_masks = True
 
+    def end_episode(self) -> None:
+        """No action will be taken on the latest observation, so what it breaks is reported now."""
+        if breaches := self.track.final_breaches():
+            report = self.report = self.report or self._idle_report()
+            report["broken_guarantees"] = [*dict.fromkeys([*report["broken_guarantees"], *breaches])]
+
     def label(self, observation: Any, info: dict[str, Any]) -> Mapping[str, Any]:
         return self._options.label_state(observation, info)
 
@@ -120,7 +123,11 @@ class Guard:
             self._supervisor.defer(
                 InputError(f'{error} To read it as the nearest, pass out_of_range="clip".')
             )
-        elif new := [name for name in names if name not in self.track.happened().clipped]:
+        else:
+            self._note_clipped(names)
+
+    def _note_clipped(self, names: Sequence[str]) -> None:
+        if new := [name for name in names if name not in self.track.happened().clipped]:
             self.track.happened().clipped += new
             self._supervisor.note(
                 f"Out of range, and read as the nearest value: {', '.join(new)}", self.track
@@ -140,7 +147,7 @@ class Guard:
         if type(action) in _NUMBERS and decision is not None and self._listed is None:
             number = int(action)
             if 0 <= number < self._numbered and decision.mask[index := self.table.indices[number]]:
-                report = self.report = _AFTER_STEP.copy()
+                report = self.report = _REPORT.copy()
                 report["proposed"] = report["executed"] = number
                 broken = self.track.commit(index)
                 report["broken_guarantees"] = _guarantees(broken) if broken else []
@@ -156,8 +163,8 @@ class Guard:
             raise _reset_needed()
         table = self.table
         proposed, choice = table.actions.locate(action)
-        index = table.index_of(proposed) if choice is None else table.indices[choice]
-        report = self.report = _AFTER_STEP.copy()
+        index = self._index_of(proposed) if choice is None else table.indices[choice]
+        report = self.report = _REPORT.copy()
         report["proposed"] = report["executed"] = proposed
         if self._options.monitor_only:
             report["would_execute"] = proposed
@@ -177,7 +184,7 @@ class Guard:
             self._warn_of_label(proposed)
         substitute = self._substitute(proposed, index, allowed, permitted)
         if substitute is None or self._options.monitor_only:
-            self._move = table.label(proposed) if index is None else index
+            self._move = table.label(proposed)[0] if index is None else index
             if substitute is not None:
                 report["would_execute"] = substitute[0]
             return proposed
@@ -187,13 +194,24 @@ class Guard:
         report["overridden"] = bool(allowed) or not np.array_equal(executed, proposed)
         return executed
 
+    def _index_of(self, action: Any) -> int | None:
+        """The place of a continuous action among the shield's actions, if its label has one."""
+        outputs, clipped = self.table.label(action)
+        if clipped:
+            self._note_clipped(clipped)
+        return self.table.index_of(outputs)
+
     def pass_over(self, action: Any) -> Any:
         """Take an action that the environment will ignore, because it resets on this step."""
         proposed = self.table.actions.locate(action)[0]
-        self.report = {**_AFTER_STEP, "proposed": proposed, "executed": proposed, "broken_guarantees": []}
-        if self._options.monitor_only:
-            self.report["would_execute"] = proposed
+        self.report = self._idle_report(proposed)
         return proposed
+
+    def _idle_report(self, action: Any = None) -> dict[str, Any]:
+        """For a reset. With no action, the first one stands in, so that the values keep their types."""
+        action = self.table.actions.action(0) if action is None else action
+        report = {**_REPORT, "proposed": action, "executed": action, "broken_guarantees": []}
+        return {**report, "would_execute": action} if self._options.monitor_only else report
 
     def commit(self) -> None:
         broken = self.track.commit(self._move)
@@ -218,8 +236,8 @@ class Guard:
             action, choice = table.actions.locate(fallback(proposed) if callable(fallback) else fallback)
             if permitted is None or choice in permitted:
                 self._supervisor.note("No action is safe: using the fallback", self.track)
-                found = table.index_of(action) if choice is None else table.indices[choice]
-                return action, table.label(action) if found is None else found
+                found = self._index_of(action) if choice is None else table.indices[choice]
+                return action, table.label(action)[0] if found is None else found
         # To raise would end the run at each fatal end of an episode, on a step that is meant to reset it.
         if self._options.monitor_only or self.upcoming is Upcoming.LIKELY_RESET:
             return None
@@ -232,7 +250,7 @@ class Guard:
                 "The action %r has the label %s, which none of fallback_actions has. "
                 "The shield cannot judge such actions, so it allows none of them.",
                 proposed,
-                dict(self.table.label(proposed)),
+                dict(self.table.label(proposed)[0]),
             )
 
     # Masks
@@ -299,7 +317,7 @@ class Guard:
 
     def describe(self) -> dict[str, Any]:
         """Finish `report` with where the latest observation leaves the shield, and hand it over."""
-        track, report = self.track, self.report or _AFTER_RESET.copy()
+        track, report = self.track, self.report or self._idle_report()
         decision, self.report = track.decision, None
         if decision is None:
             raise _reset_needed()
@@ -317,6 +335,10 @@ class Guard:
         if track.events is not None:
             report.update(vars(track.events))
             track.events = None
+        if track.shield.protected and self._supervisor.versions.unkept:
+            report["repair_failed"] = True
+        if self._options.info == "flat":
+            flatten(report)
         return convertible(report) if CONVERSION in sys.modules else report
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,19 @@ class Texts(np.ndarray[Any, Any]):
 def _exempt_from_conversion() -> None:
     for kind in (Text, Texts):
         sys.modules[CONVERSION].array_conversion.register(kind, lambda value, *_, **__: value)
+
+
+def flatten(report: dict[str, Any]) -> None:
+    """Give each key of a report one shape: a list becomes one string, and so does no goal."""
+    for key, value in report.items():
+        if value.__class__ is list:
+            report[key] = " ".join(value)
+    report["pursuing"] = report["pursuing"] or ""
+
+
+def count(names: str | Sequence[str]) -> int:
+    """How many names a report has under one key, in either form."""
+    return len(names.split() if isinstance(names, str) else names)
 
 
 def convertible(report: dict[str, Any]) -> dict[str, Any]:

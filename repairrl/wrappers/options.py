@@ -14,6 +14,7 @@ LabelState = Callable[[Any, dict[str, Any]], Mapping[str, Any]]
 LabelAction = Callable[[Any], Mapping[str, Any]]
 Replace = Literal["random", "nearest"] | Callable[[Any, Any, list[Any]], Any]
 OutOfRange = Literal["raise", "clip"]
+InfoForm = Literal["lists", "flat"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +31,7 @@ class Options(Settings):
     seed: int | None = None
     monitor_only: bool = False
     out_of_range: OutOfRange = "raise"
+    info: InfoForm = "lists"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -37,6 +39,7 @@ class Options(Settings):
             if not callable(getattr(self, name)):
                 raise InputError(f"{name} must be a function, not {getattr(self, name)!r}.")
         check_choice("out_of_range", self.out_of_range, ("raise", "clip"))
+        check_choice("info", self.info, ("lists", "flat"))
         if not callable(self.replace):
             check_choice("replace", self.replace, ("random", "nearest"), "a function")
         if self.scores is not None and not callable(self.scores):

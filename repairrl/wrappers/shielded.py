@@ -34,7 +34,9 @@ class Shielded(Portable):
         if options.fallback is not None and not callable(options.fallback):
             actions.locate(options.fallback)
         loaded = load_source(source)
-        table = ActionTable(actions, options.label_action, loaded.variables)
+        table = ActionTable(
+            actions, options.label_action, loaded.variables, clips=options.out_of_range == "clip"
+        )
         self._settings = options
         archive = Archive(table.outputs, options.journal, ranks=options.liveness == "enforce").open(
             loaded, options.model, options.promise()
@@ -96,6 +98,9 @@ class Shielded(Portable):
         except BaseException:
             self._lose_sight(starts)
             raise
+        for guard, (_, _, terminated, truncated, _) in zip(self._guards, arrivals, strict=True):
+            if terminated or truncated:
+                guard.end_episode()
         self._begin(starts)
         return {copy: guard.describe() for copy, guard in enumerate(self._guards)}
 
@@ -103,6 +108,7 @@ class Shielded(Portable):
         if not starts:
             return
         for copy in starts:
+            self._guards[copy].end_episode()
             self._guards[copy].track.finish()  # If a label fails, no copy may act on its old decision.
         over = None if self._read_game_over is None else self._read_game_over()
         for copy, start in starts.items():

@@ -16,7 +16,7 @@ from repairrl.supervisor.source import ShieldSource
 from repairrl.wrappers import stack
 from repairrl.wrappers.boundaries import Start
 from repairrl.wrappers.guard import Upcoming
-from repairrl.wrappers.options import LabelAction, LabelState, Options, OutOfRange, Replace
+from repairrl.wrappers.options import InfoForm, LabelAction, LabelState, Options, OutOfRange, Replace
 from repairrl.wrappers.shielded import Shielded
 from repairrl.wrappers.table import Choices
 
@@ -65,7 +65,10 @@ class ShieldWrapper(Shielded, gymnasium.Wrapper[Any, Any, Any, Any], RecordConst
         restore_after: Return to an earlier version once its assumptions have held on this many steps that
             put them to the test. Each relapse doubles the wait. None: never.
         background: Repair in another process while the old shield goes on acting, so that no step waits.
-        out_of_range: What to do with a label past its range: "raise", or "clip" it to the nearest value.
+        out_of_range: What to do with a label of a state or an action that is past its range: "raise", or
+            "clip" it to the nearest value.
+        info: "lists", or "flat" to have each list in `info["shield"]` as one string, so that every key keeps
+            one shape.
         keep_guarantees: Try longer exceptions to an assumption before weakening any guarantee.
         oracle: "embedded" or "spectra".
         learner: "clingo" or "ilasp".
@@ -118,6 +121,7 @@ class ShieldWrapper(Shielded, gymnasium.Wrapper[Any, Any, Any, Any], RecordConst
         restore_after: int | None = None,
         background: bool = False,
         out_of_range: OutOfRange = Options.out_of_range,
+        info: InfoForm = Options.info,
         keep_guarantees: bool = False,
         oracle: str = Options.oracle,
         learner: str = Options.learner,

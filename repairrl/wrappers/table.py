@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from repairrl.runtime.labels import checked_actions
+from repairrl.runtime.labels import Labels, checked_actions, clipped_labels
 from repairrl.variables import State, Variable
 from repairrl.wrappers.actions import Actions, flat_mask
 
@@ -21,13 +21,21 @@ Choices = tuple[int, ...]
 class ActionTable:
     """`outputs` are the shield's actions. Choices with the same outputs share one: `indices` says which."""
 
+    _clips = False
+
     def __init__(
-        self, actions: Actions, label_action: Callable[[Any], Any], variables: Sequence[Variable]
+        self,
+        actions: Actions,
+        label_action: Callable[[Any], Any],
+        variables: Sequence[Variable],
+        *,
+        clips: bool,
     ) -> None:
         self.actions = actions
         self._label_action = label_action
         self._variables = variables
-        given = [label_action(actions.action(choice)) for choice in range(len(actions.choices))]
+        self._clips = clips
+        given = [self._read(actions.action(choice))[0] for choice in range(len(actions.choices))]
         labels = checked_actions(variables, given)
         distinct = {frozenset(label.items()): label for label in labels}
         self.outputs = tuple(distinct.values())
@@ -37,16 +45,22 @@ class ActionTable:
         self._permitted: dict[bytes, frozenset[int] | None] = {}
         self._warned = False
 
-    def index_of(self, action: Any) -> int | None:
-        """The place of a continuous action among the shield's actions, if its label has one."""
-        return self._index_of.get(frozenset(self.label(action).items()))
+    def index_of(self, outputs: State) -> int | None:
+        """The place of these outputs among the shield's actions, if they have one."""
+        return self._index_of.get(frozenset(outputs.items()))
 
     def is_among(self, allowed: Choices, choice: int | None, index: int) -> bool:
         """Whether an action is one of these choices or, if it is continuous, has the outputs of one."""
         return any(self.indices[each] == index for each in allowed) if choice is None else choice in allowed
 
-    def label(self, action: Any) -> State:
-        return checked_actions(self._variables, [self._label_action(action)])[0]
+    def label(self, action: Any) -> tuple[State, list[str]]:
+        """An action's outputs, and the names of those that had to be moved into their ranges."""
+        labels, clipped = self._read(action)
+        return checked_actions(self._variables, [labels])[0], clipped
+
+    def _read(self, action: Any) -> tuple[Labels, list[str]]:
+        labels = self._label_action(action)
+        return clipped_labels(self._variables, labels) if self._clips else (labels, [])
 
     def allowed(self, mask: tuple[bool, ...]) -> Choices:
         """The choices that a mask over the shield's actions allows."""

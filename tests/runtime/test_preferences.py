@@ -65,7 +65,6 @@ asm G(feed = RIGHT | feed = BOTH -> next(right) = 9);
 asm G(feed = RIGHT | feed = NONE -> next(left) = left - 1 | left = 0 & next(left) = 0);
 asm G(feed = LEFT | feed = NONE -> next(right) = right - 1 | right = 0 & next(right) = 0);
 {rest}
-// @protected
 gar sparing: G(alarm -> feed != BOTH);
 """
 

@@ -82,7 +82,7 @@ class Sighting(Record):
 
 @dataclass(frozen=True)
 class Failure:
-    """A repair that did not take effect.
+    """A repair that did not take effect, or that does not keep the protected guarantees.
 
     Attributes:
         kind: "refused" by `on_repair`, "failed", or "timeout".

@@ -79,18 +79,17 @@ class FlightGuard(gymnasium.Wrapper[Array, Array, Array, Array]):
                 logger.warning("An unsafe action in a proved cell: this is not the policy that was verified.")
                 self._warned = True
         observation, reward, terminated, truncated, info = self.env.step(executed)
-        info["shield"] = {
-            "proposed": action,
-            "executed": executed,
-            "overridden": acceleration_of(executed) != proposed,
-            "in_winning_region": avoidable,
-            "recovering": False,
-            "violations": [],
-            "repaired": False,
-            "repair_failed": False,
-            "proved": proved,
-        }
+        info["shield"] = _report(action, executed, avoidable=avoidable, proved=proved)
         return observation, reward, terminated, truncated, info
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Array, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        state, idle = self._flight.state, _action(0)
+        avoidable = _nearest_safe(state, 0) is not None
+        report = _report(idle, idle, avoidable=avoidable, proved=self._cells.proves(state))
+        return observation, {**info, "shield": report}
 
     def _give_up(self, state: FlightState) -> Array:
         if self._fallback is None:
@@ -98,6 +97,20 @@ class FlightGuard(gymnasium.Wrapper[Array, Array, Array, Array]):
                 f"No acceleration avoids a collision from {state}, and there is no fallback."
             )
         return self._fallback.copy()
+
+
+def _report(proposed: Array, executed: Array, *, avoidable: bool, proved: bool) -> dict[str, Any]:
+    return {
+        "proposed": proposed,
+        "executed": executed,
+        "overridden": acceleration_of(executed) != acceleration_of(proposed),
+        "in_winning_region": avoidable,
+        "recovering": False,
+        "violations": [],
+        "repaired": False,
+        "repair_failed": False,
+        "proved": proved,
+    }
 
 
 def _nearest_safe(state: FlightState, proposed: float) -> Array | None:

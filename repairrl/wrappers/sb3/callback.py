@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from repairrl._support.optional import require
 from repairrl.errors import InputError
+from repairrl.wrappers.infos import count
 
 require("stable_baselines3", "rl")
 
@@ -59,11 +60,11 @@ class ShieldCallback(BaseCallback):
             self._steps += 1
             self._overridden += report["overridden"]
             self._winning += report["in_winning_region"]
-            self._totals["violations"] += len(report["violations"])
+            self._totals["violations"] += count(report["violations"])
             for name, key in _COUNTED.items():
                 self._totals[name] += report[key]
         self.logger.record("shield/version", report["version"])
-        self.logger.record("shield/best_effort", len(report["best_effort"]))
+        self.logger.record("shield/best_effort", count(report["best_effort"]))
         for name, total in self._totals.items():
             self.logger.record(f"shield/{name}", total)
         self.logger.record("shield/override_rate", self._overridden / self._steps)
