@@ -15,7 +15,7 @@ import typer
 
 from repairrl._support.files import write_atomically
 from repairrl._support.optional import require
-from repairrl.cli.common import JsonOption, TimeoutOption, check_output, print_json
+from repairrl.cli.common import JsonOption, TimeoutOption, check_output, check_overwriting, print_json
 from repairrl.errors import InputError, LimitError
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from repairrl.verify.policies import Certificate
 
 _EXIT_CODES = {"unsat": 0, "sat": 1, "unknown": 3}
+_FLIGHT_FILES = ("proof.npz", "result.json", "counterexamples.json", "map.png", "counterexamples.png")
 
 
 class Solver(StrEnum):
@@ -58,7 +59,7 @@ def verify(
     ] = None,
     observe: Annotated[
         list[str] | None,
-        _policy_option("--observe", "What each input of the network is, as in 'x / 2, speed'.", "FORMULAS"),
+        _policy_option("--observe", "Each number of an observation, as in 'x / 2, speed'.", "FORMULAS"),
     ] = None,
     actions: Annotated[
         Path | None, _policy_option("--actions", "The outputs of each action, one a row.", "FILE")
@@ -84,6 +85,15 @@ def verify(
         Path | None,
         typer.Option(metavar="FILE", help="The saved VecNormalize that the model was trained under."),
     ] = None,
+    env: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ID", help="The Gymnasium environment, with the wrappers that the model runs in."
+        ),
+    ] = None,
+    bare: Annotated[
+        bool, typer.Option("--bare", help="The inputs and outputs are the file's own, whatever it ran in.")
+    ] = False,
     policy: Annotated[
         Path | None, _flight_option("--policy", "An ONNX policy. Default: the shipped one.")
     ] = None,
@@ -109,6 +119,7 @@ def verify(
     name = cast("SolverName | None", solver and solver.value)
     flight = _Flight(policy, train, timesteps, seed, resolution, workers, out)
     shielded = _Shielded(observe, actions, thresholds, before, plot, axes)
+    around = _Around(env, normalize, bare)
     if target == "policy" and (shield is not None or not Path(target).exists()):
         if property is None or shield is None:
             raise InputError(
@@ -116,13 +127,13 @@ def verify(
             )
         _refuse(vars(flight) | {"workers": None}, "flight")
         _refuse({"solver": solver, "solver-only": solver_only}, "NET.onnx PROP.vnnlib")
-        certificate = shielded.run(property, shield, normalize, timeout, workers)
+        certificate = shielded.run(property, shield, around, timeout, workers)
         summary, lines = certificate.to_json(), [str(certificate)]
     elif shield is not None:
         raise InputError(f"Only `verify policy` takes two files, so {shield} is one too many.")
     elif target == "flight" and property is None:
         _refuse(vars(shielded), "policy")
-        _refuse({"solver-only": solver_only, "normalize": normalize}, "NET.onnx PROP.vnnlib")
+        _refuse({"solver-only": solver_only, **vars(around)}, "NET.onnx PROP.vnnlib")
         summary = flight.run(name, timeout)
         lines = list(_flight_lines(summary))
     elif property is None:
@@ -132,10 +143,10 @@ def verify(
 
         _refuse(vars(shielded), "policy")
         _refuse(vars(flight) | {"workers": None}, "flight")
-        settings: dict[str, Any] = {"solver_only": solver_only, "normalize": normalize, "workers": workers}
-        summary = dataclasses.asdict(
-            verify_network(target, property, timeout=timeout, solver=name, **settings)
-        )
+        with around.opened() as settings:
+            settings |= {"solver_only": solver_only, "workers": workers}
+            found = verify_network(target, property, timeout=timeout, solver=name, **settings)
+        summary = dataclasses.asdict(found)
         lines = list(_network_lines(summary))
     if as_json:
         print_json(summary)
@@ -150,6 +161,30 @@ def _refuse(options: dict[str, object], owner: str) -> None:
 
 
 @dataclasses.dataclass(frozen=True)
+class _Around:
+    """The options that say what stands between a model and its environment."""
+
+    env: str | None
+    normalize: Path | None
+    bare: bool
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[dict[str, Any]]:
+        """The library's arguments for them."""
+        if self.env is None:
+            yield dataclasses.asdict(self)
+            return
+        import gymnasium
+
+        try:
+            env = gymnasium.make(self.env)
+        except (gymnasium.error.Error, ImportError) as error:
+            raise InputError(f"--env {self.env}: {error}") from error
+        with env:
+            yield dataclasses.asdict(self) | {"env": env}
+
+
+@dataclasses.dataclass(frozen=True)
 class _Shielded:
     """The options that only `verify policy` takes."""
 
@@ -161,39 +196,41 @@ class _Shielded:
     axes: str | None
 
     def run(
-        self, model: Path, path: Path, normalize: Path | None, timeout: float | None, workers: int | None
+        self, model: Path, path: Path, around: _Around, timeout: float | None, workers: int | None
     ) -> Certificate:
         from repairrl.runtime import Shield
         from repairrl.traces.reading import read_actions
         from repairrl.verify.policies import certify
-        from repairrl.verify.policies.certificate import check_axes
+        from repairrl.verify.policies.certificate import check_axes, check_picture
+        from repairrl.verify.readers.models import files_of
 
         shield = Shield.load(path)
         inputs = tuple(variable for variable in shield.variables if variable.owner == "env")
         if not self.observe:
             names = ", ".join(variable.name for variable in inputs)
-            raise InputError(f"Say what each input of the network is, as in --observe '{names}'.")
+            raise InputError(f"Say what each number of an observation is, as in --observe '{names}'.")
         axes = [name.strip() for name in self.axes.split(",")] if self.axes else []
         if len(axes) > 2 or (axes and self.plot is None):
             raise InputError("--axes takes one or two variables, and goes with --plot.")
         check_axes(inputs, axes)
         if self.plot is not None:
-            require("matplotlib", "verify")
-            check_output(self.plot, [model, path, self.actions, self.before, normalize])
+            check_output(self.plot, [*files_of(model), path, self.actions, self.before, around.normalize])
+            check_picture(self.plot)
         thresholds: Any = self.thresholds and [
             [*filter(str.strip, part.split(","))] for part in self.thresholds
         ]
-        certificate = certify(
-            model,
-            shield,
-            observe=self.observe,
-            actions=None if self.actions is None else read_actions(self.actions, shield.variables),
-            normalize=normalize,
-            thresholds=thresholds or None,
-            before=self.before,
-            timeout=timeout,
-            workers=workers,
-        )
+        with around.opened() as settings:
+            certificate = certify(
+                model,
+                shield,
+                observe=self.observe,
+                actions=None if self.actions is None else read_actions(self.actions, shield.variables),
+                thresholds=thresholds or None,
+                before=self.before,
+                timeout=timeout,
+                workers=workers,
+                **settings,
+            )
         if self.plot is not None:
             certificate.plot(*axes, path=self.plot)
         return certificate
@@ -218,10 +255,15 @@ class _Flight:
         from repairrl.verify.flight.policy import to_onnx
         from repairrl.verify.flight.report import write_report
         from repairrl.verify.flight.run import RESOLUTION, check_resolution, verify_flight
+        from repairrl.verify.readers.models import files_of
 
         solver = choose_solver(solver)
         resolution = check_resolution(RESOLUTION if self.resolution is None else self.resolution)
         out = self.out or Path("runs/flight")
+        is_there = self.policy is not None and self.policy.resolve() == (out / "policy.onnx").resolve()
+        if self.policy is not None:
+            written = [*_FLIGHT_FILES, *([] if is_there else ["policy.onnx"])]
+            check_overwriting([out / name for name in written], files_of(self.policy))
         try:
             out.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -230,7 +272,7 @@ class _Flight:
             network = self._network(timeout, start)
         except LimitError as error:
             return {"result": "unknown", "limit": str(error)}
-        if self.policy is None or self.policy.resolve() != (out / "policy.onnx").resolve():
+        if not is_there:
             write_atomically(out / "policy.onnx", to_onnx(network))
         left = None if timeout is None else max(0.0, start + timeout - time.monotonic())
         with _progress("Verifying") as advance:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import itertools
-import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -19,12 +19,10 @@ from repairrl.verify.engine.decide import decide
 from repairrl.verify.engine.query import Query
 from repairrl.verify.engine.solvers import Answer, Satisfiability, SolverName, choose_solver
 from repairrl.verify.engine.workers import worker_count
-from repairrl.verify.network import Floats, LoadedModel
+from repairrl.verify.network import Floats, LoadedModel, Network
 from repairrl.verify.readers.models import is_onnx, read_model
 from repairrl.verify.readers.vnnlib import MAX_CASES, parse_vnnlib, read_property
 from repairrl.verify.worker import run_in_worker
-
-logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -67,7 +65,9 @@ def verify_network(
     timeout: float | None = None,
     solver: SolverName | None = None,
     solver_only: bool = False,
+    env: object = None,
     normalize: object = None,
+    bare: bool = False,
     workers: int | None = None,
 ) -> Verification:
     """Decide whether any input gives the bad outcome that `property` describes.
@@ -80,15 +80,18 @@ def verify_network(
         timeout: The seconds after which the result is "unknown". By default there is no limit.
         solver: The complete solver, "marabou" or "z3". By default Marabou, where it is installed.
         solver_only: Skip the floating-point bounds and search. With `solver="z3"` the whole proof is exact.
-        normalize: The `VecNormalize` that the model was trained under, or the file that it was saved to. The
-            property is then about raw observations. By default, that of a model's own environment.
+        env: The environment with the wrappers that the model runs in. The inputs are then the innermost
+            environment's observation. By default, a stable-baselines3 model's own.
+        normalize: The `VecNormalize` that the model was trained under, the file that it was saved to, or a
+            `NormalizeObservation`. By default, that of the environment.
+        bare: Read no environment: the inputs are what the model itself, or `normalize`, is given.
         workers: How many processes may work. By default, one for each core.
 
     Returns:
         The verdict, with a checked witness if it is "sat".
 
     Raises:
-        InputError: The model or the property is malformed, or holds something that is not supported.
+        InputError: The model, a wrapper or the property is malformed or not supported.
         ToolError: The `verify` extra or the chosen solver is not installed.
 
     Examples:
@@ -102,56 +105,65 @@ def verify_network(
     """
     start = time.monotonic()
     chosen, count = choose_solver(solver), worker_count(workers)
+    if timeout is not None and not timeout >= 0:
+        raise InputError(f"The time limit must be zero or more seconds, not {timeout}.")
     text, source = read_property(property)
 
     def bounded(work: Callable[[], T]) -> T:
         return run_in_worker(lambda _: work(), timeout=timeout, since=start)
 
-    def answer(loaded: LoadedModel) -> tuple[Answer, list[Floats]]:
-        queries = parse_vnnlib(text, loaded.network, source)
-        if loaded.highest is not None:
-            queries = _on_whole_numbers(queries, loaded.highest)
+    def answer(network: Network, whole: Mapping[int, tuple[int, int]]) -> tuple[Answer, list[Floats]]:
+        queries = parse_vnnlib(text, network, source)
+        if whole:
+            queries = _on_whole_numbers(queries, whole)
         centres = [(query.box.lower[0] + query.box.upper[0]) / 2 for query in queries[:CROSS_CHECKS]]
         return decide(queries, chosen, solver_only=solver_only, workers=count), centres
 
     def of_file() -> Verification:
-        loaded = read_model(model)
-        return _cross_checked(loaded, *answer(loaded), start)
+        loaded = _read(model, None, None, bare)
+        return _cross_checked(loaded, *answer(loaded.network, loaded.whole), start)
 
     try:
-        if is_onnx(model) and normalize is None:
+        if is_onnx(model) and normalize is None and env is None:
             return bounded(of_file)
-        # torch stays in this process: neither its threads nor a GPU survive a fork.
-        loaded = read_model(model, normalize)
-        if loaded.lacks_statistics:
-            logger.warning(
-                "This model was trained under VecNormalize, and its statistics were not given. "
-                "So the property is read as being about normalized observations."
-            )
-        return _cross_checked(loaded, *bounded(lambda: answer(loaded)), start)
+        # The user's model and environment stay in this process.
+        loaded = _read(model, env, normalize, bare)
+        return _cross_checked(loaded, *bounded(partial(answer, loaded.network, loaded.whole)), start)
     except LimitError as error:
         return Verification("unknown", str(error), time.monotonic() - start)
 
 
-def _on_whole_numbers(queries: list[Query], highest: tuple[float, ...]) -> list[Query]:
-    """One query for each point of whole numbers in the boxes."""
-    points: list[Query] = []
+def _read(model: object, env: object, normalize: object, bare: bool) -> LoadedModel:
+    loaded = read_model(model)
+    origin = loaded.origin
+    if env is None and normalize is None and origin.space is None and not origin.continuous:
+        return loaded  # Importing Gymnasium takes longer than most proofs.
+    from repairrl.verify.readers.wrappers.chains import with_wrappers
+
+    return with_wrappers(loaded, env, normalize, bare=bare)
+
+
+def _on_whole_numbers(queries: list[Query], whole: Mapping[int, tuple[int, int]]) -> list[Query]:
+    """One query for each choice of the inputs that are whole numbers."""
+    cases: list[Query] = []
     for query in queries:
-        ends = [
-            (math.ceil(low), math.floor(high)) for low, high in zip(query.lower, query.upper, strict=True)
-        ]
-        for index, ((low, high), limit) in enumerate(zip(ends, highest, strict=True)):
-            if low <= high and not 0 <= low <= high <= limit:
+        ranges = {i: range(math.ceil(query.lower[i]), math.floor(query.upper[i]) + 1) for i in whole}
+        for index, (low, high) in whole.items():
+            if (values := ranges[index]) and not low <= values[0] <= values[-1] <= high:
                 raise InputError(
-                    f"This model's X_{index} is a whole number from 0 to {limit:g}. Bound it so."
+                    f"This model's X_{index} is a whole number from {low} to {high}. Bound it so."
                 )
-        if len(points) + math.prod(max(high - low + 1, 0) for low, high in ends) > MAX_CASES:
+        if len(cases) + math.prod(max(r.stop - r.start, 0) for r in ranges.values()) > MAX_CASES:
             raise InputError(
                 f"This model takes whole numbers, and the property has over {MAX_CASES:,} points."
             )
-        for point in itertools.product(*(map(Fraction, range(low, high + 1)) for low, high in ends)):
-            points.append(Query(query.network, point, point, query.constraints))
-    return points
+        for choice in itertools.product(*ranges.values()):
+            pinned = dict(zip(ranges, map(Fraction, choice), strict=True))
+            lower, upper = (
+                tuple(pinned.get(i, end) for i, end in enumerate(ends)) for ends in (query.lower, query.upper)
+            )
+            cases.append(Query(query.network, lower, upper, query.constraints))
+    return cases
 
 
 def _cross_checked(model: LoadedModel, answer: Answer, centres: list[Floats], start: float) -> Verification:

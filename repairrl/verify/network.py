@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
 from typing import Any, Literal
@@ -78,6 +78,18 @@ class Network:
             points = layer.activate(layer(points))
         return self.layers[-1](points)
 
+    def then(self, back: Network) -> Network:
+        """`back` on these outputs. The two layers that meet become one, with both their roundings."""
+        first, second = self.layers[-1], back.layers[0]
+        assert first.rounding and second.rounding
+        passed = second.sizes + second.rounding.weight
+        rounding = Layer(
+            passed @ first.rounding.weight + second.rounding.weight @ first.sizes,
+            passed @ first.rounding.bias + second.rounding(np.abs(first.bias)),
+        )
+        merged = Layer(second.weight @ first.weight, second(first.bias), second.tanhs, rounding)
+        return Network((*self.hidden, merged, *back.layers[1:]))
+
     def exactly(self, point: Sequence[Fraction]) -> list[Fraction]:
         """The outputs of a piecewise affine network for one point, with no rounding at all."""
         values = list(point)
@@ -106,19 +118,42 @@ class Head:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """What a model says about the environment that it runs in.
+
+    A policy of stable-baselines3 takes observations of its `space`, and an ONNX file a tensor of `shape`. A
+    whole model may have its `env`, and keeps the `last` observations of its training, with the `original`
+    ones that VecNormalize or an `off_policy` algorithm set aside. An export's action may be `unfinished`:
+    a mean that `predict` would clip, or a squashed one that it would rescale. Unless it is known to be
+    `continuous`, such a mean could also be logits.
+    """
+
+    space: Any = None
+    action_space: Any = None
+    shape: tuple[int, ...] = ()
+    env: Any = None
+    is_whole_model: bool = False
+    last: Any = None
+    original: Any = None
+    off_policy: bool = False
+    takes_masks: bool = False
+    unfinished: Literal["mean", "squashed"] | None = None
+    continuous: bool = False
+
+
+@dataclass(frozen=True)
 class LoadedModel:
     """A network as we read it, and a way to run the user's original on one point.
 
-    `head` is None if the model does not say what its outputs mean. With `highest`, each input is a whole
-    number from 0 to that. `lacks_statistics` says that it was trained under VecNormalize, which it does not
-    include.
+    `head` is None if the model does not say what its outputs mean. `whole` has the least and the greatest
+    value of each input that is a whole number.
     """
 
     network: Network
     run: Callable[[Floats], Floats] | None
     head: Head | None = None
-    highest: tuple[float, ...] | None = None
-    lacks_statistics: bool = False
+    whole: Mapping[int, tuple[int, int]] = field(default_factory=dict)
+    origin: Origin = Origin()
 
     def cross_check(self, point: Floats) -> None:
         """Refuse a model that does not compute what we read: a proof would be about something else."""

@@ -4,7 +4,10 @@ import pytest
 
 pytest.importorskip("onnx", reason="needs the 'verify' extra")
 
+import onnx
+
 import repairrl
+from repairrl.runtime.tables import Preferences
 from repairrl.verify.flight.policy import to_onnx
 from tests.verify.networks import network, vnnlib, write_onnx
 
@@ -78,3 +81,44 @@ def test_policy_against_a_shield(cli, tank, tmp_path):
     assert cli(*command, "easy.shield", "--observe", "level / 100", "--actions", "swapped.csv").code == 1
     assert cli(*command, "easy.shield", "--observe", "level / 100", "--timeout", "0").code == 3
     assert "as in --observe 'level'" in cli(*command, "easy.shield").stderr
+
+
+def test_saved_shield_that_gave_up_a_guarantee_is_never_enough(cli, tank, tmp_path):
+    easy, strict = (repairrl.Shield.load(tmp_path / f"{name}.shield") for name in ("easy", "strict"))
+    given_up = Preferences(strict._tables, (name := strict._tables.monitor.checks[0].name,), {})
+    repairrl.Shield(easy._tables, given_up).save(tmp_path / "repaired.shield")
+    found = cli("verify", "policy", "tank.onnx", "repaired.shield", "--observe", "1", "--json")
+    assert (found.code, found.json["volume"]["proved"], found.json["needs_no_shield"]) == (3, 1, False)
+    assert name in found.json["reason"]
+
+
+def test_no_output_replaces_a_file_that_was_read(cli, tank, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/flight.onnx").write_bytes(to_onnx(network(([[0, 1, 0]], [0]))))
+    for name, weights in (("tank.onnx", "weights.png"), ("out/flight.onnx", "map.png")):
+        model = onnx.load(tmp_path / name)
+        onnx.save(model, tmp_path / name, save_as_external_data=True, location=weights, size_threshold=0)
+    (tmp_path / "alias.png").symlink_to("easy.shield")
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+    policy = "policy tank.onnx easy.shield --observe level --plot"
+    for arguments, message in [
+        (f"{policy} weights.png", "would overwrite an input"),
+        (f"{policy} alias.png", "would overwrite an input"),
+        (f"{policy} weights", "end its name in .png"),
+        ("flight --policy out/flight.onnx --out out", "would overwrite an input"),
+    ]:
+        outcome = cli("verify", *arguments.split())
+        assert outcome.code == 2 and message in outcome.stderr
+    assert before == {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+
+
+def test_environment_by_its_id(cli, tmp_path):
+    (tmp_path / "first.onnx").write_bytes(to_onnx(network(([[1, 0, 0]], [0]))))
+    (tmp_path / "high.vnnlib").write_text(vnnlib([(-1, 1)] * 3, 1, "(>= Y_0 1.5)"))
+    (tmp_path / "rescaled.py").write_text(
+        """import gymnasium
+wrapper = gymnasium.wrappers.RescaleAction.wrapper_spec(min_action=-1, max_action=1)
+gymnasium.register("Half-v0", gymnasium.spec("Pendulum-v1").entry_point, additional_wrappers=(wrapper,))"""
+    )
+    command = ("verify", "first.onnx", "high.vnnlib", "--env")
+    assert [cli(*command, name).code for name in ("Pendulum-v1", "rescaled:Half-v0", "No-v0")] == [0, 1, 2]

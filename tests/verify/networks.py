@@ -24,7 +24,7 @@ def vnnlib(box, outputs, *assertions):
     return "\n".join([*lines, *(f"(assert {assertion})" for assertion in assertions)]) + "\n"
 
 
-def write_onnx(path, nodes, weights, shape):
+def write_onnx(path, nodes, weights, shape, opset=13):
     """`nodes` are (operator, inputs, output[, attributes]).
 
     The input is "x", the output "y", and "_" is left out.
@@ -41,7 +41,7 @@ def write_onnx(path, nodes, weights, shape):
         [helper.make_tensor_value_info("y", TensorProto.FLOAT, None)],
         [numpy_helper.from_array(np.asarray(array), name) for name, array in weights.items()],
     )
-    model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 13)])
+    model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", opset)])
     path.write_bytes(model.SerializeToString())
     return path
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -15,13 +15,15 @@ from repairrl.errors import InputError
 from repairrl.models.transitions import Flags, Integers
 from repairrl.runtime import Shield
 from repairrl.runtime.labels import Labels
-from repairrl.verify.network import Floats, LoadedModel
+from repairrl.verify.engine.workers import worker_count
 from repairrl.verify.policies.certificate import Certificate, Counterexample, described
-from repairrl.verify.policies.choices import ActionRule, Thresholds
-from repairrl.verify.policies.masks import Masks
-from repairrl.verify.policies.observer import Observe, Observer
+from repairrl.verify.policies.choices import Thresholds
+from repairrl.verify.policies.deployments import Deployment, deployments_of
+from repairrl.verify.policies.masks import Masks, space_of
+from repairrl.verify.policies.observer import Observe
 from repairrl.verify.policies.prover import Prover
 from repairrl.verify.readers.models import read_model
+from repairrl.verify.readers.wrappers.chains import chains_of
 
 COUNTEREXAMPLES = 100
 CROSS_CHECKS = 64
@@ -33,7 +35,9 @@ def certify(
     *,
     observe: Observe,
     actions: Iterable[Labels] | None = None,
+    env: object = None,
     normalize: object = None,
+    bare: bool = False,
     thresholds: Thresholds | None = None,
     before: Certificate | Shield | StrPath | None = None,
     timeout: float | None = None,
@@ -41,18 +45,24 @@ def certify(
 ) -> Certificate:
     """Prove, for each winning cell of a shield, that the policy takes only actions that the shield allows.
 
-    The proof is about the deterministic policy with no action mask, as it runs in float32. It holds for every
-    observation in the cell, however ties between actions are broken, and whatever came before.
+    The proof is about the deterministic policy with no action mask, as it runs in float32 inside the wrappers
+    of its environment. It holds for every observation in the cell, however ties between actions are broken,
+    and whatever came before.
 
     Args:
         policy: A stable-baselines3 model, its policy or its `.zip` file; an ONNX file; or a
             `torch.nn.Sequential`. A bare network takes the action with the largest output.
         shield: A shield, such as a wrapper's `shield`, or its file.
-        observe: A formula over the shield's `env` variables for each input of the network, in order, as in
-            `["height / 12", "mode == FAST"]`. `"any(-1, 1)"` is an input that the shield does not know.
-        actions: The outputs that each of the policy's actions sets. By default, `shield.actions`.
-        normalize: The `VecNormalize` that the policy was trained under, or the file that it was saved to. By
-            default, that of a model's own environment.
+        observe: A formula over the shield's `env` variables for each number of the environment's own
+            observation, before any wrapper, as in `["height / 12", "mode == FAST"]`. `"any(-1, 1)"` is a
+            number that the shield does not know.
+        actions: The outputs that each of the environment's actions sets. By default, what a shield among the
+            wrappers labels them with, or else `shield.actions`.
+        env: The environment with the wrappers that the policy runs in. By default, a stable-baselines3
+            model's own. It is never stepped or changed.
+        normalize: The `VecNormalize` that the policy was trained under, the file that it was saved to, or a
+            `NormalizeObservation`. By default, that of the environment.
+        bare: Read no environment: `observe` is what the policy itself, or `normalize`, is given.
         thresholds: For a continuous action, the values at which one of the shield's actions ends and the next
             begins. If the action has several parts, a list of them for each.
         before: The shield before a repair, or its certificate. The result then has the cells that were
@@ -64,8 +74,8 @@ def certify(
         Which cells are proved, unsafe or unknown, and whether the policy may run with no shield.
 
     Raises:
-        InputError: The policy cannot be read, or does not fit `observe` or the shield's actions; or the
-            shield is too large.
+        InputError: The policy or a wrapper cannot be read, or does not fit `observe` or the shield's
+            actions; or the shield is too large.
         LimitError: The time ran out before even the shield's masks were known.
         ToolError: The `verify` extra is not installed.
 
@@ -88,25 +98,25 @@ def certify(
     require("threadpoolctl", "verify")
     from threadpoolctl import threadpool_limits
 
+    worker_count(workers)
     listed = None if actions is None else list(actions)
     current = _loaded(shield, listed)
     earlier = (
         before if before is None or isinstance(before, Certificate) else _loaded(before, current.actions)
     )
-    variables = tuple(variable for variable in current.variables if variable.owner == "env")
+    variables = space_of(current).variables
+    if isinstance(earlier, Shield):
+        space_of(earlier)
     if earlier is not None and tuple(v for v in earlier.variables if v.owner == "env") != variables:
         raise InputError("The shield before must have the same env variables, in the same order.")
-    observer, model = Observer(observe, variables), read_model(policy, normalize, as_policy=True)
-    _check_fit(model, observer)
-    rule = ActionRule(model, len(current.actions), thresholds)
+    chains = chains_of(read_model(policy, as_policy=True), env, normalize, bare=bare)
+    copies = deployments_of(chains, current, observe, thresholds, as_listed=listed is not None)
     seconds = math.inf if timeout is None else timeout
 
     with threadpool_limits(1, "blas"):  # the matrices are small: more threads only spin
         if isinstance(earlier, Shield):
-            earlier = _Run(model, observer, rule, earlier, start + seconds / 2, workers).certificate(
-                None, start
-            )
-        return _Run(model, observer, rule, current, start + seconds, workers).certificate(earlier, start)
+            earlier = _Run(copies, earlier, start + seconds / 2, workers).certificate(None, start)
+        return _Run(copies, current, start + seconds, workers).certificate(earlier, start)
 
 
 def _loaded(shield: object, actions: Iterable[Labels] | None) -> Shield:
@@ -121,77 +131,77 @@ def _loaded(shield: object, actions: Iterable[Labels] | None) -> Shield:
     return shield if actions is None else shield.with_actions(actions)
 
 
-def _check_fit(model: LoadedModel, observer: Observer) -> None:
-    if model.lacks_statistics:
-        raise InputError(
-            "This model was trained under VecNormalize, whose statistics it lacks. Give the file that "
-            "VecNormalize.save wrote, with normalize= or --normalize."
-        )
-    if len(observer) != model.network.inputs:
-        raise InputError(f"The network has {model.network.inputs} inputs, and observe has {len(observer)}.")
-
-
 class _Run:
-    """One policy against one shield."""
+    """One policy against one shield, in each copy of its environment that differs from the others."""
 
     def __init__(
-        self,
-        model: LoadedModel,
-        observer: Observer,
-        rule: ActionRule,
-        shield: Shield,
-        deadline: float,
-        workers: int | None,
+        self, copies: list[Deployment], shield: Shield, deadline: float, workers: int | None
     ) -> None:
-        self._model, self._observer, self._rule, self._shield = model, observer, rule, shield
-        self._deadline, self._masks = deadline, Masks(shield, deadline)
-        masks = self._masks
-        if model.highest is not None:
-            self._check_whole(model.highest)
-        self._prover = Prover(model.network, observer, rule, masks.space, deadline)
-        self._prover.run(masks.winning, masks.allowed, workers)
-        self._cross_check()
+        self._copies, self._shield, self._deadline = copies, shield, deadline
+        self._masks = masks = Masks(shield, deadline)
+        self._possible, self._unsafe = np.zeros_like(masks.allowed), np.zeros_like(masks.winning)
+        self._provers: list[Prover] = []
+        samples = np.flatnonzero(masks.winning)
+        for copy in copies:
+            copy.check_whole(masks.space.codes(samples))
+        samples = samples[_spread(len(samples), CROSS_CHECKS)]
+        for done, copy in enumerate(copies):
+            taken, now = copy.cross_check(masks.space.codes(samples)), time.monotonic()
+            share = now + (deadline - now) / (len(copies) - done)
+            prover = Prover(copy.model.network, copy.observer, copy.rule, masks.space, share)
+            prover.run(masks.winning, masks.allowed[copy.actions], workers)
+            if not ((taken < 0) | prover.possible[taken, samples]).all():
+                raise InputError(
+                    "The model takes an action that its layers and weights rule out. It does something that "
+                    "the verifier cannot see."
+                )
+            for action, cells in zip(copy.actions, prover.possible, strict=True):
+                self._possible[action] |= cells
+            self._unsafe |= prover.unsafe
+            self._provers.append(prover)
 
     def certificate(self, before: Certificate | None, start: float) -> Certificate:
-        masks, prover, shape = self._masks, self._prover, self._masks.space.shape
-        proved = masks.winning & ~(prover.possible & ~masks.allowed).any(axis=0)
+        masks, shape = self._masks, self._masks.space.shape
+        proved = masks.winning & ~(self._possible & ~masks.allowed).any(axis=0) & ~self._unsafe
         needs_no_shield, reason = self._conclusion(proved)
-        cells = np.flatnonzero(prover.unsafe)
-        chosen = _spread(len(cells), COUNTEREXAMPLES)
-        counterexamples = tuple(
-            Counterexample(self._observer.labels(state), tuple(seen), action, masks.refusal(cell, action))
-            for state, seen, action, cell in zip(
-                prover.witnesses[chosen],
-                self._observer.at(prover.witnesses[chosen]).tolist(),
-                prover.actions[chosen].tolist(),
-                cells[chosen].tolist(),
-                strict=True,
-            )
-        )
+        limits = [*(prover.limit for prover in self._provers), before.limit if before else None]
         return Certificate(
             variables=masks.space.variables,
             winning=masks.winning.reshape(shape),
             proved=proved.reshape(shape),
-            unsafe=prover.unsafe.reshape(shape),
-            counterexamples=counterexamples,
+            unsafe=self._unsafe.reshape(shape),
+            counterexamples=tuple(self._counterexamples()),
             needs_no_shield=needs_no_shield,
             reason=reason,
-            conditions=_conditions(self._shield),
+            conditions=_conditions(self._shield, self._copies),
             lost=None if before is None else before.proved & ~proved.reshape(shape),
-            limit=prover.limit or (before.limit if before else None),
+            limit=next(filter(None, limits), None),
             seconds=time.monotonic() - start,
         )
+
+    def _counterexamples(self) -> Iterator[Counterexample]:
+        cells = np.flatnonzero(self._unsafe)
+        for cell in cells[_spread(len(cells), COUNTEREXAMPLES)].tolist():
+            copy, prover = next(p for p in zip(self._copies, self._provers, strict=True) if p[1].unsafe[cell])
+            place = np.count_nonzero(prover.unsafe[:cell])
+            state, action = prover.witnesses[place], int(copy.actions[prover.actions[place]])
+            seen = tuple(copy.observer.at(state[None])[0].tolist())
+            yield Counterexample(copy.observer.labels(state), seen, action, self._masks.refusal(cell, action))
 
     def _conclusion(self, proved: Flags) -> tuple[bool, str]:
         masks = self._masks
         may_run = "so the policy may run with no shield and keep the safety guarantees, on these conditions:"
+        if given_up := self._shield.best_effort:
+            return False, (
+                f"Keep the shield: a repair gave up or weakened {', '.join(given_up)}, which no proof covers."
+            )
         if not proved.any():
             return False, "No cell is proved, so the policy needs the shield."
         if not masks.stays_winning:
             return False, "Keep the shield: the assumptions admit a start or a step that does not win."
         if (proved == masks.winning).all():
             return True, f"Every winning cell is proved, {may_run}"
-        reached = masks.reach(self._prover.possible, ~proved, self._deadline)
+        reached = masks.reach(self._possible, ~proved, self._deadline)
         if reached is None:
             return False, "The time ran out before it was known which cells the policy can reach."
         if not (open_ := reached & ~proved).any():
@@ -199,53 +209,23 @@ class _Run:
                 True,
                 f"It can reach {int(reached.sum()):,} of the cells. All of those are proved, {may_run}",
             )
-        cell = int((open_.astype(np.int8) + (open_ & self._prover.unsafe)).argmax())
+        cell = int((open_.astype(np.int8) + (open_ & self._unsafe)).argmax())
         where = described(masks.space.state(cell))
         return False, f"Keep the shield: the policy may reach a cell that is not proved, at {where}."
-
-    def _centres(self, cells: Integers) -> Floats:
-        codes = self._masks.space.codes(cells)
-        return self._observer.at(
-            self._observer.inside(np.mean(self._observer.box(codes, codes), axis=0), codes)
-        )
-
-    def _check_whole(self, highest: tuple[float, ...]) -> None:
-        seen = self._centres(np.flatnonzero(self._masks.winning))
-        if self._observer.continuous or not ((seen == seen.round()) & (seen >= 0) & (seen <= highest)).all():
-            limits = ", ".join(f"{limit:g}" for limit in highest)
-            raise InputError(
-                "This policy's observations are discrete, so observe must use no real variable, and give "
-                f"whole numbers from 0 to {limits} in every winning cell."
-            )
-
-    def _cross_check(self) -> None:
-        """Run the user's own model in some cells: a proof about another network would be worthless."""
-        cells = np.flatnonzero(self._masks.winning)
-        cells = cells[_spread(len(cells), CROSS_CHECKS)]
-        seen = self._centres(cells)
-        if not np.isfinite(seen).all():
-            raise InputError("observe divides by zero or overflows in a winning cell.")
-        for observation, cell in zip(seen, cells, strict=True):
-            self._model.cross_check(observation)
-            (action,) = self._rule.replay(observation[None])
-            if action >= 0 and not self._prover.possible[action, cell]:
-                raise InputError(
-                    f"On {observation.tolist()} the model takes action {action}, which its layers and "
-                    "weights rule out. It does something that the verifier cannot see."
-                )
 
 
 def _spread(count: int, most: int) -> Integers:
     return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 
 
-def _conditions(shield: Shield) -> tuple[str, ...]:
+def _conditions(shield: Shield, copies: list[Deployment]) -> tuple[str, ...]:
     assumed = [check.name for check in shield._tables.monitor.checks if check.side == "assumption"]
     conditions = [
         f"The world keeps the assumptions: {', '.join(assumed)}." if assumed else None,
         shield.model_basis,
         "Every episode starts in a winning cell, and every variable stays within its range.",
-        "The policy acts deterministically, in float32, and sees what `observe` says.",
+        "The policy acts deterministically, in float32, and the observations are what `observe` says.",
+        *dict.fromkeys(copy.condition for copy in copies),
         shield.forced_win
         and "The shield wins only by making the world break its assumptions: look at them again.",
     ]

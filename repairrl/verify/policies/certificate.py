@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -36,7 +37,8 @@ class Counterexample:
 
     Attributes:
         state: The shield's `env` variables, as labels.
-        observation: What the policy sees there. Its own model was run on this.
+        observation: The environment's observation there, after any earlier frames that are stacked with it.
+            Your own wrappers and model were run on this.
         action: The place in `shield.actions` of the action that it takes.
         before: None if the shield forbids the action on an episode's first step. Otherwise it forbids it
             after this window, which `shield.resume` takes.
@@ -187,8 +189,9 @@ class Certificate:
             handles=handles, loc="outside lower center", ncols=4 if self.lost is None else 3, frameon=False
         )
         if path is not None:
+            kind = check_picture(path)
             try:
-                figure.savefig(path, dpi=150)
+                figure.savefig(path, dpi=150, format=kind)
             except (OSError, ValueError) as error:
                 raise InputError(f"{path}: cannot write the picture: {error}") from error
         return figure
@@ -241,7 +244,9 @@ class Certificate:
                 f"retraining, {losses['unknown']:,} are unknown and {losses['not_winning']:,} no longer win."
             )
         lines.append(self.reason)
-        if self.needs_no_shield:
+        if not self.needs_no_shield and self.proved.any():
+            lines.append("The proved cells rest on these conditions:")
+        if self.proved.any():
             lines += [f"- {condition}" for condition in self.conditions]
         return "\n".join(lines)
 
@@ -285,6 +290,17 @@ def check_axes(variables: tuple[Variable, ...], names: list[str]) -> None:
             raise InputError(f"{name!r} is not an env variable of the shield.{hint}")
         if names.count(name) > 1:
             raise InputError(f"{name} can be on one axis or in at=, but not in two places.")
+
+
+def check_picture(path: StrPath) -> str:
+    """The format that a picture's name asks for. Matplotlib would add a missing suffix to the name."""
+    require("matplotlib", "verify")
+    from matplotlib.backend_bases import FigureCanvasBase
+
+    kind = Path(path).suffix.lower().removeprefix(".")
+    if kind not in FigureCanvasBase.get_supported_filetypes():
+        raise InputError(f"{path}: cannot write the picture: end its name in .png, .svg or .pdf.")
+    return kind
 
 
 def described(state: State) -> str:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from repairrl.errors import InputError
 from repairrl.verify.engine.bounds import Indices, Rows
 from repairrl.verify.network import Floats, LoadedModel
+from repairrl.wrappers.actions import MAX_CHOICES
 
 Thresholds = Sequence[float] | Sequence[Sequence[float]]
 
@@ -29,7 +30,7 @@ class ActionRule:
     An action with several parts is numbered with its last part fastest, as the wrappers number it.
     """
 
-    def __init__(self, model: LoadedModel, actions: int, thresholds: Thresholds | None) -> None:
+    def __init__(self, model: LoadedModel, thresholds: Thresholds | None) -> None:
         self._model, outputs = model, model.network.outputs
         rule = model.head.rule if model.head else "largest" if thresholds is None else "value"
         if (rule == "value") != (thresholds is not None):
@@ -40,20 +41,17 @@ class ActionRule:
                 else "thresholds is for continuous actions, and this policy chooses among discrete ones."
             )
         unit = np.eye(outputs)
-        self._cuts = None if thresholds is None else _checked(thresholds, outputs)
+        self.cuts = None if thresholds is None else checked_thresholds(thresholds, outputs)
         if rule == "largest":
             groups = model.head.groups if model.head else (outputs,)
             parts = [_largest(rows) for rows in np.split(unit, np.cumsum(groups)[:-1])]
         else:
-            cuts = self._cuts or [[0.0]] * outputs
-            parts = [_between(*part, 0 if self._cuts else TIE) for part in zip(unit, cuts, strict=True)]
-        self._shape = tuple(map(len, parts))
-        if math.prod(self._shape) != actions:
-            hint = " For a continuous action, give thresholds." if not model.head and not self._cuts else ""
-            raise InputError(
-                f"The policy has {math.prod(self._shape)} actions and the shield {actions}. Give the outputs "
-                f"of each of the policy's actions, in order, with actions= or --actions.{hint}"
-            )
+            cuts = self.cuts or [[0.0]] * outputs
+            parts = [_between(*part, 0 if self.cuts else TIE) for part in zip(unit, cuts, strict=True)]
+        self.shape = tuple(map(len, parts))
+        actions = math.prod(self.shape)
+        if actions > MAX_CHOICES:
+            raise InputError(f"The policy has {actions:,} actions, and the limit is {MAX_CHOICES:,}.")
         always = (np.zeros(outputs), -1.0)
         conditions = [[*itertools.chain(*choice)] or [always] for choice in itertools.product(*parts)]
         most = max(map(len, conditions))
@@ -70,12 +68,25 @@ class ActionRule:
             taken = model.head.act(observations)
         else:
             taken = np.array([*map(model.run or model.network, observations)])
-            taken = taken if self._cuts else taken.argmax(axis=1, keepdims=True)
-        if not self._cuts:
-            return np.asarray(np.ravel_multi_index(tuple(taken.T.astype(int)), self._shape))
-        columns = list(zip(self._cuts, taken.T.astype(float), strict=True))
-        places = np.ravel_multi_index([np.searchsorted(*column) for column in columns], self._shape)
-        return np.where(np.any([np.isin(values, cuts) for cuts, values in columns], axis=0), -1, places)
+            taken = taken if self.cuts else taken.argmax(axis=1, keepdims=True)
+        if not self.cuts:
+            return np.asarray(np.ravel_multi_index(tuple(taken.T.astype(int)), self.shape))
+        return intervals_of(self.cuts, taken)
+
+    def admits(self, observations: Floats, actions: Indices) -> NDArray[np.bool_]:
+        """Whether the network that was read comes near to taking each action on its observation."""
+        outputs, rows = self._model.network(observations), self.rows[:, actions]
+        misses = (np.einsum("rno,no->rn", rows.of_outputs, outputs) + rows.constants).max(axis=0)
+        return np.asarray((actions < 0) | (misses <= 1e-2 * np.abs(outputs).max(axis=1, initial=1)))
+
+
+def intervals_of(cuts: Sequence[Sequence[float]], actions: NDArray[Any]) -> Indices:
+    """The number of each continuous action's intervals, or -1 if in float32 it is on a threshold."""
+    columns = list(zip(cuts, actions.T.astype(float), strict=True))
+    shape = [len(part) + 1 for part in cuts]
+    places = np.ravel_multi_index([np.searchsorted(*column) for column in columns], shape)
+    on_one = [np.isin(values.astype("f"), np.array(part, "f")) for part, values in columns]
+    return np.where(np.any(on_one, axis=0), -1, places)
 
 
 def _largest(units: Floats) -> list[list[_Condition]]:
@@ -89,10 +100,10 @@ def _between(unit: Floats, cuts: Sequence[float], slack: float) -> list[list[_Co
     return [[*low, *high] for low, high in zip(above, below, strict=True)]
 
 
-def _checked(thresholds: Any, outputs: int) -> list[list[float]]:
+def checked_thresholds(thresholds: Any, outputs: int) -> list[list[float]]:
     try:
         nested = thresholds if any(map(np.ndim, thresholds)) else [thresholds]
-        cuts = [[float(cut) for cut in part] for part in nested]
+        cuts = [[float(str(cut)) for cut in part] for part in nested]
     except (TypeError, ValueError):
         cuts = []
     if len(cuts) != outputs or not all(np.isfinite(c).all() and (np.diff(c) > 0).all() for c in cuts):

@@ -24,6 +24,22 @@ MOST_MOVES = 40_000_000
 MOST_QUESTIONS = 1_000_000
 
 
+def space_of(shield: Shield) -> StateSpace:
+    """The shield's cells, if it is within the limits."""
+    if type(shield._policy) not in (Policy, PreferringPolicy):
+        raise InputError(
+            "This shield's mask depends on more than its variables, as with a budget of risk, so a cell "
+            "has no one mask. Certify the policy against the shield with no risk."
+        )
+    space = StateSpace(tuple(v for v in shield.variables if v.owner == "env"))
+    if not space.variables or space.size * len(shield.actions) > MOST_MOVES:
+        raise InputError(
+            f"The shield has {len(space.variables)} env variables, {space.size:,} cells and "
+            f"{len(shield.actions)} actions. Cells times actions must be from 2 to {MOST_MOVES:,}."
+        )
+    return space
+
+
 class Masks:
     """`allowed[action, cell]` says that the shield's mask has the action on every winning step in the cell.
 
@@ -33,17 +49,7 @@ class Masks:
 
     def __init__(self, shield: Shield, deadline: float) -> None:
         self._shield, self._policy = shield, shield._policy
-        if type(self._policy) not in (Policy, PreferringPolicy):
-            raise InputError(
-                "This shield's mask depends on more than its variables, as with a budget of risk, so a cell "
-                "has no one mask. Certify the policy against the shield with no risk."
-            )
-        self.space = space = StateSpace(tuple(v for v in shield.variables if v.owner == "env"))
-        if not space.variables or space.size * len(shield.actions) > MOST_MOVES:
-            raise InputError(
-                f"The shield has {len(space.variables)} env variables, {space.size:,} cells and "
-                f"{len(shield.actions)} actions. Cells times actions must be from 2 to {MOST_MOVES:,}."
-            )
+        self.space = space = space_of(shield)
         self._steps = steps = Steps(self._policy, space)
         self._is_model = shield.model_basis is not None
         self._in_region = _model_moves(shield) if self._is_model else steps.moves(steps.region)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from repairrl.errors import InputError
-from repairrl.models.transitions import Integers
+from repairrl.models.transitions import Flags, Integers
 from repairrl.runtime.labels import suggestion
 from repairrl.variables import Grid, Value, Variable
 from repairrl.verify.network import Floats
@@ -49,7 +49,12 @@ class Observer:
         self._free: list[tuple[float, float]] = []
         self._terms = [self._term(node) for node in _entries(observe)]
         self._edges = [_edges(variable) for variable in variables]
-        real = [isinstance(variable.values, Grid) for variable in variables] + [True] * len(self._free)
+        self._extremes = [_extremes(variable) for variable in variables]
+        self._whole: list[int] = []
+        self._number_axes()
+
+    def _number_axes(self) -> None:
+        real = [isinstance(variable.values, Grid) for variable in self.variables] + [True] * len(self._free)
         read = {axis for term in self._terms for axis in term.axes}
         self._real = np.array(real)
         # The coordinates along which cutting a cell tells more.
@@ -57,6 +62,62 @@ class Observer:
 
     def __len__(self) -> int:
         return len(self._terms)
+
+    @property
+    def ranges(self) -> tuple[Floats, Floats]:
+        """The least and the greatest value of each formula, over all states."""
+        last = np.array([[len(variable.values) - 1] for variable in self.variables])
+        low, high = self._evaluate(*self.box(0 * last, last), lambda interval: interval)
+        return low[0], high[0]
+
+    @property
+    def known(self) -> Flags:
+        """Which formulas have no `any`."""
+        return np.array([max(term.axes, default=0) < len(self.variables) for term in self._terms])
+
+    @property
+    def scales(self) -> bool:
+        """Whether some formula scales or shifts a value."""
+        return any(term.operator in ("Mult", "Div", "Add", "Sub") for term in self._terms)
+
+    def stack(self, frames: int, size: int, padding: Floats | None) -> None:
+        """Make the formulas true of stacked frames, of which only the newest shows the present state.
+
+        An earlier frame may be any observation, or the `padding` that an episode starts with. A formula for
+        it stands only if it is about variables of its own, such as a level one step ago.
+        """
+        self._terms = self._terms * (frames if len(self) == size else 1)
+        (low, high), count = self.ranges, len(self.variables)
+        present = {axis for term in self._terms[-size:] for axis in term.axes}
+        for place, term in enumerate(self._terms[:-size]):
+            if min(term.axes, default=count) < count and not term.axes & present:
+                continue
+            source = place % size - size if term.axes & present else place
+            ends = [low[source], high[source]]
+            if padding is not None and not ends[0] == ends[1] == padding[place % size]:
+                # The padding is worked back through the wrappers, so it is known only to within rounding.
+                ends += (padding[place % size] + np.array([-1e-6, 1e-6]) * np.max(np.abs(ends))).tolist()
+            if not np.isfinite(ends).all():
+                raise InputError("observe divides by zero or overflows in a cell.")
+            if min(ends) < max(ends):
+                self._terms[place] = self._new_axis(min(ends), max(ends))
+        self._number_axes()
+
+    def keep_whole(self, place: int) -> bool:
+        """Let an `any` for this input take only whole numbers. False if the input varies continuously."""
+        term, count = self._terms[place], len(self.variables)
+        if term.axis is None or term.axis < count:
+            return not self._reads_reals(term)
+        low, high = self._free[term.axis - count]
+        if math.ceil(low) <= high:
+            self._free[term.axis - count] = math.ceil(low), math.floor(high)
+            self._whole.append(term.axis)
+        return math.ceil(low) <= high
+
+    def _reads_reals(self, term: _Term) -> bool:
+        if term.operator in _COMPARISONS:
+            return False
+        return any(map(self._reads_reals, term.parts)) if term.axis is None else bool(self._real[term.axis])
 
     def box(self, first: Integers, last: Integers) -> tuple[Floats, Floats]:
         """The corners of the states from one cell to another. The codes have a row for each variable."""
@@ -70,11 +131,11 @@ class Observer:
     def inside(self, states: Floats, codes: Integers) -> Floats:
         """The nearest states that are in these cells, as float32 if the cell holds one."""
         lower, upper = self.box(codes, codes)
-        # A real variable's upper edge belongs to the next cell.
-        upper = np.where(self._real & (upper > lower), np.nextafter(upper, -np.inf), upper)
-        least, most = -_down(-lower), _down(upper)
-        single = np.clip(states.astype("f").astype(float), least, most)
-        return np.where(least <= most, single, np.clip(states, lower, upper))
+        for axis, (least, most) in enumerate(self._extremes):
+            lower[:, axis], upper[:, axis] = least[codes[axis]], most[codes[axis]]
+        single = np.clip(states.astype("f").astype(float), lower, upper)
+        single[:, self._whole] = single[:, self._whole].round()
+        return np.asarray(single)
 
     def labels(self, state: Floats) -> dict[str, Value]:
         """One state as the shield takes it."""
@@ -89,9 +150,12 @@ class Observer:
 
     def around(self, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
         """A box around the observations of each box of states, made in float32 or in float64."""
-        # A label may itself be worked out from the observation, and so be one rounding away from the state.
+        # A float32 is in the cell of the decimal that it prints as. A label may also be worked out from the
+        # observation, and so be one more rounding away from the state.
         slack = self._real * 2.0**-22
         lower, upper = lower - np.abs(lower) * slack, upper + np.abs(upper) * slack
+        upper[:, self._whole] = np.floor(upper[:, self._whole])
+        lower[:, self._whole] = np.minimum(np.ceil(lower[:, self._whole]), upper[:, self._whole])
         return self._evaluate(lower, upper, lambda interval: (_down(interval[0]), -_down(-interval[1])))
 
     def hardest_axis(self, lower: Floats, upper: Floats, blame: Floats) -> Integers:
@@ -100,7 +164,7 @@ class Observer:
         for axis in self.continuous:
             along = np.arange(lower.shape[1]) == axis
             ends = np.where(along, lower, middle), np.where(along, upper, middle)
-            low, high = self._evaluate(*ends, lambda interval: interval)
+            low, high = self.around(*ends)
             widths.append(high - low)
         shares = np.array(widths) / (np.sum(widths, axis=0) + 1e-300)
         worst = np.nan_to_num(shares * (blame + 1e-300)).sum(axis=2).argmax(axis=0)
@@ -174,7 +238,10 @@ class Observer:
         ends = None if low.axes or high.axes else (_constant(low), _constant(high))
         if ends is None or not -math.inf < ends[0] <= ends[1] < math.inf:
             raise InputError(f"In observe, {text} needs two finite numbers, the lower one first.")
-        self._free.append(ends)
+        return self._new_axis(*ends)
+
+    def _new_axis(self, low: float, high: float) -> _Term:
+        self._free.append((low, high))
         return _Term(axis=len(self.variables) + len(self._free) - 1)
 
 
@@ -205,6 +272,25 @@ def _edges(variable: Variable) -> tuple[Floats, Floats]:
         return edges[:-1], edges[1:]
     coordinates = np.array(values if isinstance(values, range) else range(len(values)), dtype=float)
     return coordinates, coordinates
+
+
+def _extremes(variable: Variable) -> tuple[Floats, Floats]:
+    """The least and the greatest float32 of each cell, as the decimals that they print as and count as.
+
+    Any float32 between the two is in the cell too. A cell that holds none has its lower edge.
+    """
+    lower, upper = _edges(variable)
+    if not isinstance(variable.values, Grid):
+        return lower, upper
+
+    def printed(values: Any) -> Floats:
+        return np.asarray(values.astype(str).astype(float))
+
+    upper = np.append(np.nextafter(upper[:-1], -np.inf), upper[-1])  # An upper edge is in the next cell.
+    least, most = lower.astype("f"), upper.astype("f")
+    low = printed(np.where(printed(least) < lower, np.nextafter(least, np.float32(np.inf)), least))
+    high = printed(np.where(printed(most) > upper, np.nextafter(most, np.float32(-np.inf)), most))
+    return np.where(low <= high, low, lower), np.where(low <= high, high, lower)
 
 
 def _constant(term: _Term) -> float:
@@ -255,6 +341,7 @@ def _not(a: Interval) -> Interval:
 
 
 _CONSTANTS = {"pi": math.pi, "true": 1.0, "false": 0.0}
+_COMPARISONS = ("Eq", "NotEq", "Lt", "Gt", "LtE", "GtE")
 _FUNCTIONS = {"abs": 1, "sin": 1, "cos": 1, "min": 2, "max": 2, "clip": 3}
 _OPERATORS: dict[str, Callable[..., Interval]] = {
     "Add": lambda a, b: (a[0] + b[0], a[1] + b[1]),

@@ -29,6 +29,7 @@ CORNERS = 6
 CUTS = 12
 MOST_PARTS = 500_000
 BATCHES_A_JOB = 8
+UNEXPLAINED = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,7 +170,9 @@ def _best_of_each(cells: Integers, leads: Floats) -> Integers:
     return order[np.unique(cells[order], return_index=True)[1]]
 
 
-def _bound(task: _Task, lower: Floats, upper: Floats, actions: Flags) -> tuple[Flags, Floats]:
+def _bound(
+    task: _Task, lower: Floats, upper: Floats, actions: Flags, *, blames: bool = False
+) -> tuple[Flags, Floats]:
     """The actions that cannot be ruled out on each box of observations, and each input's blame for that."""
     left, blame = np.zeros(actions.shape, bool), np.zeros(lower.shape)
     size = batch_size(task.network, task.rows.constants.size)
@@ -181,7 +184,14 @@ def _bound(task: _Task, lower: Floats, upper: Floats, actions: Flags) -> tuple[F
         owners, action = np.nonzero(actions[part])
         remainder = refute(relaxation, owners, task.rows[:, action])
         left[start + owners[remainder.pairs], action[remainder.pairs]] = True
-        np.add.at(blame, start + owners[remainder.pairs], remainder.blame)
+        if blames:
+            owners, action = owners[remainder.pairs], action[remainder.pairs]
+            # Where an action's conditions cancel in their mixture, as those of an interval do, its blame
+            # explains nothing. The inputs that move each condition alone then decide.
+            swing = np.abs(relaxation.planes(owners, task.rows[:, action]).slopes).sum(axis=0)
+            np.add.at(
+                blame, start + owners, remainder.blame + UNEXPLAINED * swing * relaxation.radius[owners]
+            )
     return left, blame
 
 
@@ -209,7 +219,7 @@ def _examine(task: _Task, parts: _Parts, codes: Integers) -> tuple[Flags, Intege
     actions, axes, hopeless = parts.actions.copy(), np.zeros(len(parts), int), np.zeros(len(parts), bool)
     open_ = np.flatnonzero(leads <= CLEAR_LEAD)
     lower, upper = parts.lower[open_], parts.upper[open_]
-    actions[open_], blame = _bound(task, *observer.around(lower, upper), actions[open_])
+    actions[open_], blame = _bound(task, *observer.around(lower, upper), actions[open_], blames=True)
     if observer.continuous:
         axes[open_] = observer.hardest_axis(lower, upper, blame)
     open_ = open_[actions[open_].any(axis=1)]

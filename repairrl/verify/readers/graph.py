@@ -197,6 +197,18 @@ class AffineGraph:
         above, below = self._relus(gap := tensor.reshaped(*tensor.shape, 1) - constant(range(count)), -gap)
         return self.relu(constant(1) - above - below)
 
+    def one_hots(self, tensor: Affine, counts: Sequence[int]) -> Affine:
+        """Each of some whole numbers as one 1 among its count of zeros, end to end."""
+        hot = self.one_hot(tensor.reshaped(-1), most := max(counts))
+        return hot.taken(np.concatenate([np.arange(count) + row * most for row, count in enumerate(counts)]))
+
+    def action(self, tensor: Affine, low: ArrayLike, high: ArrayLike, *, squashed: bool) -> Affine:
+        """As stable-baselines3's `predict` brings an output into a Box: rescaled from -1 to 1, or clipped."""
+        floor, ceiling = np.ravel(low).astype(float), np.ravel(high).astype(float)
+        if not squashed:
+            return self.clip(tensor, floor, ceiling)
+        return (tensor + constant(1)).scaled((ceiling - floor) / 2).rounded(1) + constant(floor)
+
     def network(self, output: Affine) -> Network:
         """The chain that computes `output`. A source that skips layers is carried through them."""
         steps = [*self._arguments, output]

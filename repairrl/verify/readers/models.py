@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import zipfile
+from pathlib import Path
 
 from repairrl._support.optional import require
 from repairrl.verify.network import LoadedModel
-from repairrl.verify.readers.normalization import normalized
 
 
 def is_onnx(model: object) -> bool:
@@ -17,8 +17,19 @@ def is_onnx(model: object) -> bool:
     return not (os.fspath(model).lower().endswith(".zip") or zipfile.is_zipfile(model))
 
 
-def read_model(model: object, normalize: object = None, *, as_policy: bool = False) -> LoadedModel:
-    """Read an ONNX file, or with torch anything else. By default a model's own VecNormalize is included.
+def files_of(model: Path) -> list[Path]:
+    """Every file that is read for a model: an ONNX file may keep its weights in others."""
+    if not is_onnx(model):
+        return [model]
+    require("onnx", "verify")
+    require("onnxruntime", "verify")
+    from repairrl.verify.readers.onnx_file import external_files
+
+    return [model, *external_files(model)]
+
+
+def read_model(model: object, *, as_policy: bool = False) -> LoadedModel:
+    """Read an ONNX file, or with torch anything else, without the wrappers around it.
 
     `as_policy` says that only the order of the outputs matters, so that a last softmax can be left out.
     """
@@ -27,11 +38,8 @@ def read_model(model: object, normalize: object = None, *, as_policy: bool = Fal
         require("onnxruntime", "verify")
         from repairrl.verify.readers.onnx_reader import read_onnx
 
-        loaded = read_onnx(model, as_policy=as_policy)
-    else:
-        require("stable_baselines3", "rl")
-        from repairrl.verify.readers.torch_reader import own_normalizer, read_torch
+        return read_onnx(model, as_policy=as_policy)
+    require("stable_baselines3", "rl")
+    from repairrl.verify.readers.torch_reader import read_torch
 
-        loaded = read_torch(model)
-        normalize = own_normalizer(model) if normalize is None else normalize
-    return loaded if normalize is None else normalized(loaded, normalize)
+    return read_torch(model)

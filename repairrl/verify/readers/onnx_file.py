@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import importlib.util
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -41,6 +41,8 @@ DTYPES: dict[int, np.dtype[Any]] = {
     }.items()
 }
 _CODES = {dtype: code for code, dtype in DTYPES.items()}
+# The operators' changelog has been read up to here. A later opset may give them another meaning.
+NEWEST_OPSET = 29
 _PLAIN_FIELDS = {1: "float_data", 7: "int64_data", 11: "double_data"}
 
 
@@ -58,6 +60,48 @@ def _schema() -> Any:
 
 def decode(path: StrPath) -> onnx.ModelProto:
     """The model, with any weights that it keeps in other files."""
+    model = _parsed(path)
+    if _external_tensors(model):
+        from onnx import checker, external_data_helper
+
+        try:
+            external_data_helper.load_external_data_for_model(model, str(Path(path).parent))
+        except (checker.ValidationError, OSError, ValueError) as error:
+            raise InputError(f"{path}: cannot read its external weights: {error}") from error
+    return model
+
+
+def external_files(path: StrPath) -> set[Path]:
+    """The other files in which a model keeps weights."""
+    entries = (entry for tensor in _external_tensors(_parsed(path)) for entry in tensor.external_data)
+    return {Path(path).parent / entry.value for entry in entries if entry.key == "location"}
+
+
+def opset_of(model: onnx.ModelProto) -> int:
+    """The version of the standard's operators that the model uses. The oldest files name none, and mean 1."""
+    versions = {entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")}
+    if not versions and model.ir_version < 3:
+        return 1
+    if len(versions) != 1 or not 1 <= min(versions) <= NEWEST_OPSET:
+        named = " and ".join(map(str, sorted(versions))) or "missing"
+        raise ValueError(f"its opset is {named}, and the verifier reads 1 to {NEWEST_OPSET}")
+    return int(min(versions))
+
+
+def check_nodes(nodes: Iterable[onnx.NodeProto], model: onnx.ModelProto) -> None:
+    """Refuse a node with inputs or attributes that its operator does not have in the model's opset."""
+    from onnx import checker
+
+    context = checker.C.CheckerContext()
+    context.ir_version, context.opset_imports = model.ir_version, {"": opset_of(model)}
+    for node in nodes:
+        try:
+            checker.check_node(node, context)
+        except checker.ValidationError as error:
+            raise ValueError(f"{node.op_type} is not valid in opset {opset_of(model)}: {error}") from error
+
+
+def _parsed(path: StrPath) -> onnx.ModelProto:
     model: onnx.ModelProto = _schema().ModelProto()
     content = read_unzipped(path)
     try:
@@ -66,15 +110,12 @@ def decode(path: StrPath) -> onnx.ModelProto:
         raise InputError(f"{path}: not a valid ONNX model: {error}") from error
     if not model.HasField("graph"):
         raise InputError(f"{path}: not a valid ONNX model: it has no graph.")
-    tensors = [*model.graph.initializer, *(a.t for node in model.graph.node for a in node.attribute)]
-    if any(tensor.data_location == tensor.EXTERNAL for tensor in tensors):
-        from onnx import checker, external_data_helper
-
-        try:
-            external_data_helper.load_external_data_for_model(model, str(Path(path).parent))
-        except (checker.ValidationError, OSError, ValueError) as error:
-            raise InputError(f"{path}: cannot read its external weights: {error}") from error
     return model
+
+
+def _external_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
+    tensors = [*model.graph.initializer, *(a.t for node in model.graph.node for a in node.attribute)]
+    return [tensor for tensor in tensors if tensor.data_location == tensor.EXTERNAL]
 
 
 def tensor_values(tensor: onnx.TensorProto) -> Array:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Literal
 
-from repairrl.verify.readers.onnx_file import attribute_value
+from repairrl.verify.readers.onnx_file import attribute_value, opset_of
 
 if TYPE_CHECKING:
     import onnx
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 # reader.
 _KEEPING = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Expand")
 _KEEPING_ORDER = ("Softmax", "LogSoftmax")
+# float32, int32, int64 and float64 hold the number of any action.
+_WIDE_TYPES = (1, 6, 7, 11)
 
 
 class Scores:
@@ -25,12 +27,14 @@ class Scores:
     With no rule, the one name is that output itself.
     """
 
-    def __init__(self, graph: onnx.GraphProto, as_policy: bool) -> None:
+    def __init__(self, model: onnx.ModelProto, as_policy: bool) -> None:
+        graph = model.graph
+        self._is_old = opset_of(model) < 13
         self._makers = {
             name: node for node in graph.node for name in node.output if node.domain in ("", "ai.onnx")
         }
         self.names: list[str] = []
-        self.axes: list[tuple[str, int]] = []
+        self.axes: list[tuple[str, slice]] = []
         self.totals: list[str] = []
         self.rule: Literal["largest", "positive"] | None = None
         output = graph.output[0].name
@@ -46,6 +50,16 @@ class Scores:
             raise ValueError("its graph has a cycle") from None
         if self.rule is None:
             self.names, self.axes = [output], []
+
+    def unfinished(self, output: str) -> Literal["mean", "squashed"] | None:
+        """What a continuous action is, if the file does not clip or rescale it itself."""
+        last = self._behind(output)
+        if last is None or last.op_type in ("Clip", "Min", "Max"):
+            return None
+        if last.op_type == "Tanh":
+            return "squashed"
+        operands = map(self._behind, last.input) if last.op_type == "Add" else ()
+        return "mean" if any(n and n.op_type in ("Gemm", "MatMul") for n in (last, *operands)) else None
 
     def _find(self, output: str) -> None:
         last = self._behind(output)
@@ -64,6 +78,8 @@ class Scores:
     def _same_values(self, name: str) -> str:
         """The earliest tensor with the same action in it. Exporters broadcast by adding zeros."""
         node = self._makers.get(name)
+        if node and node.op_type == "Cast" and _attribute(node, "to", 0) not in _WIDE_TYPES:
+            return name
         if node and (node.op_type in _KEEPING or (node.op_type == "Add" and self._is_zeros(node.input[1]))):
             return self._same_values(node.input[0])
         return name
@@ -78,19 +94,25 @@ class Scores:
 
     def _ranked(self, name: str, axis: int) -> str:
         """The earliest tensor whose values are in the same order as these, along `axis`."""
-        axes = [axis]
+        axes = [_alone(axis)]
         while (maker := self._makers.get(name)) and len(axes) < 8:
             other = self._makers.get(maker.input[-1]) if maker.op_type == "Sub" else None
             if maker.op_type in _KEEPING_ORDER:
-                axes.append(_attribute(maker, "axis", -1))
+                # Before opset 13, a softmax is over all the axes from its own on.
+                first = _attribute(maker, "axis", 1 if self._is_old else -1)
+                axes.append(slice(first, None) if self._is_old else _alone(first))
             elif other and other.op_type == "ReduceLogSumExp" and other.input[0] == maker.input[0]:
                 self.totals.append(other.output[0])
-                axes.append(-1)
+                axes.append(_alone(-1))
             else:
                 break
             name = maker.input[0]
         self.axes += [(name, axis) for axis in axes]
         return name
+
+
+def _alone(axis: int) -> slice:
+    return slice(axis, axis + 1 or None)
 
 
 def _attribute(node: onnx.NodeProto, name: str, default: int) -> int:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from repairrl.verify.readers.graph import Affine, AffineGraph, constant, joined, standardized
-from repairrl.verify.readers.onnx_file import DTYPES, Array, Runtime, attribute_value
+from repairrl.verify.readers.onnx_file import DTYPES, Array, Runtime, attribute_value, opset_of
 
 if TYPE_CHECKING:
     import onnx
@@ -30,6 +30,10 @@ _MOVES = {
 }
 # These are linear in their first input. ONNX Runtime's Conv is float32, which is exact on unit values.
 _SUMS = {"Conv": "f4", "ReduceSum": "f8", "ReduceMean": "f8", "CumSum": "f8"}
+# The shapes of these operators' outputs follow from the shapes of their inputs.
+KEEP_SHAPES = frozenset(
+    {"Add", "Sub", "Mul", "Div", "Pow", "Sqrt", "Exp", "Log", "Neg", "Abs", "Gemm", "MatMul", "Clip", "Cast"}
+)
 _RANDOM = ("Random", "Multinomial", "Bernoulli")
 # The standard's defaults.
 _SMALL_SLOPE = float(np.float32(0.01))
@@ -41,27 +45,28 @@ class Operators:
 
     def __init__(self, model: onnx.ModelProto, graph: AffineGraph, *, whole_input: bool) -> None:
         self._model, self._graph, self._whole_input = model, graph, whole_input
+        self._opset = opset_of(model)
         # Attributes are keyword-only parameters, so one that we do not know is an error and is never ignored.
         self._formulas: dict[str, Callable[..., Affine]] = {
             "Abs": lambda a: graph.leaky_relu(a, -1),
-            "Add": lambda a, b, *, broadcast=1: a + b,
+            "Add": _binary(Affine.__add__),
             "BatchNormalization": _batch_normalization,
             "Cast": self._cast,
             "Clip": self._clip,
-            "Div": lambda a, b: a.scaled(1 / b.fixed),
+            "Div": _binary(lambda a, b: a.scaled(1 / b.fixed)),
             "Dropout": _dropout,
             "Gemm": _gemm,
             "LeakyRelu": lambda a, *, alpha=_SMALL_SLOPE: graph.leaky_relu(a, alpha),
             "MatMul": lambda a, b: a @ b,
             "Max": lambda *parts: functools.reduce(self._larger, parts),
             "Min": lambda *parts: -functools.reduce(self._larger, (-part for part in parts)),
-            "Mul": lambda a, b: a * b,
+            "Mul": _binary(Affine.__mul__),
             "Neg": lambda a: -a,
             "OneHot": self._one_hot,
-            "PRelu": lambda a, slope: graph.leaky_relu(a, slope.fixed),
+            "PRelu": self._prelu,
             "Relu": lambda a: graph.relu(a),
             "Sigmoid": lambda a: graph.sigmoid(a),
-            "Sub": lambda a, b, *, broadcast=1: a - b,
+            "Sub": _binary(Affine.__sub__),
             "Sum": lambda *parts: functools.reduce(Affine.__add__, parts),
             "Tanh": lambda a: graph.tanh(a),
         }
@@ -70,6 +75,8 @@ class Operators:
         """The node's outputs. An input that was left out is None."""
         if operator.startswith(_RANDOM):
             raise ValueError("it is random. Export the deterministic policy")
+        if operator in ("BatchNormalization", "Dropout") and self._is_training(node):
+            raise ValueError(f"in opset {self._opset} this is training mode. Export it in evaluation mode")
         if operator in _VIEWS:
             tensor, *rest = inputs
             view = _VIEWS[operator](*map(_known, rest), **_attributes(node, _VIEWS[operator]))
@@ -98,6 +105,26 @@ class Operators:
         if operator not in ("Clip", "Dropout") and None in operands:
             raise ValueError("an input is missing")
         return [formula(*operands, **_attributes(node, formula))]
+
+    def shaped(self, node: onnx.NodeProto, inputs: list[Tensor | None]) -> list[Tensor]:
+        """Arrays with the shapes of the outputs of a node that is one of `KEEP_SHAPES`."""
+        shapes = [None if x is None else np.ones(x.shape, "f4") for x in inputs]
+        return [*self._run(node, shapes)]
+
+    def _is_training(self, node: onnx.NodeProto) -> bool:
+        """Before opset 7 that is the default. Later, BatchNormalization says so by having more outputs."""
+        if self._opset < 7:
+            return not any(attribute.name == "is_test" and attribute.i for attribute in node.attribute)
+        return node.op_type == "BatchNormalization" and any(node.output[1:])
+
+    def _prelu(self, tensor: Affine, slope: Affine) -> Affine:
+        """Before opset 7 the slopes are one for each channel, and are not broadcast from the last axis."""
+        slopes = slope.fixed
+        if self._opset < 7 and slopes.size > 1 and slopes.shape != tensor.shape:
+            if tensor.shape[1:2] != (slopes.size,) or max(slopes.shape) != slopes.size:
+                raise ValueError(f"in opset {self._opset} it needs one slope, or one for each channel")
+            slopes = _per_channel(slopes, tensor)
+        return self._graph.leaky_relu(tensor, slopes)
 
     def _session(self, node: onnx.NodeProto, inputs: list[Any]) -> tuple[Runtime, dict[str, Array]]:
         """Inputs are renamed by place, since one tensor may stand in two places with different roles."""
@@ -140,7 +167,7 @@ class Operators:
         """Whether the tensor is only the whole-numbered input, moved about."""
         return self._whole_input and not tensor.roundings and max(tensor.terms) == 0
 
-    def _cast(self, tensor: Affine, *, to: int = 0, saturate: int = 1) -> Affine:
+    def _cast(self, tensor: Affine, *, to: int = 0, saturate: int = 1, round_mode: bytes = b"") -> Affine:
         dtype = DTYPES.get(to, np.dtype("?"))
         if self._is_whole(tensor) and dtype in ("i4", "i8"):
             return tensor
@@ -173,7 +200,8 @@ class Operators:
 
 
 def _attributes(node: onnx.NodeProto, function: Callable[..., object]) -> dict[str, Any]:
-    attributes = {attribute.name: attribute_value(attribute) for attribute in node.attribute}
+    # In opset 1, consumed_inputs lets a runtime work in place. It changes no value.
+    attributes = {a.name: attribute_value(a) for a in node.attribute if a.name != "consumed_inputs"}
     if unknown := sorted(attributes.keys() - (function.__kwdefaults__ or {}).keys()):
         raise ValueError(f"unsupported attribute {', '.join(unknown)}")
     return attributes
@@ -200,6 +228,19 @@ def _constant(
     raise ValueError("it has no value")
 
 
+def _binary(operation: Callable[[Affine, Affine], Affine]) -> Callable[..., Affine]:
+    """Before opset 7, `axis` may say where in the first operand's shape the second one's begins."""
+
+    def formula(a: Affine, b: Affine, *, broadcast: int = 0, axis: int | None = None) -> Affine:
+        if axis is not None and b.size > 1:
+            if not broadcast or not 0 <= axis <= len(a.shape) - len(b.shape):
+                raise ValueError(f"the second operand cannot be broadcast from axis {axis}")
+            b = b.reshaped(*b.shape, *(1,) * (len(a.shape) - axis - len(b.shape)))
+        return operation(a, b)
+
+    return formula
+
+
 def _gemm(
     a: Affine,
     b: Affine,
@@ -223,6 +264,7 @@ def _batch_normalization(
     momentum: float = 0.9,
     spatial: int = 1,
     training_mode: int = 0,
+    is_test: int = 0,
 ) -> Affine:
     if training_mode or not spatial:
         raise ValueError("it must be in evaluation mode, with statistics for each channel")
@@ -237,6 +279,7 @@ def _dropout(
     *,
     ratio: float = 0.5,
     seed: int = 0,
+    is_test: int = 0,
 ) -> Affine:
     if training_mode and training_mode.fixed:
         raise ValueError("it is random in training mode")
@@ -247,9 +290,11 @@ def _per_channel(values: Array, tensor: Affine) -> Array:
     return values.reshape(-1, *(1,) * (len(tensor.shape) - 2))
 
 
-def _reshape(shape: Array, *, allowzero: int = 0) -> Callable[[Array], Array]:
+def _reshape(given: Any = None, *, shape: Any = None, allowzero: int = 0) -> Callable[[Array], Array]:
+    """The shape is an attribute before opset 5."""
+    sizes = _known(shape if given is None else given)
     return lambda t: t.reshape(
-        [int(size) if size or allowzero else t.shape[i] for i, size in enumerate(shape)]
+        [int(size) if size or allowzero else t.shape[i] for i, size in enumerate(sizes)]
     )
 
 

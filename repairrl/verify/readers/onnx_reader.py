@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 import logging
+import math
+import re
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from repairrl._support.files import StrPath
 from repairrl.errors import InputError
-from repairrl.verify.network import Floats, Head, LoadedModel
+from repairrl.verify.network import Floats, Head, LoadedModel, Origin
 from repairrl.verify.readers.graph import Affine, AffineGraph, constant, joined
-from repairrl.verify.readers.onnx_file import DTYPES, Array, Runtime, decode, tensor_values
+from repairrl.verify.readers.onnx_file import DTYPES, Array, Runtime, check_nodes, decode, tensor_values
 from repairrl.verify.readers.onnx_heads import Scores
-from repairrl.verify.readers.onnx_operators import Operators, Tensor
+from repairrl.verify.readers.onnx_operators import KEEP_SHAPES, Operators, Tensor
 
 if TYPE_CHECKING:
     import onnx
 
 logger = logging.getLogger(__name__)
+
+# Exporters keep these names of stable-baselines3's modules. The second kind is only in continuous policies.
+_SB3_NAMES = re.compile(r"\b(action_net|mlp_extractor)\b")
+_SB3_CONTINUOUS_NAMES = re.compile(r"\b(latent_pi|actor[./]mu|policy\.log_std)\b|^mu\.\d")
 
 
 def read_onnx(path: StrPath, *, as_policy: bool = False) -> LoadedModel:
@@ -29,14 +35,18 @@ def read_onnx(path: StrPath, *, as_policy: bool = False) -> LoadedModel:
     proto = decode(path)
     try:
         name, shape, dtype = _input(proto.graph)
-        graph, scores = AffineGraph(shape), Scores(proto.graph, as_policy)
+        graph, scores = AffineGraph(shape), Scores(proto, as_policy)
         operators = Operators(proto, graph, whole_input=dtype.kind != "f")
-        tensors = _evaluate(proto, operators, {name: graph.input}, scores.names)
+        nodes, valued = _needed(proto.graph, scores.names)
+        tensors = _evaluate(proto.graph, nodes, valued, operators, {name: graph.input})
         parts = {name: _affine(_tensor(tensors, name)) for name in scores.names}
-        if any(parts[name].shape[axis] != parts[name].size for name, axis in scores.axes):
+        if any(math.prod(parts[name].shape[axes]) != parts[name].size for name, axes in scores.axes):
             raise ValueError("each part of the action must be chosen from one row of scores")
         network = graph.network(joined([parts[name] for name in scores.names]))
+        origin = _origin(proto.graph, scores, shape)
         original = _Original(proto, scores, name, shape, dtype)
+        if not original.runs:
+            check_nodes(nodes, proto)
         groups = tuple(parts[name].size for name in scores.names) if scores.rule == "largest" else ()
         if scores.rule and not original.chooses(
             network.outputs if scores.gives_odds else len(groups) or network.outputs
@@ -48,8 +58,20 @@ def read_onnx(path: StrPath, *, as_policy: bool = False) -> LoadedModel:
         network,
         original.run if original.runs else None,
         scores.rule and Head(scores.rule, groups, original.act),
-        None if dtype.kind == "f" else (float(np.iinfo(dtype).max),) * network.inputs,
+        {} if dtype.kind == "f" else dict.fromkeys(range(network.inputs), (0, np.iinfo(dtype).max)),
+        origin,
     )
+
+
+def _origin(graph: onnx.GraphProto, scores: Scores, shape: tuple[int, ...]) -> Origin:
+    names = [*(tensor.name for tensor in graph.initializer), *(node.name for node in graph.node)]
+    continuous = any(map(_SB3_CONTINUOUS_NAMES.search, names))
+    if scores.rule or not (continuous or any(map(_SB3_NAMES.search, names))):
+        return Origin(shape=shape)
+    # A whole actor-critic gives its action, a value and a log-probability.
+    unfinished = scores.unfinished(graph.output[0].name)
+    continuous = continuous or len(graph.output) == 3 or unfinished == "squashed"
+    return Origin(shape=shape, unfinished=unfinished, continuous=continuous)
 
 
 def _input(graph: onnx.GraphProto) -> tuple[str, tuple[int, ...], np.dtype[Any]]:
@@ -70,17 +92,35 @@ def _input(graph: onnx.GraphProto) -> tuple[str, tuple[int, ...], np.dtype[Any]]
     return name, tuple(max(size, 1) for size in sizes), dtype
 
 
-def _evaluate(
-    proto: onnx.ModelProto, operators: Operators, tensors: dict[str, Tensor], wanted: list[str]
-) -> dict[str, Tensor]:
-    """The tensors that the wanted ones are made from. Other nodes may hold any operator."""
-    needed, nodes = set(wanted), []
-    for node in reversed(proto.graph.node):
+def _needed(graph: onnx.GraphProto, wanted: list[str]) -> tuple[list[onnx.NodeProto], set[str]]:
+    """The nodes that the wanted tensors are made from, and the tensors of which more than the shape counts.
+
+    Other nodes may hold any operator.
+    """
+    needed, valued, nodes = set(wanted), set(wanted), []
+    for node in reversed(graph.node):
         if needed.intersection(node.output):
             needed.update(filter(None, node.input))
+            if _operator(node) not in ("Shape", "Size") and not _gives_only_shapes(node, valued):
+                valued.update(node.input)
             nodes.append(node)
-    tensors = tensors | {t.name: tensor_values(t) for t in proto.graph.initializer if t.name in needed}
-    for node in reversed(nodes):
+    return nodes[::-1], valued
+
+
+def _gives_only_shapes(node: onnx.NodeProto, valued: set[str]) -> bool:
+    return _operator(node) in KEEP_SHAPES and valued.isdisjoint(node.output)
+
+
+def _evaluate(
+    graph: onnx.GraphProto,
+    nodes: list[onnx.NodeProto],
+    valued: set[str],
+    operators: Operators,
+    tensors: dict[str, Tensor],
+) -> dict[str, Tensor]:
+    needed = valued.union(*(node.input for node in nodes))
+    tensors = tensors | {t.name: tensor_values(t) for t in graph.initializer if t.name in needed}
+    for node in nodes:
         names = list(node.input)
         while names and not names[-1]:
             names.pop()
@@ -89,7 +129,10 @@ def _evaluate(
                 raise ValueError(f"the tensor '{min(again)}' is defined twice")
             inputs = [_tensor(tensors, name) if name else None for name in names]
             with np.errstate(all="ignore"):  # a NaN or an infinity is refused once the layers are known
-                results = operators.apply(_operator(node), node, inputs)
+                if _gives_only_shapes(node, valued):
+                    results = operators.shaped(node, inputs)
+                else:
+                    results = operators.apply(_operator(node), node, inputs)
             tensors.update(zip(filter(None, node.output), results, strict=False))
         except (ValueError, TypeError, IndexError) as error:
             label = node.name or ",".join(node.output)

@@ -162,6 +162,24 @@ def test_logits_that_tie_only_as_probabilities():
     assert certify(model, shield_of(ONLY_OFF.replace("!lit", "lit")), observe="x").unsafe.all()
 
 
+@pytest.mark.parametrize("switch", [0.7, 0.69999993])
+def test_a_float32_is_in_the_cell_of_the_decimal_that_it_prints_as(switch):
+    """np.float32(0.7) is a little below 0.7. Each policy fills up to and at its switch, by a wide margin."""
+    shield = shield_of("env Real(0..1, 0.1) x; sys boolean fill; gar G(x >= 0.7 -> !fill);")
+    policy = nn.Sequential(
+        linear([[2**24]], [-(2**24) * float(np.float32(switch))]), linear([[1], [0]], [0, 0.5])
+    )
+    fills = bool(policy(torch.tensor([0.7])).argmax())
+    found = certify(policy, shield, observe="x")
+    assert fills == (switch == 0.7) and found.status({"x": 0.85}) == "proved"
+    assert found.status({"x": 0.75}) == ("unsafe" if fills else "unknown")
+    assert [example.state for example in found.counterexamples] == [{"x": 0.7}] * fills
+    mirrored = certify(
+        policy, shield_of("env Real(0..1, 0.1) x; sys boolean fill; gar G(x < 0.7 -> fill);"), observe="x"
+    )
+    assert not mirrored.unsafe.any()
+
+
 def test_input_that_the_shield_does_not_know():
     policy = linear([[0, 0], [1, 1]], [1.2, 0])
     found = certify(policy, shield_of(ONLY_OFF), observe=["x", (-3, 0.5)])
@@ -233,7 +251,8 @@ def assert_agrees_with_episodes(shield, seeds):
             assert example.action == act(example.state)
             assert not episode.observe(example.state).mask[example.action]
         alone = steps_of(shield, lambda state, mask: [act(state)] * mask[act(state)])
-        assert found.needs_no_shield == all(found.status(state) == "proved" for state, _ in alone)
+        stays_proved = all(found.status(state) == "proved" for state, _ in alone)
+        assert found.needs_no_shield == (stays_proved and not shield.best_effort)
         outcomes.add(found.needs_no_shield)
     return outcomes
 
@@ -250,10 +269,12 @@ def test_repaired_shield_keeps_its_preferences(given_up):
         shield_of(WALK + "gar G(x > 0);"),
     )
     repaired = repairrl.Shield(weaker._tables, Preferences(original._tables, ("dear",), {}))
-    assert False in assert_agrees_with_episodes(repaired, range(4))
+    assert assert_agrees_with_episodes(repaired, range(4)) == {False}
     always_a = linear([[0]] * 4, [0, 0, 1, 0])
     assert certify(always_a, weaker, observe="x").needs_no_shield
     assert certify(always_a, repaired, observe="x", before=weaker).lost.any()
+    never = certify(linear([[0]] * 4, [1, 0, 0, 0]), repaired, observe="x")
+    assert never.proved.any() and not never.needs_no_shield and "dear" in never.reason
 
 
 def test_repaired_model_shield_keeps_its_preferences(shield):
@@ -265,6 +286,8 @@ def test_repaired_model_shield_keeps_its_preferences(shield):
     for cell in np.argwhere(found.winning):
         decision = repaired.start().observe(dict(zip("xv", -1.975 + 0.05 * cell, strict=True)))
         assert found.proved[*cell] == decision.mask[1]
+    steered = certify(steering(), repaired, observe="x, v")
+    assert not steered.needs_no_shield and "track" in steered.reason
 
 
 @pytest.mark.parametrize("actions", [spaces.MultiBinary(2), spaces.MultiDiscrete([2, 2])])

@@ -13,6 +13,7 @@ from repairrl.errors import InputError
 from repairrl.verify import verify_network
 from repairrl.verify.engine.bounds import Boxes, Relaxation, Rows, lower_planes
 from repairrl.verify.readers.models import read_model
+from repairrl.verify.readers.wrappers.chains import with_wrappers
 from tests.verify.networks import export, vnnlib
 
 BOX = spaces.Box(-3, 3, (3,))
@@ -25,6 +26,10 @@ def build(algorithm, observations=BOX, actions=None):
     return algorithm(
         "MlpPolicy", env, seed=0, device="cpu", **({"buffer_size": 9} if algorithm is DQN else {})
     )
+
+
+def wrapped(model, normalize=None, env=None):
+    return with_wrappers(read_model(model), env, normalize, bare=False)
 
 
 def actions_of(read, points):
@@ -62,13 +67,13 @@ def test_model_zip_and_export_all_act_as_predict(algorithm, observations, action
     samples = np.array([observations.sample() for _ in range(30)])
     points, expected = samples.reshape(30, -1).astype(float), model.predict(samples, deterministic=True)[0]
     for form in (model, tmp_path / "model.zip", export(model, tmp_path / "model.onnx")):
-        read = read_model(form)
+        read = wrapped(form, env=model.env)
         np.testing.assert_allclose(actions_of(read, points), expected.reshape(30, -1), atol=1e-6)
-        assert read.head is None or (read.head.act(points) == expected.reshape(30, -1)).all()
+        np.testing.assert_allclose(read.head.act(points), expected.reshape(30, -1), atol=1e-6)
         assert_float32_run_is_enclosed(read, points)
 
 
-def test_vec_normalize_is_included_or_missed(tmp_path, caplog):
+def test_vec_normalize_is_included_or_missed(tmp_path):
     env = VecNormalize(DummyVecEnv([lambda: gymnasium.make("CartPole-v1")]), clip_obs=2)
     model = A2C("MlpPolicy", env, seed=0, device="cpu").learn(20)
     model.save(saved := tmp_path / "model.zip")
@@ -77,17 +82,18 @@ def test_vec_normalize_is_included_or_missed(tmp_path, caplog):
     expected = model.predict(env.normalize_obs(points), deterministic=True)[0]
     assert (expected != model.predict(points, deterministic=True)[0]).any()
     for form in ((model,), (saved, statistics), (export(model, tmp_path / "model.onnx"), env)):
-        read = read_model(*form)
-        assert (actions_of(read, points)[:, 0] == expected).all() and not read.lacks_statistics
+        read = wrapped(*form)
+        assert (actions_of(read, points)[:, 0] == expected).all()
         assert (read.head.act(points)[:, 0] == expected).all()
         assert_float32_run_is_enclosed(read, points.astype(float))
-    assert read_model(saved).lacks_statistics and read_model(A2C.load(saved)).lacks_statistics
-    assert verify_network(saved, vnnlib([(0, 1)] * 4, 2, "(>= Y_0 99)")).result == "unsat"
-    assert "trained under VecNormalize" in caplog.text
+    for form in (saved, A2C.load(saved), A2C.load(saved, gymnasium.make("CartPole-v1"))):
+        with pytest.raises(InputError, match="trained under VecNormalize"):
+            verify_network(form, vnnlib([(0, 1)] * 4, 2, "(>= Y_0 99)"))
+    assert verify_network(saved, vnnlib([(0, 1)] * 4, 2, "(>= Y_0 99)"), bare=True).result == "unsat"
     with pytest.raises(InputError, match="other observations"):
-        read_model(build(PPO), env)
+        wrapped(build(PPO), env)
     with pytest.raises(InputError, match="not a file that VecNormalize"):
-        read_model(model, saved)
+        wrapped(model, saved)
 
 
 def test_discrete_observations_are_whole_numbers():

@@ -121,7 +121,7 @@ def test_network_computes_what_onnx_runtime_does(name, tmp_path):
         ([1, 3], [("Clip", "x x", "y")], "not piecewise affine"),
         ([1, 3], [("Gather", "x i3", "y", {"axis": 1})], "Gather node 'y'"),
         ([1, 3], [("Relu", "x", "y", {"domain": "custom"})], "unsupported operator custom.Relu"),
-        ([1, 3], [("Add", "x b3", "y", {"axis": 0})], "unsupported attribute axis"),
+        ([1, 3], [("Add", "x b3", "y", {"axis": 0})], "cannot be broadcast from axis 0"),
         ([1, 3], [("Relu", "x", "y", {"alpha": 0.1})], "unsupported attribute alpha"),
         ([3], [("MatMul", "x x", "y")], "not piecewise affine"),
         ([3], [("Mul", "x x", "y")], "not piecewise affine"),
@@ -205,3 +205,54 @@ def test_gzipped_model_is_read_and_a_cut_one_refused(tmp_path):
         zipped.write_bytes(damaged)
         with pytest.raises(InputError, match="not a whole gzip file"):
             read_onnx(zipped)
+
+
+CUBE = np.arange(-8, 0, dtype="f").reshape(1, 2, 2, 2)
+PER_CHANNEL = WEIGHTS["b2"].reshape(2, 1, 1)
+NORM = ("BatchNormalization", "x b2 b2 b2 ones")
+
+
+@pytest.mark.parametrize(
+    ("opset", "node", "expected"),
+    [
+        (6, ("PRelu", "x b2", "y"), CUBE * PER_CHANNEL),
+        (7, ("PRelu", "x b2", "y"), CUBE * WEIGHTS["b2"]),
+        (6, ("PRelu", "x s", "y"), CUBE * WEIGHTS["s"]),
+        (6, ("Add", "x b2", "y", {"broadcast": 1, "axis": 1}), CUBE + PER_CHANNEL),
+        (6, ("Mul", "x b2", "y", {"broadcast": 1}), CUBE * WEIGHTS["b2"]),
+        (1, ("Div", "x b2", "y", {"broadcast": 1, "axis": 1, "consumed_inputs": [0]}), CUBE / PER_CHANNEL),
+        (6, ("Clip", "x", "y", {"min": -3.0}), CUBE.clip(-3)),
+        (4, ("Reshape", "x", "y", {"shape": [0, -1]}), CUBE),
+        (6, ("Dropout", "x", "y", {"is_test": 1}), CUBE),
+        (6, (*NORM, "y", {"is_test": 1, "epsilon": 0.0}), (CUBE - PER_CHANNEL + 1) * PER_CHANNEL),
+        (6, ("Dropout", "x", "y"), "training mode"),
+        (6, (*NORM, "y"), "training mode"),
+        (9, (*NORM, "y m v sm sv"), "training mode"),
+        (6, ("PRelu", "x b3", "y"), "one for each channel"),
+        (6, ("Clip", "x low high", "y"), "not valid in opset 6"),
+        (13, ("Clip", "x", "y", {"min": -3.0}), "not valid in opset 13"),
+        (13, ("Add", "x b2", "y", {"broadcast": 1, "axis": 1}), "not valid in opset 13"),
+        (99, ("Relu", "x", "y"), "its opset is 99"),
+    ],
+)
+def test_operators_are_read_by_the_files_opset(opset, node, expected, tmp_path):
+    path = write_onnx(tmp_path / "net.onnx", [node], WEIGHTS | {"ones": np.ones(2, "f")}, CUBE.shape, opset)
+    if isinstance(expected, str):
+        with pytest.raises(InputError, match=expected):
+            read_onnx(path)
+    else:
+        np.testing.assert_allclose(read_onnx(path).network(CUBE.ravel()), expected.ravel(), rtol=1e-5)
+
+
+@pytest.mark.parametrize(("opset", "is_one_choice"), [(11, True), (13, False)])
+def test_softmax_is_over_the_axes_of_its_opset(opset, is_one_choice, tmp_path):
+    nodes = [("Softmax", "x", "h", {"axis": 1}), ("ArgMax", "h", "y", {"axis": 2})]
+    path = write_onnx(tmp_path / "net.onnx", nodes, {}, [1, 1, 3], opset)
+    model = onnx.load(path)
+    model.graph.output[0].type.tensor_type.elem_type = onnx.TensorProto.INT64
+    onnx.save(model, path)
+    if is_one_choice:
+        assert read_onnx(path).head.act(np.array([[0.0, 2, 1]])).tolist() == [[1]]
+    else:  # Every value becomes 1, so the scores decide nothing.
+        with pytest.raises(InputError, match="one row of scores"):
+            read_onnx(path)

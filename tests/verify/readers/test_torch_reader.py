@@ -2,8 +2,8 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from sb3_contrib import MaskablePPO, RecurrentPPO
-from stable_baselines3 import A2C, DQN, PPO, SAC
+from sb3_contrib import ARS, MaskablePPO, RecurrentPPO
+from stable_baselines3 import A2C, DQN, PPO
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from torch import nn
 
@@ -17,7 +17,7 @@ RELU = {"activation_fn": nn.ReLU, "net_arch": [8, 8]}
 
 
 def build(algorithm, env, **settings):
-    extra = {"buffer_size": 10} if algorithm in (DQN, SAC) else {}
+    extra = {"buffer_size": 10} if algorithm is DQN else {}
     return algorithm("MlpPolicy", env, policy_kwargs=RELU | settings, seed=0, device="cpu", **extra)
 
 
@@ -81,7 +81,7 @@ def hooked():
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (lambda: build(SAC, "Pendulum-v1"), "Unsupported policy SACPolicy"),
+        (lambda: ARS("MlpPolicy", "Pendulum-v1"), "Unsupported policy ARSPolicy"),
         (lambda: nn.Sequential(nn.Linear(1, 1)).half(), "computes in torch.float16"),
         (lambda: "missing.zip", "missing.zip: cannot read it"),
         (lambda: __file__, "not a model that stable-baselines3 saved"),

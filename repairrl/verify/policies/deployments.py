@@ -1,0 +1,331 @@
+"""A policy as it runs in one copy of its environment, in the terms of a shield."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from repairrl.errors import InputError
+from repairrl.models.transitions import Flags, Integers
+from repairrl.runtime import Shield
+from repairrl.runtime.labels import checked, checked_actions, flattened
+from repairrl.verify.network import Floats
+from repairrl.verify.policies.certificate import described
+from repairrl.verify.policies.choices import ActionRule, Thresholds, checked_thresholds, intervals_of
+from repairrl.verify.policies.masks import MOST_MOVES, space_of
+from repairrl.verify.policies.observer import Observe, Observer
+from repairrl.verify.readers import observations
+from repairrl.verify.readers.wrappers.chains import Chain
+from repairrl.verify.readers.wrappers.cloning import labels_of
+from repairrl.verify.readers.wrappers.composing import executed
+from repairrl.verify.readers.wrappers.stages import reading
+from repairrl.verify.readers.wrappers.training import NORMALIZERS, rows_of
+from repairrl.wrappers.actions import actions_of
+
+# How many continuous actions between each two thresholds are shown to a wrapper's `label_action`.
+LABEL_CHECKS = 16
+
+
+def deployments_of(
+    chains: Sequence[Chain],
+    shield: Shield,
+    observe: Observe,
+    thresholds: Thresholds | None,
+    *,
+    as_listed: bool,
+) -> list[Deployment]:
+    """One for each copy that differs from the others. `as_listed` says that the user ordered the actions."""
+    distinct: dict[tuple[bytes, ...], Deployment] = {}
+    for chain in chains:
+        copy = Deployment(chain, shield, observe, thresholds, as_listed=as_listed)
+        if distinct.setdefault(copy.fingerprint, copy) is copy:
+            copy.compare()
+    return list(distinct.values())
+
+
+class Deployment:
+    """`observer` gives the inputs of `model`, which makes a choice by `rule`.
+
+    `actions` has the shield's action for each choice.
+    """
+
+    def __init__(
+        self,
+        chain: Chain,
+        shield: Shield,
+        observe: Observe,
+        thresholds: Thresholds | None,
+        *,
+        as_listed: bool,
+    ) -> None:
+        self._chain, self._shield, self._space = chain, shield, space_of(shield)
+        self.observer = Observer(observe, self._space.variables)
+        self._last = chain.end if chain.shield is None else chain.shield
+        is_plain = chain.shield is None or chain.shield_sees_own_observations
+        self._start = self._last if is_plain else self._start_by_labels()
+        self._wrapped = wrapped = chain.wrapped(self._start, self._last, continuous=thresholds is not None)
+        self.model, front = wrapped.model, wrapped.front
+        if len(self.observer) not in (front.size, self.model.network.inputs):
+            through = f" before {', '.join(wrapped.names)}" * bool(front.stages and wrapped.names)
+            raise InputError(
+                f"The network has {front.size} inputs{through}, and observe has {len(self.observer)}."
+            )
+        padding = front.padding()
+        if front.frames > 1:
+            self.observer.stack(front.frames, front.size, padding)
+        integers = observations.whole_numbers(front.space, boxes=True)
+        for place in range(len(self.observer)):
+            is_whole = place in self.model.whole
+            if (
+                (is_whole or place % front.size in integers)
+                and not self.observer.keep_whole(place)
+                and is_whole
+            ):
+                raise self._not_whole()
+        # A wrapper may turn a discrete choice into a continuous action.
+        head = self.model.head
+        self._cuts = thresholds if head and head.rule != "value" and wrapped.action_stages else None
+        self.rule = ActionRule(self.model, thresholds if self._cuts is None else None)
+        if math.prod(self.rule.shape) * self._space.size > MOST_MOVES:
+            raise InputError(f"The cells times the policy's actions must be at most {MOST_MOVES:,}.")
+        self.actions = np.array(self._actions(as_listed))
+        self.fingerprint = (*wrapped.fingerprint, self.actions.tobytes(), repr(padding).encode())
+
+    @property
+    def condition(self) -> str:
+        """What the proof takes to stand between the policy and the environment."""
+        names = [name for name in self._wrapped.names if name != "predict"]
+        if not names and not self._chain.layers:
+            return (
+                "No wrapper, not even VecNormalize, changes observations or actions. None was there to read."
+            )
+        if not names:
+            return "No wrapper changes the observations or the actions."
+        frozen = " The statistics stay frozen as they are now." * any(name in NORMALIZERS for name in names)
+        return f"Only these wrappers change the observations or the actions: {', '.join(names)}.{frozen}"
+
+    def compare(self) -> None:
+        """Refuse what the environment's own observations show to be misread, or misdescribed by `observe`."""
+        chain = self._chain
+        points = chain.compare(self._wrapped, self._start, self._last)
+        if len(points) and not (agrees := self.rule.admits(points, self.rule.replay(points))).all():
+            raise InputError(
+                f"On {points[agrees.argmin()].tolist()} the model takes an action that its layers and "
+                "weights rule out. It does something that the verifier cannot see."
+            )
+        if chain.shield is not None and chain.shield_sees_own_observations:
+            for miss in filter(None, self._misses(self._start, only_known=True)):
+                raise InputError(f"observe does not agree with the wrapper's label_state: {miss}.")
+        elif chain.layers and chain.shield is None:
+            self._refuse_written_out()
+        elif self.model.origin.is_whole_model and not (chain.layers or chain.bare or self._wrapped.names):
+            self._refuse_signs_of_wrappers()
+
+    def check_whole(self, codes: Integers) -> None:
+        if whole := self.model.whole:
+            seen, (low, high) = self._centres(codes)[:, list(whole)], np.array([*whole.values()]).T
+            if not ((seen == seen.round()) & (seen >= low) & (seen <= high)).all():
+                raise self._not_whole()
+
+    def cross_check(self, codes: Integers) -> Integers:
+        """Run the user's own wrappers and model in some cells, and give the choices that they make there."""
+        seen = self._centres(codes)
+        if not np.isfinite(seen).all():
+            raise InputError("observe divides by zero or overflows in a winning cell.")
+        for observation in seen:
+            self.model.cross_check(observation)
+        return np.array([self.rule.replay(observation[None])[0] for observation in seen], dtype=int)
+
+    def _centres(self, codes: Integers) -> Floats:
+        observer = self.observer
+        return observer.at(observer.inside(np.mean(observer.box(codes, codes), axis=0), codes))
+
+    def _not_whole(self) -> InputError:
+        limits = ", ".join(f"{low} to {high}" for low, high in self.model.whole.values())
+        return InputError(
+            "This policy's observations are discrete, so observe must use no real variable for them, and "
+            f"give whole numbers from {limits} in every winning cell."
+        )
+
+    # Which observation `observe` speaks of
+
+    def _start_by_labels(self) -> int:
+        """Labels may be read from a shield's own observation, or from the state behind the wrappers in it."""
+        chain = self._chain
+        for start in reversed(list(chain.starts())):
+            if (misses := list(self._misses(start, only_known=False))) and not any(misses):
+                return start
+        inside = ", ".join(type(layer).__name__ for layer in chain.layers[self._last + 1 : -1])
+        cause = "no copy of the environment could be played to tell which"
+        for miss in filter(None, self._misses(self._last, only_known=False)):
+            cause = f"by label_state it describes none: {miss}"
+        raise InputError(
+            f"Wrappers inside the shield may change the observations ({inside}). observe must describe the "
+            f"shield's observation, or one before wrappers that can be read, and {cause}. Put those wrappers "
+            "outside the shield, or pass bare=True and describe what the policy is given."
+        )
+
+    def _misses(self, start: int, *, only_known: bool) -> Iterator[str | None]:
+        """For each played state, how the layer's observation is outside what `observe` gives in its cell."""
+        observer, space = self.observer, self._chain.space_at(start)
+        for moment in itertools.chain(*self._chain.episodes):
+            try:
+                labels = flattened(moment.labels, [variable.name for variable in self._space.variables])
+                state = {v.name: checked(v, labels[v.name]) for v in self._space.variables}
+            except (InputError, KeyError):  # It is out of range, or the wrapper has another specification.
+                continue
+            codes = self._space.codes(np.array([self._space.cell(state)]))
+            low, high = (ends[0] for ends in observer.around(*observer.box(codes, codes)))
+            seen = observations.flat(space, moment.seen[start])
+            if len(low) % len(seen):
+                yield f"the observation has {len(seen)} numbers"
+                continue
+            low, high, known = low[-len(seen) :], high[-len(seen) :], observer.known[-len(seen) :]
+            outside = _outside(seen, low, high) & (known | (not only_known))
+            place = int(outside.argmax())
+            yield (
+                f"in the cell at {described(state)}, number {place} of the observation is {seen[place]:.6g}, "
+                f"and not from {low[place]:.6g} to {high[place]:.6g}"
+                if outside.any()
+                else None
+            )
+
+    def _refuse_written_out(self) -> None:
+        """Formulas that span just the Box of a rescaling wrapper have that wrapper in them already."""
+        ranges = np.array(self.observer.ranges)[:, -self._wrapped.front.size :]
+
+        def spans(space: Any) -> bool:
+            bounds = np.array(observations.bounds(space)) if isinstance(space, spaces.Box) else np.zeros(0)
+            return bounds.shape == ranges.shape and np.allclose(bounds, ranges, rtol=1e-5)
+
+        front = self._wrapped.front
+        if front.stages and self.observer.scales and not spans(front.space):
+            for layer in reversed(self._chain.layers[: self._start]):
+                if spans(layer.observation_space) and self._changes_range(layer):
+                    raise InputError(
+                        f"observe gives just the range of {type(layer).__name__}, which would be applied "
+                        "twice. Describe the observation before the wrappers, or pass bare=True."
+                    )
+
+    def _changes_range(self, layer: Any) -> bool:
+        """Whether the wrappers do more than clip to the layer's Box."""
+        front, (low, high) = self._wrapped.front, observations.bounds(layer.observation_space)
+        points = [np.tile(low + share * (high - low), front.frames) for share in (0.25, 0.75)]
+        return not all(np.isin(p.astype("f"), np.asarray(front.real(p), "f")).all() for p in points)
+
+    def _refuse_signs_of_wrappers(self) -> None:
+        """A saved model keeps its spaces and its last observations, which rescaling wrappers show in."""
+        origin, observer = self.model.origin, self.observer
+        remedy = "If it ran in wrappers, give them with env= or --env. If not, pass bare=True or --bare."
+        (low, high), (floor, ceiling) = observer.ranges, observations.bounds(origin.space)
+        seen = np.zeros((0, len(low))) if origin.last is None else rows_of(origin.space, origin.last)
+        unseen = _outside(seen, low, high).any(axis=0) & observer.known
+        is_unit_box = isinstance(origin.space, spaces.Box) and {*floor, *ceiling} in ({-1, 1}, {0, 1})
+        beyond = _outside(np.array([low, high]), floor, ceiling).any(axis=0) & observer.known & is_unit_box
+        for wrong, what in ((unseen, "last observations in training"), (beyond, "observation space")):
+            if wrong.any():
+                raise InputError(
+                    f"This model has no environment, and observe does not fit number {wrong.argmax()} of its "
+                    f"{what}. {remedy}"
+                )
+        box = origin.action_space
+        for place, cuts in enumerate(self.rule.cuts or ()):
+            if not all(box.low.flat[place] <= cut <= box.high.flat[place] for cut in cuts):
+                raise InputError(f"This model has no environment, and a threshold is outside {box}. {remedy}")
+
+    # Which of the shield's actions each choice is
+
+    def _actions(self, as_listed: bool) -> list[int]:
+        chain, shape, count = self._chain, self.rule.shape, len(self._shield.actions)
+        inner = chain.layers[self._last].action_space if chain.layers else None
+        label = None if as_listed or chain.shield is None else self._labelling()
+        if self.rule.cuts and label and isinstance(inner, spaces.Box):
+            return self._labelled_intervals(label, inner)
+        places, kinds = list(range(math.prod(shape))), math.prod(shape)
+        if not self.rule.cuts and inner is not None and (label or self._wrapped.action_stages):
+            taken = [self._executed(choice) for choice in np.ndindex(shape)]
+            if label:
+                return [*map(label, taken)]
+            if isinstance(inner, spaces.Box) and self._cuts is not None:
+                cuts = checked_thresholds(self._cuts, math.prod(inner.shape))
+                places = intervals_of(cuts, np.reshape(taken, (len(taken), -1))).tolist()
+                kinds = math.prod(len(part) + 1 for part in cuts)
+                if min(places) < 0:
+                    raise InputError(f"The action {taken[places.index(-1)]} is on a threshold.")
+            elif not isinstance(inner, spaces.Box):
+                listed = actions_of(inner, None)
+                places, kinds = [listed.locate(action)[1] or 0 for action in taken], len(listed.choices)
+        if kinds != count:
+            hint = " For a continuous action, give thresholds." * (not self.model.head and not self.rule.cuts)
+            raise InputError(
+                f"The policy has {kinds} actions and the shield {count}. Give the outputs of each of the "
+                f"policy's actions, in order, with actions= or --actions.{hint}"
+            )
+        return places
+
+    def _labelling(self) -> Any:
+        """From an action to its place among the shield's. None if the wrapper has other variables."""
+        layer, shield = self._chain.layers[self._last], self._shield
+        (space := deepcopy(layer.action_space)).seed(0)
+        _, label_action = labels_of(layer) or (None, None)
+        names = [variable.name for variable in shield.variables]
+        if label_action is None or flattened(label_action(space.sample()), names).keys() - names:
+            return None
+
+        def place(action: Any) -> int:
+            (outputs,) = checked_actions(shield.variables, [label_action(action)])
+            if outputs not in shield.actions:
+                raise InputError(
+                    f"The wrapper labels an action {described(outputs)}, which the shield lacks."
+                )
+            return shield.actions.index(outputs)
+
+        return place
+
+    def _executed(self, choice: tuple[int, ...]) -> Any:
+        space, stages = self._chain.layers[0].action_space, self._wrapped.action_stages
+        if isinstance(space, spaces.Box) or math.prod(self.rule.shape) != len(
+            actions_of(space, None).choices
+        ):
+            raise InputError(
+                f"The policy's choices are not the actions of {space}. For a Box, give thresholds."
+            )
+        action = traced = (np.reshape(choice, space.shape) + getattr(space, "start", 0))[()]
+        for stage in stages:  # This fails for a wrapper that has a state or draws random numbers.
+            with reading(stage.name):
+                traced = stage.traced(traced.copy() if isinstance(traced, np.ndarray) else traced)
+        return executed(stages, action)
+
+    def _labelled_intervals(self, label: Any, space: spaces.Box) -> list[int]:
+        """What the wrapper labels the actions between the thresholds with."""
+        random, places = np.random.default_rng(0), []
+        edges = [
+            np.clip(
+                [-np.inf, *cuts, np.inf],
+                max(low, min([*cuts, high]) - 1e3),
+                min(high, max([*cuts, low]) + 1e3),
+            )
+            for cuts, low, high in zip(self.rule.cuts or (), space.low.flat, space.high.flat, strict=True)
+        ]
+        for choice in np.ndindex(self.rule.shape):
+            low, high = np.array([ends[i : i + 2] for ends, i in zip(edges, choice, strict=True)]).T
+            shares = random.uniform(-0.3, 1.3, (LABEL_CHECKS, len(low))).clip(1e-4, 1 - 1e-4)
+            actions = (low + shares * (high - low)).astype(space.dtype).reshape(-1, *space.shape)
+            if len(found := set(map(label, actions))) > 1:
+                raise InputError(
+                    f"The wrapper's label_action changes between {low.tolist()} and {high.tolist()}, where "
+                    "thresholds has no value."
+                )
+            places.append(min(found))
+        return places
+
+
+def _outside(values: Floats, low: Floats, high: Floats) -> Flags:
+    slack = 1e-6 * (1 + np.abs(values))
+    return np.asarray((values < low - slack) | (values > high + slack))

@@ -1,0 +1,101 @@
+"""Clones of an environment that share nothing with it: no closure, no class attribute, no global."""
+
+from __future__ import annotations
+
+import io
+import pickle
+import sys
+import types
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import gymnasium
+
+from repairrl.verify.readers.classes import LIBRARIES, is_a, overridden
+from repairrl.verify.readers.wrappers.stages import SHIELDS
+
+# A clone must write no file, open no window and start no repair.
+_LEFT_OUT = ("Monitor", "RecordVideo", "HumanRendering", "RenderCollection", "PassiveEnvChecker")
+# These keep all state in their objects. Through another package, a clone could drive the live simulator, or
+# a robot.
+_SELF_CONTAINED = {
+    *(*LIBRARIES, "numpy", "scipy", "torch", "cloudpickle", "typing_extensions", "mujoco", "ale_py"),
+    *("abc", "builtins", "collections", "copy", "copyreg", "dataclasses", "enum", "functools", "itertools"),
+    *("logging", "math", "operator", "_operator", "random", "_random", "time", "types", "typing", "warnings"),
+}
+
+
+class Labelling(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Stands where a ShieldWrapper stood, and passes everything on."""
+
+    labels: tuple[Any, Any]
+
+
+class Hollow(gymnasium.Env[Any, Any]):
+    """Stands for an environment in another process. It has the spaces, and cannot be played."""
+
+    def __init__(self, observation_space: Any, action_space: Any, has_masks: bool) -> None:
+        self.observation_space, self.action_space = observation_space, action_space
+        if has_masks:
+            self.action_masks = None
+
+    def reset(self, **_: Any) -> Any:
+        raise NotImplementedError
+
+
+def labels_of(layer: Any) -> tuple[Any, Any] | None:
+    """A shield's `label_state` and `label_action`. None for another layer."""
+    if is_a(layer, *SHIELDS):
+        return layer._settings.label_state, layer._settings.label_action
+    return layer.labels if isinstance(layer, Labelling) else None
+
+
+def packed(value: Any, *, to_play: bool, hollow: Sequence[Any] = ()) -> bytes:
+    """`to_play` takes the user's modules by value, and fails if the clone could reach outside itself."""
+    registered = []
+
+    def admit(name: str) -> None:
+        module = sys.modules.get(name)
+        if module is None or name in ("__main__", "__mp_main__") or name.partition(".")[0] in _SELF_CONTAINED:
+            return
+        folders = set(Path(getattr(module, "__file__", None) or "site-packages").parts)
+        if folders & {"site-packages", "dist-packages"} or name.partition(".")[0] in sys.stdlib_module_names:
+            raise pickle.PicklingError(f"it uses {name}")
+        if name not in cloudpickle.list_registry_pickle_by_value():
+            cloudpickle.register_pickle_by_value(module)
+            registered.append(module)
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, part: Any) -> Any:
+            if any(part is each for each in hollow):
+                return Hollow, (part.observation_space, part.action_space, hasattr(part, "action_masks"))
+            if is_a(part, "ShieldWrapper", *_LEFT_OUT) and not overridden(part, ("step", "reset")):
+                if labels := labels_of(part):
+                    return Labelling, (part.env,), {"labels": labels}
+                return gymnasium.Wrapper, (part.env,)
+            if to_play and isinstance(part, types.ModuleType):
+                admit(part.__name__)
+            elif to_play and isinstance(part, type | types.FunctionType | types.BuiltinFunctionType):
+                admit(part.__module__ or "builtins")
+            return super().reducer_override(part)
+
+    try:
+        Pickler(buffer := io.BytesIO()).dump(value)
+    finally:
+        for module in registered:
+            cloudpickle.unregister_pickle_by_value(module)
+    return buffer.getvalue()
+
+
+def unpacked(content: bytes) -> Any:
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module: str, name: str) -> Any:
+            found = super().find_class(module, name)
+            if name not in ("_make_skeleton_class", "_make_skeleton_enum"):
+                return found
+            # Given a class's tracking id, cloudpickle would overwrite the methods of the user's live class.
+            return lambda *parts: found(*parts[:-2], None, parts[-1])
+
+    return Unpickler(io.BytesIO(content)).load()

@@ -1,0 +1,146 @@
+"""Tells from its source whether a wrapper's own `step` or `reset` leaves observations and actions alone.
+
+Wrappers that shape rewards or keep logs do. The test is of every branch, which running them could not be.
+"""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import textwrap
+import types
+from typing import Any
+
+from repairrl.verify.readers.wrappers.tracing import Unreadable
+
+_STEPS = ("step", "step_async", "step_wait")
+_REPEATING = (ast.For, ast.While, ast.Lambda, ast.FunctionDef, ast.ListComp, ast.GeneratorExp, ast.Try)
+_CHANGING_METHODS = {"fill", "sort", "put", "resize", "partition", "update", "pop", "clear", "setdefault"}
+_CHANGING_FUNCTIONS = {"copyto", "put", "place", "putmask", "shuffle", "nan_to_num", "fill_diagonal", "at"}
+_VIEWS = {"reshape", "ravel", "view", "squeeze", "transpose", "asarray", "values", "items", "get"}
+_MAY_CHANGE = "may change the observation or the action"
+
+
+def passes_on(function: Any, method: str, owner: type, *, in_tuple: bool) -> bool:
+    """Check that it calls the method once on what it wraps, with its own action, and returns the observation.
+
+    Returns whether that call goes through `super()`. `in_tuple` says that the observation comes with more.
+    """
+    tree = _parsed(function)
+    parents = {child: node for node in ast.walk(tree) for child in ast.iter_child_nodes(node)}
+    uses = [node for node in ast.walk(tree) if _is_move(node)]
+    call = parents[uses[0]] if len(uses) == 1 else None
+    if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Attribute) or call.func.attr != method:
+        raise Unreadable(f"does not take exactly one {method} of the environment")
+    receiver, around = ast.unparse(call.func.value), call
+    is_super = receiver.startswith("super(") and receiver.endswith(")")
+    while (around := parents[around]) is not tree:  # type: ignore[assignment]
+        if isinstance(around, _REPEATING) or not (is_super or receiver in ("self.env", "self.venv")):
+            raise Unreadable(f"does not take exactly one {method} of the environment")
+
+    actions = [argument.arg for argument in tree.args.args[1:2] if method in _STEPS]
+    if method in _STEPS and [ast.unparse(argument) for argument in call.args] != actions:
+        raise Unreadable("may change the action")
+    whole, seen = _results(parents[call], in_tuple)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Return) and node.value is not call and method != "step_async":
+            is_tuple = in_tuple and isinstance(node.value, ast.Tuple)
+            value = node.value.elts[0] if is_tuple else node.value  # type: ignore[union-attr]
+            if not isinstance(value, ast.Name) or value.id != (seen if is_tuple else whole):
+                raise Unreadable("may change the observation")
+    stores = [n.id for n in ast.walk(tree) if isinstance(n, ast.Name) and not isinstance(n.ctx, ast.Load)]
+    if any(name in stores for name in actions) or stores.count(whole or seen) > 1:
+        raise Unreadable(_MAY_CHANGE)
+    _check_calls(function, tree, {*actions, whole or seen}, owner, call, [function])
+    return is_super
+
+
+def _parsed(function: Any) -> ast.FunctionDef:
+    try:
+        tree = ast.parse(textwrap.dedent(inspect.getsource(function.__code__))).body[0]
+    except (OSError, TypeError, AttributeError, SyntaxError):
+        tree = None
+    if not isinstance(tree, ast.FunctionDef):
+        raise Unreadable("has no source to read")
+    return tree
+
+
+def _is_move(node: ast.AST) -> bool:
+    """Whether it names a `step`, or the `reset` of an environment and not, say, of a counter."""
+    if not isinstance(node, ast.Attribute) or not isinstance(node.ctx, ast.Load):
+        return False
+    receiver = ast.unparse(node.value)
+    is_env = receiver == "self" or any(word in receiver for word in ("env", "super(", "unwrapped"))
+    return node.attr in _STEPS or (node.attr == "reset" and is_env)
+
+
+def _results(statement: ast.AST, in_tuple: bool) -> tuple[str, str]:
+    """The name that the call's whole result is given, or else that of the observation in it."""
+    match statement:
+        case ast.Assign(targets=[ast.Name(id=name)]):
+            return name, ""
+        case ast.Assign(targets=[ast.Tuple(elts=[ast.Name(id=name), *_])]) if in_tuple:
+            return "", name
+        case ast.Return() | ast.Expr():
+            return "", ""
+    raise Unreadable("may change the observation")
+
+
+def _check_calls(
+    function: Any, tree: ast.FunctionDef, names: set[str], owner: type, move: ast.AST | None, path: list[Any]
+) -> None:
+    """Refuse a change in place to the named arrays, here or in a function of the user's that gets them."""
+    names = _aliases(tree, names)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load) and _views(node, names):
+            raise Unreadable(_MAY_CHANGE)
+        if isinstance(node, ast.AugAssign) and _views(node.target, names):
+            raise Unreadable(_MAY_CHANGE)
+        if move is None and _is_move(node):
+            raise Unreadable("steps or resets the environment in another method")
+        if not isinstance(node, ast.Call) or node is move:
+            continue
+        word = ast.unparse(node.func).rpartition(".")[2]
+        given = [_views(argument, names) for argument in node.args]
+        by_name = {keyword.arg or "" for keyword in node.keywords if _views(keyword.value, names)}
+        on_array = isinstance(node.func, ast.Attribute) and _views(node.func.value, names)
+        if (on_array and word in _CHANGING_METHODS) or (any(given) and word in _CHANGING_FUNCTIONS):
+            raise Unreadable(_MAY_CHANGE)
+        is_method = ast.unparse(node.func) == f"self.{word}"
+        callee = getattr(owner, word, None) if is_method else function.__globals__.get(ast.unparse(node.func))
+        if "out" in by_name:
+            raise Unreadable(_MAY_CHANGE)
+        if not isinstance(callee, types.FunctionType) or callee in path:
+            continue
+        if any(given) or by_name or (is_method and callee.__module__ == function.__module__):
+            inner = _parsed(callee)
+            parameters = [argument.arg for argument in inner.args.args if argument.arg != "self"]
+            passed = {name for name, is_given in zip(parameters, given, strict=False) if is_given}
+            kept = {name for name in names if name.startswith("self.")}
+            _check_calls(callee, inner, passed | by_name | kept, owner, None, [*path, callee])
+
+
+def _aliases(tree: ast.FunctionDef, names: set[str]) -> set[str]:
+    """The names, and those that may come to share memory with them."""
+    names, count = set(names), 0
+    while count != (count := len(names)):
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Assign) and _views(node.value, names):
+                names |= {ast.unparse(target) for target in node.targets}
+            elif isinstance(node, ast.For) and _views(node.iter, names):
+                names |= {each.id for each in ast.walk(node.target) if isinstance(each, ast.Name)}
+            elif isinstance(node, ast.NamedExpr) and _views(node.value, names):
+                names.add(node.target.id)
+    return names
+
+
+def _views(node: ast.AST, names: set[str]) -> bool:
+    """Whether the expression may be one of the named arrays, or a view of it."""
+    match node:
+        case ast.Name() | ast.Attribute() if ast.unparse(node) in names:
+            return True
+        case ast.Subscript(value=inner) | ast.Attribute(value=inner, attr="T" | "flat"):
+            return _views(inner, names)
+        case ast.Call(func=ast.Attribute(value=inner, attr=word)) if word in _VIEWS:
+            return any(_views(each, names) for each in (inner, *node.args))
+    return False
