@@ -21,7 +21,10 @@ _LONGEST_SPARE_CELL = 200
 
 
 class Part(NamedTuple):
-    """A stretch that the format itself sets apart: an episode, or a recording, which may stop anywhere."""
+    """A stretch that the format itself sets apart: an episode, or a recording, which may stop anywhere.
+
+    `ending` says how the part before it ended, and how this one does if it is the last.
+    """
 
     number: int
     ending: Literal["unmarked", "stopped"]
@@ -87,7 +90,8 @@ class Record:
         self._most_known = _MOST_KNOWN_VALUES // len(positions)
 
     def is_header(self, cells: Sequence[str]) -> bool:
-        return all(name in [v.name for v in self.columns.lookup(cells[at])] for name, at, _ in self._fields)
+        lookup = self.columns.lookup
+        return all(any(v.name == name for v in lookup(cells[at])) for name, at, _ in self._fields)
 
     def is_step(self, cells: Sequence[str]) -> bool:
         try:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
-from operator import sub
+from itertools import compress, count, pairwise
+from operator import add, sub
 from typing import Any, Literal
 
 from repairrl.traces.blocks import Block
@@ -23,7 +23,7 @@ Kind = Literal["date", "time of day", "named", "counter"]
 _KINDS: tuple[Kind, ...] = ("date", "time of day", "named", "counter")
 _UNIT = r"(_*\(.*\)|_*\[.*\]|_(s|sec|seconds|ms|us|ns|min|h|utc))?"
 _TIME_NAME = re.compile(rf"(time_?stamp|date_?time|time|t|ts|seconds|date){_UNIT}")
-_TIME_WORD = re.compile(r"time|stamp|elapsed|clock|tick|millis|secs|seconds")
+_TIME_WORD = re.compile(r"time|stamp|elapsed|clock|tick|millis|secs|seconds|created|changed|updated|_at$")
 _INDEX_NAME = re.compile(r"|index|unnamed:_0")
 # These rise or fall steadily in many logs, and jump just where something happens.
 _NO_CLOCK = re.compile(r"reward|return|score|cost|left|remaining|epsilon")
@@ -31,17 +31,22 @@ _CALENDAR = ("year", "month", "day", "hour", "minute", "second")
 _SECONDS_SINCE_1970 = (9.4e8, 2.2e9)
 _UNITS = (1, 1e3, 1e6, 1e9)
 _LONGEST_STEP = 1.5
+_WIDEST_BLUR = 50
 _LEAST_EVIDENCE = 8
 _RARE = 0.02
 
 
 @dataclass(frozen=True)
 class Pace:
-    """How long a step takes. A row follows a gap if its wait is not from `shortest` to `longest`."""
+    """How long a step takes. A row follows a gap if its wait is not from `shortest` to `longest`.
+
+    A clock that `is_coarse` gives many rows the same stamp.
+    """
 
     period: float
     shortest: float
     longest: float
+    is_coarse: bool = False
 
     @classmethod
     def of(cls, waits: Sequence[float]) -> Pace:
@@ -57,15 +62,14 @@ class Pace:
         while usual[(len(usual) - 1) // 2] > period:
             period = usual[(len(usual) - 1) // 2]
             usual = within(0, _LONGEST_STEP * period)
-        # Where jitter blurs the line between one step and two, it is as wide above the period as below.
+        # Where jitter blurs the line between one step and two, only the short waits show how wide it is.
         blurred = len(within(0, period / 2)) + len(within(1.4 * period, 1.6 * period))
         ratio = _LONGEST_STEP
         if blurred > max(2, _RARE * len(forward)):
-            ratio = max(ratio, (period / usual[len(usual) // 20]) ** 2)
-        # A clock that is coarser than the steps gives many of them the same stamp.
+            ratio = min(max(ratio, (period / usual[len(usual) // 20]) ** 3), _WIDEST_BLUR)
         coarse = list(waits).count(0) > max(1, _RARE * len(waits))
         shortest = 0.0 if coarse or ratio > _LONGEST_STEP else period / 2
-        return cls(period, shortest, ratio * period)
+        return cls(period, shortest, ratio * period, coarse)
 
     @property
     def is_blurred(self) -> bool:
@@ -80,7 +84,7 @@ class Pace:
 class Clock:
     """One column, or several that add up, such as a date and a time of day.
 
-    `notations` are the ways of reading the first column that no cell has ruled out, likeliest first.
+    `notations` are the ways of reading the first column that the first rows allow, likeliest first.
     `direction` is 1 if the time runs forward, -1 if it runs backward, and 0 if the rows are in no order.
     An `exact` clock nearly always waits the same, so it is the world's and not that of a busy computer.
     """
@@ -92,7 +96,7 @@ class Clock:
     pace: Pace = field(default_factory=lambda: Pace.of([]))
     exact: bool = False
     first: float = math.nan
-    _before: Block | None = None
+    _before: list[Any] | None = None
 
     def __str__(self) -> str:
         return (
@@ -101,9 +105,9 @@ class Clock:
             else "the index"
         )
 
-    def stamps(self, block: Block, notation: Notation) -> list[float]:
+    def stamps(self, table: Mapping[str, Sequence[Any]], notation: Notation) -> list[float]:
         """Raises `ValueError` if a cell is not written in this way."""
-        cells = [block.column(name) for name in self.names]
+        cells = [table[name] for name in self.names]
         if len(cells) == 1:
             return read_stamps(cells[0], notation)
         if folded(self.names[0]) == "year":
@@ -114,9 +118,9 @@ class Clock:
             times = read_stamps(cells[1], "time of day")
         days = read_stamps(cells[0], notation)
         # A spreadsheet often names a day on its first row only.
-        for at in range(1, len(days)):
-            days[at] = days[at - 1] if math.isnan(days[at]) else days[at]
-        return [day + time for day, time in zip(days, times, strict=True)]
+        for at in compress(count(1), map(math.isnan, days[1:])):
+            days[at] = days[at - 1]
+        return list(map(add, days, times))
 
     def waits(self, stamps: Sequence[float]) -> list[float]:
         waits: list[float] = list(map(sub, stamps[1:], stamps))
@@ -124,31 +128,30 @@ class Clock:
             return [wait - DAY * round(wait / DAY) if DAY / 2 < abs(wait) < DAY else wait for wait in waits]
         return waits
 
-    def follow(self, block: Block, columns: Columns) -> tuple[list[float], list[float]]:
-        """The stamps of a file's next rows, and how long after the row before it each comes."""
-        before = self._before or block.taken([0])
-        own = Block(
-            block.places, block.states, block.parts, block.following, {n: block.column(n) for n in self.names}
-        )
-        both = Block.joined([before, own])
+    def follow(self, block: Block, columns: Columns) -> tuple[list[float], list[float], list[int]]:
+        """The stamps of the next rows, how long after the one before each comes, and those that misfit."""
+        cells: dict[str, Sequence[Any]] = {}
+        for name, before in zip(
+            self.names, self._before or [block.column(n)[0] for n in self.names], strict=True
+        ):
+            cells[name] = [before, *block.column(name)]
         readings = []
         for notation in self.notations:
             with suppress(ValueError):
-                stamps = self.stamps(both, notation)
-                readings.append((notation, stamps, self.waits(stamps)))
+                stamps = self.stamps(cells, notation)
+                waits = self.waits(stamps)
+                readings.append((self.pace.misfits(waits), notation, stamps, waits))
+                if not readings[-1][0]:
+                    break
         if not readings:
             raise self._unreadable(block, columns)
-        self.notations = [notation for notation, _, _ in readings]
-        if len(readings) > 1:
-            readings.sort(key=lambda reading: len(self.pace.misfits(reading[2])))
-        _, stamps, waits = readings[0]
-        dated = (
-            [at for at, cell in enumerate(both.column(self.names[0])) if cell] if len(self.names) > 1 else []
-        )
-        self._before = both.taken([len(both) - 1])
-        if dated:
-            self._before.cells[self.names[0]] = [both.column(self.names[0])[dated[-1]]]
-        return stamps[1:], waits
+        # Which of day and month comes first may show only when the date changes.
+        misfits, best, stamps, waits = min(readings, key=lambda reading: len(reading[0]))
+        self.notations.sort(key=best.__ne__)
+        self._before = [column[-1] for column in cells.values()]
+        if len(self.names) == 2:
+            self._before[0] = next(filter(None, reversed(cells[self.names[0]])), None)
+        return stamps[1:], waits, misfits
 
     def _unreadable(self, block: Block, columns: Columns) -> Exception:
         notations = list(self.notations)
@@ -164,7 +167,7 @@ class Clock:
 
 def _fits(clock: Clock, block: Block, notation: Notation) -> bool:
     try:
-        clock.stamps(block, notation)
+        clock.stamps({name: block.column(name) for name in clock.names}, notation)
     except ValueError:
         return False
     return True
@@ -267,8 +270,8 @@ def _reading(
     inner = [wait for at, wait in steps if wait and first not in stamps[at : at + 2]]
     direction = _direction(inner or [wait for _, wait in steps])
     waits = [wait * (direction or 1) for _, wait in steps]
-    pace, count = Pace.of(waits), max(len(waits), 1)
-    steady = sum(abs(wait - pace.period) <= pace.period / 100 for wait in waits) / count
+    pace, size = Pace.of(waits), max(len(waits), 1)
+    steady = sum(abs(wait - pace.period) <= pace.period / 100 for wait in waits) / size
     name = folded(clock.names[0]).replace(" ", "_")
     if not direction:
         is_named = kind != "counter" or bool(_INDEX_NAME.fullmatch(name))
@@ -276,22 +279,24 @@ def _reading(
         is_clock = notation in DATE_ORDERS or is_recent or (is_named and _is_shuffled(known))
     elif kind == "counter":
         # A share that decays, or a debt that grows, is no count of rows in reverse.
-        is_clock = _counts(name, waits, pace, steady) and (direction > 0 or 0 <= first < last > 1)
+        is_clock = _counts(name, waits, pace) and (direction > 0 or 0 <= first < last > 1)
     else:
         is_clock = kind == "date" or pace.period > 0
-    doubt = (len(pace.misfits(waits)) + waits.count(0)) / count + (1 - steady) / 10
-    read = Clock(clock.names, kind, [notation], direction, pace, steady >= 0.9, first)
+    doubt = (len(pace.misfits(waits)) + waits.count(0)) / size + (1 - steady) / 10
+    read = Clock(
+        clock.names, kind, [notation], direction, pace, steady >= 0.9 and size >= _LEAST_EVIDENCE, first
+    )
     return ((doubt, -len(clock.names)), read) if is_clock else None
 
 
 def _nearly_all(clock: Clock, notation: Notation, head: Block) -> list[float]:
     """The stamps, if at most a few are unreadable. Those must not hide a clock, and are refused in turn."""
     with suppress(ValueError):
-        return clock.stamps(head, notation)
+        return clock.stamps(head.cells, notation)
     stamps, strays = [], 0
     for at in range(len(head)):
         try:
-            stamps += clock.stamps(head.taken([at]), notation)
+            stamps += clock.stamps({n: head.cells[n][at : at + 1] for n in clock.names}, notation)
         except ValueError:
             stamps.append(math.nan)
             if (strays := strays + 1) > max(1, _RARE * len(head)):
@@ -319,11 +324,15 @@ def _is_epoch(seconds: float) -> bool:
     return _SECONDS_SINCE_1970[0] <= seconds <= _SECONDS_SINCE_1970[1]
 
 
-def _counts(name: str, waits: Sequence[float], pace: Pace, steady: float) -> bool:
-    """Whether plain numbers count the time: they always go on, and by whole steps unless a name vouches."""
+def _counts(name: str, waits: Sequence[float], pace: Pace) -> bool:
+    """Whether plain numbers count the time: they always go on, and evenly unless a name vouches for them."""
     if not waits or min(waits) <= 0:
         return False
     if _TIME_WORD.search(name):
         return True
-    whole = all(abs(wait / pace.period - round(wait / pace.period)) <= 0.05 for wait in waits)
-    return whole and len(waits) >= _LEAST_EVIDENCE and steady >= (0.5 if _INDEX_NAME.fullmatch(name) else 0.9)
+    uneven = len(pace.misfits(waits)) / len(waits)
+    return (
+        len(waits) >= _LEAST_EVIDENCE
+        and not pace.is_blurred
+        and uneven <= (0.5 if _INDEX_NAME.fullmatch(name) else 0.1)
+    )

@@ -38,7 +38,10 @@ def located(source: str, place: Place) -> str:
 
 def is_next(name: str) -> bool:
     """Whether a name such as `next_obs` speaks of the step after its own."""
-    return folded(name) == "next" or bool(_NEXT.fullmatch(name.strip()))
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+|'", name)
+    return bool(words) and (
+        folded(words[0]) in ("next", "new") or folded(words[-1]) in ("next", "prime", "'")
+    )
 
 
 class Columns:

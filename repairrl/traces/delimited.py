@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import importlib.util
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, islice
-from operator import itemgetter
+from itertools import chain, compress, count, islice
+from operator import itemgetter, not_
 from typing import Any
 
 from repairrl.errors import InputError
@@ -17,6 +17,7 @@ from repairrl.traces.episodes import find_markers, read_flag
 from repairrl.variables import State
 
 _HEAD_LINES = 50
+_UNIT_LINES = 4
 _BLOCK_CHARACTERS = 1 << 20
 _LONGEST_CELL = 1 << 26
 _COMMENTS = ("#", "%", "//", "```")
@@ -46,91 +47,130 @@ def is_empty(line: str) -> bool:
 def csv_blocks(head: list[str], rest: Iterator[str], columns: Columns) -> Iterator[Block]:
     """The rows of a file whose first lines have been read."""
     head = [*head, *islice(rest, _HEAD_LINES)]
-    skipped, delimiter, written = _header(head, columns)
-    header = ["", *written] if _has_row_names(head[skipped:], delimiter, written, columns) else written
-    record, width = Record(columns, skipped, header), len(header)
-    known, pick, markers = record.known, record.pick, find_markers(tuple(record.spare))
-    for place, line in enumerate(head[: skipped - 1], start=1):
-        if not is_empty(line) and record.is_step(_cells(line, delimiter)):
-            raise columns.error(place, f"this step comes before the header, which is on line {skipped}.")
-    comments = _Comments(columns, header, delimiter, head[skipped:])
+    table = _Table(head, columns)
+    lines = chain(head[table.line :], rest)
     most = max(1, min(BLOCK_ROWS, _BLOCK_CHARACTERS // max(map(len, head))))
-    place = skipped
-    places: list[Place] = []
-    states: list[State] = []
-    rows: list[list[str]] = []
-    parts: list[Part] = []
-    part = Part(0, "stopped")
-    below_header = skipped
+    while batch := list(islice(lines, most)):
+        if block := table.plain_rows(batch) or table.any_rows(batch, lines):
+            yield block
 
-    def block() -> Block:
+
+class _Table:
+    """Reads the lines below a header. `line` is the number of the last one that has been read."""
+
+    def __init__(self, head: Sequence[str], columns: Columns) -> None:
+        self._columns = columns
+        self.line, self._delimiter, self._written = _header(head, columns)
+        below = head[self.line :]
+        named = _has_row_names(below, self._delimiter, self._written, columns)
+        header = ["", *self._written] if named else self._written
+        self._record, self._width = Record(columns, self.line, header), len(header)
+        self._markers = find_markers(tuple(self._record.spare))
+        for place, line in enumerate(head[: self.line - 1], start=1):
+            if not is_empty(line) and self._record.is_step(_cells(line, self._delimiter)):
+                raise columns.error(
+                    place, f"this step comes before the header, which is on line {self.line}."
+                )
+        self._comments = _Comments(columns, header, self._delimiter, below)
+        self._part = Part(0, "stopped")
+        self._header_line: int | None = self.line  # Until a step follows it.
+
+    def _reader(self, lines: Iterable[str]) -> Any:
+        return _csv.reader(lines, delimiter=self._delimiter, skipinitialspace=True, strict=True)
+
+    def plain_rows(self, lines: Sequence[str]) -> Block | None:
+        """The rows, if each line is one, and is spelt like those before it. That is checked in bulk."""
+        record = self._record
+        if self._comments.are_labels or not _COMMENT_OPENINGS.isdisjoint(map(itemgetter(0), lines)):
+            return None
+        try:
+            rows = list(self._reader(lines))
+        except _csv.Error:
+            return None
+        if len(rows) != len(lines) or set(map(len, rows)) != {self._width}:
+            return None
+        states: list[Any] = list(map(record.known.get, map(record.pick, rows)))
+        for at in compress(count(), map(not_, states)):
+            if (state := record.recognise(rows[at])) is None:
+                return None
+            states[at] = state
+        places = range(self.line + 1, self.line + 1 + len(rows))
+        self.line, self._header_line = places[-1], None
+        return self._block(list(places), states, [self._part] * len(rows), rows)
+
+    def any_rows(self, lines: Sequence[str], rest: Iterator[str]) -> Block | None:
+        """The rows that begin in these lines. A quoted cell may go on into the rest."""
+        record, first = self._record, self.line
+        block, rows = Block(), []
+
+        def without_comments() -> Iterator[str]:
+            """A comment need not be valid CSV, so the reader gets a blank line in its place."""
+            for line in chain(lines, rest):
+                # A line that does not follow a whole row is the rest of a quoted cell.
+                yield "\n" if self.line == first + reader.line_num and self._is_comment(line) else line
+
+        reader = self._reader(without_comments())
+        try:
+            for cells in reader:
+                self.line = first + reader.line_num
+                state = record.recognise(cells) if len(cells) == self._width else None
+                if state is not None or (cells := self._step_cells(cells)):
+                    block.places.append(self.line)
+                    block.states.append(state or record.read(self.line, cells))
+                    block.parts.append(self._part)
+                    rows.append(cells)
+                    self._header_line = None
+                if reader.line_num >= len(lines):
+                    break
+        except _csv.Error as error:
+            raise self._columns.error(first + reader.line_num, f"this is not valid CSV: {error}.") from error
+        return self._block(block.places, block.states, block.parts, rows) if rows else None
+
+    def _block(
+        self, places: list[Place], states: list[State], parts: list[Part], rows: list[list[str]]
+    ) -> Block:
+        record = self._record
         following: list[State | None] = [None] * len(rows)
         if record.has_next:
             following = list(map(record.following, places, rows))
-        taken = Block(places[:], states[:], parts[:], following, record.spare_cells(rows))
-        for column in (places, states, rows, parts):
-            column.clear()
-        return taken
+        return Block(places, states, parts, following, record.spare_cells(rows))
 
-    def repeat_header() -> None:
-        nonlocal part, below_header
-        below_header = skipped + reader.line_num
-        if markers.step is None:
-            part = Part(part.number + 1, "stopped")
+    def _is_comment(self, line: str) -> bool:
+        record, markers = self._record, self._markers
+        suspect = line[0] in _COMMENT_OPENINGS or self._comments.are_labels
+        if not suspect or not self._comments.include(self.line + 1, line):
+            return False
+        cells = _cells(line, self._delimiter)
+        if len(cells) == self._width and record.is_header(cells):
+            self._repeat_header()  # As `numpy.savetxt` writes one for each episode.
+        elif markers.episode is None and record.is_step(cells):
+            ended = any(read_flag(cells[record.spare[name]]) for name in markers.ends)
+            self._part = Part(self._part.number + 1, "unmarked") if ended else self._part
+        return True
 
-    def without_comments() -> Iterator[str]:
-        """A comment need not be valid CSV, so the reader gets a blank line in its place."""
-        nonlocal part
-        for line in chain(head[skipped:], rest):
-            # A line that does not follow a whole row is the rest of a quoted cell.
-            suspect = line[0] in _COMMENT_OPENINGS or comments.are_labels
-            if suspect and place == skipped + reader.line_num and comments.include(place + 1, line):
-                cells = _cells(line, delimiter)
-                if len(cells) == width and record.is_header(cells):
-                    repeat_header()  # As `numpy.savetxt` writes one for each episode.
-                elif markers.episode is None and record.is_step(cells):
-                    ended = any(read_flag(cells[record.spare[name]]) for name in markers.ends)
-                    part = Part(part.number + 1, "unmarked") if ended else part
-                yield "\n"
-            else:
-                yield line
+    def _step_cells(self, cells: list[str]) -> list[str] | None:
+        """A cell for each column, unless the row is empty, the header again, or the units below it."""
+        # A spreadsheet quotes a comment that has a delimiter in it.
+        first = "".join(cells[:1])
+        if is_empty(first) and not "".join(cells[1:]).strip() and not _SPREADSHEET_ERROR.match(first):
+            return None
+        fitted = _fitted(cells, self._width, self.line, self._columns)
+        if cells == self._written or self._record.is_header(fitted):
+            self._repeat_header()
+            return None
+        is_near = self._header_line is not None and self.line - self._header_line <= _UNIT_LINES
+        return None if is_near and _are_units(fitted, self._record) else fitted
 
-    reader = _csv.reader(without_comments(), delimiter=delimiter, skipinitialspace=True, strict=True)
-    try:
-        for cells in reader:
-            place = skipped + reader.line_num
-            state = known.get(pick(cells)) or record.recognise(cells) if len(cells) == width else None
-            if state is None:
-                # A spreadsheet quotes a comment that has a delimiter in it.
-                first = "".join(cells[:1])
-                if is_empty(first) and not "".join(cells[1:]).strip() and not _SPREADSHEET_ERROR.match(first):
-                    continue
-                is_written = cells == written
-                cells = _fitted(cells, width, place, columns)
-                if is_written or record.is_header(cells):
-                    repeat_header()
-                    continue
-                if (not places or int(places[-1]) <= below_header) and _are_units(
-                    cells, place - below_header, record
-                ):
-                    continue
-                state = record.recognise(cells) or record.read(place, cells)
-            places.append(place)
-            states.append(state)
-            rows.append(cells)
-            parts.append(part)
-            if len(rows) == most:
-                yield block()
-    except _csv.Error as error:
-        raise columns.error(skipped + reader.line_num, f"this is not valid CSV: {error}.") from error
-    if rows:
-        yield block()
+    def _repeat_header(self) -> None:
+        self._header_line = self.line
+        if self._markers.step is None:
+            self._part = Part(self._part.number + 1, "stopped")
 
 
-def _are_units(cells: Sequence[str], distance: int, record: Record) -> bool:
+def _are_units(cells: Sequence[str], record: Record) -> bool:
     """Whether a row just below the header holds units: it has no number, and no variable's value."""
     own = {name: cells[at] for name, at in record.positions.items()}
-    if distance > 3 or all(map(is_blank, cells)) or any(_QUANTITY.match(cell.strip()) for cell in cells):
+    if all(map(is_blank, cells)) or any(_QUANTITY.match(cell.strip()) for cell in cells):
         return False
     for name, cell in own.items():
         with suppress(InputError):

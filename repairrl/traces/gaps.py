@@ -73,13 +73,13 @@ class Cutter:
         usual = strides.most_common(1)[0] if strides and min(strides) > 0 else (1, 0)
         self._reset_stride = usual[0] if usual[1] > 1 else 1
         # Beside a step count, a pause in the time is the computer's unless the clock is the world's own.
-        self._clock = (
-            clock
-            if clock
-            and clock.direction > 0
-            and not (counted and (clock.kind == "counter" or not clock.exact))
-            else None
+        outranked = bool(clock and counted and (clock.kind == "counter" or not clock.exact))
+        # Nor does an agent's loop, which marks its episodes, miss a step where its pace is uneven anyway.
+        self._uneven = (
+            clock if clock and not counted and clock.pace.is_blurred and survey.markers.ends else None
         )
+        outranked |= self._uneven is not None
+        self._clock = clock if clock and clock.direction > 0 and not outranked else None
         self._dated = bool(self._clock and self._clock.kind == "date" and self._clock.pace.shortest)
         self._outputs = columns.outputs & columns.required
         self._answers = bool(self._outputs) or any(not columns.outputs.isdisjoint(s) for s in head.states)
@@ -97,7 +97,7 @@ class Cutter:
         self._ending: Ending | None = None
         self._flagged: tuple[Place, str, int] | None = None
         self._interrupted: End | None = None
-        self._rows = self._gaps = self._copies = self._hours = 0
+        self.gaps = self.unfinished = self._rows = self._copies = self._hours = 0
         self._first_gap: Place = 0
         self._blanks: Counter[str] = Counter()
         self._never_false = {name for name in columns.required if columns.variables[name].kind == "boolean"}
@@ -116,15 +116,11 @@ class Cutter:
         yield from self._pieces
         self._refuse_sparse()
 
-    @property
-    def gaps(self) -> int:
-        return self._gaps
-
     def notes(self) -> Iterator[str]:
         source, clock = self._columns.source, self._clock
-        if self._gaps:
+        if self.gaps:
             where = located(source, self._first_gap)
-            note = f"{source} has {self._gaps:,} gap{'s' * (self._gaps > 1)}, the first at {where}."
+            note = f"{source} has {self.gaps:,} gap{'s' * (self.gaps > 1)}, the first at {where}."
             note += " No step is read across a gap."
             if clock and clock.pace.period:
                 note += f" By {clock}, a step takes {clock.pace.period:.6g}."
@@ -134,6 +130,8 @@ class Cutter:
         if clock and clock.pace.is_blurred:
             longest = clock.pace.longest
             yield f"In {source}, {clock} is irregular, so only a wait of over {longest:.3g} counts as a gap."
+        if self._uneven:
+            yield f"In {source}, {self._uneven} is irregular, so it cannot show gaps. A column `step` would."
         if self._copies:
             yield f"In {source}, {self._copies:,} rows repeat the row above and its time, and are read once."
         if self._shuffled:
@@ -148,109 +146,112 @@ class Cutter:
             for names in (markers.starts, markers.ends)
         )
         steps = read_steps(block, markers.step, columns)
-        times, waits = self._clock.follow(block, columns) if self._clock else ([math.nan] * size, [])
+        untimed = [math.nan] * size
+        times, waits, misfits = self._clock.follow(block, columns) if self._clock else (untimed, untimed, [])
         following = block.following if self._uses_next else [None] * size
         labelled = [
             block.parts,
             *(block.column(n) for n in (self._devices or markers.environment, markers.episode) if n),
         ]
-        odd = {0, *starts, *ends, *compress(count(), map(ne, map(len, block.states), repeat(self._width)))}
+        partial = list(compress(count(), map(ne, map(len, block.states), repeat(self._width))))
+        # What a blank or a flag means can take a row or two more to show, even in the next block.
+        odd = {0, 1, *misfits, *starts, *partial, *ends, *(at + 1 for at in (*partial, *ends))}
+        odd.update(at + 2 for at in (ends if markers.episode else ()))
         for cells in labelled:
-            odd.update(compress(count(1), map(ne, cells, cells[1:])))
+            if cells.count(cells[0]) < size:
+                odd.update(compress(count(1), map(ne, cells, cells[1:])))
         if markers.step:
             odd.update(_miscounted(steps))
-        if self._clock:
-            odd.update(self._clock.pace.misfits(waits))
         if self._uses_next:
             rows = enumerate(zip(following, block.states[1:], strict=False), start=1)
             odd.update(at for at, (inputs, state) in rows if self._shuffled or not leads_to(inputs, state))
         self._never_false -= {n for n in self._never_false if any(s.get(n) is False for s in block.states)}
 
-        def row(at: int) -> _Row:
-            return _Row(
-                block.places[at], block.states[at], block.parts[at], following[at], steps[at], times[at]
-            )
-
-        # What an odd row means can take two more to show.
-        for at, until in pairwise(
-            [*sorted({n for first in odd for n in range(first, min(first + 3, size))}), size]
-        ):
-            changed = self._relabelled(block, markers, at) or at in starts
-            self._take(
-                row(at), waits[at] if waits else math.nan, changed, at in starts, ends.get(at), markers
-            )
+        cells = block.places, block.states, block.parts, following, steps, times
+        for at, until in pairwise([*sorted(at for at in odd if at < size), size]):
+            row = _Row._make([column[at] for column in cells])
+            relabelled = self._relabelled(block, markers, at)
+            if (
+                self._take(row, waits[at], ends.get(at), relabelled=relabelled, starts=at in starts)
+                and at in ends
+            ):
+                self._ending = markers.ending(ends[at])
             if until > at + 1:
-                self._extend(
-                    block.states[at + 1 : until], block.places[at + 1 : until], times[at + 1 : until]
-                )
-                self._last = self._kept = row(until - 1)
+                rest = slice(at + 1, until)
+                self._extend(block.states[rest], block.places[rest], times[rest])
+                self._last = self._kept = _Row._make([column[until - 1] for column in cells])
 
     def _relabelled(self, block: Block, markers: Markers, at: int) -> bool:
-        place, devices = block.places[at], self._devices or markers.environment
+        place, devices, name = block.places[at], self._devices or markers.environment, markers.episode
         moved = devices in block.cells and self._environments.changes(
             place, devices, block.cells[devices][at]
         )
         if moved:
             self._episodes.reset()
-        name = markers.episode
         return (name is not None and self._episodes.changes(place, name, block.cells[name][at])) or moved
 
     def _take(
-        self, row: _Row, wait: float, changed: bool, starts: bool, flags: list[str] | None, markers: Markers
-    ) -> None:
+        self, row: _Row, wait: float, flags: list[str] | None, *, relabelled: bool, starts: bool
+    ) -> bool:
+        """Take a row that may not just go on from the last. False if it is only a copy of that."""
         last, clock = self._last, self._clock
-        if last is not None and clock and math.isnan(wait):
-            # A blank time is taken to be the one that was due.
-            row = row._replace(time=last.time + clock.pace.period) if math.isnan(row.time) else row
-            wait = clock.waits([last.time, row.time])[0]
-        restarts = self._restarts(row, wait)
-        if last is not None and not changed and self._is_copy(row, last, wait, bool(flags)):
-            self._copies += 1
-            return
-        skipped = 0 if last is None or row.step is None or last.step is None else row.step - last.step - 1
-        labelled = self._episodes.label not in (None, "")
-        # Without labels, a flag ends its episode, which may still have a row for its final observation.
-        is_final = last is not None and self._is_answered(last.state) and not self._is_answered(row.state)
-        over = self._ending is not None and not labelled and not is_final
-        if last is None or changed or restarts or over or row.part != last.part:
-            if last is not None:
-                self._end_episode("unmarked" if row.part == last.part else last.part.ending, row)
-            self._episode += 1
-            counts_on = starts or (last is not None and skipped + 1 in (1, self._reset_stride))
-            late = row.step is not None and not counts_on and not (row.step == self._first_step <= 1)
-            self._position = (
-                max(1, (row.step or 0) - min(self._first_step, 1)) if late else int(self._shuffled)
-            )
-            self._ending = self._flagged = None
+        if last is None:
+            self._begin(row, known=starts)
         else:
-            mistimed = bool(clock and not math.isnan(wait) and clock.pace.misfits([wait]))
-            if mistimed and clock and not clock.pace.period:
-                raise self._columns.error(
-                    row.place, f"{clock} goes back here. Sort the rows from the oldest on."
-                )
-            if mistimed and clock and clock.kind in ("date", "time of day"):
-                self._hours += abs(abs(wait - clock.pace.period) - 3600) < min(clock.pace.period / 2, 60)
-            if mistimed and clock and row.step is None and math.isfinite(wait):
-                skipped = round(wait / clock.pace.period) - 1
-            self._position += max(skipped, 0)
-            if skipped or mistimed:
-                self._interrupt(adjacent=False)
-            elif not self._is_answered(last.state):
-                self._interrupt(adjacent=self._has_inputs(row.state))
-            elif self._shuffled or not leads_to(last.following, row.state):
-                self._interrupt(adjacent=False)
-            self._count_blanks(last.state)
-            self._check_end(row, flags)
-        if flags:
-            self._ending = markers.ending(flags)
-            if self._flags_precede_finals:
-                self._flagged = self._flagged or (row.place, flags[0], 0)
-        self._last = (
-            row
-            if row.step is not None or last is None or last.step is None
-            else row._replace(step=last.step + 1)
-        )
+            if clock and math.isnan(wait):
+                # A blank time is taken to be the one that was due, and so is a blank step.
+                row = row._replace(time=last.time + clock.pace.period) if math.isnan(row.time) else row
+                wait = clock.waits([last.time, row.time])[0]
+            if row.step is None and last.step is not None:
+                row = row._replace(step=last.step + 1)
+            if not relabelled and self._is_copy(row, last, wait, bool(flags) or starts):
+                self._copies += 1
+                return False
+            is_final = self._is_answered(last.state) and not self._is_answered(row.state)
+            # Without labels, a flag ends its episode, which may still have a row for its final observation.
+            over = self._ending is not None and not is_final and self._episodes.label in (None, "")
+            if relabelled or starts or over or row.part != last.part or self._restarts(row, wait):
+                self._end_episode("unmarked" if row.part == last.part else row.part.ending, row)
+                stride = (row.step or 0) - (last.step or 0)
+                self._begin(row, known=starts or stride in (1, self._reset_stride))
+            else:
+                self._go_on(row, last, wait, is_final=is_final)
+                self._check_end(row, flags)
+        if flags and self._flags_precede_finals:
+            self._flagged = self._flagged or (row.place, flags[0], 0)
+        self._last = row
         self._keep(row)
+        return True
+
+    def _begin(self, row: _Row, *, known: bool) -> None:
+        """Begin an episode. Unless this row is `known` to be its first, a step count may deny that."""
+        self._episode += 1
+        self._ending = self._flagged = None
+        self._position = int(self._shuffled)
+        if row.step is not None and not known and not (row.step == self._first_step <= 1):
+            self._position = max(1, row.step - min(self._first_step, 1))
+
+    def _go_on(self, row: _Row, last: _Row, wait: float, *, is_final: bool) -> None:
+        """Go on in an episode, after a gap if there is one."""
+        clock = self._clock
+        skipped = 0 if row.step is None or last.step is None else row.step - last.step - 1
+        mistimed = bool(clock and math.isfinite(wait) and clock.pace.misfits([wait]))
+        # A final observation may be logged at once, under the number and the time of its step.
+        if is_final and skipped in (-1, 0) and not (clock and (wait < 0 or wait > clock.pace.longest)):
+            skipped, mistimed = 0, False
+        if clock and mistimed:
+            period = clock.pace.period
+            if not period:
+                problem = f"{clock} goes back here. Sort the rows from the oldest on."
+                raise self._columns.error(row.place, problem)
+            self._hours += clock.kind in ("date", "time of day") and abs(abs(wait - period) - 3600) < 1
+            skipped = round(wait / period) - 1 if row.step is None else skipped
+        self._position += max(skipped, 0)
+        if skipped or mistimed or self._shuffled or not leads_to(last.following, row.state):
+            self._interrupt(adjacent=False)
+        elif not self._is_answered(last.state):
+            self._interrupt(adjacent=self._has_inputs(row.state))
+        self._count_blanks(last.state)
 
     def _restarts(self, row: _Row, wait: float) -> bool:
         """Whether the step count or the clock has gone back to where it started."""
@@ -317,7 +318,7 @@ class Cutter:
         self._kept, self._kept_any = row, True
 
     def _note_gap(self, row: _Row) -> None:
-        self._gaps += 1
+        self.gaps += 1
         self._first_gap = self._first_gap or row.place
 
     def _extend(self, states: Sequence[State], places: Sequence[Place], times: Sequence[float]) -> None:
@@ -362,6 +363,7 @@ class Cutter:
             run.places.append(kept.place)
             end = "final" if final and not self._interrupted else "cut"
         run.end = end
+        self.unfinished += end in ("done", "terminated")
         self._pieces.append(run)
         self._run, self._kept, self._interrupted = None, None, None
 

@@ -171,7 +171,7 @@ def _json_steps(lines: Iterator[str], columns: Columns, opening: str) -> Iterato
                     yield place, part, item
                     continue
                 for steps in item if all(isinstance(steps, list) for steps in item) else [item]:
-                    part = Part(part.number + 1, "unmarked")
+                    part = Part(part.number + 1, "unmarked" if part.number else "stopped")
                     yield from ((place, part, step) for step in steps)
         first += len(batch)
 

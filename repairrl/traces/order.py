@@ -27,11 +27,16 @@ _SORT = "Sort the rows from the oldest on."
 
 @dataclass
 class Survey:
-    """What a trace's first rows show. `devices` names a column that tells its sources apart."""
+    """What a trace's first rows show. `devices` names a column that tells its sources apart.
+
+    `lasts` says which rows are marked as the last of an episode. `apart` adds those that would be if the rows
+    ran the other way, since their direction is not known at first.
+    """
 
     head: Block
     markers: Markers
     devices: str | None
+    lasts: list[bool]
     apart: list[bool]
     steps: list[int | None]
     clock: Clock | None
@@ -47,12 +52,14 @@ class Survey:
             apart = [
                 was or a != b for was, (a, b) in zip(apart, pairwise(_filled(head.column(name))), strict=True)
             ]
-        flags = {name: head.cells[name] for name in (*markers.starts, *markers.ends)}
-        # Which side of a flag the end is on depends on the direction, which is not known yet.
-        for at in raised_flags(columns, head.places, flags):
-            apart[max(at - 1, 0) : at + 1] = [True] * len(apart[max(at - 1, 0) : at + 1])
+        starts, ends = (
+            raised_flags(columns, head.places, {name: head.cells[name] for name in names})
+            for names in (markers.starts, markers.ends)
+        )
+        lasts = [was or at in ends or at + 1 in starts for at, was in enumerate(apart)]
+        apart = [was or at in starts or at + 1 in ends for at, was in enumerate(lasts)]
         steps = read_steps(head, markers.step, columns)
-        return cls(head, markers, devices, apart, steps, find_clock(head, apart, columns))
+        return cls(head, markers, devices, lasts, apart, steps, find_clock(head, apart, columns))
 
     @property
     def strides(self) -> list[tuple[int, int]]:
@@ -154,6 +161,9 @@ def _is_backward(survey: Survey, columns: Columns) -> bool:
     if clock is not None and dated and clock.pace.period and clock.direction * counted < 0:
         problem = f"{survey.markers.step} and {clock} run in opposite directions"
         raise InputError(f"{source}: {problem}. Remove the one that does not tell the order of the steps.")
+    if clock is not None and dated and clock.direction < 0 and clock.pace.is_coarse and not counted:
+        problem = f"{clock} runs backwards, and does not tell the order of the rows that share a time"
+        raise InputError(f"{source}: {problem}. {_SORT}")
     if counted or (clock is not None and dated and clock.direction and clock.pace.period):
         return counted < 0 or (clock is not None and dated and clock.direction < 0)
     if any(survey.head.following):
@@ -182,7 +192,10 @@ def _refuse_strides(survey: Survey, columns: Columns) -> None:
 
 def _refuse_copies(survey: Survey, columns: Columns) -> None:
     """A copy of a row would pass for a step in which nothing moved, unless a clock or a count tells it."""
-    if survey.markers.step or (survey.clock is not None and survey.clock.kind != "counter"):
+    clock = survey.clock
+    if survey.markers.step or (
+        clock and clock.kind != "counter" and clock.pace.period and not clock.pace.is_coarse
+    ):
         return
     stretches = [(state, len(list(rows))) for state, rows in groupby(survey.head.states)][:-1]
     moves = sum(any(a.get(n) != b.get(n) for n in columns.inputs) for (a, _), (b, _) in pairwise(stretches))
@@ -197,7 +210,7 @@ def _find_devices(survey: Survey, columns: Columns) -> str | None:
     stamps: Sequence[Any] = survey.steps if survey.markers.step else range(len(head))
     if clock is not None and clock.pace.period and not survey.markers.step:
         try:
-            stamps = clock.stamps(head, clock.notations[0])
+            stamps = clock.stamps(head.cells, clock.notations[0])
         except ValueError:
             return None
     moments = list(zip(head.parts, head.column(survey.markers.episode), stamps, strict=True))

@@ -31,8 +31,7 @@ Traces = StrPath | Iterable[TraceSource]
 class Trace:
     """A log of steps. A file is read afresh each time, and as a stream, so it can be of any length.
 
-    It may lack the outputs that are `optional`. After a reading, `gaps` and `notes` say what was seen, and
-    `absent` names the outputs that it lacks.
+    It may lack the outputs that are `optional`. After a reading, `gaps` and `notes` say what was seen.
     """
 
     def __init__(
@@ -51,11 +50,11 @@ class Trace:
         self._kept: list[Run] | None = None
         self.gaps = 0
         self.notes: list[str] = []
-        self.absent: list[str] = []
+        self._unjudged: list[str] = []
 
     def kept(self) -> Trace:
         """This trace, made fit to be read again, and in another process. Only a plain file is fit already."""
-        if not self.is_file or not Path(self.source).is_file() or Path(self.source).is_symlink():
+        if not self.is_file or not Path(self.source).is_file():
             self._kept, self.source = list(self.pieces()), None
         return self
 
@@ -74,7 +73,15 @@ class Trace:
         survey, blocks = in_order(chain([first], blocks), columns, notes)
         cutter = Cutter(survey, columns)
         yield from cutter.pieces(blocks)
-        self.gaps, self.notes, self.absent = cutter.gaps, [*notes, *cutter.notes()], columns.absent
+        self.gaps, self.notes, self._unjudged = cutter.gaps, [*notes, *cutter.notes()], []
+        if columns.absent and not self.is_list:
+            names = ", ".join(columns.absent)
+            self._unjudged.append(
+                f"{self.name} has no values for {names}: taking those that keep the guarantees."
+            )
+        if cutter.unfinished:
+            lacking = f"{self.name} lacks the final observation of {cutter.unfinished:,} of its episodes"
+            self._unjudged.append(f"{lacking}, so what their last steps led to was not judged.")
 
     def _blocks(self, columns: Columns) -> Iterator[Block]:
         if self.is_file:
@@ -104,11 +111,8 @@ class Trace:
             yield chain.from_iterable(_with_gaps(pieces))
 
     def warnings(self) -> list[str]:
-        """The notes, for a reader that fills in the outputs which the trace lacks."""
-        lacking = (
-            f"{self.name} has no values for {', '.join(self.absent)}: taking those that keep the guarantees."
-        )
-        return [*self.notes, *([lacking] if self.absent and not self.is_list else [])]
+        """The notes, and what else a monitor of the trace could not judge."""
+        return [*self.notes, *self._unjudged]
 
 
 def _with_gaps(pieces: Iterable[Run]) -> Iterator[Sequence[State | Gap]]:

@@ -25,6 +25,8 @@ _TIME = re.compile(
     r"|(?=\s*[AaPp]\.?[Mm]\b))\s*(?:(?P<half>[AaPp])\.?\s?[Mm]\b\.?)?\s*(?P<zone>Z|UTC|[A-Z]{2,3}T|MES?Z)?"
     r"\s*(?:(?P<sign>[+-])(?P<hours>\d\d?):?(?P<minutes>\d\d)?)?"
 )
+# All but the minutes and the seconds of a stamp is the same for an hour, and need be read only once.
+_MINUTES = re.compile(r"^([^:\n]+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?(?![:.,\d])(.*)", re.MULTILINE)
 _DOTTED_TIME = re.compile(r"(?<=[ T_])(\d\d?)[.-](\d\d)[.-](\d\d)$")
 _COMPACT = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)(?:[ T_-]?(\d\d)(\d\d)?(\d\d)?(Z)?)?")
 _NUMERIC_DATE = re.compile(r"(\d{1,4})[-/. ] ?(\d\d?)[-/. ] ?(\d{1,4})")
@@ -45,9 +47,20 @@ def read_stamps(cells: Sequence[Any], notation: Notation) -> list[float]:
             moments = list(map(datetime.fromisoformat, cells))
             epoch = _EPOCH.replace(tzinfo=moments[0].tzinfo and UTC)
             return list(map(timedelta.total_seconds, map(sub, moments, repeat(epoch))))
+        if len(parts := _MINUTES.findall("\n".join(cells))) == len(cells):
+            return [
+                _on_the_hour(hour, rest, notation) + 60 * int(minute) + float(second or 0)
+                for hour, minute, second, rest in parts
+            ]
     except (TypeError, ValueError):
         pass
-    return [read_stamp(cell, notation) for cell in cells]
+    stamps = {cell: read_stamp(cell, notation) for cell in set(cells)}
+    return list(map(stamps.__getitem__, cells))
+
+
+@lru_cache(maxsize=256)
+def _on_the_hour(hour: str, rest: str, notation: Notation) -> float:
+    return read_stamp(f"{hour}:00{rest}", notation)
 
 
 def is_iso(cell: object) -> bool:

@@ -37,5 +37,5 @@ def use_of_next(survey: Survey, *, timed: bool) -> tuple[bool, bool, bool]:
             timed and survey.clock and survey.clock.kind != "counter"
         )
         return not ordered, not ordered, False
-    ends = [fits for at, fits in chained.items() if survey.apart[at]]
+    ends = [fits for at, fits in chained.items() if survey.lasts[at]]
     return True, False, bool(ends) and all(ends)

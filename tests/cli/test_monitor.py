@@ -38,3 +38,10 @@ def test_a_bad_row_is_exit_2_even_after_a_violation(monitor):
     done = monitor("1,1,0\n0,0,0\n0,maybe,0\n")
     assert (done.code, done.stdout) == (2, "")
     assert "trace.csv:4: methane is 'maybe'" in done.stderr
+
+
+def test_a_gap_is_said_and_is_no_step(monitor):
+    rows = "0,0,0\n1,0,0\nNaN,0,1\n0,0,0\n"
+    done = monitor(rows, "--json")
+    assert (done.code, done.json["violations"], done.json["gaps"], done.json["steps"]) == (0, [], 1, 3)
+    assert monitor(rows).stdout.startswith("trace.csv has 1 gap, the first at trace.csv:5.")

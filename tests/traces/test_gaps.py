@@ -1,3 +1,6 @@
+import random
+from itertools import pairwise
+
 import pytest
 
 from repairrl import Specification
@@ -82,3 +85,33 @@ def test_a_missing_value_is_a_gap(tmp_path, blank):
 def test_what_is_doubtful_is_refused(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         runs(tmp_path, text)
+
+
+def test_a_final_observation_may_share_its_steps_number_and_time(tmp_path):
+    for name in ("step", "time"):
+        assert runs(tmp_path, f"{name},x,b\n0,1,0\n1,2,0\n2,3,0\n2,4,\n") == [("begins", [1, 2, 3, 4])]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_damaged_log_gives_its_true_steps_and_no_others(tmp_path, monkeypatch, seed):
+    """Each state is a number of its own, so the steps that survive the damage are known."""
+    chance = random.Random(seed)
+    marks = chance.sample(["episode", "done", "step"], chance.randint(1, 3))
+    names = ["x", "b", *marks, *([] if "step" in marks and chance.random() < 0.5 else ["at"])]
+    has_finals, rows, steps, x = chance.random() < 0.5, [], set(), 0
+    for episode in range(30):
+        length, kept = chance.randint(6, 12), None
+        for step in range(length + has_finals):
+            x += 1
+            row = {"x": x / 100, "b": chance.randrange(2) if step < length else "", "episode": episode}
+            row |= {"step": step, "done": int(step == length - 1), "at": 1_700_000_000 + 5 * x}
+            damage = chance.choice(["drop", "blank", "twice", *[""] * 20]) if 0 < step < length - 1 else ""
+            rows += {"drop": [], "blank": [row | {"x": "NaN"}], "twice": [row, row], "": [row]}[damage]
+            if damage in ("twice", ""):
+                steps |= {((x - 1) / 100, x / 100)} if kept == x - 1 else set()
+                kept = x
+    lines = [",".join(str(row[name]) for name in names) for row in rows][:: chance.choice([1, -1])]
+    monkeypatch.setattr("repairrl.traces.delimited.BLOCK_ROWS", chance.choice([1, 3, 512]))
+    found = runs(tmp_path, "\n".join([",".join(names), *lines]))
+    assert {step for _, numbers in found for step in pairwise(numbers)} == steps
+    assert [kind for kind, _ in found].count("begins") == 30

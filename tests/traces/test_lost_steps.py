@@ -2,6 +2,7 @@
 
 import json
 import random
+from itertools import accumulate
 
 import pytest
 
@@ -166,3 +167,13 @@ def test_a_few_lucky_steps_many_times_over_prove_nothing():
     repairrl.synthesize(SPEC, model=Model.from_traces(SPEC, [episode() for _ in range(200)]), **options)
     with pytest.raises(UnrealizableError):
         repairrl.synthesize(SPEC, model=Model.from_traces(SPEC, [episode()] * 200), **options)
+
+
+def test_a_list_for_each_episode_may_have_next_inputs_and_a_computers_clock():
+    chance, rows, episodes = random.Random(0), list(firings(60)), {}
+    for row, wall in zip(rows, accumulate(chance.lognormvariate(-7, 1) for _ in rows), strict=True):
+        steps = episodes.setdefault(row["episode"], [])
+        steps.append({**row, "step": len(steps), "wall": 1.7e9 + wall})
+    whole = [{n: v for n, v in row.items() if n != "step"} for steps in episodes.values() for row in steps]
+    assert counts(episodes.values()) == counts([rows]) == counts([whole])
+    assert "cannot show gaps" in Model.from_traces(SPEC, [whole]).basis

@@ -154,12 +154,14 @@ def test_devices_that_share_a_file_are_read_apart(read, name, labels, order):
         ("at", lambda at: START + timedelta(minutes=at * 577 % 1200), "the column at is in no order"),
         ("at", lambda at: "soon" if at == 900 else START + timedelta(minutes=at), ":902: the time .* 'soon'"),
         ("step;at", lambda at: f"{at};{START - timedelta(minutes=at)}", "opposite directions"),
+        ("day", lambda at: (START - timedelta(days=at // 25)).date(), "order of the rows that share a time"),
+        ("zeit", lambda at: 2000 - at + at * at % 7 / 30, "zeit runs backwards"),
         ("episode", lambda at: 20 - at // 100, "episodes run backwards"),
     ],
 )
 def test_what_is_ambiguous_is_refused_with_its_cause(read, header, cell, message):
     with pytest.raises(InputError, match=message):
-        read(header, [cell(at) for at in range(1200)], IN_TURN)
+        read(header, [cell(at) for at in range(1200)], IN_TURN if header != "day" else STATES * 2)
 
 
 def test_dates_that_run_either_way_are_refused(read):

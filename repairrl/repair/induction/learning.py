@@ -232,16 +232,13 @@ def _judge(log: Log, writer: _Writer, actions: Sequence[State] | None) -> _Judge
             f"{lost} without entering a situation that the logs never showed. Log those situations, or "
             "extrapolate if you trust the assumptions there too: a shield then exists.",
         )
-    if writer.lost:
-        lost += (
-            ", if anything may follow the steps whose results are not logged. Log those. Otherwise none can"
-        )
+    hidden = " Anything may follow the steps whose results are not logged, so log those." * bool(writer.lost)
     return _Judgement(
         firm,
         False,
         f"{lost} against all that these assumptions admit. Either the world can really force that, or it "
         "depends on something that no variable records, or the cells of a real are too wide. "
-        "`repairrl explain` on the result shows how the environment wins.",
+        f"`repairrl explain` on the result shows how the environment wins.{hidden}",
     )
 
 

@@ -4,6 +4,7 @@ import random
 import re
 
 import gymnasium
+import numpy as np
 import pytest
 
 import repairrl
@@ -224,3 +225,14 @@ LAKE = {
 def test_a_wrong_argument_is_named(traces, options, message):
     with pytest.raises(LimitError if "000" in message else InputError, match=message):
         learn(SYSTEMS["lake"].bare, gymnasium.make("FrozenLake-v1") if traces is None else traces, **options)
+
+
+def test_a_played_float32_counts_as_the_decimal_that_it_prints_as():
+    """As a double, the float32 0.6 is past the range, and 0.7 is in the cell below its own."""
+    spec = Specification.parse("spec M env Real(0..0.6, 0.1) a; env Real(0..1, 0.1) b; sys boolean go;")
+    labels = {
+        "label_state": lambda cell, info: {"a": np.float32(0.6), "b": np.array([0.7], np.float32)},
+        "label_action": lambda action: {"go": action > 1},
+    }
+    learnt = learn(spec, gymnasium.make("FrozenLake-v1"), steps=50, timeout=None, **labels)
+    assert formulas(learnt)["start"] == "a >= 0.5 & b >= 0.7 & b < 0.8"
