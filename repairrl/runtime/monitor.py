@@ -284,18 +284,15 @@ class Scanner(Monitor):
         outputs = set(layout.owned_by("sys"))
         if not outputs or not outputs.isdisjoint(flattened(last, layout.variables)):
             return self._doubt(last) if self._doubting else self._take(last)
-        inputs = layout.inputs.pack(last)
-        if self._doubting:
-            step, findings = self._belief.follow(inputs, layout.inputs.free)
-            self._states = (None, None, None if self._states[-1] is None else step >> self._width)
-            self._observed = step & ~layout.inputs.free
-        else:
-            self._observed = self._before | inputs
-            findings = self._judge.on_inputs(self._observed)
-        breaches = self._judge.on_final(self._observed, layout.mask(outputs))
-        if self._doubting:  # The memory in the step is only one of several.
-            breaches = [breach for breach in breaches if breach.check in {f.check for f in findings}]
-        return [*(finding for finding in findings if finding.side == "assumption"), *breaches]
+        judge, inputs, unset = self._judge, layout.inputs.pack(last), layout.mask(outputs)
+        if not self._doubting:
+            self._observed = step = self._before | inputs
+            return [*judge.on_inputs(step), *judge.on_final(step, unset)]
+        step, findings = self._belief.follow(inputs, layout.inputs.free)
+        self._states = (None, None, None if self._states[-1] is None else step >> self._width)
+        self._observed = step = step & ~layout.inputs.free
+        unavoidable = [finding.check for finding in judge.on_final(step, unset)]
+        return [f for f in findings if f.side == "assumption" or f.check in unavoidable]
 
     @property
     def seen(self) -> int:

@@ -68,13 +68,13 @@ def _series_cells(array: Any) -> list[Any]:
     dtype = getattr(own, "numpy_dtype", getattr(own, "subtype", own))
     cells = np.full(len(array), None, dtype=object)
     if getattr(dtype, "kind", "O") in "fiub":
-        cells[~missing] = plain_array(np.asarray(array[~missing], dtype=dtype))
+        cells[~missing] = _plain_array(np.asarray(array[~missing], dtype=dtype))
     else:
         cells[~missing] = np.asarray(array[~missing], dtype=object)
     return list(cells)
 
 
-def plain_array(array: Any) -> Any:
+def _plain_array(array: Any) -> Any:
     """An array or a tensor in Python's own types. A float32 counts as the decimal that it prints as."""
     import numpy as np
 
@@ -113,7 +113,7 @@ def _plain(key: str, value: Any, columns: Columns) -> object:
     listed = (
         [_plain(f"{key}[0]", item, columns) for item in value]
         if isinstance(value, list | tuple)
-        else plain_array(value)
+        else _plain_array(value)
     )
     while not is_array and isinstance(listed, list) and len(listed) == 1:
         listed = listed[0]

@@ -29,8 +29,8 @@ _SORT = "Sort the rows from the oldest on."
 class Survey:
     """What a trace's first rows show. `devices` names a column that tells its sources apart.
 
-    `lasts` says which rows are marked as the last of an episode. `apart` adds those that would be if the rows
-    ran the other way, since their direction is not known at first.
+    `lasts` says which rows end an episode, unless a time limit is known to. `apart` has every row that would
+    end one in either direction, since that is not known at first.
     """
 
     head: Block
@@ -58,6 +58,10 @@ class Survey:
         )
         lasts = [was or at in ends or at + 1 in starts for at, was in enumerate(apart)]
         apart = [was or at in starts or at + 1 in ends for at, was in enumerate(lasts)]
+        lasts = [
+            was and not (at in ends and markers.ending(ends[at]) == "truncated")
+            for at, was in enumerate(lasts)
+        ]
         steps = read_steps(head, markers.step, columns)
         return cls(head, markers, devices, lasts, apart, steps, find_clock(head, apart, columns))
 

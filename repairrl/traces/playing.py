@@ -10,9 +10,8 @@ from typing import Any
 from repairrl.errors import InputError
 from repairrl.runtime.labels import Labels, checked, flattened, suggestion
 from repairrl.traces.gaps import Run
-from repairrl.traces.objects import plain_array
 from repairrl.traces.runs import MOST_STEPS, too_long
-from repairrl.variables import Value, Variable
+from repairrl.variables import Value, Variable, plain
 
 _LONGEST_HOLD = 50
 
@@ -88,8 +87,5 @@ def _played_run(
 
 def _value(variable: Variable, label: Any) -> Value:
     """A real keeps its number, where `checked` gives its cell."""
-    if variable.kind == "real" and hasattr(label, "tolist"):
-        array = plain_array(label)
-        label = array[0] if isinstance(array, list) and len(array) == 1 else array
     value = checked(variable, label)
-    return float(label) if variable.kind == "real" else value
+    return float(plain(label)) if variable.kind == "real" else value

@@ -23,7 +23,8 @@ def use_of_next(survey: Survey, *, timed: bool) -> tuple[bool, bool, bool]:
     """Whether the next inputs are used, whether the rows are shuffled, and whether those inputs hide ends.
 
     Where a count or a clock orders the rows and those columns disagree, they mean something else, such as
-    a forecast. A vector environment, or a shift of the columns, puts the next episode's start in a last row.
+    a forecast. A vector environment, or a shift of the columns, puts the next episode's start in a last row,
+    and some programs repeat that row's own inputs.
     """
     head = survey.head
     if not any(head.following):
@@ -37,5 +38,9 @@ def use_of_next(survey: Survey, *, timed: bool) -> tuple[bool, bool, bool]:
             timed and survey.clock and survey.clock.kind != "counter"
         )
         return not ordered, not ordered, False
-    ends = [fits for at, fits in chained.items() if survey.lasts[at]]
+    ends = [
+        fits or leads_to(head.following[at], head.states[at])
+        for at, fits in chained.items()
+        if survey.lasts[at]
+    ]
     return True, False, bool(ends) and all(ends)

@@ -60,7 +60,7 @@ def learnt(traces, **options):
 
 
 def counts(traces):
-    outcomes = Model.from_traces(SPEC, traces)._outcomes(SPEC.variables, 0)
+    outcomes = Model.from_traces(SPEC, traces)._outcomes(SPEC.variables)
     return [column.tolist() for column in (outcomes.move, outcomes.cell, outcomes.weight)]
 
 
@@ -114,6 +114,10 @@ def test_next_columns_and_final_rows_give_every_step(saved, tmp_path):
 def test_next_columns_that_hold_the_reset_hide_the_end(saved):
     rows = [row | {"next_cracked": False, "next_shelf": 0} if row["done"] else row for row in firings()]
     assert modelled(saved(rows, "next_cracked", "next_shelf", "done")) == (True, False)
+    rows = [
+        r | {"next_cracked": False, "next_shelf": r["shelf"]} if r["terminated"] else r for r in firings()
+    ]
+    assert modelled(saved(rows, "next_cracked", "next_shelf", "terminated", "truncated")) == (True, False)
 
 
 @pytest.mark.parametrize("columns", [["done"], ["episode"], ["truncated"]])

@@ -73,3 +73,9 @@ def test_a_repair_answers_a_fault_after_a_gap_and_not_the_gap(text, lawful, brok
     assert not repair.changes and "1 gap" in repair.explain()
     repair = repaired(broken)
     assert repair.changes[0].name == "a" and found(repair.specification, 0, 0, None, *broken) == []
+
+
+def test_a_final_observation_after_a_gap_is_judged_as_a_state():
+    spec = parse("gar g: G n < 2; gar h: G(n = 2 -> y); gar i: G !y; asm a: G next(n) = n;")
+    episode = [{"n": 0, "y": False}, Gap(4), {"n": 2}]
+    assert [(v.name, v.step) for v in scan(spec, [episode])] == [("g", 4)]
