@@ -248,11 +248,15 @@ class _Flight:
     workers: int | None
     out: Path | None
 
+    @property
+    def _trains(self) -> bool:
+        return self.train or self.timesteps is not None or self.seed is not None
+
     def run(self, solver: SolverName | None, timeout: float | None) -> dict[str, Any]:
         start = time.monotonic()
         require("matplotlib", "verify")
         from repairrl.verify.engine.solvers import choose_solver
-        from repairrl.verify.flight.policy import to_onnx
+        from repairrl.verify.flight.policy import SHIPPED, to_onnx
         from repairrl.verify.flight.report import write_report
         from repairrl.verify.flight.run import RESOLUTION, check_resolution, verify_flight
         from repairrl.verify.readers.models import files_of
@@ -260,10 +264,11 @@ class _Flight:
         solver = choose_solver(solver)
         resolution = check_resolution(RESOLUTION if self.resolution is None else self.resolution)
         out = self.out or Path("runs/flight")
-        is_there = self.policy is not None and self.policy.resolve() == (out / "policy.onnx").resolve()
-        if self.policy is not None:
+        source = self.policy or (None if self._trains else SHIPPED)
+        is_there = source is not None and source.resolve() == (out / "policy.onnx").resolve()
+        if source is not None:
             written = [*_FLIGHT_FILES, *([] if is_there else ["policy.onnx"])]
-            check_overwriting([out / name for name in written], files_of(self.policy))
+            check_overwriting([out / name for name in written], files_of(source))
         try:
             out.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -290,7 +295,7 @@ class _Flight:
         from repairrl.verify.flight.policy import TIMESTEPS, load_policy, train_policy
         from repairrl.verify.worker import run_in_worker
 
-        if not self.train and self.timesteps is None and self.seed is None:
+        if not self._trains:
             return load_policy(self.policy)
         if self.policy is not None:
             raise InputError(

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Iterator, Sequence
-from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -14,22 +12,16 @@ from gymnasium import spaces
 from repairrl.errors import InputError
 from repairrl.models.transitions import Flags, Integers
 from repairrl.runtime import Shield
-from repairrl.runtime.labels import checked, checked_actions, flattened
+from repairrl.runtime.labels import checked, flattened
 from repairrl.verify.network import Floats
 from repairrl.verify.policies.certificate import described
-from repairrl.verify.policies.choices import ActionRule, Thresholds, checked_thresholds, intervals_of
-from repairrl.verify.policies.masks import MOST_MOVES, space_of
+from repairrl.verify.policies.choices import Thresholds
+from repairrl.verify.policies.masks import space_of
+from repairrl.verify.policies.numbering import Numbering
 from repairrl.verify.policies.observer import Observe, Observer
 from repairrl.verify.readers import observations
 from repairrl.verify.readers.wrappers.chains import Chain
-from repairrl.verify.readers.wrappers.cloning import labels_of
-from repairrl.verify.readers.wrappers.composing import executed
-from repairrl.verify.readers.wrappers.stages import reading
-from repairrl.verify.readers.wrappers.training import NORMALIZERS, rows_of
-from repairrl.wrappers.actions import actions_of
-
-# How many continuous actions between each two thresholds are shown to a wrapper's `label_action`.
-LABEL_CHECKS = 16
+from repairrl.verify.readers.wrappers.training import rows_of
 
 
 def deployments_of(
@@ -64,7 +56,7 @@ class Deployment:
         *,
         as_listed: bool,
     ) -> None:
-        self._chain, self._shield, self._space = chain, shield, space_of(shield)
+        self._chain, self._space = chain, space_of(shield)
         self.observer = Observer(observe, self._space.variables)
         self._last = chain.end if chain.shield is None else chain.shield
         is_plain = chain.shield is None or chain.shield_sees_own_observations
@@ -88,13 +80,8 @@ class Deployment:
                 and is_whole
             ):
                 raise self._not_whole()
-        # A wrapper may turn a discrete choice into a continuous action.
-        head = self.model.head
-        self._cuts = thresholds if head and head.rule != "value" and wrapped.action_stages else None
-        self.rule = ActionRule(self.model, thresholds if self._cuts is None else None)
-        if math.prod(self.rule.shape) * self._space.size > MOST_MOVES:
-            raise InputError(f"The cells times the policy's actions must be at most {MOST_MOVES:,}.")
-        self.actions = np.array(self._actions(as_listed))
+        numbering = Numbering(chain, wrapped, shield, thresholds, as_listed=as_listed)
+        self.rule, self.actions = numbering.rule, np.array(numbering.places())
         self.fingerprint = (*wrapped.fingerprint, self.actions.tobytes(), repr(padding).encode())
 
     @property
@@ -107,7 +94,9 @@ class Deployment:
             )
         if not names:
             return "No wrapper changes the observations or the actions."
-        frozen = " The statistics stay frozen as they are now." * any(name in NORMALIZERS for name in names)
+        frozen = " VecNormalize's statistics stay as they are now, by training = False." * (
+            "VecNormalize" in names
+        )
         return f"Only these wrappers change the observations or the actions: {', '.join(names)}.{frozen}"
 
     def compare(self) -> None:
@@ -152,8 +141,6 @@ class Deployment:
             "This policy's observations are discrete, so observe must use no real variable for them, and "
             f"give whole numbers from {limits} in every winning cell."
         )
-
-    # Which observation `observe` speaks of
 
     def _start_by_labels(self) -> int:
         """Labels may be read from a shield's own observation, or from the state behind the wrappers in it."""
@@ -238,92 +225,6 @@ class Deployment:
         for place, cuts in enumerate(self.rule.cuts or ()):
             if not all(box.low.flat[place] <= cut <= box.high.flat[place] for cut in cuts):
                 raise InputError(f"This model has no environment, and a threshold is outside {box}. {remedy}")
-
-    # Which of the shield's actions each choice is
-
-    def _actions(self, as_listed: bool) -> list[int]:
-        chain, shape, count = self._chain, self.rule.shape, len(self._shield.actions)
-        inner = chain.layers[self._last].action_space if chain.layers else None
-        label = None if as_listed or chain.shield is None else self._labelling()
-        if self.rule.cuts and label and isinstance(inner, spaces.Box):
-            return self._labelled_intervals(label, inner)
-        places, kinds = list(range(math.prod(shape))), math.prod(shape)
-        if not self.rule.cuts and inner is not None and (label or self._wrapped.action_stages):
-            taken = [self._executed(choice) for choice in np.ndindex(shape)]
-            if label:
-                return [*map(label, taken)]
-            if isinstance(inner, spaces.Box) and self._cuts is not None:
-                cuts = checked_thresholds(self._cuts, math.prod(inner.shape))
-                places = intervals_of(cuts, np.reshape(taken, (len(taken), -1))).tolist()
-                kinds = math.prod(len(part) + 1 for part in cuts)
-                if min(places) < 0:
-                    raise InputError(f"The action {taken[places.index(-1)]} is on a threshold.")
-            elif not isinstance(inner, spaces.Box):
-                listed = actions_of(inner, None)
-                places, kinds = [listed.locate(action)[1] or 0 for action in taken], len(listed.choices)
-        if kinds != count:
-            hint = " For a continuous action, give thresholds." * (not self.model.head and not self.rule.cuts)
-            raise InputError(
-                f"The policy has {kinds} actions and the shield {count}. Give the outputs of each of the "
-                f"policy's actions, in order, with actions= or --actions.{hint}"
-            )
-        return places
-
-    def _labelling(self) -> Any:
-        """From an action to its place among the shield's. None if the wrapper has other variables."""
-        layer, shield = self._chain.layers[self._last], self._shield
-        (space := deepcopy(layer.action_space)).seed(0)
-        _, label_action = labels_of(layer) or (None, None)
-        names = [variable.name for variable in shield.variables]
-        if label_action is None or flattened(label_action(space.sample()), names).keys() - names:
-            return None
-
-        def place(action: Any) -> int:
-            (outputs,) = checked_actions(shield.variables, [label_action(action)])
-            if outputs not in shield.actions:
-                raise InputError(
-                    f"The wrapper labels an action {described(outputs)}, which the shield lacks."
-                )
-            return shield.actions.index(outputs)
-
-        return place
-
-    def _executed(self, choice: tuple[int, ...]) -> Any:
-        space, stages = self._chain.layers[0].action_space, self._wrapped.action_stages
-        if isinstance(space, spaces.Box) or math.prod(self.rule.shape) != len(
-            actions_of(space, None).choices
-        ):
-            raise InputError(
-                f"The policy's choices are not the actions of {space}. For a Box, give thresholds."
-            )
-        action = traced = (np.reshape(choice, space.shape) + getattr(space, "start", 0))[()]
-        for stage in stages:  # This fails for a wrapper that has a state or draws random numbers.
-            with reading(stage.name):
-                traced = stage.traced(traced.copy() if isinstance(traced, np.ndarray) else traced)
-        return executed(stages, action)
-
-    def _labelled_intervals(self, label: Any, space: spaces.Box) -> list[int]:
-        """What the wrapper labels the actions between the thresholds with."""
-        random, places = np.random.default_rng(0), []
-        edges = [
-            np.clip(
-                [-np.inf, *cuts, np.inf],
-                max(low, min([*cuts, high]) - 1e3),
-                min(high, max([*cuts, low]) + 1e3),
-            )
-            for cuts, low, high in zip(self.rule.cuts or (), space.low.flat, space.high.flat, strict=True)
-        ]
-        for choice in np.ndindex(self.rule.shape):
-            low, high = np.array([ends[i : i + 2] for ends, i in zip(edges, choice, strict=True)]).T
-            shares = random.uniform(-0.3, 1.3, (LABEL_CHECKS, len(low))).clip(1e-4, 1 - 1e-4)
-            actions = (low + shares * (high - low)).astype(space.dtype).reshape(-1, *space.shape)
-            if len(found := set(map(label, actions))) > 1:
-                raise InputError(
-                    f"The wrapper's label_action changes between {low.tolist()} and {high.tolist()}, where "
-                    "thresholds has no value."
-                )
-            places.append(min(found))
-        return places
 
 
 def _outside(values: Floats, low: Floats, high: Floats) -> Flags:

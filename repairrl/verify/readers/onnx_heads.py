@@ -53,13 +53,19 @@ class Scores:
 
     def unfinished(self, output: str) -> Literal["mean", "squashed"] | None:
         """What a continuous action is, if the file does not clip or rescale it itself."""
-        last = self._behind(output)
-        if last is None or last.op_type in ("Clip", "Min", "Max"):
-            return None
-        if last.op_type == "Tanh":
-            return "squashed"
-        operands = map(self._behind, last.input) if last.op_type == "Add" else ()
-        return "mean" if any(n and n.op_type in ("Gemm", "MatMul") for n in (last, *operands)) else None
+        pending, met = [(output, False)], set()
+        while pending:
+            name, is_scaled = pending.pop(0)
+            if name in met or (node := self._behind(name)) is None:
+                continue
+            met.add(name)
+            if node.op_type in ("Clip", "Min", "Max"):
+                return None
+            if node.op_type in ("Tanh", "Gemm", "MatMul"):
+                return None if is_scaled else "squashed" if node.op_type == "Tanh" else "mean"
+            if node.op_type in ("Add", "Sub", "Mul", "Div"):
+                pending += [(each, is_scaled or node.op_type in ("Mul", "Div")) for each in node.input]
+        return "mean"
 
     def _find(self, output: str) -> None:
         last = self._behind(output)

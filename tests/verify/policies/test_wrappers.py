@@ -143,6 +143,9 @@ class Scoring(gymnasium.Wrapper):
     def step(self, action):
         observation, reward, terminated, truncated, info = super().step(action)
         x, _, _ = observation
+        v = observation[1]
+        x *= 2
+        v -= x
         reward -= self.cost(observation) + abs(x)
         info["x"] = x
         if terminated:
@@ -302,6 +305,22 @@ def test_a_wrappers_labels_say_which_action_is_which():
     )
     with pytest.raises(InputError, match="label_action changes between"):
         certify(agent(env), thresholds=[0.4, 2.5])
+
+
+class Braking(repairrl.ShieldWrapper):
+    def step(self, action):
+        return super().step(0 if self.unwrapped.state["x"] > 2.0999 else action)
+
+
+def test_options_that_would_pass_a_wrapper_by_are_refused():
+    turned = wrappers.TransformAction(Jumps(), lambda action: 2 - action, None)
+    for policy, options, message in [
+        (lawful(), {"env": Braking(Jumps(), SPECIFICATION, **LABELS)}, "Braking: it has a step"),
+        (nn.Sequential(nn.Linear(3, 1)), {"env": turned, "thresholds": THRESHOLDS}, "TransformAction takes"),
+        (agent(vec_env.VecNormalize(vec_env.DummyVecEnv([Jumps]))), {"bare": True}, "leave out this model's"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            certify(policy, **options)
 
 
 def test_scaling_that_is_written_out_is_not_applied_twice():

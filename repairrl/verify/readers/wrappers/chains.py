@@ -60,6 +60,13 @@ def chains_of(model: LoadedModel, env: object, normalize: object, *, bare: bool)
     if bare and env is not None:
         raise InputError("bare leaves out the environment, so it does not go with env.")
     normalizer = None if normalize is None else training.normalizer_of(normalize)
+    own = model.origin.env
+    while is_a(own, "VecEnvWrapper") and not (is_a(own, "VecNormalize") and own.norm_obs):
+        own = own.venv
+    if bare and normalizer is None and is_a(own, "VecNormalize"):
+        raise InputError(
+            "bare would leave out this model's VecNormalize. Pass that as normalize=, or pass model.policy."
+        )
     if env is None and not bare:
         env = model.origin.env
         # A saved VecNormalize has no environment.
@@ -91,6 +98,7 @@ class Chain:
     def starts(self) -> Iterator[int]:
         """The shield's layer, and each layer within it that gives other observations and can be read."""
         assert self.shield is not None
+        self._stage(self.shield)  # A subclass of the shield itself must pass everything on.
         yield self.shield
         with contextlib.suppress(InputError):
             for place in range(self.shield, self.end):
@@ -135,6 +143,10 @@ class Chain:
         actions = [stage for layer in self.layers[:last] if (stage := action_stage(layer))]
         box = self.layers[0].action_space if self.layers else None
         if isinstance(box, spaces.Box):
+            if model.head and model.head.rule != "value":
+                raise InputError(
+                    f"The policy chooses among discrete actions, and its environment takes {box}."
+                )
             if afterwards := [*finishing(origin, box), *actions]:
                 model = before(model, box, afterwards)
         elif origin.unfinished and not self.layers and not self.bare and (continuous or origin.continuous):

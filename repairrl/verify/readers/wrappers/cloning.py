@@ -75,6 +75,8 @@ def packed(value: Any, *, to_play: bool, hollow: Sequence[Any] = ()) -> bytes:
                 if labels := labels_of(part):
                     return Labelling, (part.env,), {"labels": labels}
                 return gymnasium.Wrapper, (part.env,)
+            if is_a(part, "Shielded"):
+                raise pickle.PicklingError(f"it uses a {type(part).__name__}")
             if to_play and isinstance(part, types.ModuleType):
                 admit(part.__name__)
             elif to_play and isinstance(part, type | types.FunctionType | types.BuiltinFunctionType):

@@ -21,7 +21,7 @@ _VIEWS = {"reshape", "ravel", "view", "squeeze", "transpose", "asarray", "values
 _MAY_CHANGE = "may change the observation or the action"
 
 
-def passes_on(function: Any, method: str, owner: type, *, in_tuple: bool) -> bool:
+def passes_on(function: Any, method: str, layer: Any, *, in_tuple: bool) -> bool:
     """Check that it calls the method once on what it wraps, with its own action, and returns the observation.
 
     Returns whether that call goes through `super()`. `in_tuple` says that the observation comes with more.
@@ -51,7 +51,10 @@ def passes_on(function: Any, method: str, owner: type, *, in_tuple: bool) -> boo
     stores = [n.id for n in ast.walk(tree) if isinstance(n, ast.Name) and not isinstance(n.ctx, ast.Load)]
     if any(name in stores for name in actions) or stores.count(whole or seen) > 1:
         raise Unreadable(_MAY_CHANGE)
-    _check_calls(function, tree, {*actions, whole or seen}, owner, call, [function])
+    # An element of a flat observation is a copy. A vector environment's observations have a row each.
+    is_flat = seen and not hasattr(layer, "num_envs") and len(layer.observation_space.shape or ()) == 1
+    names = _aliases(tree, {*actions, whole or seen}, seen if is_flat else "")
+    _check_calls(function, tree, names, type(layer), call, [function])
     return is_super
 
 
@@ -90,7 +93,6 @@ def _check_calls(
     function: Any, tree: ast.FunctionDef, names: set[str], owner: type, move: ast.AST | None, path: list[Any]
 ) -> None:
     """Refuse a change in place to the named arrays, here or in a function of the user's that gets them."""
-    names = _aliases(tree, names)
     for node in ast.walk(tree):
         if isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load) and _views(node, names):
             raise Unreadable(_MAY_CHANGE)
@@ -117,16 +119,26 @@ def _check_calls(
             parameters = [argument.arg for argument in inner.args.args if argument.arg != "self"]
             passed = {name for name, is_given in zip(parameters, given, strict=False) if is_given}
             kept = {name for name in names if name.startswith("self.")}
-            _check_calls(callee, inner, passed | by_name | kept, owner, None, [*path, callee])
+            _check_calls(
+                callee, inner, _aliases(inner, passed | by_name | kept), owner, None, [*path, callee]
+            )
 
 
-def _aliases(tree: ast.FunctionDef, names: set[str]) -> set[str]:
+def _aliases(tree: ast.FunctionDef, names: set[str], flat: str = "") -> set[str]:
     """The names, and those that may come to share memory with them."""
     names, count = set(names), 0
     while count != (count := len(names)):
         for node in ast.walk(tree):
             if isinstance(node, ast.Assign) and _views(node.value, names):
-                names |= {ast.unparse(target) for target in node.targets}
+                for target in node.targets:
+                    match target, node.value:
+                        case (ast.Tuple(), ast.Name(id=name)) | (
+                            _,
+                            ast.Subscript(ast.Name(name), ast.Constant()),
+                        ) if name == flat:
+                            pass
+                        case _:
+                            names |= set(map(ast.unparse, getattr(target, "elts", [target])))
             elif isinstance(node, ast.For) and _views(node.iter, names):
                 names |= {each.id for each in ast.walk(node.target) if isinstance(each, ast.Name)}
             elif isinstance(node, ast.NamedExpr) and _views(node.value, names):

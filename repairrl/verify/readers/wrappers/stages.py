@@ -144,7 +144,7 @@ def _kind(layer: Any) -> str | None:
             own.append(method)
             in_tuple = not (is_vector and method == "reset")
             try:
-                if not passes_on(vars(kind)[method], method, type(layer), in_tuple=in_tuple):
+                if not passes_on(vars(kind)[method], method, layer, in_tuple=in_tuple):
                     break
             except Unreadable as error:
                 raise Unreadable(f"has a {method} that {error}") from None
