@@ -46,7 +46,7 @@ class Replacer:
         elif callable(how):
             offered = [table.actions.action(each) for each in allowed]
             answer, place = table.actions.locate(how(observation, proposed, offered))
-            found = table.index_of(answer) if place is None else table.indices[place]
+            found = table.index_of(table.label(answer)[0]) if place is None else table.indices[place]
             if found is not None and table.is_among(allowed, place, found):
                 return answer, found
             self._warn_of(answer)

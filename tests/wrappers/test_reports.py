@@ -110,5 +110,7 @@ def test_clipping_covers_the_labels_of_actions():
     low, high = (pendulum(out_of_range="clip").step([push])[4]["shield"] for push in (-1.5, 1.5))
     assert (low["clipped"], low["executed"].tolist(), low["overridden"]) == (["push"], [-1.5], False)
     assert (high["clipped"], high["executed"].tolist(), high["overridden"]) == (["push"], [-0.5], True)
+    chosen = pendulum(out_of_range="clip", replace=lambda *_: [-1.25]).step([0.5])[4]["shield"]
+    assert chosen["executed"].tolist() == [-1.25]
     with pytest.raises(repairrl.InputError, match="push"):
         pendulum().step([1.5])
