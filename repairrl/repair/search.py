@@ -116,17 +116,23 @@ def _violating(
     episodes: Iterable[Iterable[State | Gap]],
     notify: Callable[[str], None] = lambda _: None,
 ) -> list[Window]:
-    """A bounded sample: one window for each way in which an assumption failed."""
-    windows: dict[tuple[object, ...], Window] = {}
-    counts: Counter[str] = Counter()
+    """A bounded sample: one window for each way in which an assumption failed.
+
+    A gap may hide the cause of a failure just after it. Such a window is given only if there is no other, so
+    that it gets no exception of its own where the cause that others show explains it too.
+    """
+    windows: tuple[dict[tuple[object, ...], Window], ...] = ({}, {})
+    counts: Counter[tuple[str, bool]] = Counter()
     for violation in scan(spec, episodes):
         if violation.side == "assumption" and not violation.jointly:
             notify(violation.name)
-            if counts[violation.name] < _WINDOWS_PER_ASSUMPTION:
-                key = tuple(tuple(state.items()) for state in violation.window.states)
-                counts[violation.name] += key not in windows
-                windows.setdefault(key, violation.window)
-    return list(windows.values())
+            window = violation.window
+            after_gap = len(window.states) < min(3, window.step + 1)
+            if counts[violation.name, after_gap] < _WINDOWS_PER_ASSUMPTION:
+                key = tuple(tuple(state.items()) for state in window.states)
+                counts[violation.name, after_gap] += key not in windows[after_gap]
+                windows[after_gap].setdefault(key, window)
+    return list((windows[False] or windows[True]).values())
 
 
 class _Recorder:

@@ -238,13 +238,13 @@ class Scanner(Monitor):
 
     def __init__(self, judge: Judge) -> None:
         super().__init__(judge)
-        self._skipped = 0
+        self._skipped = self._fitting_from = 0
         self._doubting = False
 
     def findings(self, episode: Iterable[Labels | Gap]) -> Iterator[Finding]:
         """Each finding of the episode. The state before a gap or the end may hold inputs alone."""
         self.reset()
-        self._skipped, self._doubting = 0, False
+        self._skipped, self._fitting_from, self._doubting = 0, 0, False
         take, last = self._take, None
         for state in episode:
             if isinstance(state, Gap):
@@ -267,15 +267,32 @@ class Scanner(Monitor):
         self._belief.forget()
 
     def _doubt(self, labels: Labels) -> tuple[Finding, ...]:
-        """Take a state while the memory is in doubt. A window then holds one memory that fits two states."""
+        """Take a state while the memory is in doubt."""
         layout, reader = self._judge.layout, self._state_reader
         if reader is None or not reader.fits(labels):
             reader = self._state_reader = _Reader(self._judge, labels, inputs=True)
         step, findings = self._belief.follow(reader.pack(labels), reader.free)
-        self._states = (None, None, None if self._states[-1] is None else step >> self._width)
+        self._revise(step)
         self._advance(step & layout.everything)
         self._doubting = not self._belief.settled
         return findings
+
+    def _revise(self, step: int) -> None:
+        """Give the last state the memory that this step was judged by. That of older ones may not fit it."""
+        if self._states[-1] is not None:
+            self._states = (*self._states[:-1], step >> self._width)
+        self._fitting_from = self.steps - 1
+
+    def _own_window(self) -> Window:
+        window, layout = super()._own_window(), self._judge.layout
+        free = self._state_reader.free if self._state_reader else 0
+        states = (
+            state
+            if step >= self._fitting_from
+            else {n: v for n, v in state.items() if not layout.mask([n]) & free}
+            for step, state in enumerate(window.states, start=self.steps - len(window.states))
+        )
+        return Window(window.step, tuple(states))
 
     def _take_last(self, last: Labels | None) -> Sequence[Finding]:
         if last is None:
@@ -289,7 +306,7 @@ class Scanner(Monitor):
             self._observed = step = self._before | inputs
             return [*judge.on_inputs(step), *judge.on_final(step, unset)]
         step, findings = self._belief.follow(inputs, layout.inputs.free)
-        self._states = (None, None, None if self._states[-1] is None else step >> self._width)
+        self._revise(step)
         self._observed = step = step & ~layout.inputs.free
         unavoidable = [finding.check for finding in judge.on_final(step, unset)]
         return [f for f in findings if f.side == "assumption" or f.check in unavoidable]

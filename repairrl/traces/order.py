@@ -187,7 +187,8 @@ def _is_backward(survey: Survey, columns: Columns) -> bool:
 def _refuse_strides(survey: Survey, columns: Columns) -> None:
     strides = survey.strides
     odd = [at for at, stride in strides if stride != 1]
-    if 2 * len(odd) > len(strides) and not any(survey.head.following):
+    # A short episode may well have more gaps than steps.
+    if len(odd) >= _LEAST_EVIDENCE and 2 * len(odd) > len(strides) and not any(survey.head.following):
         before, step = survey.steps[odd[0] : odd[0] + 2]
         problem = f"the step is '{step}', after step {before}, and most steps do not follow the one before"
         remedy = "Log every step, in order. If this column does not count steps, rename it."

@@ -115,3 +115,7 @@ def test_a_damaged_log_gives_its_true_steps_and_no_others(tmp_path, monkeypatch,
     found = runs(tmp_path, "\n".join([",".join(names), *lines]))
     assert {step for _, numbers in found for step in pairwise(numbers)} == steps
     assert [kind for kind, _ in found].count("begins") == 30
+
+
+def test_a_short_episode_may_be_mostly_gaps(tmp_path):
+    assert runs(tmp_path, stamped("step", [0, 1, 3])) == [("begins", [0.5, 1.5]), ("resumes", [2.5])]

@@ -135,7 +135,10 @@ def test_optional_outputs_may_be_absent_but_not_misspelt(saved):
         (HEAD + "1,LOW,0\n1,LOW,0,5\n", ":3: this row has 4 cells"),
         (gzip.compress((HEAD + "1,LOW,0\n").encode(), mtime=0)[:-9], "cut short"),
         (HEAD + '1,"LOW,0\n', "not valid CSV"),
-        ("step,level,mode,pump\n0,1,LOW,0\n2,1,LOW,0\n", ":3: the step is '2', after step 0"),
+        (
+            "step," + HEAD + "".join(f"{4 * n},1,LOW,0\n" for n in range(20)),
+            ":4: the step is '8', after step 4",
+        ),
         ("episode,level,mode,pump\n0,1,LOW,0\n1,1,LOW,0\n0,1,LOW,0\n", ":4: episode 0 had ended"),
         ("episode,level,mode,pump\n0,1,LOW,0\nn/a,1,LOW,0\n", ":3: the episode is 'n/a' here and 0 before"),
         (f"{JA}\n" * 300 + JB[:-1], ":301: this is not valid JSON"),

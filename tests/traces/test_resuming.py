@@ -79,3 +79,17 @@ def test_a_final_observation_after_a_gap_is_judged_as_a_state():
     spec = parse("gar g: G n < 2; gar h: G(n = 2 -> y); gar i: G !y; asm a: G next(n) = n;")
     episode = [{"n": 0, "y": False}, Gap(4), {"n": 2}]
     assert [(v.name, v.step) for v in scan(spec, [episode])] == [("g", 4)]
+
+
+@pytest.mark.parametrize("memory", ["", "asm never_settled: G(n = 3 -> ONCE(n = 2));"])
+def test_gaps_do_not_widen_the_repair_of_a_fault_whose_cause_they_hide(memory):
+    """The lamp follows the switch a step late, so a failure just after a gap seems to have no cause."""
+    spec = parse("asm a: G(y -> next(n) = 1); asm b: G(!y -> next(n) = 0);" + memory)
+    chance = random.Random(0)
+    switch = [False, False, *(chance.random() < 0.5 for _ in range(400))]
+    rows = [{"step": step, "n": int(switch[step]), "y": y} for step, y in enumerate(switch[2:])]
+    whole, cut = (
+        [change.after for change in repairrl.repair_specification(spec, [trace], timeout=None).changes]
+        for trace in (rows, [row for row in rows if row["step"] % 13 != 12])
+    )
+    assert cut == whole and all("PREV" in formula for formula in whole)
