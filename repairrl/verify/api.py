@@ -136,7 +136,7 @@ def verify_network(
 def _read(model: object, env: object, normalize: object, bare: bool) -> LoadedModel:
     loaded = read_model(model)
     origin = loaded.origin
-    if env is None and normalize is None and origin.space is None and not origin.continuous:
+    if env is None and normalize is None and origin.space is None and not origin.is_export:
         return loaded  # Importing Gymnasium takes longer than most proofs.
     from repairrl.verify.readers.wrappers.chains import with_wrappers
 

@@ -137,6 +137,7 @@ class Origin:
     original: Any = None
     off_policy: bool = False
     takes_masks: bool = False
+    is_export: bool = False
     unfinished: Literal["mean", "squashed"] | None = None
     continuous: bool = False
 

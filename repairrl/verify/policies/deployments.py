@@ -145,16 +145,22 @@ class Deployment:
     def _start_by_labels(self) -> int:
         """Labels may be read from a shield's own observation, or from the state behind the wrappers in it."""
         chain = self._chain
-        for start in reversed(list(chain.starts())):
-            if (misses := list(self._misses(start, only_known=False))) and not any(misses):
+        if (
+            chain.labels_read_observations
+            and (misses := [*self._misses(self._last, only_known=True)])
+            and not any(misses)
+        ):
+            return self._last
+        for start in reversed(chain.starts()):
+            if (misses := [*self._misses(start, only_known=False)]) and not any(misses):
                 return start
         inside = ", ".join(type(layer).__name__ for layer in chain.layers[self._last + 1 : -1])
         cause = "no copy of the environment could be played to tell which"
         for miss in filter(None, self._misses(self._last, only_known=False)):
             cause = f"by label_state it describes none: {miss}"
         raise InputError(
-            f"Wrappers inside the shield may change the observations ({inside}). observe must describe the "
-            f"shield's observation, or one before wrappers that can be read, and {cause}. Put those wrappers "
+            f"Wrappers inside the shield change the observations ({inside}). observe must describe the "
+            f"shield's observation or one further in, and {cause}. Put those wrappers "
             "outside the shield, or pass bare=True and describe what the policy is given."
         )
 

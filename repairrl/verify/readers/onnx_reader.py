@@ -66,12 +66,13 @@ def read_onnx(path: StrPath, *, as_policy: bool = False) -> LoadedModel:
 def _origin(graph: onnx.GraphProto, scores: Scores, shape: tuple[int, ...]) -> Origin:
     names = [*(tensor.name for tensor in graph.initializer), *(node.name for node in graph.node)]
     continuous = any(map(_SB3_CONTINUOUS_NAMES.search, names))
-    if scores.rule or not (continuous or any(map(_SB3_NAMES.search, names))):
-        return Origin(shape=shape)
+    is_actor = continuous or any(map(_SB3_NAMES.search, names))
+    if scores.rule or not is_actor:
+        return Origin(shape=shape, is_export=is_actor or any("q_net" in name for name in names))
     # A whole actor-critic gives its action, a value and a log-probability.
     unfinished = scores.unfinished(graph.output[0].name)
     continuous = continuous or len(graph.output) == 3 or unfinished == "squashed"
-    return Origin(shape=shape, unfinished=unfinished, continuous=continuous)
+    return Origin(shape=shape, is_export=True, unfinished=unfinished, continuous=continuous)
 
 
 def _input(graph: onnx.GraphProto) -> tuple[str, tuple[int, ...], np.dtype[Any]]:

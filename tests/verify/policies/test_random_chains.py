@@ -123,9 +123,10 @@ def vector_wrappers(venv, random, stacked):
         keys = [key for key in space if isinstance(space[key], spaces.Box)][:2]
         choices += [lambda venv: vec_env.VecNormalize(venv, norm_obs_keys=keys)] * 2
         choices += [lambda venv: vec_env.VecExtractDictObs(venv, "x")]
-    elif isinstance(space, spaces.Box):
+    elif isinstance(space, spaces.Box) and space.shape:
         choices += [lambda venv: vec_env.VecNormalize(venv, clip_obs=random.choice([1.0, 10.0]))] * 3
-    choices += [lambda venv: vec_env.VecNormalize(venv, norm_obs=False)]
+    if all(part.dtype.kind == "f" and part.shape for part in parts):  # Replay buffers fail on the others.
+        choices += [lambda venv: vec_env.VecNormalize(venv, norm_obs=False)]
     if not stacked and all(isinstance(part, spaces.Box) and part.shape for part in parts):
         choices += [lambda venv: vec_env.VecFrameStack(venv, 2, random.choice([None, "first"]))] * 3
     return random.choice(choices)(venv)

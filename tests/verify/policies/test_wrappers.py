@@ -293,8 +293,12 @@ def test_observe_is_what_the_labels_say_that_it_is():
     assert certify(lawful(), env=shielded(wrappers.StickyAction(Jumps(), 0.5))).needs_no_shield
     with pytest.raises(InputError, match=r"does not agree.*number 0 of the observation"):
         certify(lawful(), "v, x, gear", env=shielded(Jumps()))
-    with pytest.raises(InputError, match=r"inside the shield.*DelayObservation"):
-        certify(lawful(), env=shielded(wrappers.DelayObservation(Jumps(), 1)))
+    # A wrapper that cannot be read is harmless only where the labels are read off what it gives.
+    assert certify(lawful(), env=shielded(Counting(Jumps()), read_off)).needs_no_shield
+    with pytest.raises(InputError, match="Unsupported wrapper Counting"):
+        certify(lawful(), env=shielded(Counting(Jumps())))
+    with pytest.raises(InputError, match=r"inside the shield.*TransformObservation.*describes none"):
+        certify(lawful(), "v, x, gear", env=shielded(swapped()))
 
 
 def test_a_wrappers_labels_say_which_action_is_which():
@@ -454,6 +458,15 @@ def test_an_exports_action_is_finished_as_predict_finishes_it(algorithm, options
     assert repairrl.verify_network(path, bad, bare=True).result == "unsat"
     found = certify(path, thresholds=THRESHOLDS, env=env)
     assert {example.action for example in found.counterexamples} == {2}
+
+
+@pytest.mark.parametrize("algorithm", [PPO, DQN])
+def test_an_export_for_images_needs_the_order_of_channels(algorithm, tmp_path):
+    model = agent(env := Jumps("image"), algorithm, **({"buffer_size": 9} if algorithm is DQN else {}))
+    path, observe = export(model, tmp_path / "model.onnx"), VIEWS["image"][1]
+    with pytest.raises(InputError, match="VecTransposeImage"):
+        certify(path, observe)
+    assert_holds_in_the_loop(certify(path, observe, env=env), model)
 
 
 class Wider(ActorCriticPolicy):

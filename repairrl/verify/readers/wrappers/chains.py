@@ -6,7 +6,7 @@ import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -23,6 +23,7 @@ from repairrl.verify.readers.wrappers.composing import Front, before, behind, ex
 from repairrl.verify.readers.wrappers.copies import layers_of_copies
 from repairrl.verify.readers.wrappers.fitting import finishing, fitting, implied_stack
 from repairrl.verify.readers.wrappers.playing import Moment, played
+from repairrl.verify.readers.wrappers.sealed import reads_only
 from repairrl.verify.readers.wrappers.stages import (
     Stage,
     action_stage,
@@ -95,15 +96,20 @@ class Chain:
         self._adds_normalizer = normalizer is not None and not own
         self._read: dict[int, Stage | None] = {}
 
-    def starts(self) -> Iterator[int]:
-        """The shield's layer, and each layer within it that gives other observations and can be read."""
+    def starts(self) -> list[int]:
+        """The shield's layer, and each layer within it that gives other observations."""
+        assert self.shield is not None
+        stages = {place + 1: self._stage(place) for place in range(self.shield, self.end)}
+        return [self.shield, *(start for start, stage in stages.items() if stage and not stage.only_casts)]
+
+    @property
+    def labels_read_observations(self) -> bool:
+        """Whether the shield's labels come from its observation alone, so that no wrapper in it matters."""
         assert self.shield is not None
         self._stage(self.shield)  # A subclass of the shield itself must pass everything on.
-        yield self.shield
-        with contextlib.suppress(InputError):
-            for place in range(self.shield, self.end):
-                if (stage := self._stage(place)) and not stage.only_casts:
-                    yield place + 1
+        label, _ = labels_of(self.layers[self.shield]) or (None, None)
+        seen = [moment.seen[self.shield] for episode in self.episodes for moment in episode]
+        return bool(seen) and all(reads_only(label, observation) for observation in seen)
 
     @property
     def shield_sees_own_observations(self) -> bool:
@@ -230,8 +236,12 @@ class Chain:
         origin = self._model.origin
         if self._normalizer is not None and self._normalizing():
             return self._normalizer.observation_space
-        for part in [] if origin.space is None or self.bare else observations.parts_of(origin.space):
-            if observations.is_image(part) and 1 < part.shape[0] < min(part.shape[1:]):
+        parts = [] if origin.space is None else observations.parts_of(origin.space)
+        images = [part.shape for part in parts if observations.is_image(part)]
+        for channels, *pixels in (
+            [origin.shape[1:]] if origin.is_export and len(origin.shape) == 4 else images
+        ):
+            if not self.bare and min(channels, math.prod(pixels)) > 1:
                 raise InputError(
                     "`predict` transposes an image whose channels come last, as VecTransposeImage does, and "
                     "this policy has no environment to tell whether they do. Give that with env= or --env. "

@@ -41,6 +41,15 @@ def sealed_method(wrapper: object, name: str) -> Any:
     return getattr(_StandIn(wrapper, type(wrapper).__name__, wrapper), name)
 
 
+def reads_only(function: Any, argument: Any) -> bool:
+    """Whether a function of an observation and its info uses nothing but the observation, on this one."""
+    try:
+        _StandIn(function, "", None)(copy.deepcopy(argument), _StandIn(object(), "info", None))
+    except Exception:  # the user's code can raise anything
+        return False
+    return True
+
+
 def _sealed(value: Any, name: str, wrapper: object) -> Any:
     if isinstance(value, _CONSTANTS) or any(value is each for each in _PURE):
         return value

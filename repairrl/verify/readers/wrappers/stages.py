@@ -32,6 +32,8 @@ _PASSING = {
     *("RecordEpisodeStatistics", "NormalizeReward", "RenderCollection", "RecordVideo", "HumanRendering"),
     *("VecEnv", "VecEnvWrapper", "VecMonitor", "VecCheckNan", "VecVideoRecorder", *SHIELDS),
 }
+# These repeat actions, and give an observation as it is.
+_REPEATING = ("StickyAction", "RepeatAction", "StickyActionEnv")
 _BATCHES = ("DummyVecEnv", "SubprocVecEnv")
 _HELPERS = ("normalize_obs", "_normalize_obs", "transpose_observations", "transpose_image")
 _REMEDY = "To verify the policy on what it is given itself, pass bare=True or --bare."
@@ -67,6 +69,8 @@ def reading(name: str) -> Iterator[None]:
 
 def observation_stage(layer: Any) -> Stage | None:
     """None if the layer leaves observations alone."""
+    if is_a(layer, *_REPEATING) and not overridden(layer, ("step", "reset")):
+        return None
     with reading(name := type(layer).__name__):
         kind = _kind(layer)
         if kind in (None, "ActionWrapper"):
