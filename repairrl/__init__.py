@@ -22,7 +22,7 @@ if TYPE_CHECKING:
         UnrealizableError,
     )
     from repairrl.models.model import Model
-    from repairrl.models.plot import plot_shield
+    from repairrl.plot import plot_shield
     from repairrl.runtime import Shield
     from repairrl.spec import Specification
     from repairrl.verify import verify_network as verify_network
@@ -72,7 +72,7 @@ _HOMES = {
     "check_labels": "wrappers.labels_check",
     "explain": "api",
     "learn": "api",
-    "plot_shield": "models.plot",
+    "plot_shield": "plot",
     "repair_specification": "api",
     "synthesize": "api",
     "verify_network": "verify",

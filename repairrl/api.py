@@ -105,6 +105,7 @@ def synthesize(
     confidence: float | None = None,
     oracle: str = "embedded",
     timeout: float | None = None,
+    **options: Any,
 ) -> Shield:
     """Build the shield that allows every action after which the guarantees can still be kept.
 
@@ -118,6 +119,7 @@ def synthesize(
         confidence: How sure the bound is where the odds are estimated. By default 0.99.
         oracle: Who solves the game: "embedded", or "spectra" for the external tool.
         timeout: Seconds after which to give up. None sets no limit.
+        **options: The options of any other method that is registered.
 
     Returns:
         The shield. Give it to a wrapper, start an episode with it, or save it.
@@ -136,18 +138,16 @@ def synthesize(
         >>> episode.step({"row": 0, "col": 1}, {"move": "DOWN"}).overridden  # Into a hole.
         True
     """
+    from repairrl.methods.interfaces import method_named
+    from repairrl.runtime import registry
     from repairrl.synthesis import shields as synthesis
 
     spec = _loaded(specification)
-    promise = None
-    if risk is not None or horizon is not None or confidence is not None:
-        from repairrl.models.risk.shields import Promise
-
-        promise = Promise.checked(model, risk, horizon, confidence)
-    if model is not None:
-        from repairrl.models import shields as on_models
-
-        return run_bounded(lambda _: on_models.synthesize(spec, model, actions, promise), timeout=timeout)
+    given = {"model": model, "risk": risk, "horizon": horizon, "confidence": confidence, **options}
+    registry.selected(given)
+    if chosen := {name: value for name, value in given.items() if value is not None}:
+        method = method_named(registry.selected(chosen))
+        return run_bounded(lambda _: method.solve(spec, actions, chosen, ranks=True), timeout=timeout)
     build = getattr(get_oracle(oracle), "synthesize", synthesis.synthesize)
     return run_bounded(lambda _: build(spec, actions), timeout=timeout)
 

@@ -80,6 +80,12 @@ def patch_everywhere(monkeypatch):
     return patch
 
 
+@pytest.fixture
+def searches_here(monkeypatch):
+    """Live repairs run in this process, where a test can watch them."""
+    monkeypatch.setattr("repairrl.supervisor.search.run_bounded", lambda work, **_: work(lambda _: None))
+
+
 @pytest.fixture(params=["cudd", "oxidd"])
 def engine(request, monkeypatch):
     """Run the test on each BDD library."""

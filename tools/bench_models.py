@@ -15,7 +15,7 @@ from collections import Counter
 import numpy as np
 
 import repairrl
-from repairrl.models.shields import winning_moves
+from repairrl.methods.interfaces import method_of
 from tools import bench_models_worlds as worlds
 
 WORLDS = {"ball": worlds.ball, "walk": worlds.walk, "cruise": worlds.cruise, "converter": worlds.converter}
@@ -44,7 +44,7 @@ def synthesised(world, samples=None):
 
 def cost(label, world, samples=None):
     shield, spent = synthesised(world, samples)
-    region = winning_moves(shield).any(axis=0)
+    region = method_of(shield).tabulated(shield).winning.any(axis=0)
     print(
         f"| {label} | {region.size:,} | {spent['samples'] / 1e6:,.0f} | {spent['simulator']:.2f} "
         f"| {spent['total']:.2f} | {spent['total'] / spent['simulator']:.1f} | {spent['megabytes']:,.0f} "

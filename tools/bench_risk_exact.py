@@ -91,7 +91,7 @@ class Exact:
         return float(values[world.start, -1]), Planner(table, unit)
 
     def _costs(self, shield: Any, left: int, state: int) -> tuple[float, list[float]]:
-        policy = shield._policy
-        costs = policy.price(policy.judge.layout.inputs.pack(self.world.label_state(state)), left)
+        policy = shield.strategy
+        costs = policy.filter.price(policy.checker.layout.inputs.pack(self.world.label_state(state)), left)
         codes = [policy.outputs.pack(self.world.label_action(a)) for a in range(len(self.world.actions))]
         return costs.least, [costs.by_code[code] for code in codes]

@@ -117,11 +117,11 @@ class Hostile:
 
     def _costs(self, shield, points):
         """For each step, what each action costs at each point, as the shield's own runtime prices it."""
-        policy = shield._policy
+        policy = shield.strategy
         states = (dict(zip(points, row, strict=True)) for row in zip(*points.values(), strict=True))
-        packed = list(map(policy.judge.layout.inputs.pack, states))
+        packed = list(map(policy.checker.layout.inputs.pack, states))
         for left in range(HORIZON, 0, -1):
-            prices = {inputs: policy.price(inputs, left).by_code for inputs in set(packed)}
+            prices = {inputs: policy.filter.price(inputs, left).by_code for inputs in set(packed)}
             yield np.array([[prices[inputs].get(code, 9) for inputs in packed] for code in policy.codes])
 
     def point(self, state):

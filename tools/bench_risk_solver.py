@@ -14,9 +14,9 @@ import numpy as np
 import psutil
 from scipy.sparse import csr_array
 
-from repairrl.models.risk.counts import odds_of
-from repairrl.models.risk.odds import Odds
-from repairrl.models.risk.solver import least_risks
+from repairrl.methods.risk.counts import odds_of
+from repairrl.methods.risk.odds import Odds
+from repairrl.methods.risk.solver import least_risks
 from repairrl.models.transitions import StateSpace
 from repairrl.variables import Variable
 from tools import bench_risk_worlds as worlds

@@ -19,7 +19,7 @@ from bench_verify import timed
 from stable_baselines3 import PPO
 
 import repairrl
-from repairrl.models.plot import allowed_array
+from repairrl.plot import allowed_array
 from repairrl.verify.policies import Certificate, certify
 
 PUSHES = {"LEFT": -1.0, "COAST": 0.0, "RIGHT": 1.0}

@@ -6,13 +6,13 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from repairrl.evidence.experience import Experience
 from repairrl.game.explain.cores import has_justice
 from repairrl.game.game import alive_states, assumption_graph, needed, rules
 from repairrl.repair.edits.conditions import Vocabulary
 from repairrl.repair.edits.parts import Deletion, Hypothesis, Part, apply
 from repairrl.repair.edits.sites import Reader, Site
 from repairrl.repair.evidence import Evidence
-from repairrl.repair.experience import Experience
 from repairrl.repair.learning.learner import Learner, TooHardError
 from repairrl.repair.learning.task import LearningTask
 from repairrl.repair.realizability import Realizability

@@ -11,12 +11,12 @@ from typing import Any
 
 from repairrl._support.limits import run_bounded
 from repairrl.errors import LimitError, NoRepairError
+from repairrl.evidence.experience import Experience
 from repairrl.game.oracle import Oracle
 from repairrl.repair.algorithm import Outcome, Search
 from repairrl.repair.best_effort import best_effort
 from repairrl.repair.edits.sites import Reader
 from repairrl.repair.evidence import Evidence
-from repairrl.repair.experience import Experience
 from repairrl.repair.explanation import Explainer
 from repairrl.repair.learning.learner import ClingoLearner, Learner
 from repairrl.repair.learning.task import LearningTask
@@ -46,7 +46,8 @@ class SearchOptions:
 
     `current` is the specification in force, if that is no longer the original. `unrecorded` names variables
     whose values in the windows were filled in by the monitor. With `or_best_effort`, protected guarantees
-    that cannot be kept give a shield that only tries for them, in place of `NoRepairError`.
+    that cannot be kept give a shield that only tries for them, in place of `NoRepairError`. `secure` is
+    given each fallback, for a caller that keeps the deadline itself.
     """
 
     actions: Sequence[State] | None = None
@@ -62,6 +63,7 @@ class SearchOptions:
     experience: Experience | None = None
     protect: Collection[str] = ()
     or_best_effort: bool = False
+    secure: Callable[[Repair], None] | None = None
 
 
 def prepare() -> None:
@@ -77,7 +79,10 @@ def find_repair(original: Specification, evidence: Sequence[Window], **options: 
     Raises `NoRepairError` if there is none, and `LimitError` if not even a fallback came in time.
     """
     chosen = SearchOptions(**options)
-    return _bounded(lambda publish: _Session(original, evidence, chosen, publish, jointly=True).run(), chosen)
+    return _bounded(
+        lambda publish: _Session(original, evidence, chosen, chosen.secure or publish, jointly=True).run(),
+        chosen,
+    )
 
 
 def repair_traces(original: Specification, traces: Sequence[Trace], **options: Any) -> Repair:
@@ -263,7 +268,8 @@ class _Session:
         return repair
 
     def _secure(self, outcome: Outcome) -> None:
-        if self._options.timeout is not None or self._options.memory_mb is not None:
+        options = self._options
+        if options.timeout is not None or options.memory_mb is not None or options.secure is not None:
             self._publish(self._checked(outcome, best=False))
 
     def _checked(self, outcome: Outcome, *, best: bool) -> Repair:

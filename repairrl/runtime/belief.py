@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from repairrl.runtime.checker import Checker, Finding
 from repairrl.runtime.diagrams import ANY, CLUSTER_LIMIT, Choices, least, only
-from repairrl.runtime.judge import Finding, Judge
 from repairrl.runtime.memo import remember
 from repairrl.runtime.tables import Check
 
@@ -13,16 +13,16 @@ from repairrl.runtime.tables import Check
 class _Memories:
     """The values of the unseen variables that have broken the least of some formulas, best first."""
 
-    def __init__(self, judge: Judge, checks: Sequence[Check]) -> None:
-        self._judge = judge
-        futures = [*(check.viable for check in checks), *(c.avoided for c in judge.tables.conflicts)]
-        self._wishes = [*judge.rules(checks), *futures]
-        self._first_wishes = [
-            *judge.rules(check for check in checks if check.side == "auxiliary" or not check.reads_next),
+    def __init__(self, checker: Checker, checks: Sequence[Check]) -> None:
+        self._checker = checker
+        futures = [*(check.viable for check in checks), *(c.avoided for c in checker.tables.conflicts)]
+        self._soft_rules = [*checker.rules(checks), *futures]
+        self._first_soft_rules = [
+            *checker.rules(check for check in checks if check.side == "auxiliary" or not check.reads_next),
             *futures,
         ]
-        self._reads = judge.diagrams.support(*self._wishes)
-        self.bits = (self._reads | self._reads >> judge.layout.width) & judge.layout.everything
+        self._reads = checker.diagrams.support(*self._soft_rules)
+        self.bits = (self._reads | self._reads >> checker.layout.width) & checker.layout.everything
         self._known: dict[tuple[Choices, int, int], tuple[int, Choices, Choices]] = {}
         self.now = self._before = ANY
 
@@ -38,9 +38,9 @@ class _Memories:
         return step | bits
 
     def _narrowed(self, step: int, free: int, first: bool) -> tuple[int, Choices, Choices]:
-        diagrams, width = self._judge.diagrams, self._judge.layout.width
-        choices = diagrams.both(self._before, self._judge.valid(free))
-        choices = diagrams.prefer(choices, self._first_wishes if first else self._wishes, step, free)
+        diagrams, width = self._checker.diagrams, self._checker.layout.width
+        choices = diagrams.both(self._before, self._checker.valid(free))
+        choices = diagrams.prefer(choices, self._first_soft_rules if first else self._soft_rules, step, free)
         now = diagrams.project(choices, self.bits.__and__)
         return least(choices), now, diagrams.project(now, lambda bit: bit << width)
 
@@ -51,17 +51,17 @@ class Belief:
     The assumptions have a set of their own: that the agent kept a guarantee is no evidence against the world.
     """
 
-    def __init__(self, judge: Judge) -> None:
-        self._judge = judge
-        needed = {name for check in judge.assumptions for name in check.needs}
-        definitions = [check for check in judge.definitions if check.name in needed]
-        unseen = {v.name for v in judge.tables.variables if v.owner == "aux"}
-        unseen &= _read([*definitions, *judge.assumptions])
+    def __init__(self, checker: Checker) -> None:
+        self._checker = checker
+        needed = {name for check in checker.assumptions for name in check.needs}
+        definitions = [check for check in checker.definitions if check.name in needed]
+        unseen = {v.name for v in checker.tables.variables if v.owner == "aux"}
+        unseen &= _read([*definitions, *checker.assumptions])
         unseen -= {name for check in definitions for name in check.reads_next}
         # A variable that only a guarantee defines must not take a false value to excuse an assumption.
-        defining = [check for check in judge.guarantees if unseen & _read([check])]
-        self._world = _Memories(judge, [*definitions, *defining, *judge.assumptions])
-        self._whole = _Memories(judge, [*judge.definitions, *judge.guarantees, *judge.assumptions])
+        defining = [check for check in checker.guarantees if unseen & _read([check])]
+        self._world = _Memories(checker, [*definitions, *defining, *checker.assumptions])
+        self._whole = _Memories(checker, [*checker.definitions, *checker.guarantees, *checker.assumptions])
         self._free = 0
         self.forget()
 
@@ -80,9 +80,9 @@ class Belief:
 
     def follow(self, state: int, free: int) -> tuple[int, tuple[Finding, ...]]:
         """Take a state whose `free` bits are unseen. Gives a step that it may complete, and its findings."""
-        judge, width, first = self._judge, self._judge.layout.width, self._before is None
+        checker, width, first = self._checker, self._checker.layout.width, self._before is None
         step = state | (self._before or 0) << width
-        unknown = free | (judge.layout.everything if first else self._free) << width
+        unknown = free | (checker.layout.everything if first else self._free) << width
         world, whole = (each.follow(step, unknown, first=first) for each in (self._world, self._whole))
         self._before, self._free = state, free
         findings = (
@@ -93,11 +93,11 @@ class Belief:
         return world & own | whole & ~own, findings
 
     def _findings(self, step: int, first: bool) -> Sequence[Finding]:
-        judge = self._judge
+        checker = self._checker
         if not first:
-            return judge.on_state(step) if judge.spotless(0).at(step) is not ANY else ()
-        holds, found = judge.diagrams.holds, []
-        for check in (*judge.assumptions, *judge.guarantees):
+            return checker.on_state(step) if checker.compliant(0).at(step) is not ANY else ()
+        holds, found = checker.diagrams.holds, []
+        for check in (*checker.assumptions, *checker.guarantees):
             legal = bool(check.reads_next) or holds(check.later, step)
             if not (legal and holds(check.viable, step)):
                 found.append(Finding(check, ahead=legal))

@@ -50,7 +50,7 @@ class Clocks:
             self._urgent = tuple(sorted(self._guarantees, key=lambda index: -self._wait(index, steps)))
         return self._urgent
 
-    def ring(self, steps: int) -> tuple[int | None, tuple[str, ...]]:
+    def due(self, steps: int) -> tuple[int | None, tuple[str, ...]]:
         """The guarantee to enforce now, if any, and the warnings that fall due. Sets the next alarm."""
         urgent = self.by_urgency(steps)[:1]
         spare = [self._patience - self._wait(index, steps) for index in urgent]

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from itertools import zip_longest
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 from repairrl.runtime.violation import Violation
 from repairrl.variables import State
@@ -22,8 +23,7 @@ class Decision:
         violations: The assumptions that the inputs broke.
         warnings: One for each liveness assumption that has just become overdue.
         pursuing: The goal that is being enforced, if any.
-        least_risk: Under a bound on risk, the least chance of a breach from here on that any agent has.
-        risk_left: Under a bound on risk, the chance of a breach that the agent may still run from here on.
+        details: What the shield's method adds, under the names that `info["shield"]` gives it.
     """
 
     mask: tuple[bool, ...]
@@ -33,12 +33,21 @@ class Decision:
     violations: tuple[Violation, ...] = ()
     warnings: tuple[str, ...] = ()
     pursuing: str | None = None
-    least_risk: float | None = None
-    risk_left: float | None = None
+    details: Mapping[str, Any] | None = field(default=None, hash=False)
 
-    def __setstate__(self, state: list[object]) -> None:
-        for name, value in zip_longest(self.__slots__, state):  # The first release had no risks.
-            object.__setattr__(self, name, value)
+    @property
+    def least_risk(self) -> float | None:
+        """Under a bound on risk, the least chance of a breach from here on that any agent has."""
+        return (self.details or {}).get("least_risk")
+
+    @property
+    def risk_left(self) -> float | None:
+        """Under a bound on risk, the chance of a breach that the agent may still run from here on."""
+        return (self.details or {}).get("risk_left")
+
+    def with_details(self, details: Mapping[str, Any], warnings: tuple[str, ...]) -> Decision:
+        flags = self.in_winning_region, self.recovering, self.stuck
+        return Decision(self.mask, *flags, self.violations, warnings, self.pursuing, details)
 
 
 @dataclass(frozen=True, slots=True)

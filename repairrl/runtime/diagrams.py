@@ -15,7 +15,7 @@ from typing import TypeVar
 
 from repairrl.runtime.labels import Layout
 from repairrl.runtime.memo import remember
-from repairrl.runtime.tables import Root, Tables
+from repairrl.runtime.tables import MonitorData, Root
 
 T = TypeVar("T")
 
@@ -112,7 +112,7 @@ def share(choices: Choices) -> Fraction:
 class Diagrams:
     """The stored diagrams of one shield or monitor, and the operations on what a step leaves of them."""
 
-    def __init__(self, tables: Tables, layout: Layout) -> None:
+    def __init__(self, tables: MonitorData, layout: Layout) -> None:
         positions = [
             1 << layout.offsets[name] + index + (0 if now else layout.width)
             for name, index, now in tables.levels
@@ -243,10 +243,10 @@ class Diagrams:
 
         return visit(choices)
 
-    def prefer(self, choices: Choices, wishes: Iterable[Root], step: int, free: int) -> Choices:
-        """Narrow the choices by each wish in turn, passing over any that would leave none."""
-        for wish in wishes:
-            narrowed = self.both(choices, self.at(wish, step, free))
+    def prefer(self, choices: Choices, soft_rules: Iterable[Root], step: int, free: int) -> Choices:
+        """Narrow the choices by each rule in turn, passing over any that would leave none."""
+        for rule in soft_rules:
+            narrowed = self.both(choices, self.at(rule, step, free))
             if narrowed is not NONE:
                 choices = narrowed
         return choices

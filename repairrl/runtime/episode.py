@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import logging
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, SupportsIndex
+from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex, cast
 
 from repairrl.errors import InputError, NoSafeActionError
+from repairrl.runtime.actions import ActionSet
 from repairrl.runtime.clocks import Clocks
 from repairrl.runtime.decision import Decision, Step
-from repairrl.runtime.diagrams import contains
+from repairrl.runtime.filter import FilterWithMemory
 from repairrl.runtime.labels import Labels, flattened
+from repairrl.runtime.memo import remember
 from repairrl.runtime.monitor import RecentStates
-from repairrl.runtime.policy import Move
-from repairrl.runtime.preferences import PreferringPolicy, view_of
+from repairrl.runtime.preferences import RepairedStrategy, view_of
 from repairrl.runtime.violation import Violation
 from repairrl.variables import Grid, State, Window
 
@@ -26,6 +27,20 @@ logger = logging.getLogger(__name__)
 
 Action = SupportsIndex | Labels
 """A position in `Shield.actions`, or the outputs themselves."""
+
+
+class Memory(NamedTuple):
+    """All that one shield remembers of an episode, as plain data. States and steps are packed.
+
+    `states` has the last three of the `steps` completed ones, with None before the start. `waits` is as for
+    `Episode`, `own` is the filter's memory, and `observed` is a step that has its inputs and no action yet.
+    """
+
+    steps: int
+    states: tuple[int | None, ...]
+    waits: Mapping[str, int]
+    own: Any
+    observed: int | None = None
 
 
 class Episode(RecentStates):
@@ -40,7 +55,7 @@ class Episode(RecentStates):
         >>> import repairrl
         >>> shield = repairrl.synthesize("examples/lake.spectra")
         >>> episode = shield.start()
-        >>> episode.step({"row": 0, "col": 0}, {"move": "RIGHT"}).overridden
+        >>> episode.step({"row": 0, "col": 0}, {"allowed": "RIGHT"}).overridden
         False
         >>> episode.observe({"row": 0, "col": 1}).mask  # Left, down, right and up.
         (True, False, True, True)
@@ -48,37 +63,35 @@ class Episode(RecentStates):
         ()
     """
 
-    _efforts: Clocks | None = None
+    def __init__(self, shield: Shield, memory: Memory, patience: int | None, warn_after: int | None) -> None:
+        self.shield, self._limits = shield, (patience, warn_after)
+        self._strategy = strategy = shield.strategy
+        super().__init__(strategy.checker)
+        self._pack = strategy.checker.layout.inputs.pack
+        self._filter = strategy.filter if isinstance(strategy.filter, FilterWithMemory) else None
+        self._known = strategy.known if self._filter is None else {}
+        self._clocks = Clocks(shield.tables.goals, patience, warn_after)
+        self._efforts: Clocks | None = None  # They time the goals that a repair gave up.
+        if patience is not None and isinstance(strategy, RepairedStrategy):
+            self._efforts = Clocks(strategy.efforts, patience, None)
+        for clocks in filter(None, (self._clocks, self._efforts)):
+            clocks.carry_on(memory.steps, memory.waits)
+        self.steps, self.states, self._own = memory.steps, memory.states, memory.own
+        if self.states[-1] is not None:
+            self._before = self.states[-1] << self._width
+        self.observed, self._was_recovering = memory.observed, False
+        self._allowed: ActionSet | None = None
+        self._verdict: Hashable = None
+        self._pending: Any = None
+        if self.observed is not None:
+            self._decide(self.observed)
 
-    def __init__(
-        self, shield: Shield, clocks: Clocks, window: Window | None = None, efforts: Clocks | None = None
-    ) -> None:
-        """`efforts` times the goals that a repair gave up, where goals are enforced."""
-        policy = shield._policy
-        super().__init__(policy.judge, window and view_of(window, policy.tables))
-        if window is not None and window.states and isinstance(policy, PreferringPolicy):
-            self._states = policy.with_memory(self._states, window)
-            self._before = (self._states[-1] or 0) << self._width
-        self.shield = shield
-        self._clocks, self._efforts = clocks, efforts
-        self._observed: int | None = None
-        self._was_recovering = False
-        self._attach()
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Episode, (self.shield, self.memory, *self._limits)
 
-    def _attach(self) -> None:
-        self._policy = self.shield._policy
-        self._judge = self._policy.judge
-        self._pack = self._judge.layout.inputs.pack
-        self._move: Move | None = None
-        if self._observed is not None:
-            self._decide(self._observed)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {k: v for k, v in self.__dict__.items() if k not in {"_policy", "_judge", "_pack", "_move"}}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        self._attach()
+    @property
+    def memory(self) -> Memory:
+        return Memory(self.steps, self.states, self.waits, self._own, self.observed)
 
     @property
     def waits(self) -> dict[str, int]:
@@ -87,14 +100,19 @@ class Episode(RecentStates):
         return efforts | self._clocks.waits(self.steps)
 
     @property
+    def carried(self) -> Any:
+        pending = None if self.observed is None else self._pending
+        return None if self._filter is None else self._filter.carried(self._own, pending)
+
+    @property
     def risk_left(self) -> float | None:
         """Under a bound on risk, the budget on the observed step, to hand to `Shield.resume`."""
-        return None
+        return cast("float | None", self.carried)
 
     def window(self) -> Window:
         """The last completed states, at most three, with all that the shield remembers of the past."""
-        window, policy = self._own_window(), self._policy
-        return policy.with_views(window, self._states) if isinstance(policy, PreferringPolicy) else window
+        window, strategy = self._own_window(), self._strategy
+        return strategy.with_views(window, self.states) if isinstance(strategy, RepairedStrategy) else window
 
     def observe(self, inputs: Labels) -> Decision:
         """Decide on a step's inputs. The episode does not advance until `commit`.
@@ -109,32 +127,42 @@ class Episode(RecentStates):
             InputError: A variable is missing, or a value is outside its range.
         """
         # If the labels are refused, no earlier decision may pass for this step's.
-        self._move = self._observed = None
-        self._observed = step = self._before | self._pack(inputs)
-        self._move = move = self._policy.moves.get(step)
-        if move is None or move.findings or self.steps >= self._clocks.alarm:
+        self._allowed = self.observed = None
+        step = self._before | self._pack(inputs)
+        allowed = self._known.get(step)
+        if allowed is None or allowed.findings or self.steps >= self._clocks.alarm:
             return self._decide(step)
-        return move.decision
+        self._allowed, self.observed = allowed, step
+        return allowed.decision
 
     def _decide(self, step: int) -> Decision:
-        move = self._policy.moves.get(step) or self._policy.decide(step)
+        strategy, own, steps = self._strategy, self._filter, self.steps
+        if own is None:
+            allowed = strategy.decide(step)
+        else:
+            self._verdict, self._pending = own.observe(step, steps, self._own)
+            known, key = strategy.known, (step, self._verdict)
+            allowed = known.get(key) or remember(known, key, strategy.answer(*key))
         warnings: tuple[str, ...] = ()
-        if self.steps >= self._clocks.alarm:
-            overdue, warnings = self._clocks.ring(self.steps)
-            move = self._pursuing(move, step, overdue)
-        self._move = move
-        if not move.findings and not warnings:
-            return move.decision
-        violations = self._on_inputs(move.findings, step) if move.findings else ()
-        return replace(move.decision, violations=violations, warnings=warnings)
+        if steps >= self._clocks.alarm:
+            overdue, warnings = self._clocks.due(steps)
+            allowed = self._pursuing(allowed, step, overdue)
+        decision = allowed.decision
+        if allowed.findings or warnings:
+            violations = self._on_inputs(allowed.findings, step) if allowed.findings else ()
+            decision = replace(decision, violations=violations, warnings=warnings)
+        if own is not None:
+            decision = own.described(decision, step, steps, self._pending)
+        self._allowed, self.observed = allowed, step
+        return decision
 
-    def _pursuing(self, move: Move, step: int, overdue: int | None) -> Move:
-        policy = self._policy
-        if self._efforts is not None and isinstance(policy, PreferringPolicy):
-            effort = self._efforts.ring(self.steps)[0]
+    def _pursuing(self, allowed: ActionSet, step: int, overdue: int | None) -> ActionSet:
+        strategy = self._strategy
+        if self._efforts is not None and isinstance(strategy, RepairedStrategy):
+            effort = self._efforts.due(self.steps)[0]
             self._clocks.alarm = min(self._clocks.alarm, self._efforts.alarm)
-            return policy.pursue_both(step, overdue, effort)
-        return move if overdue is None else policy.pursue(move, step, overdue)
+            return strategy.pursue_both(step, overdue, effort)
+        return allowed if overdue is None else strategy.pursue(allowed, step, overdue)
 
     def commit(self, action: Action) -> tuple[Violation, ...]:
         """Complete the observed step with the action really taken, allowed or not.
@@ -148,37 +176,39 @@ class Episode(RecentStates):
         Raises:
             InputError: No step has been observed, or this is no action.
         """
-        move, step, policy = self._move, self._observed, self._policy
-        if move is None or step is None:
+        allowed, step, strategy = self._allowed, self.observed, self._strategy
+        if allowed is None or step is None:
             raise _not_observed()
-        listed = type(action) is int and 0 <= action < len(policy.codes)
-        code = policy.codes[action] if listed else self._code(action)  # type: ignore[index]
-        settled = move.settled.get(code)
+        listed = type(action) is int and 0 <= action < len(strategy.codes)
+        code = strategy.codes[action] if listed else self._code(action)  # type: ignore[index]
+        settled = allowed.settled.get(code)
         if settled is None:
-            settled, spotless = policy.choose(move, step | code, self._clocks.by_urgency(self.steps))
+            settled, compliant = strategy.choose(allowed, step | code, self._clocks.by_urgency(self.steps))
         else:
-            spotless = True
-        state = step & self._judge.layout.everything | settled
-        met = policy.met.get(state & policy.goal_bits)
+            compliant = True
+        state = step & self._checker.layout.everything | settled
+        met = strategy.met.get(state & strategy.goal_bits)
         if met != self._clocks.met:
-            self._clocks.record(policy.goals_met(state) if met is None else met, self.steps)
-        if self._efforts is not None and isinstance(policy, PreferringPolicy):
-            self._efforts.record(policy.efforts_met(state), self.steps)
-        self._move = self._observed = None
+            self._clocks.record(strategy.goals_met(state) if met is None else met, self.steps)
+        if self._efforts is not None and isinstance(strategy, RepairedStrategy):
+            self._efforts.record(strategy.efforts_met(state), self.steps)
+        self._allowed = self.observed = None
+        if self._filter is not None:
+            self._own = self._filter.commit(self._pending, state)
         self._advance(state)
-        if spotless:
+        if compliant:
             return ()
-        step |= state & self._judge.layout.everything
-        broken = self._on_last_state(self._judge.on_state(step), move.findings)
-        if not isinstance(policy, PreferringPolicy):
+        step |= state & self._checker.layout.everything
+        broken = self._on_last_state(self._checker.on_state(step), allowed.findings)
+        if not isinstance(strategy, RepairedStrategy):
             return broken
-        original = policy._original.policy
+        original = strategy.original.strategy
         window = view_of(self.window(), original.tables, advising=True)
-        breaches = original.judge.violations(policy._original.breaches(step, state), window)
+        breaches = original.checker.violations(strategy.original.breaches(step, state), window)
         return (*(violation for violation in broken if violation.side == "assumption"), *breaches)
 
     def final_breaches(self) -> tuple[Violation, ...]:
-        """Judge the observed step as an episode's last, on which no action is taken. It changes nothing.
+        """Checker the observed step as an episode's last, on which no action is taken. It changes nothing.
 
         Returns:
             The original guarantees that its inputs break, whatever the action would have been.
@@ -186,18 +216,18 @@ class Episode(RecentStates):
         Raises:
             InputError: No step has been observed.
         """
-        step, policy = self._observed, self._policy
+        step, strategy = self.observed, self._strategy
         if step is None:
             raise _not_observed()
-        layout = self._judge.layout
+        layout = self._checker.layout
         inputs = layout.unpack(step, layout.inputs.names)
-        if repaired := isinstance(policy, PreferringPolicy):
-            step, policy = policy._original.step(step), policy._original.policy
-        findings = policy.judge.on_final(step, policy.judge.layout.mask(policy.outputs.names))
+        if repaired := isinstance(strategy, RepairedStrategy):
+            step, strategy = strategy.original.step(step), strategy.original.strategy
+        findings = strategy.checker.on_final(step, strategy.outputs.bits)
         if not findings:
             return ()
-        before = view_of(self.window(), policy.tables, advising=repaired).states[-2:]
-        return policy.judge.violations(findings, Window(self.steps, (*before, inputs)))
+        before = view_of(self.window(), strategy.tables, advising=repaired).states[-2:]
+        return strategy.checker.violations(findings, Window(self.steps, (*before, inputs)))
 
     def allows(self, action: Action) -> bool:
         """Check one action on the observed step.
@@ -211,7 +241,7 @@ class Episode(RecentStates):
         Raises:
             InputError: No step has been observed, or this is no action.
         """
-        return contains(self._pending().allowed, self._code(action), self._policy.hidden)
+        return self._code(action) in self._answer()
 
     def mask_among(self, available: Sequence[bool]) -> tuple[bool, ...]:
         """Decide on the observed step again, for a world in which only some actions can be taken.
@@ -228,11 +258,17 @@ class Episode(RecentStates):
         Raises:
             InputError: No step has been observed, or `available` has the wrong length.
         """
-        if self._observed is None:
+        if self.observed is None:
             raise _not_observed()
-        if len(available) != len(self._policy.codes):
-            raise InputError(f"The shield has {len(self._policy.codes)} actions, not {len(available)}.")
-        return self._policy.among(self._observed, available)
+        if len(available) != len(self._strategy.codes):
+            raise InputError(f"The shield has {len(self._strategy.codes)} actions, not {len(available)}.")
+        if self._filter is None:
+            return self._strategy.among(
+                self.observed, self._strategy.filter.verdict(self.observed), available
+            )
+        return self._strategy.among(
+            self.observed, self._filter.widest(self._verdict, self._pending), available
+        )
 
     def nearest(self, action: Action) -> State:
         """Find a replacement for an action on the observed step.
@@ -247,16 +283,15 @@ class Episode(RecentStates):
             InputError: No step has been observed, or this is no action.
             NoSafeActionError: No action is allowed.
         """
-        move, code = self._pending(), self._code(action)
-        if move.decision.stuck:
+        allowed, code = self._answer(), self._code(action)
+        if allowed.decision.stuck:
             raise self._no_safe_action()
-        allowed = contains(move.allowed, code, self._policy.hidden)
-        return self._outputs(code if allowed else self._policy.nearest(move, code), action)
+        return self._outputs(allowed.nearest(code), action)
 
     def _outputs(self, code: int, action: Action) -> State:
         """The outputs with this code. A real one keeps the action's own value, if that is in its cell."""
-        layout = self._judge.layout
-        outputs = layout.unpack(code, self._policy.outputs.names)
+        layout = self._checker.layout
+        outputs = layout.unpack(code, self._strategy.outputs.names)
         reals = [name for name in outputs if isinstance(layout.variables[name].values, Grid)]
         if reals and isinstance(action, Mapping):
             given, changed = flattened(action, outputs), code ^ self._code(action)
@@ -295,28 +330,28 @@ class Episode(RecentStates):
             logger.warning("Step %d is outside the winning region: recovering.", self.steps)
         self._was_recovering = decision.recovering
 
-    def _pending(self) -> Move:
-        if self._move is None:
+    def _answer(self) -> ActionSet:
+        if self._allowed is None:
             raise _not_observed()
-        return self._move
+        return self._allowed
 
     def _code(self, action: Action) -> int:
-        policy = self._policy
+        strategy = self._strategy
         if isinstance(action, Mapping):
-            return policy.outputs.pack(action)
+            return strategy.outputs.pack(action)
         try:
             index = operator.index(action)
         except TypeError:
             index = -1
-        if 0 <= index < len(policy.codes):
-            return policy.codes[index]
-        numbers = f"a number from 0 to {len(policy.codes) - 1}, or " if policy.codes else ""
+        if 0 <= index < len(strategy.codes):
+            return strategy.codes[index]
+        numbers = f"a number from 0 to {len(strategy.codes) - 1}, or " if strategy.codes else ""
         raise InputError(f"An action is {numbers}a dictionary of outputs, not {action!r}.")
 
     def _no_safe_action(self) -> NoSafeActionError:
-        assert self._observed is not None
+        assert self.observed is not None
         causes = "".join(
-            f" The {v.describe()}." for v in self._on_inputs(self._pending().findings, self._observed)
+            f" The {v.describe()}." for v in self._on_inputs(self._answer().findings, self.observed)
         )
         return NoSafeActionError(
             f"No action is safe at step {self.steps}, and none leads back to the winning region.{causes}"

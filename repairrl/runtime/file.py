@@ -5,53 +5,52 @@ from __future__ import annotations
 import base64
 import hashlib
 import json
-import math
 import sys
 import zlib
 from array import array
-from dataclasses import fields
+from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
 from repairrl.errors import InputError
-from repairrl.runtime.tables import (
-    Check,
-    Conflict,
-    Goal,
-    ModelTables,
-    Preferences,
-    Recovery,
-    RiskTables,
-    ShieldTables,
-    Tables,
-)
-from repairrl.variables import State, Variable
+from repairrl.migrations import shield_files
+from repairrl.runtime import registry
+from repairrl.runtime.tables import Check, Conflict, Goal, MonitorData, Preferences, ShieldData, check_roots
+from repairrl.variables import Variable
 
 FORMAT = "repairrl-shield"
 VERSION = 3
 
 
-def encode(tables: ShieldTables, preferences: Preferences | None) -> bytes:
-    body = _canonical({**_plain(tables), "preferences": preferences})
+def encode(tables: ShieldData, preferences: Preferences | None) -> bytes:
+    body = _canonical(record_of(tables, preferences))
     head = f'{{"format":"{FORMAT}","version":{VERSION},"sha256":"{_checksum(body)}",\n"shield":'
     return f"{head}{body}}}\n".encode()
 
 
-def _canonical(value: object) -> str:
-    return json.dumps(value, default=_plain, sort_keys=True, separators=(",", ":"))
+def record_of(tables: ShieldData, preferences: Preferences | None) -> dict[str, Any]:
+    """The shield as plain values and arrays."""
+    return {**_plain(tables), "preferences": _plain(preferences)}
 
 
-def _plain(value: Any) -> dict[str, Any]:
+def _plain(value: Any) -> Any:
     if isinstance(value, Variable):
         return value.to_json()
-    if isinstance(value, array):
-        packed = base64.b64encode(zlib.compress(_little_endian(value), 1)).decode()
-        return {"type": value.typecode, "length": len(value), "zlib": packed}
-    record = {field.name: getattr(value, field.name) for field in fields(value)}
-    return {
-        name: part
-        for name, part in record.items()
-        if name not in ("model", "risk", "last") or part is not None
-    }
+    if is_dataclass(value):
+        return {field.name: _plain(getattr(value, field.name)) for field in fields(value)}
+    if isinstance(value, dict):
+        return {key: _plain(part) for key, part in value.items()}
+    return (
+        list(map(_plain, value)) if isinstance(value, tuple) and value and is_dataclass(value[0]) else value
+    )
+
+
+def _canonical(value: object) -> str:
+    return json.dumps(value, default=_compressed, sort_keys=True, separators=(",", ":"))
+
+
+def _compressed(numbers: array[Any]) -> dict[str, Any]:
+    packed = base64.b64encode(zlib.compress(_little_endian(numbers), 1)).decode()
+    return {"type": numbers.typecode, "length": len(numbers), "zlib": packed}
 
 
 def _little_endian(numbers: array[Any]) -> array[Any]:
@@ -61,63 +60,26 @@ def _little_endian(numbers: array[Any]) -> array[Any]:
     return numbers
 
 
-def _numbers(record: dict[str, Any], length: int | None = None, types: str = "bhi") -> array[Any]:
-    numbers: array[Any] = array(record["type"])
-    size = record["length"] * numbers.itemsize
-    if record["type"] not in types or size < 0 or length not in (None, record["length"]):
+def _with_arrays(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_with_arrays, value))
+    if not isinstance(value, dict):
+        return value
+    if value.keys() != {"type", "length", "zlib"}:
+        return {key: _with_arrays(part) for key, part in value.items()}
+    numbers: array[Any] = array(value["type"])
+    size = max(value["length"], 0) * numbers.itemsize
+    numbers.frombytes(zlib.decompressobj().decompress(base64.b64decode(value["zlib"]), size + 1))
+    if len(numbers) != value["length"]:
         raise ValueError("an array of the model has the wrong type or length")
-    numbers.frombytes(zlib.decompressobj().decompress(base64.b64decode(record["zlib"]), size + 1))
-    if len(numbers) != record["length"]:
-        raise ValueError("an array of the model is cut short")
     return _little_endian(numbers)
-
-
-def _model(
-    record: dict[str, Any], variables: tuple[Variable, ...], goals: list[dict[str, Any]]
-) -> ModelTables:
-    sizes = [len(variable.values) for variable in variables if variable.owner == "env"]
-    moves = math.prod(sizes) * len(record["actions"])
-    starts = _numbers(record["starts"], moves + 1)
-    return ModelTables(
-        basis=record["basis"],
-        widening=record["widening"],
-        actions=_actions(record["actions"], variables),
-        starts=starts,
-        low=_numbers(record["low"], (moves + starts[-1]) * len(sizes)),
-        high=_numbers(record["high"], (moves + starts[-1]) * len(sizes)),
-        ends=_numbers(record["ends"]),
-        verdicts=_numbers(record["verdicts"], moves),
-        distances=tuple(
-            _numbers(each, moves * (goal["side"] == "guarantee"))
-            for each, goal in zip(record["distances"], goals, strict=True)
-        ),
-        risk=_risk(record["risk"], math.prod(sizes), moves) if "risk" in record else None,
-    )
-
-
-def _risk(record: dict[str, Any], cells: int, moves: int) -> RiskTables:
-    starts = _numbers(record["starts"], moves + 1)
-    entries, risks = starts[-1], cells * (record["horizon"] or 1)
-    limits = entries if record["low"]["length"] else 0
-    whole = {"cell": entries, "ends": entries, "safest": risks, "breached": cells, "usable": moves}
-    whole["group"] = entries if record["group"]["length"] else 0
-    whole |= {"last": entries} if "last" in record else {}
-    real = {"weight": entries, "low": limits, "high": limits, "least": risks}
-    whole["guessed_safest"] = real["guessed_least"] = risks if record["guessed_least"]["length"] else 0
-    arrays: dict[str, Any] = {name: _numbers(record[name], length) for name, length in whole.items()}
-    arrays |= {name: _numbers(record[name], length, "d") for name, length in real.items()}
-    return RiskTables(**{**record, **arrays, "starts": starts})
-
-
-def _actions(records: list[dict[str, Any]], variables: tuple[Variable, ...]) -> tuple[State, ...]:
-    return tuple({v.name: record[v.name] for v in variables if v.name in record} for record in records)
 
 
 def _checksum(body: str) -> str:
     return hashlib.sha256(body.encode()).hexdigest()
 
 
-def decode(data: bytes, source: str) -> tuple[ShieldTables, Preferences | None]:
+def decode(data: bytes, source: str) -> tuple[ShieldData, Preferences | None]:
     """What is in a shield file. `source` names it in errors."""
     remedy = "Copy it again, or write it anew with repairrl synth."
     try:
@@ -142,10 +104,12 @@ def decode(data: bytes, source: str) -> tuple[ShieldTables, Preferences | None]:
             f"{source}: this shield file was altered or damaged: its checksum is wrong. {remedy}"
         )
     try:
-        record = dict(document["shield"])
-        preferred = record.pop("preferences") if version != 1 else None
-        tables = _shield(record)
-        return tables, None if preferred is None else _preferences(preferred, tables)
+        tables, preferences = from_record(document["version"], document["shield"])
+        for each in (tables, *((preferences.original, *preferences.keepers.values()) if preferences else ())):
+            _check_references(each)
+        return tables, preferences
+    except InputError:
+        raise
     except (LookupError, TypeError, ValueError, AttributeError, zlib.error) as error:
         raise InputError(f"{source}: this shield file is malformed ({error}). {remedy}") from error
 
@@ -154,30 +118,35 @@ def _tuples(record: dict[str, Any]) -> dict[str, Any]:
     return {key: tuple(value) if isinstance(value, list) else value for key, value in record.items()}
 
 
-def _shield(record: dict[str, Any]) -> ShieldTables:
-    monitor = record["monitor"]
+def from_record(version: int, record: dict[str, Any]) -> tuple[ShieldData, Preferences | None]:
+    if version > VERSION:
+        raise InputError("This shield was stored by a newer RepairRL. Upgrade RepairRL.")
+    record = dict(record if version == VERSION else shield_files.upgraded(record))
+    preferred, tables = record.pop("preferences"), _shield(record)
+    return tables, None if preferred is None else _preferences(preferred, tables)
+
+
+def _shield(record: dict[str, Any]) -> ShieldData:
+    monitor, actions = record["monitor"], record["actions"]
     variables = tuple(map(Variable.from_json, monitor["variables"]))
     nested: dict[str, Any] = {
-        "monitor": Tables(
+        "monitor": MonitorData(
             variables=variables,
             levels=tuple(map(tuple, monitor["levels"])),
             nodes=tuple(monitor["nodes"]),
             domains=tuple(monitor["domains"]),
             checks=tuple(Check(**_tuples(check)) for check in monitor["checks"]),
             conflicts=tuple(Conflict(**_tuples(conflict)) for conflict in monitor["conflicts"]),
-            model=_model(monitor["model"], variables, record["goals"]) if "model" in monitor else None,
         ),
-        "recovery": tuple(Recovery(**_tuples(recovery)) for recovery in record["recovery"]),
         "goals": tuple(Goal(**_tuples(goal)) for goal in record["goals"]),
+        "actions": actions and tuple({v.name: a[v.name] for v in variables if v.name in a} for a in actions),
     }
-    if record["actions"] is not None:
-        nested["actions"] = _actions(record["actions"], variables)
-    tables = ShieldTables(**(record | nested))
-    _check_references(tables)
-    return tables
+    tables = ShieldData(**(record | nested))
+    solution = registry.part(tables.method, "filter").read(_with_arrays(tables.solution), tables)
+    return replace(tables, solution=solution)
 
 
-def _preferences(record: dict[str, Any], tables: ShieldTables) -> Preferences:
+def _preferences(record: dict[str, Any], tables: ShieldData) -> Preferences:
     keepers = {name: _shield(keeper) for name, keeper in record["keepers"].items()}
     preferences = Preferences(_shield(record["original"]), tuple(record["best_effort"]), keepers)
     declared = {variable for variable in tables.monitor.variables if variable.owner != "aux"}
@@ -188,7 +157,7 @@ def _preferences(record: dict[str, Any], tables: ShieldTables) -> Preferences:
     return preferences
 
 
-def _check_references(tables: ShieldTables) -> None:
+def _check_references(tables: ShieldData) -> None:
     """A right checksum proves no more than that the file is as some program wrote it."""
     monitor = tables.monitor
     widths = {variable.name: variable.bits for variable in monitor.variables}
@@ -201,12 +170,9 @@ def _check_references(tables: ShieldTables) -> None:
             raise ValueError(f"node {node} is out of order")
     roots = [
         tables.playable,
-        tables.region,
         *monitor.domains,
         *(root for c in monitor.checks for root in (c.first, c.later, c.viable, c.lost)),
         *(conflict.avoided for conflict in monitor.conflicts),
-        *(layer for recovery in tables.recovery for layer in (*recovery.layers, recovery.unless)),
         *(root for goal in tables.goals for root in (goal.met, *goal.ranks)),
     ]
-    if any(not 0 <= root < len(monitor.nodes) // 3 + 2 for root in roots):
-        raise ValueError("a formula names no node")
+    check_roots(tables, roots)

@@ -8,8 +8,8 @@ from functools import cached_property
 
 from repairrl.errors import InputError
 from repairrl.runtime.belief import Belief
+from repairrl.runtime.checker import Checker, Finding
 from repairrl.runtime.diagrams import NONE, Choices, least
-from repairrl.runtime.judge import Finding, Judge
 from repairrl.runtime.labels import Labels, Packer, flattened
 from repairrl.runtime.memo import remember
 from repairrl.runtime.violation import Violation
@@ -22,17 +22,17 @@ _Outcome = tuple[int, tuple[Finding, ...]]
 class RecentStates:
     """The last three completed states. `steps` counts all the completed ones."""
 
-    def __init__(self, judge: Judge, window: Window | None = None) -> None:
-        self._judge = judge
-        self._width = judge.layout.width
+    def __init__(self, checker: Checker, window: Window | None = None) -> None:
+        self._checker = checker
+        self._width = checker.layout.width
         self._restart()
         if window is not None and window.states:
             self._replay(window)
 
     def _restart(self) -> None:
         self.steps = 0
-        self._states: tuple[int | None, ...] = (None, None, None)
-        self._before = self._judge.layout.first
+        self.states: tuple[int | None, ...] = (None, None, None)
+        self._before = self._checker.layout.first
 
     def _replay(self, window: Window) -> None:
         """Variables that the window lacks take the values they would have if the episode began with it."""
@@ -40,16 +40,16 @@ class RecentStates:
             raise InputError(
                 f"A window that ends at step {window.step} cannot hold {len(window.states)} states."
             )
-        layout = self._judge.layout
+        layout = self._checker.layout
         for labels in window.states:
             bits, free = layout.pack_known(labels)
-            state = self._judge.complete(self._before | layout.inputs.pack(labels) | bits, free)
+            state = self._checker.complete(self._before | layout.inputs.pack(labels) | bits, free)
             self._advance(state & layout.everything)
         self.steps = window.step + 1
 
     def _advance(self, state: int) -> None:
-        _, older, old = self._states
-        self._states = (older, old, state)
+        _, older, old = self.states
+        self.states = (older, old, state)
         self._before = state << self._width
         self.steps += 1
 
@@ -58,13 +58,13 @@ class RecentStates:
         return self._own_window()
 
     def _own_window(self) -> Window:
-        unpack = self._judge.layout.unpack
-        return Window(self.steps - 1, tuple(unpack(state) for state in self._states if state is not None))
+        unpack = self._checker.layout.unpack
+        return Window(self.steps - 1, tuple(unpack(state) for state in self.states if state is not None))
 
     def _on_inputs(self, findings: Iterable[Finding], step: int) -> tuple[Violation, ...]:
-        layout = self._judge.layout
+        layout = self._checker.layout
         states = (*self._own_window().states[-2:], layout.unpack(step, layout.inputs.names))
-        return self._judge.violations(findings, Window(self.steps, states))
+        return self._checker.violations(findings, Window(self.steps, states))
 
     def _on_last_state(
         self, findings: Iterable[Finding], reported: Iterable[Finding] = ()
@@ -72,23 +72,28 @@ class RecentStates:
         """The findings of the step just completed, less those that its inputs were already blamed for."""
         names = {finding.check.name for finding in reported}
         new = [finding for finding in findings if finding.check.name not in names]
-        return self._judge.violations(new, self._own_window()) if new else ()
+        return self._checker.violations(new, self._own_window()) if new else ()
+
+
+def packed_states(checker: Checker, window: Window) -> tuple[int | None, ...]:
+    """The window's last three states. None stands for a step before the start of the episode."""
+    return RecentStates(checker, window).states
 
 
 class _Reader:
     """Reads labels that have the same keys as these, and works out the variables that they lack."""
 
-    def __init__(self, judge: Judge, labels: Labels, *, inputs: bool) -> None:
-        layout = judge.layout
+    def __init__(self, checker: Checker, labels: Labels, *, inputs: bool) -> None:
+        layout = checker.layout
         given = flattened(labels, layout.variables)
         names = [n for n, v in layout.variables.items() if (inputs if v.owner == "env" else n in given)]
         packer = Packer(layout, names)
         self.keys = dict.fromkeys(labels).keys()
         self.pack, self.recall = packer.pack, packer.recall
         self.outcomes: dict[int, _Outcome] = {}
-        self._judge = judge
+        self._checker = checker
         self.free = packer.free & layout.inputs.free
-        self._spotless = judge.spotless(self.free)
+        self._compliant = checker.compliant(self.free)
         self._least: dict[Choices, int] = {}
 
     def fits(self, labels: Labels) -> bool:
@@ -99,15 +104,15 @@ class _Reader:
 
     def complete(self, step: int) -> _Outcome:
         """Work out an outcome that `outcomes` lacks."""
-        choices = self._spotless.at(step)
+        choices = self._compliant.at(step)
         if choices is NONE:
-            whole = self._judge.complete(step, self.free)
-            findings = tuple(self._judge.on_state(whole))
+            whole = self._checker.complete(step, self.free)
+            findings = tuple(self._checker.on_state(whole))
         else:
             chosen = self._least.get(choices)
             whole = step | (remember(self._least, choices, least(choices)) if chosen is None else chosen)
-            findings = self._judge.of_model(step)
-        return remember(self.outcomes, step, (whole & self._judge.layout.everything, findings))
+            findings = self._checker.of_dynamics(step)
+        return remember(self.outcomes, step, (whole & self._checker.layout.everything, findings))
 
 
 class Monitor(RecentStates):
@@ -124,8 +129,8 @@ class Monitor(RecentStates):
         ['start']
     """
 
-    def __init__(self, judge: Judge, window: Window | None = None) -> None:
-        super().__init__(judge, window)
+    def __init__(self, checker: Checker, window: Window | None = None) -> None:
+        super().__init__(checker, window)
         self._observed: int | None = None
         self._state_reader: _Reader | None = None
         self._output_reader: _Reader | None = None
@@ -148,8 +153,8 @@ class Monitor(RecentStates):
             The assumptions that these inputs break, whatever the outputs.
         """
         self._observed = None
-        self._observed = step = self._before | self._judge.layout.inputs.pack(inputs)
-        findings = self._judge.on_inputs(step)
+        self._observed = step = self._before | self._checker.layout.inputs.pack(inputs)
+        findings = self._checker.on_inputs(step)
         return self._on_inputs(findings, step) if findings else ()
 
     def commit(self, outputs: Labels) -> tuple[Violation, ...]:
@@ -168,12 +173,12 @@ class Monitor(RecentStates):
         if observed is None:
             raise InputError("Call observe() with the step's inputs first.")
         if reader is None or not reader.fits(outputs):
-            reader = self._output_reader = _Reader(self._judge, outputs, inputs=False)
+            reader = self._output_reader = _Reader(self._checker, outputs, inputs=False)
         step = observed | reader.pack(outputs)
         state, findings = reader.outcomes.get(step) or reader.complete(step)
         self._observed = None
         self._advance(state)
-        return self._on_last_state(findings, self._judge.on_inputs(observed)) if findings else ()
+        return self._on_last_state(findings, self._checker.on_inputs(observed)) if findings else ()
 
     def step(self, state: Labels) -> tuple[Violation, ...]:
         """Take one whole state.
@@ -192,7 +197,7 @@ class Monitor(RecentStates):
         bits = None if reader is None else reader.recall(labels)
         if reader is None or bits is None:
             if reader is None or not reader.fits(labels):
-                reader = self._state_reader = _Reader(self._judge, labels, inputs=True)
+                reader = self._state_reader = _Reader(self._checker, labels, inputs=True)
             bits = reader.pack(labels)
         step = self._before | bits
         state, findings = reader.outcomes.get(step) or reader.complete(step)
@@ -211,8 +216,8 @@ class Gap:
 class RepairedMonitor(Monitor):
     """A repaired shield's monitor, which leaves the guarantees to the `original` shield's."""
 
-    def __init__(self, judge: Judge, window: Window, original: Monitor) -> None:
-        super().__init__(judge, window)
+    def __init__(self, checker: Checker, window: Window, original: Monitor) -> None:
+        super().__init__(checker, window)
         self._original = original
 
     def reset(self) -> None:
@@ -236,8 +241,8 @@ def _by_side(own: Iterable[Violation], original: Iterable[Violation]) -> tuple[V
 class Scanner(Monitor):
     """A monitor for whole recorded episodes. It builds a `Violation` only for the findings asked for."""
 
-    def __init__(self, judge: Judge) -> None:
-        super().__init__(judge)
+    def __init__(self, checker: Checker) -> None:
+        super().__init__(checker)
         self._skipped = self._fitting_from = 0
         self._doubting = False
 
@@ -259,18 +264,18 @@ class Scanner(Monitor):
 
     @cached_property
     def _belief(self) -> Belief:
-        return Belief(self._judge)
+        return Belief(self._checker)
 
     def _skip(self, gap: Gap) -> None:
         self._skipped = gap.step - self.seen
-        self.steps, self._states, self._observed, self._doubting = gap.step, (None, None, None), None, True
+        self.steps, self.states, self._observed, self._doubting = gap.step, (None, None, None), None, True
         self._belief.forget()
 
     def _doubt(self, labels: Labels) -> tuple[Finding, ...]:
         """Take a state while the memory is in doubt."""
-        layout, reader = self._judge.layout, self._state_reader
+        layout, reader = self._checker.layout, self._state_reader
         if reader is None or not reader.fits(labels):
-            reader = self._state_reader = _Reader(self._judge, labels, inputs=True)
+            reader = self._state_reader = _Reader(self._checker, labels, inputs=True)
         step, findings = self._belief.follow(reader.pack(labels), reader.free)
         self._revise(step)
         self._advance(step & layout.everything)
@@ -279,12 +284,12 @@ class Scanner(Monitor):
 
     def _revise(self, step: int) -> None:
         """Give the last state the memory that this step was judged by. That of older ones may not fit it."""
-        if self._states[-1] is not None:
-            self._states = (*self._states[:-1], step >> self._width)
+        if self.states[-1] is not None:
+            self.states = (*self.states[:-1], step >> self._width)
         self._fitting_from = self.steps - 1
 
     def _own_window(self) -> Window:
-        window, layout = super()._own_window(), self._judge.layout
+        window, layout = super()._own_window(), self._checker.layout
         free = self._state_reader.free if self._state_reader else 0
         states = (
             state
@@ -297,18 +302,18 @@ class Scanner(Monitor):
     def _take_last(self, last: Labels | None) -> Sequence[Finding]:
         if last is None:
             return ()
-        layout = self._judge.layout
+        layout = self._checker.layout
         outputs = set(layout.owned_by("sys"))
         if not outputs or not outputs.isdisjoint(flattened(last, layout.variables)):
             return self._doubt(last) if self._doubting else self._take(last)
-        judge, inputs, unset = self._judge, layout.inputs.pack(last), layout.mask(outputs)
+        checker, inputs, unset = self._checker, layout.inputs.pack(last), layout.mask(outputs)
         if not self._doubting:
             self._observed = step = self._before | inputs
-            return [*judge.on_inputs(step), *judge.on_final(step, unset)]
+            return [*checker.on_inputs(step), *checker.on_final(step, unset)]
         step, findings = self._belief.follow(inputs, layout.inputs.free)
         self._revise(step)
         self._observed = step = step & ~layout.inputs.free
-        unavoidable = [finding.check for finding in judge.on_final(step, unset)]
+        unavoidable = [finding.check for finding in checker.on_final(step, unset)]
         return [f for f in findings if f.side == "assumption" or f.check in unavoidable]
 
     @property

@@ -7,27 +7,22 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from repairrl._support.files import StrPath, write_atomically
 from repairrl.errors import InputError
-from repairrl.runtime import file
-from repairrl.runtime.clocks import Clocks
-from repairrl.runtime.diagrams import NONE
-from repairrl.runtime.episode import Episode
+from repairrl.runtime import file, registry
+from repairrl.runtime.episode import Episode, Memory
+from repairrl.runtime.filter import FilterWithMemory
 from repairrl.runtime.labels import Labels, checked_actions
-from repairrl.runtime.model import basis_of
-from repairrl.runtime.monitor import Monitor, RepairedMonitor
-from repairrl.runtime.policy import Policy
-from repairrl.runtime.preferences import PreferringPolicy, view_of
-from repairrl.runtime.risk import RiskEpisode, RiskPolicy
-from repairrl.runtime.tables import ForcedWin, Preferences, RiskTables, ShieldTables
+from repairrl.runtime.monitor import Monitor, RepairedMonitor, packed_states
+from repairrl.runtime.preferences import RepairedStrategy, view_of
+from repairrl.runtime.strategy import Strategy
+from repairrl.runtime.tables import ForcedWin, Preferences, ShieldData
 from repairrl.runtime.violation import Violation
 from repairrl.variables import State, Variable, Window
 
 Liveness = Literal["achievable", "enforce"]
-
-_START = Window(-1, ())
 
 
 class Shield:
@@ -45,26 +40,21 @@ class Shield:
         (True, True, True, True)
     """
 
-    def __init__(self, tables: ShieldTables, preferences: Preferences | None = None) -> None:
-        self._tables, self._preferences = tables, preferences
+    def __init__(self, tables: ShieldData, preferences: Preferences | None = None) -> None:
+        self.tables, self.preferences = tables, preferences
 
-    def __reduce__(self) -> tuple[type[Shield], tuple[ShieldTables, Preferences | None]]:
-        return Shield, (self._tables, self._preferences)
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It brings its method along, for a process in which that is not registered."""
+        record = file.record_of(self.tables, self.preferences)
+        return _unpickled, (file.VERSION, record, registry.PACKAGES[self.tables.method])
 
     def __deepcopy__(self, memo: object) -> Shield:
         return self
 
     @cached_property
-    def _policy(self) -> Policy:
-        preferences = self._preferences
-        if self._risk is not None:
-            return RiskPolicy(self._tables, preferences)
-        return Policy(self._tables) if preferences is None else PreferringPolicy(self._tables, preferences)
-
-    @property
-    def _risk(self) -> RiskTables | None:
-        model = self._tables.monitor.model
-        return None if model is None else model.risk
+    def strategy(self) -> Strategy:
+        preferences = self.preferences
+        return Strategy(self.tables) if preferences is None else RepairedStrategy(self.tables, preferences)
 
     @classmethod
     def load(cls, path: StrPath, *, actions: Iterable[Labels] | None = None) -> Shield:
@@ -115,66 +105,64 @@ class Shield:
 
     def to_bytes(self) -> bytes:
         """The contents of its shield file."""
-        return file.encode(self._tables, self._preferences)
+        return file.encode(self.tables, self.preferences)
 
     @property
     def specification_text(self) -> str:
         """The Spectra text that it was synthesised from."""
-        return self._tables.specification
+        return self.tables.specification
 
     @property
     def imports(self) -> Mapping[str, str]:
         """The texts of the files that the specification imports."""
-        return dict(self._tables.imports)
+        return dict(self.tables.imports)
 
     @property
     def variables(self) -> tuple[Variable, ...]:
         """The inputs, the outputs, and the auxiliary variables in which it remembers the past."""
-        return self._tables.monitor.variables
+        return self.tables.monitor.variables
 
     @property
     def actions(self) -> tuple[State, ...]:
         """The outputs of each action. With no list at synthesis: all outputs, or none if over 4096."""
-        return self._policy.actions
+        return self.strategy.outputs.actions
 
     @property
     def forced_win(self) -> ForcedWin | None:
         """Set if the shield wins only by making the environment break assumptions of this kind."""
-        return self._tables.forced_win
+        return self.tables.forced_win
 
     @property
     def best_effort(self) -> tuple[str, ...]:
         """The original guarantees that a repair gave up or weakened, and that the shield only tries for."""
-        return () if self._preferences is None else self._preferences.best_effort
+        return () if self.preferences is None else self.preferences.best_effort
 
     @cached_property
     def protected(self) -> tuple[str, ...]:
         """The original guarantees marked `@protected`. Any that is in `best_effort` is not promised."""
-        original = self._tables if self._preferences is None else self._preferences.original
+        original = self.tables if self.preferences is None else self.preferences.original
         checks = original.monitor.checks
         return tuple(check.name for check in checks if check.side == "guarantee" and check.protected)
 
     @property
     def model_basis(self) -> str | None:
         """If it was solved on a model: what that rests on, and whether it is evidence or proof."""
-        return basis_of(self._tables, self.best_effort)
+        return self.strategy.filter.basis
 
     @property
     def risk(self) -> float | None:
         """Its bound on the chance that an episode breaks a safety guarantee. None for a sure shield."""
-        return None if self._risk is None else self._risk.bound
+        return self.strategy.filter.bounds.get("risk")
 
     @property
     def horizon(self) -> int | None:
         """For how many steps the bound on risk holds. None if for ever."""
-        return None if self._risk is None else self._risk.horizon
+        return self.strategy.filter.bounds.get("horizon")
 
     @property
     def has_ranks(self) -> bool:
         """Can it enforce liveness?"""
-        if self._risk is not None:
-            return False
-        return all(goal.ranks for goal in self._tables.goals if goal.side == "guarantee")
+        return self.strategy.filter.no_liveness is None
 
     def with_actions(self, actions: Iterable[Labels]) -> Shield:
         """Give masks over another list of the same actions, such as one in another order.
@@ -189,19 +177,19 @@ class Shield:
             InputError: The list has other outputs than the shield was synthesised for.
         """
         given = checked_actions(self.variables, actions)
-        if given == self._tables.actions:
+        if given == self.tables.actions:
             return self
         distinct = {tuple(action.items()) for action in given}
-        if self._tables.actions is None:
+        if self.tables.actions is None:
             same = len(distinct) == math.prod(len(v.values) for v in self.variables if v.name in given[0])
         else:
-            same = distinct == {tuple(action.items()) for action in self._tables.actions}
+            same = distinct == {tuple(action.items()) for action in self.tables.actions}
         if not same:
             raise InputError(
                 "The shield was synthesised for other actions than these, so its winning region does not "
                 "apply. Synthesise it again with these actions: repairrl synth SPEC --actions FILE."
             )
-        return Shield(replace(self._tables, actions=given), self._preferences)
+        return Shield(replace(self.tables, actions=given), self.preferences)
 
     def is_winning(self, state: Labels) -> bool:
         """Tell whether the guarantees can be kept from a state.
@@ -215,14 +203,7 @@ class Shield:
         Raises:
             InputError: A value is outside its variable's range.
         """
-        judge = self._policy.judge
-        bits, free = judge.layout.pack_known(state)
-        if judge.model is not None:
-            return judge.model.wins(bits, free)
-        return (
-            judge.diagrams.both(judge.valid(free), judge.diagrams.at(self._tables.region, bits, free))
-            is not NONE
-        )
+        return self.strategy.filter.is_winning(*self.strategy.checker.layout.pack_known(state))
 
     def monitor(self, window: Window | None = None) -> Monitor:
         """Watch an episode without deciding anything.
@@ -233,18 +214,18 @@ class Shield:
         Returns:
             A monitor of the assumptions in force and of the original guarantees.
         """
-        own, policy = self._own_monitor(window), self._policy
-        if not isinstance(policy, PreferringPolicy):
+        own, strategy = self._own_monitor(window), self.strategy
+        if not isinstance(strategy, RepairedStrategy):
             return own
-        original = policy._original.policy
-        theirs = Monitor(original.judge, window and view_of(window, original.tables, advising=True))
-        return RepairedMonitor(policy.judge, own.window(), theirs)
+        original = strategy.original.strategy
+        theirs = Monitor(original.checker, window and view_of(window, original.tables, advising=True))
+        return RepairedMonitor(strategy.checker, own.window(), theirs)
 
     def _own_monitor(self, window: Window | None) -> Monitor:
-        return Monitor(self._policy.judge, window and view_of(window, self._tables))
+        return Monitor(self.strategy.checker, window and view_of(window, self.tables))
 
-    def _broken_by(self, window: Window) -> tuple[Violation, ...]:
-        """The assumptions that the window's last step breaks."""
+    def broken_by(self, window: Window) -> tuple[Violation, ...]:
+        # The assumptions that the window's last step breaks.
         if not window.states:
             return ()
         monitor, last = self._own_monitor(Window(window.step - 1, window.states[:-1])), window.states[-1]
@@ -271,10 +252,10 @@ class Shield:
         Raises:
             InputError: The options do not fit each other or the shield.
         """
-        episode = self.resume(_START, liveness=liveness, patience=patience, warn_after=warn_after)
-        if isinstance(episode, RiskEpisode):
-            episode.refuses_start = True
-        return episode
+        self._check(liveness, patience, warn_after)
+        own = self.strategy.filter
+        memory = Memory(0, (None,) * 3, {}, own.start() if isinstance(own, FilterWithMemory) else None)
+        return Episode(self, memory, patience, warn_after)
 
     def resume(
         self,
@@ -304,29 +285,31 @@ class Shield:
         Raises:
             InputError: The options do not fit each other or the shield.
         """
-        clocks, efforts = self._clocks(liveness, patience, warn_after), None
-        clocks.carry_on(window.step + 1, waits or {})
-        if self._risk is not None:
-            return RiskEpisode(self, clocks, window, risk_left)
-        if patience is not None and isinstance(self._policy, PreferringPolicy):
-            efforts = Clocks(self._policy.efforts, patience, None)
-            efforts.carry_on(window.step + 1, waits or {})
-        return Episode(self, clocks, window, efforts)
+        self._check(liveness, patience, warn_after)
+        strategy = self.strategy
+        states = packed_states(strategy.checker, view_of(window, self.tables))
+        if window.states and isinstance(strategy, RepairedStrategy):
+            states = strategy.with_memory(states, window)
+        own = strategy.filter.resume(risk_left) if isinstance(strategy.filter, FilterWithMemory) else None
+        steps = window.step + 1 if window.states else 0
+        return Episode(self, Memory(steps, states, waits or {}, own), patience, warn_after)
 
-    def _clocks(self, liveness: Liveness, patience: int | None, warn_after: int | None) -> Clocks:
+    def _check(self, liveness: Liveness, patience: int | None, warn_after: int | None) -> None:
         if liveness not in ("achievable", "enforce"):
             raise InputError(f"liveness must be 'achievable' or 'enforce', not {liveness!r}.")
         if liveness == "achievable" and patience is not None:
             raise InputError("patience has a meaning only with liveness='enforce'.")
         if liveness == "enforce" and not _is_count(patience, 0):
             raise InputError(f"liveness='enforce' needs a patience of 0 or more steps, not {patience!r}.")
-        if liveness == "enforce" and self._risk is not None:
-            raise InputError("A bound on risk is about safety alone, so it cannot enforce liveness.")
-        if liveness == "enforce" and not self.has_ranks:
-            raise InputError("This shield was synthesised without ranks, so it cannot enforce liveness.")
+        if liveness == "enforce" and (reason := self.strategy.filter.no_liveness):
+            raise InputError(reason)
         if warn_after is not None and not _is_count(warn_after, 1):
             raise InputError(f"warn_after must be 1 or more steps, or None, not {warn_after!r}.")
-        return Clocks(self._tables.goals, patience, warn_after)
+
+
+def _unpickled(version: int, record: dict[str, Any], package: str) -> Shield:
+    registry.PACKAGES.setdefault(record["method"], package)
+    return Shield(*file.from_record(version, record))
 
 
 def _is_count(value: int | None, least: int) -> bool:

@@ -1,13 +1,14 @@
 """What synthesis hands to the runtime, and what a shield file holds.
 
-A `Root` is a node of `Tables.nodes`: a predicate on a step, that is, on the state now and the one before.
+A `Root` is a node of `MonitorData.nodes`: a predicate on a step, which is a state and the one before.
 """
 
 from __future__ import annotations
 
 from array import array
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Any, Literal
 
 from repairrl.variables import State, Variable
 
@@ -56,88 +57,11 @@ class Goal:
 
 
 MODEL = "model"
-"""What a model is called among the assumptions."""
-
-LEAST_BAD, WINNING = 1, 2
+"""What a method's own dynamics are called among the assumptions."""
 
 
 @dataclass(frozen=True, slots=True)
-class RiskTables:
-    """A bound on risk, with the odds and the least risks that keep it. `ModelTables` has the terms.
-
-    A move's outcomes are its *entries*, from `starts[move]` on. Each has a next cell, or -1 for off the grid
-    or never seen, and says whether it `ends` the episode. Its chance is its share of the move's `weight`. If
-    `low` and `high` are not empty, that is only a guess, and the chance lies between those two.
-
-    The agent may have a choice that the shield cannot see. If the odds are `chosen`, it picks the chances
-    between `low` and `high`. With `last`, it picks any cell of the box from an entry's `cell` to that one.
-
-    `least` and `safest` have each cell's least risk and an action that attains it: first with one step left,
-    and so on up to the horizon, or once if there is none. A `breached` cell has no action that keeps the
-    guarantees, and its least risk is that of one more breach. For each move, `usable` has 0 if it is
-    unknown or breaks a guarantee needlessly, 1 if only an initial guarantee forbids it, and otherwise 2.
-
-    After a repair, `group` says which entries were estimated together, and `steps` from how many steps. If
-    the bound is then out of reach, `guessed_least` and `guessed_safest` are for the guesses alone.
-    """
-
-    bound: float
-    horizon: int | None
-    confidence: float
-    starts: array[int]
-    cell: array[int]
-    ends: array[int]
-    weight: array[float]
-    low: array[float]
-    high: array[float]
-    group: array[int]
-    steps: int
-    least: array[float]
-    safest: array[int]
-    guessed_least: array[float]
-    guessed_safest: array[int]
-    breached: array[int]
-    usable: array[int]
-    chosen: bool = False
-    last: array[int] | None = None
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name):
-            if name not in ("chosen", "last"):  # Pickles from before format 3 leave them unset.
-                raise AttributeError(name)
-            return False if name == "chosen" else None
-
-
-@dataclass(frozen=True, slots=True)
-class ModelTables:
-    """A solved model. Its `Check` has roots that always hold, and its shield an empty `region`.
-
-    A *cell* is numbered by the codes of the inputs, the last one fastest. A *move* is `action * cells +
-    cell`. Its boxes of next cells begin with box `move + starts[move]`. `low` and `high` have, box by box and
-    input by input, the least and the greatest change of the code. Such differences repeat, and so compress
-    well. `ends` lists the boxes that end an episode.
-
-    For each move, `verdicts` has `WINNING`, or `LEAST_BAD` if it is among the best of a losing cell, or 0.
-    `distances` has each move's steps to each of the shield's `goals`, and is empty for an assumption.
-    `basis` says what the model rests on, and `widening` what repairs have added to it. With `risk`, the
-    verdicts are those of an episode's first step.
-    """
-
-    basis: str
-    widening: str
-    actions: tuple[State, ...]
-    starts: array[int]
-    low: array[int]
-    high: array[int]
-    ends: array[int]
-    verdicts: array[int]
-    distances: tuple[array[int], ...]
-    risk: RiskTables | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Tables:
+class MonitorData:
     """All that monitoring needs.
 
     `levels` has each level's variable, its bit from the least significant, and whether it is read now or in
@@ -151,13 +75,6 @@ class Tables:
     domains: tuple[Root, ...]
     checks: tuple[Check, ...]
     conflicts: tuple[Conflict, ...]
-    model: ModelTables | None = None
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name):
-            if name != "model":  # Pickles of the first release leave it unset.
-                raise AttributeError(name)
 
 
 @dataclass(frozen=True, slots=True)
@@ -173,18 +90,29 @@ class Recovery:
 
 
 @dataclass(frozen=True, slots=True)
-class ShieldTables:
-    """All that deciding needs. `playable` holds the outputs of `actions`, where None means every output."""
+class RegionData:
+    """A solved GR(1) game, as roots of the monitor's diagram."""
 
-    monitor: Tables
+    region: Root
+    recovery: tuple[Recovery, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class ShieldData:
+    """All that deciding needs. `playable` holds the outputs of `actions`, where None means every output.
+
+    `solution` belongs to the `method`. It is made of plain values, arrays and dataclasses.
+    """
+
+    monitor: MonitorData
     specification: str
     imports: dict[str, str]
     actions: tuple[State, ...] | None
     playable: Root
-    region: Root
-    recovery: tuple[Recovery, ...]
     goals: tuple[Goal, ...]
     forced_win: ForcedWin | None
+    method: str
+    solution: Any
 
 
 @dataclass(frozen=True, slots=True)
@@ -195,6 +123,16 @@ class Preferences:
     important first. `keepers` has a shield for one of them alone, where keeping it takes foresight.
     """
 
-    original: ShieldTables
+    original: ShieldData
     best_effort: tuple[str, ...]
-    keepers: dict[str, ShieldTables]
+    keepers: dict[str, ShieldData]
+
+
+def check_roots(tables: ShieldData, roots: Iterable[Root]) -> None:
+    if any(not 0 <= root < len(tables.monitor.nodes) // 3 + 2 for root in roots):
+        raise ValueError("a formula names no node")
+
+
+def check_array(numbers: object, length: int | None, types: str = "bhi") -> None:
+    if not isinstance(numbers, array) or numbers.typecode not in types or length not in (None, len(numbers)):
+        raise ValueError("an array of the model has the wrong type or length")

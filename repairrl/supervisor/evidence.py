@@ -2,16 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-from repairrl.errors import InputError
-from repairrl.repair.experience import Experience
+from repairrl.evidence.experience import Experience
+from repairrl.evidence.steps import BATCH, BatchMonitor, Keys, StepLog, Trial, sightings
+from repairrl.methods.interfaces import repairer_of
 from repairrl.supervisor.journal.archive import Archive
 from repairrl.supervisor.settings import Settings
-from repairrl.supervisor.steps import BATCH, BatchMonitor, Keys, StepLog, Trial, sightings
-
-if TYPE_CHECKING:
-    from repairrl.supervisor.odds import OddsMonitor
 
 # A return may come this share of its wait late, so that a trial that stands still does not slow each step.
 _LATENESS = 1 / 32
@@ -27,9 +22,8 @@ class StepEvidence:
         self.steps = 0
         self.watched: dict[int, BatchMonitor] = {}
         self._trials: dict[int, list[Trial]] = {}
-        self.odds: OddsMonitor | None = None
-        if archive.shield(0).risk is not None:
-            self.odds = _odds_monitor(archive, settings, self.keys)
+        original, restores = archive.shield(0), settings.restore_after is not None
+        self.watcher = repairer_of(original).watcher(original, self.keys, restores=restores)
         self.follow()
 
     def follow(self) -> None:
@@ -37,8 +31,8 @@ class StepEvidence:
         history, settings = self._archive.history, self._settings
         lineage = history.lineage()
         self._version = history.version
-        if self.odds is not None:
-            self.odds.follow(self._archive.shield(self._version))
+        if self.watcher is not None:
+            self.watcher.follow(self._archive.shield(self._version))
         self._wait = (settings.restore_after or 0) << history.relapses
         versions = [0, *(entry.version for entry in lineage if self._wait)]
         self.watched = {
@@ -55,19 +49,20 @@ class StepEvidence:
     def _trial(self, version: int, depth: int) -> Trial:
         later = self._archive.history.lineage()[depth:]
         broken = {violation.name for entry in later for violation in entry.violations}
-        checks = self._archive.shield(version)._tables.monitor.checks
+        checks = self._archive.shield(version).strategy.checker.checks.values()
         assumptions = [check.name for check in checks if check.side == "assumption"]
         return Trial(version, [name for name in assumptions if name in broken] or assumptions)
 
     def absorb(self, log: StepLog) -> None:
         self.steps += len(log.states)
         repairs = self._settings.on_violation == "repair"
-        if not repairs and self.odds is None:
+        if not repairs and self.watcher is None:
             log.discard()
             return
         for run in log.drain():
-            if self.odds is not None:
-                self.odds.add(run)
+            if self.watcher is not None:
+                keys = run.context[-1:] + run.keys
+                self.watcher.add(keys[:-1], keys[1:])
             if not repairs:
                 continue
             known = len(run.context)
@@ -89,13 +84,3 @@ class StepEvidence:
         """The trial of the strongest earlier version that has held for long enough, and how long that is."""
         passing = (trial for trial in self._trials[self._version] if not trial.remaining(self._wait))
         return next(((trial, self._wait) for trial in passing), None)
-
-
-def _odds_monitor(archive: Archive, settings: Settings, keys: Keys) -> OddsMonitor:
-    from repairrl.supervisor.odds import OddsMonitor
-
-    if settings.restore_after is not None:
-        raise InputError(
-            "A bound on risk needs no restore_after: its odds are estimated anew when they improve, too."
-        )
-    return OddsMonitor(archive.shield(0), keys)

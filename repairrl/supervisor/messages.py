@@ -7,8 +7,6 @@ from collections.abc import Collection, Hashable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from repairrl.errors import RepairRLError
-from repairrl.runtime import Decision
-from repairrl.runtime.tables import MODEL
 from repairrl.supervisor.journal.history import Entry
 from repairrl.supervisor.readings import Correction
 from repairrl.variables import Value, format_value
@@ -90,22 +88,11 @@ def returned(names: Collection[str], wait: int) -> str:
     return f"The earlier form of {', '.join(names)} has held on {wait} steps that put it to the test."
 
 
-def recovering(decision: Decision) -> str:
-    if decision.least_risk is None:
-        return "Outside the winning region: recovering by the shortest way back"
-    if decision.least_risk == 1:
-        return "A guarantee is broken, or sure to be"
-    return "The least risk is above the budget: allowing only the safest actions"
-
-
 def _occasion(entry: Entry) -> str:
     names = ", ".join(dict.fromkeys(violation.name for violation in entry.violations))
-    odds = "".join(
-        f" ({v.values['odds']})" for v in entry.violations if v.name == MODEL and "odds" in v.values
-    )
-    return (
-        f"The environment broke {names}{odds}" if names else "There are more steps to estimate the odds from"
-    )
+    # Drift that shows in no one step has words in place of values.
+    words = "".join(f" ({each})" for v in entry.violations for each in v.values.values() if not entry.windows)
+    return f"The environment broke {names}{words}" if names else "There are more steps to estimate from"
 
 
 def _values(values: Mapping[str, Value]) -> str:

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from itertools import dropwhile, islice
 from typing import Any
 
-from repairrl.repair.experience import Experience
+from repairrl.evidence.experience import Experience
 from repairrl.runtime import Shield, Violation
-from repairrl.runtime.monitor import RecentStates
+from repairrl.runtime.monitor import packed_states
 from repairrl.runtime.preferences import view_of
 from repairrl.variables import State, Value, Window
 
@@ -65,9 +65,9 @@ class Suspicion:
         self.window, self.names, self.horizon = window, names, horizon
         self.postponed = self.inconclusive = False
         self._shield = shield
-        self._past = RecentStates(
-            shield._policy.judge, view_of(Window(window.step - 1, window.states[:-1]), shield._tables)
-        )._states
+        self._past = packed_states(
+            shield.strategy.checker, view_of(Window(window.step - 1, window.states[:-1]), shield.tables)
+        )
         self._paths: list[Path] = [self._past]
         self._as_read: Path = self._past
         self._readings: list[int] = []
@@ -85,16 +85,16 @@ class Suspicion:
 
     def advance(self, last: State, inputs: Mapping[str, Any]) -> Correction | None:
         """Take the step just completed, and the inputs after it. Gives the correction, if there is one."""
-        policy = self._shield._policy
-        judge, layout = policy.judge, policy.judge.layout
-        step, following = layout.inputs.pack(last) | policy.outputs.pack(last), layout.inputs.pack(inputs)
+        strategy = self._shield.strategy
+        checker, layout = strategy.checker, strategy.checker.layout
+        step, following = layout.inputs.pack(last) | strategy.outputs.pack(last), layout.inputs.pack(inputs)
         self._readings.append(step)
         self._as_read = self._then(self._as_read, step)
-        one_sided = not judge.on_inputs(self._before(self._as_read) | following)
+        one_sided = not checker.on_inputs(self._before(self._as_read) | following)
         if one_sided and self.horizon == 1 and not self.postponed:
             return None
         self._paths = self._extended(self._paths, step)
-        fitting = [path for path in self._paths if not judge.on_inputs(self._before(path) | following)]
+        fitting = [path for path in self._paths if not checker.on_inputs(self._before(path) | following)]
         self.inconclusive = one_sided and bool(fitting)
         if self.inconclusive:
             return None
@@ -102,28 +102,28 @@ class Suspicion:
 
     def _extended(self, paths: Iterable[Path], step: int) -> list[Path]:
         """The paths after one more step, with each value of the suspects that keeps the assumptions."""
-        policy = self._shield._policy
-        judge, mask = policy.judge, policy.judge.layout.mask(self.names)
-        step &= ~mask & ~policy.hidden
-        inputs = step & ~judge.layout.inputs.free
+        strategy = self._shield.strategy
+        checker, mask = strategy.checker, strategy.checker.layout.mask(self.names)
+        step &= ~mask & ~strategy.hidden
+        inputs = step & ~checker.layout.inputs.free
         extended = (
             self._then(path, step | bits)
             for path in paths
-            for bits in judge.alternatives(self._before(path) | inputs, mask)
+            for bits in checker.alternatives(self._before(path) | inputs, mask)
         )
         return list({path[-1]: path for path in islice(extended, MOST_STATES)}.values())
 
     def _then(self, path: Path, step: int) -> Path:
-        policy = self._shield._policy
-        whole = policy.judge.complete(self._before(path) | step, policy.hidden)
-        return (*path, whole & policy.judge.layout.everything)
+        strategy = self._shield.strategy
+        whole = strategy.checker.complete(self._before(path) | step, strategy.hidden)
+        return (*path, whole & strategy.checker.layout.everything)
 
     def _before(self, path: Path) -> int:
-        layout = self._shield._policy.judge.layout
+        layout = self._shield.strategy.checker.layout
         return layout.first if path[-1] is None else path[-1] << layout.width
 
     def _correction(self, path: Path) -> Correction:
-        unpack = self._shield._policy.judge.layout.unpack
+        unpack = self._shield.strategy.checker.layout.unpack
         states = [unpack(state) for state in path if state is not None]
         count, first = len(self._readings), self.window.step
         read, likely = unpack(self._readings[0], self.names), states[-count]
@@ -134,7 +134,7 @@ class Suspicion:
 
 def inputs_read(shield: Shield, violations: Iterable[Violation]) -> list[str]:
     """The inputs that these assumptions read, directly or through their memory of the past."""
-    checks = {check.name: check for check in shield._tables.monitor.checks}
+    checks = shield.strategy.checker.checks
     involved = [checks[name] for v in violations for name in (v.name, *checks[v.name].needs)]
     read = {name for check in involved for name in (*check.reads, *check.reads_next)}
     return [v.name for v in shield.variables if v.owner == "env" and v.name in read]

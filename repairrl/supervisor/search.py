@@ -6,16 +6,14 @@ import contextlib
 import importlib
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
-from repairrl._support.limits import Job, JobStatus, run_bounded
+from repairrl._support.limits import Job, JobStatus, Report, run_bounded
 from repairrl._support.workers import stand_by
-from repairrl.errors import RepairRLError
-from repairrl.repair.experience import Experience
-from repairrl.runtime import Shield
-from repairrl.runtime.tables import Preferences
+from repairrl.errors import LimitError, RepairRLError
+from repairrl.runtime import registry
 from repairrl.supervisor.evidence import StepEvidence
 from repairrl.supervisor.journal.archive import Archive
 from repairrl.supervisor.settings import Settings
@@ -23,7 +21,6 @@ from repairrl.supervisor.track import Incident
 from repairrl.variables import Window
 
 if TYPE_CHECKING:
-    from repairrl.repair.odds import OddsEvidence
     from repairrl.repair.result import Repair
 
 
@@ -34,44 +31,60 @@ class Searcher:
         from repairrl.engines import get_learner, get_oracle
 
         self._archive, self._settings = archive, settings
+        self._uses_worker = settings.background or settings.repair_timeout is not None
         if settings.on_violation == "repair":
-            self._stand_by()
+            self.stand_by()
             get_oracle(settings.oracle)
             get_learner(settings.learner)
-            _prepare()
-            if settings.background or settings.repair_timeout is not None:
-                run_bounded(_wait_for_start, timeout=math.inf)
+            importlib.import_module("repairrl.methods.repairing")
+            run_bounded(self._preparation(), timeout=math.inf if self._uses_worker else None)
 
     def start(
         self, incidents: Sequence[Incident], windows: Sequence[Window], evidence: StepEvidence
     ) -> PendingRepair:
         """Unless the settings say `background`, the search is over when this returns."""
-        archive, settings = self._archive, self._settings.for_search()
-        odds = None if evidence.odds is None else evidence.odds.evidence(incidents)
+        from repairrl.methods.repairing import Request, repaired
+
+        archive, settings, version = self._archive, self._settings, self._archive.history.version
+        alarms = [(each.violations, each.statistics) for each in incidents if each.statistics is not None]
+        secured: list[Repair] = []
         job: Job[Repair] | JobStatus[Repair]
         try:
-            if self._settings.background:
-                given = windows, archive.excerpt(), evidence.experience, odds, settings
-                job = Job(lambda _: _find(*given))
+            request = Request(
+                specification=archive.specification(0),
+                original=archive.shield(0),
+                current_specification=archive.specification(version),
+                current=archive.shield(version),
+                windows=windows,
+                causes=[window for entry in archive.history.lineage() for window in entry.windows],
+                sightings=[sighting.window for sighting in archive.sightings.kept],
+                experience=evidence.experience,
+                statistics=evidence.watcher and evidence.watcher.statistics(alarms),
+                keep_guarantees=settings.keep_guarantees,
+                ranks=settings.liveness == "enforce",
+                oracle=settings.oracle,
+                learner=settings.learner,
+            )
+            work, timeout = partial(repaired, request), settings.repair_timeout
+            if settings.background:
+                job = Job(work, timeout=timeout)
             else:
                 job = JobStatus(
-                    done=True, result=_find(windows, archive, evidence.experience, odds, settings)
+                    done=True, result=run_bounded(work, timeout=timeout, on_report=secured.append)
                 )
         except Exception as error:  # Whatever goes wrong in a repair, it must not end the user's run.
-            job = JobStatus(done=True, error=error)
-        return PendingRepair(incidents, windows, archive.history.version, job)
+            job = JobStatus(tuple(secured), done=True, error=error)
+        return PendingRepair(incidents, windows, version, job)
 
-    def ended(self) -> None:
-        """A search is over. If that cost its worker, the next search must not wait for a new one."""
-        with contextlib.suppress(RepairRLError):
-            self._stand_by()
+    def stand_by(self) -> None:
+        """Have a worker ready. The last search may have cost its own, and the next must not wait."""
+        if self._uses_worker:
+            with contextlib.suppress(RepairRLError):
+                stand_by(self._preparation())
 
-    def _stand_by(self) -> None:
-        bounded = self._settings.repair_timeout is not None
-        if self._settings.background:
-            stand_by(_prepare_with_worker if bounded else _prepare)
-        elif bounded:
-            stand_by(_prepare)
+    def _preparation(self) -> partial[None]:
+        method = self._archive.shield(0).tables.method
+        return _preparation(method, registry.PACKAGES[method])
 
 
 @dataclass(frozen=True)
@@ -84,73 +97,27 @@ class PendingRepair:
     _job: Job[Repair] | JobStatus[Repair]
 
     def poll(self) -> JobStatus[Repair]:
-        return self._job if isinstance(self._job, JobStatus) else self._job.poll()
+        """At a limit, the result is the last repair that was secured, if there is one."""
+        status = self._job if isinstance(self._job, JobStatus) else self._job.poll()
+        if isinstance(status.error, LimitError) and status.reports:
+            return JobStatus(done=True, result=status.reports[-1])
+        return status
 
     def cancel(self) -> None:
         if isinstance(self._job, Job):
             self._job.cancel()
 
 
-def _prepare(_: object = None) -> None:
-    from repairrl.repair import search
-
-    search.prepare()
-    importlib.import_module("repairrl.synthesis.preferences")
+@cache
+def _preparation(method: str, package: str) -> partial[None]:
+    return partial(_prepare, method, package)
 
 
-def _prepare_with_worker(_: object) -> None:
-    """A search in the background keeps its time limit through a worker of its own."""
-    stand_by(_prepare)
-    _prepare()
-    run_bounded(_wait_for_start, timeout=math.inf)
+@cache
+def _prepared(method: str) -> None:
+    registry.part(method, "repairer").prepare()
 
 
-def _wait_for_start(_: object) -> None:
-    """The answer comes once the worker has prepared."""
-
-
-def _find(
-    windows: Sequence[Window],
-    archive: Archive,
-    experience: Experience,
-    odds: OddsEvidence | None,
-    settings: Settings,
-) -> Repair:
-    from repairrl.engines import get_learner, get_oracle
-    from repairrl.repair.search import find_repair
-    from repairrl.synthesis.preferences import with_preferences
-
-    original, version = archive.specification(0), archive.history.version
-    weaken = partial(
-        find_repair,
-        experience=experience,
-        actions=archive.shield(0).actions,
-        keep_guarantees=settings.keep_guarantees,
-        timeout=settings.repair_timeout,
-        oracle=get_oracle(settings.oracle),
-        learner=get_learner(settings.learner),
-        ranks=settings.liveness == "enforce",
-    )
-    if archive.shield(0).model_basis is not None:
-        from repairrl.repair.model import repair_model
-
-        # A margin depends on the order of the steps, and those that caused no repair must not change it.
-        shields = archive.shield(0), archive.shield(version)
-        given = original, *shields, archive.windows(windows), windows, weaken
-        work = partial(repair_model, *given)
-        if odds is not None:
-            from repairrl.repair.odds import repair_odds
-
-            work = partial(repair_odds, *given, odds)
-        repair = run_bounded(lambda _: work(), timeout=settings.repair_timeout)
-        assert repair.shield is not None
-        preferences = Preferences(shields[0]._tables, repair.shield.best_effort, {})  # Not the worker's copy.
-        return replace(repair, shield=Shield(repair.shield._tables, preferences))
-    current = archive.specification(version)
-    repair = weaken(original, [*archive.windows(), *windows], current=current, or_best_effort=True)
-    if repair.shield is None:
-        return repair
-    parts = repair.shield, repair.specification, archive.shield(0), original
-    protected = {guarantee.name for guarantee in original.guarantees if guarantee.protected}
-    promises = protected.isdisjoint(change.name for change in repair.changes)
-    return replace(repair, shield=run_bounded(lambda _: with_preferences(*parts, promises=promises)))
+def _prepare(method: str, package: str, _: Report) -> None:
+    registry.PACKAGES.setdefault(method, package)
+    _prepared(method)

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from numbers import Integral
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from repairrl._support.files import StrPath
 from repairrl.errors import InputError
 
 if TYPE_CHECKING:
-    from repairrl.models.model import Model
-    from repairrl.models.risk.shields import Promise
     from repairrl.repair.result import Repair
 
 OnViolation = Literal["repair", "raise", "warn"]
@@ -21,10 +19,8 @@ Liveness = Literal["achievable", "enforce"]
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    model: Model | None = None
-    risk: float | None = None
-    horizon: int | None = None
-    confidence: float | None = None
+    method: Mapping[str, Any] = field(default_factory=dict)
+    """The options that select a method and are for it, such as `model`."""
     on_violation: OnViolation = "repair"
     journal: StrPath | None = None
     on_repair: Callable[[Repair], bool | None] | None = None
@@ -57,19 +53,6 @@ class Settings:
             object.__setattr__(self, "restore_after", int(self.restore_after))
         if self.on_repair is not None and not callable(self.on_repair):
             raise InputError(f"on_repair must be a function, not {self.on_repair!r}.")
-
-    def for_search(self) -> Settings:
-        """Without what belongs to the user's process, such as a simulator or a callback."""
-        plain = {field.name: getattr(self, field.name) for field in fields(Settings)}
-        return replace(Settings(**plain), model=None, journal=None, on_repair=None)
-
-    def promise(self) -> Promise | None:
-        """The bound on risk that was asked for, checked."""
-        if self.risk is None and self.horizon is None and self.confidence is None:
-            return None
-        from repairrl.models.risk.shields import Promise
-
-        return Promise.checked(self.model, self.risk, self.horizon, self.confidence)
 
 
 def check_choice(name: str, value: object, choices: Sequence[str], *others: str) -> None:

@@ -9,7 +9,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from repairrl.errors import AssumptionViolationError, InputError, LimitError, RepairRLError
-from repairrl.runtime import Shield
+from repairrl.runtime import Shield, Violation
+from repairrl.runtime.tables import MODEL
 from repairrl.supervisor import messages, search
 from repairrl.supervisor.backlog import Backlog
 from repairrl.supervisor.journal.archive import Archive
@@ -18,6 +19,7 @@ from repairrl.supervisor.settings import Settings
 from repairrl.supervisor.track import Incident, Track
 from repairrl.supervisor.versions import Versions
 from repairrl.supervisor.withdrawals import Withdrawals
+from repairrl.variables import Window
 
 if TYPE_CHECKING:
     from repairrl.repair.result import Repair
@@ -85,10 +87,7 @@ class Supervisor:
         for track in tracks:
             if len(track.log.states) >= track.log.limit:
                 self.versions.absorb(track)
-        odds, repairs = self.versions.evidence.odds, self.settings.on_violation == "repair"
-        if odds is not None and (drift := odds.report(tracks[0], repairs=repairs)):
-            tracks[0].incidents.append(drift)
-            self._respond()
+        self._hear_watcher(tracks[0])
         self._return_if_due(tracks[0])
         for track in tracks:
             if self._backlog.pending is not None or (
@@ -96,7 +95,7 @@ class Supervisor:
             ):
                 track.happened().repairing = True
             if track.decision is not None and track.decision.recovering:
-                self.note(messages.recovering(track.decision), track)
+                self.note(track.shield.strategy.filter.recovery(track.decision), track)
             track.eventful = False
 
     def rollback(self, version: int) -> None:
@@ -133,6 +132,19 @@ class Supervisor:
             logger.warning("%s, at step %d (%d so far).", what, track.steps, count)
 
     # Violations
+
+    def _hear_watcher(self, reporter: Track) -> None:
+        """Its alarm concerns no one step, and a new estimate is no violation."""
+        watcher = self.versions.evidence.watcher
+        if watcher is None or (alarm := watcher.report()) is None:
+            return
+        window = Window(reporter.steps, ())
+        violations = (Violation("assumption", MODEL, window.step, alarm.values, window),) * bool(alarm.values)
+        if violations or self.settings.on_violation == "repair":
+            reporter.incidents.append(
+                Incident(violations, window, self.version, True, reporter, alarm.statistics)
+            )
+            self._respond()
 
     def _announce(self, track: Track) -> None:
         for incident in track.incidents:
@@ -212,17 +224,17 @@ class Supervisor:
         current = [
             incident
             if incident.version == self.version
-            else replace(incident, violations=self.shield._broken_by(incident.window), version=self.version)
+            else replace(incident, violations=self.shield.broken_by(incident.window), version=self.version)
             for incident in incidents
         ]
-        return [incident for incident in current if incident.violations or incident.counts is not None]
+        return [incident for incident in current if incident.violations or incident.statistics is not None]
 
     def _conclude(self, pending: search.PendingRepair) -> None:
         with self.versions.exclusive():
             if pending.version != self.version:
                 return  # Another process has swapped the shield meanwhile.
             self._backlog.pending, status = None, pending.poll()
-            self._searcher.ended()
+            self._searcher.stand_by()
             cause = self._cause(pending.incidents)
             repair, error = status.result, status.error
             if repair is None:
@@ -232,9 +244,7 @@ class Supervisor:
             cause["changes"] = tuple(
                 ChangeRecord.model_validate(c, from_attributes=True) for c in repair.changes
             )
-            if repair.shield is None:
-                self._fail(pending, "failed", "No change admits the step.", cause)
-            elif self._is_refused(repair):
+            if self._is_refused(repair):
                 self._fail(pending, "refused", "on_repair refused the repair.", cause)
             else:
                 self._adopt(repair, cause)
@@ -302,7 +312,7 @@ class Supervisor:
     def _relapse(self, incidents: Sequence[Incident]) -> bool:
         """Put back the version that a return replaced, if it admits these steps. That needs no search."""
         left = self.history.left_by_return
-        if left is None or any(self.versions.archive.shield(left)._broken_by(i.window) for i in incidents):
+        if left is None or any(self.versions.archive.shield(left).broken_by(i.window) for i in incidents):
             return False
         self.versions.record(
             Entry(kind="relapse", version=left, parent=self.version, **self._cause(incidents))

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from repairrl.errors import NoSafeActionError
+from repairrl.evidence.steps import StepLog
 from repairrl.runtime import Decision, Episode, Shield, Violation
 from repairrl.runtime.labels import clipped_labels, flattened
 from repairrl.supervisor.readings import Suspicion, inputs_read
 from repairrl.supervisor.settings import Settings
-from repairrl.supervisor.steps import StepLog
 from repairrl.variables import State, Window
-
-if TYPE_CHECKING:
-    from repairrl.models.risk.drift import Counts
 
 START = Window(-1, ())
 
@@ -39,7 +36,7 @@ class Events:
 class Incident:
     """A step that broke assumptions of `version`. It ends `window`, and has outputs if `complete`.
 
-    With `counts`, it is about the odds of those steps together, and its window is empty.
+    With `statistics`, it is a watcher's alarm about many steps together, and its window is empty.
     """
 
     violations: tuple[Violation, ...]
@@ -47,7 +44,7 @@ class Incident:
     version: int | None
     complete: bool
     track: Track | None = None
-    counts: Counts | None = None
+    statistics: object = None
 
 
 class Track:
@@ -84,7 +81,7 @@ class Track:
         """No action will be taken on the latest observation, but the way to it is evidence too."""
         if self.decision is not None:
             self.decision = None
-            self.log.states.append(self._episode._observed)
+            self.log.states.append(self._episode.observed)
             self.log.final = True
 
     def final_breaches(self) -> list[str]:
@@ -110,7 +107,7 @@ class Track:
     def follow(self, version: int, shield: Shield, window: Window | None = None) -> None:
         """Go on under another shield, or after another past, and decide on the latest observation again."""
         self.version, self.shield, self.best_effort = version, shield, shield.best_effort
-        self._episode = self._resume(window or self.window(), self._episode.waits, self._episode.risk_left)
+        self._episode = self._resume(window or self.window(), self._episode.waits, self._episode.carried)
         if self.decision is not None:
             self.incidents = [incident for incident in self.incidents if incident.complete]
             self.decision = self._episode.observe(self.inputs)
@@ -152,7 +149,7 @@ class Track:
         """What the decision on the latest observation would be if it began an episode."""
         return self._resume(START, None).observe(self.inputs)
 
-    def heed(self, other: Decision) -> None:
+    def intersect(self, other: Decision) -> None:
         """Allow only what another decision on this observation allows too, if that leaves an action."""
         if self.decision is not None:
             both = tuple(a and b for a, b in zip(self.decision.mask, other.mask, strict=True))
@@ -177,7 +174,7 @@ class Track:
         self.decision = None
         episode, log = self._episode, self.log
         broken = episode.commit(action)
-        log.states.append(episode._states[2])
+        log.states.append(episode.states[2])
         if len(log.states) >= log.limit:
             self.eventful = True
         if broken:
@@ -208,14 +205,12 @@ class Track:
             self.incidents.append(Incident(shown, window, self.version, complete, self))
             self.eventful = True
 
-    def _resume(
-        self, window: Window, waits: dict[str, int] | None, risk_left: float | None = None
-    ) -> Episode:
+    def _resume(self, window: Window, waits: dict[str, int] | None, carried: Any = None) -> Episode:
         settings = self._settings
         return self.shield.resume(
             window,
             waits=waits,
-            risk_left=risk_left,
+            risk_left=carried,
             liveness=settings.liveness,
             patience=settings.patience,
             warn_after=settings.warn_after,

@@ -6,13 +6,13 @@ import contextlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from repairrl.evidence.steps import StepLog
 from repairrl.runtime.preferences import view_of
 from repairrl.supervisor.evidence import StepEvidence
 from repairrl.supervisor.journal.archive import Archive
 from repairrl.supervisor.journal.history import FAILURES, Entry
 from repairrl.supervisor.retries import Retries
 from repairrl.supervisor.settings import Settings
-from repairrl.supervisor.steps import StepLog
 from repairrl.supervisor.track import START, Track
 from repairrl.variables import Window
 
@@ -89,7 +89,7 @@ class Versions:
         if track.log.states:
             self.evidence.absorb(track.log)
             track.log.limit = self.evidence.batch(len(self.tracks))
-            track.eventful |= self.evidence.odds is not None and self.evidence.odds.due
+            track.eventful |= self.evidence.watcher is not None and self.evidence.watcher.due
 
     def absorb_all(self) -> None:
         for track in self.tracks:
@@ -101,7 +101,7 @@ class Versions:
 
     def as_evidence(self, window: Window) -> Window:
         """Each repair is learnt from the original, so it needs the original's memory of the past."""
-        return view_of(window, self.archive.shield(0)._tables)
+        return view_of(window, self.archive.shield(0).tables)
 
     def _follow(self) -> None:
         history = self.archive.history

@@ -55,12 +55,12 @@ class Withdrawals:
 
     def _follows_the_action(self, track: Track) -> bool:
         """Whether the last action has broken an assumption time after time, which noise does not do."""
-        log, policy = track.log, track.shield._policy
+        log, strategy = track.log, track.shield.strategy
         if not log.states:
             return False
-        mask = policy.judge.layout.mask(policy.outputs.names)
+        mask = strategy.checker.layout.mask(strategy.outputs.names)
         action, first = (
-            tuple(track.window().states[-1][n] for n in policy.outputs.names),
+            tuple(track.window().states[-1][n] for n in strategy.outputs.names),
             track.steps - len(log.states),
         )
         following = enumerate(log.states[:-1], start=first + 1)

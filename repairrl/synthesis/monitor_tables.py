@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from repairrl.game.explain.cores import minimal_subset
 from repairrl.game.game import needed, rules
 from repairrl.game.reach import Graph
-from repairrl.runtime.tables import Check, Conflict, Root, Tables
+from repairrl.runtime.tables import Check, Conflict, MonitorData, Root
 from repairrl.spec.kernel import Formula, Kernel
 from repairrl.spec.syntax.nodes import Var
 from repairrl.spec.syntax.tree import walk
@@ -111,7 +111,7 @@ class Lookahead:
             self._kernel.assumptions, lambda some: state & self._go_on(some) == self._arena.false
         )
 
-    def export(self, sets: Iterable[Bdd] = ()) -> tuple[Tables, dict[Bdd, Root]]:
+    def export(self, sets: Iterable[Bdd] = ()) -> tuple[MonitorData, dict[Bdd, Root]]:
         """The monitor's tables, with these further sets of states among their nodes, and each set's root."""
         arena = self._arena
         conflicts = [(members, ~blamed) for members, blamed in self._conflicts()]
@@ -125,7 +125,7 @@ class Lookahead:
         root = dict(zip(states, roots, strict=False))
         used = sorted({level for level, _, _ in nodes})
         renumbered = {level: index for index, level in enumerate(used)}
-        tables = Tables(
+        tables = MonitorData(
             variables=self._kernel.variables,
             levels=tuple(bits[level] for level in used),
             nodes=tuple(number for level, low, high in nodes for number in (renumbered[level], low, high)),

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from repairrl.game.game import needed
 from repairrl.runtime import Monitor, Violation
-from repairrl.runtime.judge import Judge
+from repairrl.runtime.checker import Checker
 from repairrl.runtime.monitor import Gap, Scanner
 from repairrl.symbolic.arena import Arena
 from repairrl.symbolic.memory import memory_as_limit
@@ -21,13 +21,13 @@ if TYPE_CHECKING:
 
 def build_monitor(spec: Specification, *, arena: Arena | None = None) -> Monitor:
     """A monitor of the assumptions and guarantees, at the start of an episode."""
-    return Monitor(_judge(spec, arena))
+    return Monitor(_checker(spec, arena))
 
 
 @memory_as_limit()
-def _judge(spec: Specification, arena: Arena | None) -> Judge:
+def _checker(spec: Specification, arena: Arena | None) -> Checker:
     tables, _ = Lookahead(arena or Arena(spec.kernel), spec.kernel).export()
-    return Judge(tables)
+    return Checker(tables)
 
 
 def unassumed_outputs(spec: Specification) -> set[str]:
@@ -45,7 +45,7 @@ def scan(
 
     An episode's last state may hold inputs alone, if no action was taken on it.
     """
-    scanner = Scanner(_judge(spec, arena))
+    scanner = Scanner(_checker(spec, arena))
     for number, episode in enumerate(episodes):
         for finding in scanner.findings(episode):
             yield replace(scanner.violation(finding), episode=number)
@@ -79,7 +79,7 @@ class Summary:
 
 def summarize(spec: Specification, episodes: Iterable[Iterable[State | Gap]], *, most: int) -> Summary:
     """Scan the episodes, and keep `most` violations of each formula."""
-    summary, scanner = Summary(), Scanner(_judge(spec, None))
+    summary, scanner = Summary(), Scanner(_checker(spec, None))
     for number, episode in enumerate(episodes):
         for finding in scanner.findings(episode):
             if finding.jointly:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from repairrl.errors import UnrealizableError
 from repairrl.runtime import Shield
-from repairrl.runtime.tables import Check, Preferences, ShieldTables
+from repairrl.runtime.tables import Check, Preferences, ShieldData
 from repairrl.spec import Specification
 from repairrl.spec.syntax.nodes import Constraint
 from repairrl.synthesis import shields
@@ -19,14 +19,16 @@ def with_preferences(
     specification: Specification,
     *,
     promises: bool = True,
+    known: dict[str, ShieldData] | None = None,
 ) -> Shield:
     """The shield of `repaired`, preferring what `original`, the shield of `specification`, allows.
 
-    Unless it `promises`, it does not even keep the guarantees of `repaired` from every start.
+    Unless it `promises`, it does not even keep the guarantees of `repaired` from every start. `known` keeps
+    the shields for single guarantees between calls.
     """
-    tables = original._tables
-    if original._preferences is not None:
-        tables = original._preferences.original
+    tables = original.tables
+    if original.preferences is not None:
+        tables = original.preferences.original
         specification = Specification.parse(tables.specification, imports=tables.imports)
     # Unnamed formulas are numbered anew when a file is read again, so names cannot tell what is kept.
     promised = {_formula(guarantee) for guarantee in repaired.guarantees} if promises else set()
@@ -36,20 +38,23 @@ def with_preferences(
         (check for check in tables.monitor.checks if check.name in lost),
         key=lambda check: (not check.protected, -check.priority, check.name in goals),
     )
-    keepers = {}
+    keepers, known = {}, {} if known is None else known
     for check in checks:
         if len(specification.guarantees) > 1 and check.name not in goals and _needs_foresight(check, tables):
             others = {g.name: None for g in specification.guarantees if g.name != check.name}
-            keeper = shields.synthesize(specification.edited(others), tables.actions, ranks=False)
-            keepers[check.name] = keeper._tables
-    return Shield(shield._tables, Preferences(tables, tuple(check.name for check in checks), keepers))
+            if check.name not in known:
+                known[check.name] = shields.synthesize(
+                    specification.edited(others), tables.actions, ranks=False
+                ).tables
+            keepers[check.name] = known[check.name]
+    return Shield(shield.tables, Preferences(tables, tuple(check.name for check in checks), keepers))
 
 
 def _formula(guarantee: Constraint) -> object:
     return guarantee.temporal, guarantee.body, guarantee.parameters
 
 
-def _needs_foresight(check: Check, tables: ShieldTables) -> bool:
+def _needs_foresight(check: Check, tables: ShieldData) -> bool:
     """Whether the step that breaks the guarantee can come too late for the outputs to save it."""
     outputs = {variable.name for variable in tables.monitor.variables if variable.owner == "sys"}
     return not outputs.issuperset(check.reads_next or check.reads)
@@ -59,14 +64,14 @@ class DeferredShield(Shield):
     """A repaired shield that solves the original, for its preferences, only once somebody uses it."""
 
     def __init__(self, shield: Shield, repaired: Specification, specification: Specification) -> None:
-        self._tables = shield._tables
+        self.tables = shield.tables
         self._parts = shield, repaired, specification
 
     @cached_property
-    def _preferences(self) -> Preferences | None:  # type: ignore[override]
+    def preferences(self) -> Preferences | None:  # type: ignore[override]
         shield, repaired, specification = self._parts
         try:
-            original = shields.synthesize(specification, self._tables.actions, ranks=shield.has_ranks)
+            original = shields.synthesize(specification, self.tables.actions, ranks=shield.has_ranks)
         except UnrealizableError:
             return None
-        return with_preferences(shield, repaired, original, specification)._preferences
+        return with_preferences(shield, repaired, original, specification).preferences

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from repairrl._support.limits import run_bounded
 from repairrl.errors import UnrealizableError
 from repairrl.game.explain.cores import minimal_subset, unrealizable_core
 from repairrl.game.explain.vacuity import assumptions_satisfiable, forced_win
 from repairrl.game.game import Game, shield_game, spectra_game
 from repairrl.game.solver import Solution, solve
-from repairrl.runtime import Shield
+from repairrl.runtime import Shield, registry
 from repairrl.runtime.labels import checked_actions
-from repairrl.runtime.tables import ForcedWin, Goal, Recovery, ShieldTables
+from repairrl.runtime.tables import ForcedWin, Goal, Recovery, RegionData, Root, ShieldData
 from repairrl.spec.kernel import Formula, Kernel
 from repairrl.symbolic.arena import Arena
 from repairrl.symbolic.bdd import Bdd
@@ -79,7 +81,7 @@ def exported(
     solution: Solution,
     forced: ForcedWin | None,
     ranks: bool,
-) -> ShieldTables:
+) -> ShieldData:
     """The tables of the shield for a solved game."""
     game, region = solution.game, solution.region
     arena = game.arena
@@ -96,21 +98,46 @@ def exported(
     layers = [layer for way in recovery for layer in (*way.layers, way.unless)]
     layers += [layer for chain in progress.values() for layer in chain]
     monitor, root = lookahead.export([playable, region, *layers, *(met for _, _, met in goals)])
-    return ShieldTables(
+    return ShieldData(
         monitor=monitor,
         specification=spec.text,
         imports=dict(spec.imports),
         actions=None if actions is None else tuple(actions),
         playable=root[playable],
-        region=root[region],
-        recovery=tuple(Recovery(w.keeps, tuple(root[b] for b in w.layers), root[w.unless]) for w in recovery),
-        goals=tuple(
-            Goal(name, "assumption", root[met], ())
-            if formula.side == "assumption"
-            else Goal(name, "guarantee", root[met], tuple(root[layer] for layer in progress.get(met, ())))
-            for name, formula, met in goals
-        ),
+        goals=_goal_tables(goals, root, progress),
         forced_win=forced,
+        method=registry.DEFAULT,
+        solution=RegionData(
+            root[region],
+            tuple(Recovery(w.keeps, tuple(root[b] for b in w.layers), root[w.unless]) for w in recovery),
+        ),
+    )
+
+
+def with_solution(spec: Specification, actions: Sequence[State], method: str, solution: object) -> Shield:
+    """A shield that monitors the specification, and filters these actions by another method's solution."""
+
+    def formulas(_: object) -> ShieldData:
+        arena, listed = Arena(spec.kernel), checked_actions(spec.variables, actions)
+        lookahead, goals = Lookahead(arena, spec.kernel), list(_goals(arena, spec.kernel))
+        playable = arena.any(map(arena.cube, listed))
+        monitor, root = lookahead.export([playable, *(met for _, _, met in goals)])
+        text = spec.text, dict(spec.imports)
+        return ShieldData(
+            monitor, *text, listed, root[playable], _goal_tables(goals, root, {}), None, method, None
+        )
+
+    return Shield(replace(run_bounded(formulas), solution=solution))
+
+
+def _goal_tables(
+    goals: Sequence[tuple[str, Formula, Bdd]], root: Mapping[Bdd, Root], progress: Mapping[Bdd, Sequence[Bdd]]
+) -> tuple[Goal, ...]:
+    return tuple(
+        Goal(name, "assumption", root[met], ())
+        if formula.side == "assumption"
+        else Goal(name, "guarantee", root[met], tuple(root[layer] for layer in progress.get(met, ())))
+        for name, formula, met in goals
     )
 
 

@@ -59,13 +59,13 @@ class Boundary:
             guard.track.lose_past()
         guard.see(start.observation, start.info, start.labels)
         if start.rival is not None:
-            guard.track.heed(start.rival)
+            guard.track.intersect(start.rival)
 
     def allow_for_reset(self) -> None:
         """The copy may have been reset to the very observation that it had."""
         track = self._guard.track
         if track.decision is not None and _fits(anew := track.as_first()):
-            track.heed(anew)
+            track.intersect(anew)
             track.lose_past()
 
     def arrive(
@@ -149,7 +149,7 @@ class Boundary:
             return start
         if both:
             track.lose_past()
-            track.heed(anew)
+            track.intersect(anew)
         return None
 
     def _see_final(self, observation: Any, info: Info, first: Start) -> None:

@@ -330,8 +330,8 @@ class Guard:
             report["in_winning_region"] = decision.in_winning_region
             report["recovering"] = decision.recovering
             report["pursuing"] = decision.pursuing
-        if decision.least_risk is not None:
-            report["least_risk"], report["risk_left"] = decision.least_risk, decision.risk_left
+        if decision.details:
+            report.update(decision.details)
         if track.events is not None:
             report.update(vars(track.events))
             track.events = None

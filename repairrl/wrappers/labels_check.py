@@ -13,9 +13,9 @@ import gymnasium
 import numpy as np
 
 from repairrl.errors import InputError, UnrealizableError
+from repairrl.methods.shields import Loaded, ShieldSource, load_source, shield_for, specification_of
 from repairrl.runtime import Episode, Monitor, Shield
 from repairrl.runtime.labels import checked, flattened, suggestion
-from repairrl.supervisor.source import Loaded, ShieldSource, load_source, shield_for, specification_of
 from repairrl.variables import State, Variable, format_value
 from repairrl.wrappers import stack
 from repairrl.wrappers.actions import Actions, actions_of, flat_mask

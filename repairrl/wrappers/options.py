@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from repairrl.errors import InputError
+from repairrl.runtime import registry
 from repairrl.supervisor.settings import Settings, check_choice
 
 LabelState = Callable[[Any, dict[str, Any]], Mapping[str, Any]]
@@ -32,6 +33,15 @@ class Options(Settings):
     monitor_only: bool = False
     out_of_range: OutOfRange = "raise"
     info: InfoForm = "lists"
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Options:
+        """From a wrapper's keyword arguments. Those that are none of its own are for a method."""
+        own = cls.__dataclass_fields__.keys() - {"method"}
+        method = {name: value for name, value in given.items() if name not in own}
+        registry.selected(method, own)
+        chosen = {name: value for name, value in method.items() if value is not None}
+        return cls(method=chosen, **{name: value for name, value in given.items() if name in own})
 
     def __post_init__(self) -> None:
         super().__post_init__()

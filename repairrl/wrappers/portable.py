@@ -22,6 +22,7 @@ class Portable:
     """
 
     def __getstate__(self) -> tuple[int, bytes]:
+        self._gather()
         owner = self
 
         class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -51,6 +52,9 @@ class Portable:
         self.__dict__.update(migration.upgraded(attributes) if version == 1 else attributes)
         if version == 1:
             self._connect()
+
+    def _gather(self) -> None:
+        """Have each copy's guard and track hold all that is known of it."""
 
     def _connect(self) -> None:
         """Find out how the wrapped environment resets, and whether it has masks of its own."""

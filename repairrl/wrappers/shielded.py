@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from gymnasium import spaces
 
+from repairrl.methods.shields import ShieldSource, load_source
 from repairrl.supervisor.journal.archive import Archive
-from repairrl.supervisor.source import ShieldSource, load_source
 from repairrl.supervisor.supervisor import Supervisor
 from repairrl.wrappers import stack
 from repairrl.wrappers.actions import actions_of
@@ -39,7 +39,7 @@ class Shielded(Portable):
         )
         self._settings = options
         archive = Archive(table.outputs, options.journal, ranks=options.liveness == "enforce").open(
-            loaded, options.model, options.promise()
+            loaded, options.method
         )
         self._supervisor = Supervisor(archive, options, copies)
         self._guards = [Guard(self._supervisor, table, options, copy) for copy in range(copies)]

@@ -11,8 +11,8 @@ from gymnasium.utils import RecordConstructorArgs
 from numpy.typing import NDArray
 
 from repairrl._support.files import StrPath
+from repairrl.methods.shields import ShieldSource
 from repairrl.supervisor.settings import Liveness, OnViolation
-from repairrl.supervisor.source import ShieldSource
 from repairrl.wrappers import stack
 from repairrl.wrappers.boundaries import Start
 from repairrl.wrappers.guard import Upcoming
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from repairrl.models.model import Model
     from repairrl.repair.result import Repair
 
+_POSITIONAL = ("self", "env", "specification", "__class__")
 _TRANSITION = Upcoming.TRANSITION  # Looking up a member of an enumeration is slow.
 
 
@@ -72,6 +73,7 @@ class ShieldWrapper(Shielded, gymnasium.Wrapper[Any, Any, Any, Any], RecordConst
         keep_guarantees: Try longer exceptions to an assumption before weakening any guarantee.
         oracle: "embedded" or "spectra".
         learner: "clingo" or "ilasp".
+        **options: The options of any other method that is registered.
 
     Raises:
         InputError: If an argument is wrong, or the action space cannot be shielded.
@@ -125,12 +127,14 @@ class ShieldWrapper(Shielded, gymnasium.Wrapper[Any, Any, Any, Any], RecordConst
         keep_guarantees: bool = False,
         oracle: str = Options.oracle,
         learner: str = Options.learner,
+        **options: Any,
     ) -> None:
-        given = {name: value for name, value in locals().items() if name in Options.__dataclass_fields__}
+        given = {name: value for name, value in locals().items() if name not in _POSITIONAL}
+        given |= given.pop("options")
         stack.check_kind(env, "ShieldWrapper")
         RecordConstructorArgs.__init__(self, _disable_deepcopy=True, specification=specification, **given)
         gymnasium.Wrapper.__init__(self, env)
-        self._attach(env.action_space, 1, specification, Options(**given))
+        self._attach(env.action_space, 1, specification, Options.of(given))
         stack.warn_of_sticky_actions(env)
 
     def _connect(self) -> None:

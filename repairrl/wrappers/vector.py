@@ -11,7 +11,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import VectorEnv, VectorWrapper
 from gymnasium.vector.utils import iterate
 
-from repairrl.supervisor.source import ShieldSource
+from repairrl.methods.shields import ShieldSource
 from repairrl.wrappers import stack
 from repairrl.wrappers.batch import ShieldedBatch
 from repairrl.wrappers.boundaries import Info, Start
@@ -57,7 +57,7 @@ class ShieldVectorEnv(ShieldedBatch, VectorWrapper):
         VectorWrapper.__init__(self, env)
         stack.check_whole_batches(env)
         stack.after_an_end(env)
-        self._attach(env.single_action_space, env.num_envs, specification, Options(**options))
+        self._attach(env.single_action_space, env.num_envs, specification, Options.of(options))
 
     def _connect(self) -> None:
         self._follow(self.env, stack.after_an_end(self.env))

@@ -85,8 +85,8 @@ def test_policy_against_a_shield(cli, tank, tmp_path):
 
 def test_saved_shield_that_gave_up_a_guarantee_is_never_enough(cli, tank, tmp_path):
     easy, strict = (repairrl.Shield.load(tmp_path / f"{name}.shield") for name in ("easy", "strict"))
-    given_up = Preferences(strict._tables, (name := strict._tables.monitor.checks[0].name,), {})
-    repairrl.Shield(easy._tables, given_up).save(tmp_path / "repaired.shield")
+    given_up = Preferences(strict.tables, (name := strict.tables.monitor.checks[0].name,), {})
+    repairrl.Shield(easy.tables, given_up).save(tmp_path / "repaired.shield")
     found = cli("verify", "policy", "tank.onnx", "repaired.shield", "--observe", "1", "--json")
     assert (found.code, found.json["volume"]["proved"], found.json["needs_no_shield"]) == (3, 1, False)
     assert name in found.json["reason"]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from repairrl.models.margins import describe, least_widening, widened
+from repairrl.methods.grid.margins import describe, least_widening, widened
 from repairrl.models.model import Model
 from repairrl.spec import Specification
 from tests.models.helpers import random_transitions, successors

@@ -4,10 +4,10 @@ import itertools
 
 import pytest
 
+from repairrl import synthesize
 from repairrl.errors import InputError
 from repairrl.models.model import Model
-from repairrl.models.plot import allowed_array, plot_shield
-from repairrl.models.shields import synthesize
+from repairrl.plot import allowed_array, plot_shield
 from repairrl.spec import Specification
 from repairrl.synthesis import shields
 
@@ -25,7 +25,7 @@ def written(limit=1.5):
 def sampled():
     spec = Specification.parse(TEXT + GUARANTEE.format(1.5))
     model = Model.from_simulator(spec, lambda state, action, rng: state, ACTIONS[::-1])
-    return synthesize(spec, model).with_actions(ACTIONS)
+    return synthesize(spec, model=model).with_actions(ACTIONS)
 
 
 @pytest.mark.parametrize("make", [written, sampled])

@@ -11,9 +11,10 @@ import gymnasium
 import numpy as np
 import pytest
 
+from repairrl import synthesize
 from repairrl.errors import InputError, UnrealizableError
+from repairrl.methods.grid.shields import ModelGame, transitions_of
 from repairrl.models.model import Model
-from repairrl.models.shields import ModelGame, synthesize, transitions_of
 from repairrl.runtime import Shield
 from repairrl.spec import Specification
 from repairrl.synthesis import shields
@@ -40,11 +41,14 @@ def heating(state, action, rng):
 
 def room(guarantees="gar mild: G heat >= 18 & heat < 25;"):
     spec = Specification.parse(ROOM + guarantees)
-    return synthesize(spec, Model.from_simulator(spec, heating, SWITCH))
+    return synthesize(spec, model=Model.from_simulator(spec, heating, SWITCH))
 
 
 def test_the_lakes_table_gives_the_masks_of_its_written_assumptions():
-    written, tabled = shields.synthesize(LAKE, MOVES), synthesize(LAKE_GUARANTEES, lake(), MOVES[::-1])
+    written, tabled = (
+        shields.synthesize(LAKE, MOVES),
+        synthesize(LAKE_GUARANTEES, model=lake(), actions=MOVES[::-1]),
+    )
     for row, col in np.ndindex(4, 4):
         state = {"row": row, "col": col}
         assert tabled.is_winning(state) == written.is_winning(state)
@@ -60,7 +64,7 @@ def test_the_lakes_table_gives_the_masks_of_its_written_assumptions():
 
 def test_a_goal_is_enforced_by_the_shortest_way():
     env, steps = gymnasium.make("FrozenLake-v1", is_slippery=False), 0
-    episode = synthesize(LAKE_GUARANTEES, lake()).start(liveness="enforce", patience=0)
+    episode = synthesize(LAKE_GUARANTEES, model=lake()).start(liveness="enforce", patience=0)
     state, _ = env.reset()
     while state != 15:
         action = episode.observe({"row": state // 4, "col": state % 4}).mask.index(True)
@@ -73,7 +77,7 @@ def test_what_cannot_be_promised_is_refused_with_the_reason():
     with pytest.raises(
         UnrealizableError, match=r"force the goals \(arrive\) from the start row = 0, col = 0"
     ):
-        synthesize(LAKE_GUARANTEES, lake(slippery=True))
+        synthesize(LAKE_GUARANTEES, model=lake(slippery=True))
     with pytest.raises(
         UnrealizableError, match=r"keep narrow from the start heat = 19.0.*evidence, not proof"
     ):
@@ -81,7 +85,7 @@ def test_what_cannot_be_promised_is_refused_with_the_reason():
     with pytest.raises(UnrealizableError, match="No cell meets the initial assumptions"):
         room("asm heat > 40;")
     with pytest.raises(InputError, match="must be a Model"):
-        synthesize(LAKE, {})
+        synthesize(LAKE, model={})
 
 
 def test_random_and_hostile_agents_keep_the_guarantee_and_the_model():
@@ -116,7 +120,7 @@ def test_a_move_that_the_traces_never_show_is_forbidden():
     spec = Specification.parse("module M env Int(0..3) x; sys Int(0..2) a; gar G x < 3;")
     steps = [(0, 0), (0, 1), (1, 0), (0, 1), (1, 1), (3, 0)]
     model = Model.from_traces(spec, [[{"x": x, "a": a} for x, a in steps]])
-    shield = synthesize(spec, model, [{"a": a} for a in range(3)])
+    shield = synthesize(spec, model=model, actions=[{"a": a} for a in range(3)])
     assert [shield.start().observe({"x": x}).mask for x in range(3)] == [
         (True, True, False),
         (True, False, False),
@@ -146,7 +150,7 @@ def test_the_monitor_reports_exactly_the_steps_that_the_model_does_not_list(seed
 def test_a_saved_shield_runs_on_the_standard_library_alone(tmp_path):
     shield = room("gar mild: G heat >= 18 & heat < 25; gar warm: GF heat >= 18;")
     shield.save(tmp_path / "room.shield")
-    assert Shield.load(tmp_path / "room.shield")._tables == pickle.loads(pickle.dumps(shield))._tables
+    assert Shield.load(tmp_path / "room.shield").tables == pickle.loads(pickle.dumps(shield)).tables
     script = (
         "import sys; from repairrl.runtime import Shield; episode = Shield.load(sys.argv[1]).start();"
         "print(episode.step({'heat': 24.7}, 1).outputs,"
@@ -163,7 +167,7 @@ def test_a_saved_shield_runs_on_the_standard_library_alone(tmp_path):
 @pytest.mark.parametrize("change", [{"length": 3}, {"type": "d"}, {"zlib": "AAAA"}, {"zlib": "eJwDAAAAAAE="}])
 def test_a_file_with_a_wrong_array_is_refused(change):
     document = json.loads(room().to_bytes())
-    document["shield"]["monitor"]["model"]["verdicts"].update(change)
+    document["shield"]["solution"]["verdicts"].update(change)
     body = json.dumps(document["shield"], sort_keys=True, separators=(",", ":"))
     document["sha256"] = hashlib.sha256(body.encode()).hexdigest()
     with pytest.raises(InputError, match="malformed"):

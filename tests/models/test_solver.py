@@ -8,11 +8,11 @@ import pytest
 from repairrl.errors import InputError
 from repairrl.game.game import shield_game
 from repairrl.game.solver import solve as solve_symbolically
+from repairrl.methods.grid.solver import solve, ways_back
 from repairrl.models import fixpoint
 from repairrl.models.fixpoint import NEVER
 from repairrl.models.model import Model
 from repairrl.models.objectives import Objectives, objectives
-from repairrl.models.solver import solve, ways_back
 from repairrl.models.transitions import StateSpace
 from repairrl.spec import Specification
 from repairrl.spec.evaluate import evaluate

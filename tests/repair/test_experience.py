@@ -1,6 +1,6 @@
 import pickle
 
-from repairrl.repair.experience import Experience
+from repairrl.evidence.experience import Experience
 
 
 def test_runs_of_one_episode_count_each_step_once():

@@ -72,8 +72,8 @@ def test_other_files_are_named_as_such(content):
 @pytest.mark.parametrize(
     "spoil",
     [
-        lambda shield: shield.pop("region"),
-        lambda shield: shield.update(region=10**6),
+        lambda shield: shield["solution"].pop("region"),
+        lambda shield: shield["solution"].update(region=10**6),
         lambda shield: shield["monitor"]["nodes"].__setitem__(1, 2),
         lambda shield: shield["monitor"]["variables"].pop(0),
     ],

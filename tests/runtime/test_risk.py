@@ -9,7 +9,7 @@ import pytest
 
 import repairrl
 from repairrl.errors import InputError, UnrealizableError
-from tests.models.risk.helpers import exact_row, exact_within, mean, worst_agent
+from tests.methods.risk.helpers import exact_row, exact_within, mean, worst_agent
 from tools.bench_risk_worlds import colour_bomb, lake, media_streaming, random_world
 
 LAKE = lake(4)

@@ -38,7 +38,7 @@ from tests.wrappers.worlds import (
 
 
 @pytest.fixture
-def searches(monkeypatch):
+def searches(monkeypatch, searches_here):
     """The evidence given to each search. Put an error in `.errors` to make the next search raise it."""
 
     class Searches(list):
@@ -155,7 +155,7 @@ def answer_with(monkeypatch, *texts):
 
 
 @pytest.mark.parametrize("seen", [False, True])
-def test_the_past_of_a_dropped_formula_is_kept_for_a_rollback(monkeypatch, seen):
+def test_the_past_of_a_dropped_formula_is_kept_for_a_rollback(monkeypatch, searches_here, seen):
     free = "module Door env boolean key; env boolean alarm; sys boolean open;"
     answer_with(monkeypatch, free)
     env = repairrl.ShieldWrapper(
@@ -170,7 +170,7 @@ def test_the_past_of_a_dropped_formula_is_kept_for_a_rollback(monkeypatch, seen)
     assert env.action_masks()[1] == seen
 
 
-def test_a_repair_for_one_copy_that_forbids_anothers_step_is_repaired_too(monkeypatch):
+def test_a_repair_for_one_copy_that_forbids_anothers_step_is_repaired_too(monkeypatch, searches_here):
     rules = [f"next(level) <= level + {rule}" for rule in ("2", "1 | next(level) = level + 3", "3")]
     answer_with(monkeypatch, *(TANK_TEXT.replace("next(level) <= level + 1", rule) for rule in rules))
     envs = SyncVectorEnv([lambda: Script([0, 2, 4, 0]), lambda: Script([0, 1, 4, 0])])
@@ -181,11 +181,11 @@ def test_a_repair_for_one_copy_that_forbids_anothers_step_is_repaired_too(monkey
     assert envs.version == 3
 
 
-def test_repairs_that_never_admit_the_step_come_to_an_end(monkeypatch):
+def test_a_repair_that_does_not_admit_the_step_is_not_used(monkeypatch, searches_here):
     answer_with(monkeypatch, *[TANK_TEXT] * 20)
     env = tank([0, 2])
     assert play(env, 1)[0]["repair_failed"]
-    assert env.version == 6
+    assert (env.version, env.failures[0].message) == (0, "No change admits the step.")
 
 
 def test_on_repair_sees_the_repair_before_it_takes_effect():

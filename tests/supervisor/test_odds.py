@@ -10,7 +10,7 @@ import pytest
 import repairrl
 from repairrl.errors import AssumptionViolationError, InputError, UnrealizableError
 from repairrl.supervisor.journal.story import Story
-from tests.models.risk.helpers import play, worst_agent
+from tests.methods.risk.helpers import play, worst_agent
 from tools.bench_risk_worlds import TableEnv, lake, media_streaming
 
 CALM, ROUGH, DRY = (replace(lake(4, success, 0.2), steps=8) for success in (0.9, 0.7, 1.0))

@@ -96,7 +96,7 @@ def test_a_worker_that_shares_the_journal_hears_of_the_withdrawal(tmp_path):
     assert other.env.reset()[1]["shield"]["version"] == 0
 
 
-def test_failed_repairs_of_wrong_readings_do_not_put_off_a_real_one(monkeypatch):
+def test_failed_repairs_of_wrong_readings_do_not_put_off_a_real_one(monkeypatch, searches_here):
     def too_slow(*arguments, **options):
         raise LimitError("late")
 

@@ -64,7 +64,9 @@ def test_it_returns_to_the_strongest_version_that_holds():
     assert (plant.env.version, plant.kinds) == (1, ["repair", "repair", "return"])
 
 
-def test_a_relapse_needs_no_search_and_doubles_the_wait_across_a_restart(tmp_path, monkeypatch):
+def test_a_relapse_needs_no_search_and_doubles_the_wait_across_a_restart(
+    tmp_path, monkeypatch, searches_here
+):
     options = {"restore_after": 10, "journal": tmp_path}
     plant, waits = surged(**options), []
     monkeypatch.setattr(search, "find_repair", None)
@@ -93,7 +95,9 @@ def test_a_bad_wait_is_refused(value):
 
 
 @pytest.mark.parametrize("event", ["withdrawal", "return"])
-def test_a_kill_at_any_line_of_the_writing_leaves_a_whole_journal(event, tmp_path, monkeypatch):
+def test_a_kill_at_any_line_of_the_writing_leaves_a_whole_journal(
+    event, tmp_path, monkeypatch, searches_here
+):
     offered = []
     Plant(on_repair=offered.append).step(UP, flows=SURGE)
     monkeypatch.setattr(search, "find_repair", lambda *arguments, **options: offered[0])

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from repairrl.repair.experience import Experience, Triple
+from repairrl.evidence.experience import Experience, Triple
 from repairrl.spec.evaluate import OPERATIONS, past_variable
 from repairrl.spec.syntax.nodes import (
     ARITHMETIC,

@@ -219,7 +219,7 @@ def _spread(count: int, most: int) -> Integers:
 
 
 def _conditions(shield: Shield, copies: list[Deployment]) -> tuple[str, ...]:
-    assumed = [check.name for check in shield._tables.monitor.checks if check.side == "assumption"]
+    assumed = [check.name for check in shield.strategy.checker.checks.values() if check.side == "assumption"]
     conditions = [
         f"The world keeps the assumptions: {', '.join(assumed)}." if assumed else None,
         shield.model_basis,

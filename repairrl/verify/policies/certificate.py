@@ -11,8 +11,8 @@ import numpy as np
 from repairrl._support.files import StrPath
 from repairrl._support.optional import require
 from repairrl.errors import InputError
-from repairrl.models.plot import draw_cells
 from repairrl.models.transitions import Flags, StateSpace
+from repairrl.plot import draw_cells
 from repairrl.runtime.labels import Labels, checked, flattened, suggestion
 from repairrl.variables import Grid, State, Variable, Window, format_value
 

@@ -9,11 +9,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from repairrl.errors import InputError, LimitError
-from repairrl.models.shields import transitions_of, winning_moves
+from repairrl.methods.interfaces import method_of
 from repairrl.models.transitions import Flags, Integers, StateSpace
 from repairrl.runtime import Shield
-from repairrl.runtime.policy import Policy
-from repairrl.runtime.preferences import PreferringPolicy
+from repairrl.runtime.filter import FilterWithMemory
+from repairrl.runtime.preferences import RepairedStrategy
+from repairrl.runtime.strategy import Strategy
 from repairrl.variables import Window
 from repairrl.verify.policies.steps import Steps
 
@@ -26,7 +27,7 @@ MOST_QUESTIONS = 1_000_000
 
 def space_of(shield: Shield) -> StateSpace:
     """The shield's cells, if it is within the limits."""
-    if type(shield._policy) not in (Policy, PreferringPolicy):
+    if isinstance(shield.strategy.filter, FilterWithMemory):
         raise InputError(
             "This shield's mask depends on more than its variables, as with a budget of risk, so a cell "
             "has no one mask. Certify the policy against the shield with no risk."
@@ -48,19 +49,21 @@ class Masks:
     """
 
     def __init__(self, shield: Shield, deadline: float) -> None:
-        self._shield, self._policy = shield, shield._policy
+        self._shield, self._strategy = shield, shield.strategy
         self.space = space = space_of(shield)
-        self._steps = steps = Steps(self._policy, space)
-        self._is_model = shield.model_basis is not None
-        self._in_region = _model_moves(shield) if self._is_model else steps.moves(steps.region)
+        self._steps = steps = Steps(self._strategy, space)
+        self._table = table = method_of(shield).tabulated(shield)
+        if table is None and shield.strategy.checker.dynamics is not None:
+            raise InputError(f"The method {shield.tables.method!r} does not say which cells win.")
+        self._in_region = steps.moves(steps.region) if table is None else table.winning
         self.winning: Flags = np.asarray(self._in_region.any(axis=0))
         starts = steps.cells(steps.lawful[0])
         self._starts = starts & self.winning
         # Whether an episode within the assumptions wins for as long as it takes allowed actions.
         self.stays_winning: bool
-        if self._is_model:
+        if self._table:
             # A model's shield with no initial assumption is meant for the starts that win.
-            assumed = [c for c in shield._tables.monitor.checks if c.side == "assumption"]
+            assumed = [c for c in shield.tables.monitor.checks if c.side == "assumption"]
             limited = any(check.first not in (_TRUE, check.later) for check in assumed)
             self.stays_winning = bool(self._starts.any() and not (limited and (starts != self._starts).any()))
             self.allowed = self._in_region & (steps.moves(steps.keeps_first) | ~self._starts)
@@ -68,21 +71,21 @@ class Masks:
             self.stays_winning = bool(starts.any()) and list(steps.lawful) == steps.winning
             refusing = map(steps.refusing, range(len(shield.actions)))
             self.allowed = self._in_region & ~np.array([steps.cells(a | b) for a, b in refusing])
-        if shield._preferences is not None:
+        if shield.preferences is not None:
             self._ask_for_preferences(deadline)
 
     def refusal(self, cell: int, action: int) -> Window | None:
         """Earlier steps after which the shield forbids an action that is not `allowed`, if it takes any."""
-        if self._is_model or not self._in_region[action, cell]:
+        if self._table or not self._in_region[action, cell]:
             return None
-        policy, layout = self._policy, self._policy.judge.layout
-        step = next(s for s in self._situations(cell) if not policy.decide(s).decision.mask[action])
+        strategy, layout = self._strategy, self._strategy.checker.layout
+        step = next(s for s in self._situations(cell) if not strategy.decide(s).decision.mask[action])
         if step & layout.first:
             return None
         state = self._steps.state_before(step, self._remembered())
         window = Window(0, (layout.unpack(state),))
-        if isinstance(policy, PreferringPolicy):
-            return policy.with_views(window, [state | step >> layout.width & ~layout.everything])
+        if isinstance(strategy, RepairedStrategy):
+            return strategy.with_views(window, [state | step >> layout.width & ~layout.everything])
         return window
 
     def reach(self, possible: Flags, stop: Flags, deadline: float) -> Flags | None:
@@ -90,13 +93,12 @@ class Masks:
 
         None if the time runs out.
         """
-        if not self._is_model:
+        if self._table is None:
             return self._steps.reach(possible, stop, deadline)
-        transitions, model = transitions_of(self._shield), self._policy.judge.model
-        assert model is not None
-        taken = np.zeros((len(model.codes), self.space.size), bool)
-        for code, cells in zip(self._policy.codes, possible, strict=True):
-            taken[model.codes.index(code)] |= cells
+        transitions = self._table.transitions
+        taken = np.zeros((len(transitions.actions), self.space.size), bool)
+        for row, cells in zip(self._table.rows, possible, strict=True):
+            taken[row] |= cells
         starts = np.searchsorted(
             transitions.move, np.arange(transitions.moves + 1, dtype=transitions.move.dtype)
         )
@@ -116,9 +118,9 @@ class Masks:
 
     def _ask_for_preferences(self, deadline: float) -> None:
         """A repaired shield narrows its mask to what the original would allow, in ways that are code."""
-        layout = self._policy.judge.layout
+        layout = self._strategy.checker.layout
         fields = [(layout.offsets[v.name], 1 << v.bits, len(v.values)) for v in self.space.variables]
-        for count, step in enumerate(self._model_situations() if self._is_model else self._situations()):
+        for count, step in enumerate(self._model_situations() if self._table else self._situations()):
             if count == MOST_QUESTIONS:
                 raise InputError(
                     f"This repaired shield's preferences depend on over {MOST_QUESTIONS:,} combinations of a "
@@ -129,18 +131,20 @@ class Masks:
             cell = 0
             for offset, codes, size in fields:
                 cell = cell * size + (step >> offset) % codes
-            self.allowed[:, cell] &= self._policy.decide(step).decision.mask
+            self.allowed[:, cell] &= self._strategy.decide(step).decision.mask
 
     def _model_situations(self) -> Iterator[int]:
         """Where some action wins for both, the mask is those that do. Only other cells need asking."""
-        assert self._shield._preferences is not None
-        original = Shield(self._shield._preferences.original).with_actions(self._shield.actions)
-        both, layout = self._in_region & _model_moves(original), self._policy.judge.layout
+        assert self._shield.preferences is not None
+        original = Shield(self._shield.preferences.original).with_actions(self._shield.actions)
+        theirs = method_of(original).tabulated(original)
+        assert theirs is not None
+        both, layout = self._in_region & theirs.winning, self._strategy.checker.layout
         agree = both.any(axis=0)
         self.allowed &= both | ~agree
         for cell in np.flatnonzero(self.winning & ~agree).tolist():
             yield layout.inputs.pack(self.space.state(cell))
-        if any(c.first != c.later for c in original._tables.monitor.checks if c.side == "guarantee"):
+        if any(c.first != c.later for c in original.tables.monitor.checks if c.side == "guarantee"):
             for cell in np.flatnonzero(self._starts).tolist():
                 yield layout.inputs.pack(self.space.state(cell)) | layout.first
 
@@ -149,35 +153,34 @@ class Masks:
         yield from self._steps.situations(False, (), cell)
         choices = [
             [code << adviser.layout.offsets[name] + adviser.offset for code in range(len(variable.values))]
-            for adviser in getattr(self._policy, "_remembering", ())
+            for adviser in getattr(self._strategy, "remembering", ())
             for name, variable in adviser.layout.variables.items()
-            if name in adviser.private and name in _read_before(adviser.policy)
+            if name in adviser.private and name in _read_before(adviser.strategy)
         ]
-        width = self._policy.judge.layout.width
+        width = self._strategy.checker.layout.width
         for step in self._steps.situations(True, self._remembered(), cell):
             yield from (step | sum(memory) << width for memory in itertools.product(*choices))
 
     def _remembered(self) -> list[str]:
         """The shield's variables whose values before the step can change its mask."""
-        policy, policies = self._policy, [self._policy]
-        if isinstance(policy, PreferringPolicy):
-            policies += [adviser.policy for adviser in (policy._original, *policy._keepers.values())]
+        strategy, strategies = self._strategy, [self._strategy]
+        if isinstance(strategy, RepairedStrategy):
+            strategies += [adviser.strategy for adviser in strategy.advisers]
         return [
-            name for name in policy.judge.layout.variables if any(name in _read_before(p) for p in policies)
+            name
+            for name in strategy.checker.layout.variables
+            if any(name in _read_before(p) for p in strategies)
         ]
 
 
-def _read_before(policy: Policy) -> list[str]:
-    judge = policy.judge
-    bits = judge.diagrams.support(*(c.later for c in judge.tables.checks if c.side != "assumption"))
-    return [name for name in judge.layout.variables if bits >> judge.layout.width & judge.layout.mask([name])]
-
-
-def _model_moves(shield: Shield) -> Flags:
-    """The winning moves, in the order of the shield's actions."""
-    model = shield._policy.judge.model
-    assert model is not None
-    return winning_moves(shield)[[model.codes.index(code) for code in shield._policy.codes]]
+def _read_before(strategy: Strategy) -> list[str]:
+    checker = strategy.checker
+    bits = checker.diagrams.support(*(c.later for c in checker.tables.checks if c.side != "assumption"))
+    return [
+        name
+        for name in checker.layout.variables
+        if bits >> checker.layout.width & checker.layout.mask([name])
+    ]
 
 
 def _covered(space: StateSpace, low: Integers, high: Integers) -> Integers:

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from repairrl.models.transitions import Flags, StateSpace
-from repairrl.runtime.policy import Policy
+from repairrl.runtime.strategy import Strategy
 from repairrl.symbolic.bdd import Bdd, new_engine
 from repairrl.symbolic.engine import nodes
 
@@ -22,9 +22,9 @@ class Steps:
     that the assumptions admit, after a winning state. `allowed` holds the winning choices.
     """
 
-    def __init__(self, policy: Policy, space: StateSpace) -> None:
-        self._policy, self._space = policy, space
-        tables, self._layout = policy.tables.monitor, policy.judge.layout
+    def __init__(self, strategy: Strategy, space: StateSpace) -> None:
+        self._strategy, self._space = strategy, space
+        tables, self._layout = strategy.tables.monitor, strategy.checker.layout
         used = [(name, index) for name, index, _ in tables.levels]
         order = dict.fromkeys(
             [*used, *((v.name, index) for v in tables.variables for index in range(v.bits))]
@@ -35,9 +35,9 @@ class Steps:
         inputs = self._layout.inputs.names
         self._before = self._bits(self._layout.variables, now=False)
         self._choices = self._bits((name for name in self._layout.variables if name not in inputs), now=True)
-        self.actions = [self._cube(code, policy.outputs.names, now=True) for code in policy.codes]
+        self.actions = [self._cube(code, strategy.outputs.names, now=True) for code in strategy.codes]
 
-        valid, region = self._all(tables.domains), self._root(policy.tables.region)
+        valid, region = self._all(tables.domains), self._root(strategy.filter.region)
         assumptions = [check for check in tables.checks if check.side == "assumption"]
         needed = {name for check in assumptions for name in (check.name, *check.needs)}
         assumed = [check for check in tables.checks if check.name in needed]
@@ -45,7 +45,7 @@ class Steps:
         futures = valid & self._all(
             [*(c.viable for c in assumptions), *(c.avoided for c in tables.conflicts)]
         )
-        playable = valid & self._root(policy.tables.playable)
+        playable = valid & self._root(strategy.tables.playable)
         self.keeps_first = playable & self._all(check.first for check in kept)
         self.region = playable & region
         self.allowed = self.keeps_first & region, self.region & self._all(check.later for check in kept)
@@ -175,7 +175,7 @@ class Steps:
             pending += (high, depth + 1, step | packed[order[depth]]), (low, depth + 1, step)
 
     def _imported(self, root: int) -> Bdd:
-        tables, engine = self._policy.tables.monitor, self._engine
+        tables, engine = self._strategy.tables.monitor, self._engine
         needed, pending = set(), [root]
         while pending:
             if (node := pending.pop()) > 1 and node not in needed:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from repairrl._support.optional import require
 from repairrl.errors import InputError
-from repairrl.supervisor.source import ShieldSource
+from repairrl.methods.shields import ShieldSource
 from repairrl.wrappers import stack
 from repairrl.wrappers.batch import ShieldedBatch
 from repairrl.wrappers.boundaries import Info, Start
@@ -65,7 +65,7 @@ class ShieldVecEnv(ShieldedBatch, VecEnvWrapper):
         VecEnvWrapper.__init__(self, venv)
         # The base class only ever looks at the names, and some of the values cannot be pickled.
         self.class_attributes = dict.fromkeys(self.class_attributes)
-        self._attach(venv.action_space, venv.num_envs, specification, Options(**options))
+        self._attach(venv.action_space, venv.num_envs, specification, Options.of(options))
 
     def _connect(self) -> None:
         self._follow(self.venv, None)

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from repairrl.repair.experience import Experience
+from repairrl.evidence.experience import Experience
 from repairrl.repair.search import find_repair
 from repairrl.spec import Specification
 from repairrl.variables import Window

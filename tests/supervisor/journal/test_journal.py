@@ -44,7 +44,7 @@ def test_a_restarted_process_resumes_without_solving(tmp_path, monkeypatch):
     assert play(second, 1)[0]["violations"] == []
 
 
-def test_evidence_and_rollbacks_survive_a_restart(tmp_path, monkeypatch):
+def test_evidence_and_rollbacks_survive_a_restart(tmp_path, monkeypatch, searches_here):
     env = tank([0, 3, 5], journal=tmp_path)
     play(env, 1)
     env.close()
@@ -68,7 +68,7 @@ def test_another_users_repair_is_taken_up_at_the_next_reset(tmp_path):
     assert bystander.reset()[1]["shield"]["version"] == 1
 
 
-def test_a_failure_is_kept_and_shared_but_a_restart_tries_again(tmp_path, monkeypatch):
+def test_a_failure_is_kept_and_shared_but_a_restart_tries_again(tmp_path, monkeypatch, searches_here):
     calls = []
 
     def too_slow(*arguments, **options):
@@ -164,7 +164,9 @@ def reopen_and_finish(folder):
     return version
 
 
-def test_a_kill_at_any_line_of_the_writing_leaves_the_old_or_the_new_version(tmp_path, monkeypatch):
+def test_a_kill_at_any_line_of_the_writing_leaves_the_old_or_the_new_version(
+    tmp_path, monkeypatch, searches_here
+):
     offered = []
     play(tank([0, 2], on_repair=offered.append), 1)
     monkeypatch.setattr(search, "find_repair", lambda *arguments, **options: offered[0])

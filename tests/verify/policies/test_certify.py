@@ -268,7 +268,7 @@ def test_repaired_shield_keeps_its_preferences(given_up):
         shield_of(f"{WALK} gar G(x > 0); gar dear: {given_up};"),
         shield_of(WALK + "gar G(x > 0);"),
     )
-    repaired = repairrl.Shield(weaker._tables, Preferences(original._tables, ("dear",), {}))
+    repaired = repairrl.Shield(weaker.tables, Preferences(original.tables, ("dear",), {}))
     assert assert_agrees_with_episodes(repaired, range(4)) == {False}
     always_a = linear([[0]] * 4, [0, 0, 1, 0])
     assert certify(always_a, weaker, observe="x").needs_no_shield
@@ -280,8 +280,8 @@ def test_repaired_shield_keeps_its_preferences(given_up):
 def test_repaired_model_shield_keeps_its_preferences(shield):
     wider = Specification.parse(CART.text.replace("1.5", "1.9"))
     model = repairrl.Model.from_simulator(wider, cart, shield.actions, samples=12, workers=1)
-    tables = repairrl.synthesize(wider, model=model)._tables
-    repaired, coasting = repairrl.Shield(tables, Preferences(shield._tables, ("track",), {})), [0, 1, 0]
+    tables = repairrl.synthesize(wider, model=model).tables
+    repaired, coasting = repairrl.Shield(tables, Preferences(shield.tables, ("track",), {})), [0, 1, 0]
     found = certify(linear([[0, 0]] * 3, coasting), repaired, observe="x, v")
     for cell in np.argwhere(found.winning):
         decision = repaired.start().observe(dict(zip("xv", -1.975 + 0.05 * cell, strict=True)))

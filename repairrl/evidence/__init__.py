@@ -1,0 +1,1 @@
+"""The steps seen, as repairs learn from them."""

@@ -1,0 +1,1 @@
+"""The ways to build and repair a shield. Each has a folder here, and a line in `runtime/registry.py`."""

@@ -1,0 +1,67 @@
+"""Solving a sure shield on a model."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from repairrl.methods.grid.filter import WINNING, GridFilter
+from repairrl.methods.grid.shields import (
+    ModelGame,
+    checked_shield,
+    grid_of,
+    solved_once,
+    transitions_of,
+    verdicts_of,
+)
+from repairrl.methods.interfaces import Method, Options, Tabulated
+from repairrl.models.model import Model
+from repairrl.models.sampled import Sampled
+from repairrl.runtime import Shield
+from repairrl.spec import Specification
+from repairrl.variables import State
+
+# How the basis of a sampled model ended while its boxes were not tested. The same simulator gives more now.
+_UNTESTED = "for each cell and action: it is evidence, not proof."
+
+
+class Grid(Method):
+    def solve(
+        self, specification: Specification, actions: Sequence[State] | None, options: Options, *, ranks: bool
+    ) -> Shield:
+        def solved(model: Model, distinct: Sequence[State] | None) -> Shield:
+            game = ModelGame(specification, model._transitions(specification.variables, distinct))
+            return checked_shield(game, model.basis)
+
+        return solved_once(specification, options["model"], actions, None, solved)
+
+    def started_alike(self, stored: Shield, given: Shield | None, options: Options) -> bool:
+        if super().started_alike(stored, given, options):
+            return True
+        source = sampled_for(stored, given, options)
+        return (
+            source is not None
+            and _UNTESTED in grid_of(stored).basis
+            and source.grew_from(transitions_of(stored))
+        )
+
+    def origin(self, stored: Shield) -> str:
+        return "with another model"
+
+    def tabulated(self, shield: Shield) -> Tabulated:
+        own = shield.strategy.filter
+        assert isinstance(own, GridFilter)
+        rows = [own.grid.rows[code] for code in shield.strategy.codes]
+        return Tabulated(transitions_of(shield), rows, verdicts_of(shield)[rows] == WINNING)
+
+
+def sampled_for(stored: Shield, given: Shield | None, options: Options) -> Sampled | None:
+    """The samples of the model in the options, if its shield is of the stored one's method and actions."""
+    if given is None or "model" not in options or given.tables.method != stored.tables.method:
+        return None
+    source = options["model"]._source
+    return (
+        source if isinstance(source, Sampled) and grid_of(stored).actions == grid_of(given).actions else None
+    )
+
+
+METHOD = Grid()

@@ -1,0 +1,1 @@
+"""Written assumptions: a GR(1) game, whose winning region is the filter."""

@@ -1,0 +1,42 @@
+"""The methods by name. Their parts are imported on first use, so that a filter loads no solver."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Collection
+from typing import Any, Literal
+
+from repairrl.errors import InputError
+from repairrl.runtime.labels import suggestion
+
+PACKAGES: dict[str, str] = {}
+_OPTIONS: dict[str, str] = {}
+
+
+def register(name: str, package: str, *options: str) -> None:
+    """Add a method. Any of its `options` selects it, and of two selected methods the later one counts."""
+    PACKAGES[name] = package
+    _OPTIONS.update(dict.fromkeys(options, name))
+
+
+DEFAULT = "symbolic"
+
+register(DEFAULT, "repairrl.methods.symbolic")
+register("grid", "repairrl.methods.grid", "model")
+register("risk", "repairrl.methods.risk", "risk", "horizon", "confidence")
+
+
+def selected(options: Collection[str], others: Collection[str] = ()) -> str:
+    """The method that these options select. `others` are what else a misspelt one may have meant."""
+    for option in options:
+        if option not in _OPTIONS:
+            hint = f" Did you mean {close}?" if (close := suggestion(option, [*_OPTIONS, *others])) else ""
+            raise TypeError(f"There is no option {option!r}.{hint}")
+    return max((_OPTIONS[option] for option in options), key=list(PACKAGES).index, default=DEFAULT)
+
+
+def part(method: str, name: Literal["filter", "method", "repairer"]) -> Any:
+    """What the module of this name in a method's folder has under the same name in capitals."""
+    if method not in PACKAGES:
+        raise InputError(f"This shield needs the method {method!r}, which is not registered.")
+    return getattr(importlib.import_module(f"{PACKAGES[method]}.{name}"), name.upper())
