@@ -24,13 +24,14 @@ from repairrl.models.transitions import Floats, Integers, Outcomes, Transitions
 from repairrl.variables import State
 
 # Unless its model says how often, a simulator gets about so many draws, steps and calls in all.
-_DRAWS, _STEPS, _CALLS = 20_000_000, 120_000_000, 160_000
+_DRAWS, _STEPS, _CALLS = 20_000_000, 80_000_000, 160_000
 _DRAWS_PER_MOVE = (64, 1_000_000)
 _STEPS_AT_ONCE = 1 << 16
 # A test tries so many places with each draw. It takes twice the steps that one place takes in the count.
 _TRIALS, _TEST_EFFORT, _LEAST_GROUPS = 32, 2, 4
-# A place is added only in the first tests, and only if it reaches this share of a cell further.
-_ADDING_TESTS, _WORTH_A_PLACE, _ROUNDING = 8, 0.05, 1e-7
+# In the first tests a place is added if it reaches this share of a cell further, and later only for a jump.
+_WORTH_A_PLACE, _FIRST_TESTS, _ADDING_TESTS = 0.05, 3, 16
+_ROUNDING, _HEADROOM = 1e-7, 1.5
 _SIDES = np.array([-1, 1])[:, None, None]
 
 
@@ -112,7 +113,9 @@ def _box_counts(
     first = action * space.size + cells.start
     known = np.array([hulls.low[:, first : first + len(cells)], hulls.high[:, first : first + len(cells)]])
     places = _Places(simulator, batch, known, [seed, action, cells.start, draws], "shared" in noise)
-    if simulator.hides_choice:
+    if simulator.hides_choice and noise[action] == "none":
+        places.take_hull()
+    elif simulator.hides_choice:
         places.grow(draws)
     column, key, times = (np.concatenate(parts) for parts in zip(*places.count(draws), strict=True))
     order = np.lexsort((key, column))
@@ -206,15 +209,21 @@ class _Places:
             np.maximum(ends[1], results, out=ends[1])
         return ends
 
+    def take_hull(self) -> None:
+        """With no noise, the agent can bring about whatever the move was ever seen to do."""
+        self._padding[:] = (self._simulator.widths * (np.array(self._simulator.space.shape) + 2))[:, None]
+
     def grow(self, draws: int) -> None:
         """Add places and padding, until a test of each move finds no place that reaches further."""
         real, widths = self._simulator.real[:, None], self._simulator.widths[:, None]
         columns = np.arange(len(self._grown))
         for number in itertools.count(1):
             excess, where = self._tested(columns, max(_TRIALS, draws * _TEST_EFFORT // _TRIALS))
-            adds = (excess > _WORTH_A_PLACE * widths) & (number <= _ADDING_TESTS)
+            adds = (excess >= widths * (_WORTH_A_PLACE if number <= _FIRST_TESTS else 1)) & (
+                number <= _ADDING_TESTS
+            )
             pads = (excess > _ROUNDING * widths) & ~adds
-            self._padding[..., columns] += pads * excess * np.where(real, 2, 1)
+            self._padding[..., columns] += pads * excess * np.where(real, _HEADROOM, 1)
             for side, axis in np.argwhere(adds.any(axis=-1)):
                 positions = np.zeros(self._codes.shape)
                 positions[:, columns] = where[side, axis, :, : len(real)].T
@@ -225,7 +234,10 @@ class _Places:
                 return
 
     def _tested(self, columns: Integers, draws: int) -> tuple[Floats, Floats]:
-        """How far beyond the padded ends fresh places reach, and for each end and column the furthest one."""
+        """How far beyond the padded ends fresh places reach, and for each end and column the furthest one.
+
+        Of those that jump by a cell or more it is a random one, which tends to be one that often does.
+        """
         simulator, rng, axes = self._simulator, self._rng, len(self._codes)
         excess = np.zeros((2, axes, len(columns)))
         where = np.zeros((*excess.shape, axes + self._outputs))
@@ -242,12 +254,11 @@ class _Places:
                 outputs = (stretch * ((within + rng.random(self._outputs)) / _TRIALS - 0.5) + 0.5).clip(0, 1)
                 results = self._results(columns, positions, outputs.tolist(), group)
                 beyond = np.array([ends[0] - results, results - ends[1]])
-                further = beyond.max(axis=-1) > excess
-                if further.any():
-                    at = np.nonzero(further)
-                    draw = beyond[at].argmax(axis=-1)
-                    excess[at] = beyond[(*at, draw)]
+                if (furthest := beyond.max(axis=-1)).max() > 0:
+                    at = np.nonzero((furthest > excess) & (excess < simulator.widths[:, None]))
+                    draw = np.minimum(beyond[at], simulator.widths[at[1], None]).argmax(axis=-1)
                     where[at] = np.hstack([positions[:, at[2], draw].T, np.tile(outputs, (len(draw), 1))])
+                    np.maximum(excess, furthest, out=excess)
                     np.minimum(reached[0], results.min(axis=-1), out=reached[0])
                     np.maximum(reached[1], results.max(axis=-1), out=reached[1])
             self.hull[0][:, columns] = np.minimum(self.hull[0][:, columns], simulator.codes(reached[0]))

@@ -26,7 +26,7 @@ _BELOW_ONE = math.nextafter(1, 0)
 
 
 class PlannedGenerator(np.random.Generator):
-    """Each draw has a position from 0 to 1 in its range, which is the same for all the states of one call.
+    """Each draw has a position from 0 to 1 in its range: one for all states of a call, or an array.
 
     A draw that the plan lacks, or gives as NaN, is at an end for half of the states, and fair for the rest.
     `levels` notes how many values each draw of the last call could take, with 0 for a continuum.
@@ -36,10 +36,13 @@ class PlannedGenerator(np.random.Generator):
         super().__init__(np.random.PCG64(list(seed)))
         self.follow((), 0)
 
-    def follow(self, plan: Sequence[float], states: int) -> None:
+    def follow(self, plan: Sequence[Any], states: int) -> None:
         """Begin a call of the simulator on so many states."""
         self._plan, self._states = plan, states
         self.levels: list[int] = []
+
+    def spawn(self, n_children: int) -> list[np.random.Generator]:
+        return np.random.default_rng(super().integers(1 << 62)).spawn(n_children)
 
     def scattered(self, size: Any) -> Floats:
         """Positions of which a quarter are at each end."""
@@ -66,6 +69,8 @@ class PlannedGenerator(np.random.Generator):
         """The positions of one draw."""
         planned = self._plan[len(self.levels)] if len(self.levels) < len(self._plan) else math.nan
         self.levels.append(levels)
+        if isinstance(planned, np.ndarray):
+            return (planned if len(planned) == size else self._unplanned(size)) * _BELOW_ONE
         return (
             self._unplanned(size) * _BELOW_ONE if math.isnan(planned) else np.full(size, planned * _BELOW_ONE)
         )
@@ -128,9 +133,7 @@ class QuantileGenerator(PlannedGenerator):
     `spread` makes the positions that the plan lacks, and `drawn` keeps those of the last call.
     """
 
-    def follow(
-        self, plan: Sequence[float], states: int, spread: Callable[[Any], Floats] | None = None
-    ) -> None:
+    def follow(self, plan: Sequence[Any], states: int, spread: Callable[[Any], Floats] | None = None) -> None:
         super().follow(plan, states)
         self._spread = spread or self.even
         self.drawn: list[Floats] = []

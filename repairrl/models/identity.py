@@ -27,8 +27,8 @@ from repairrl.models.simulator import Simulator, StepFunction
 
 T = TypeVar("T")
 
-# A fingerprint takes at least so many steps in all, and so many calls where the states share their draws.
-_STEPS, _CALLS = 1 << 17, 1 << 10
+# A fingerprint takes at least so many steps in all: fewer, if the states have no draws of their own.
+_STEPS, _FEWER_STEPS, _CALLS = 1 << 17, 1 << 14, 1 << 10
 _CHECKED_AGAIN = 16
 
 
@@ -76,9 +76,10 @@ def fingerprint(simulator: Simulator, noise: Sequence[Noise], batch: Batch) -> b
     (action, cells), space = batch, simulator.space
     share = len(cells) / space.size / len(simulator.actions)
     rng, digest = QuantileGenerator([action, cells.start]), hashlib.sha256()
-    calls = 1 if noise[action] == "separate" else math.ceil(_CALLS * share)
-    steps = len(cells) * math.ceil(_STEPS * share / len(cells))
-    for some in np.array_split(np.resize(np.arange(cells.start, cells.stop), steps), min(calls, steps)):
+    calls = math.ceil(_CALLS * share) if noise[action] == "shared" else 1
+    least = _STEPS if noise[action] == "separate" else _FEWER_STEPS
+    steps = max(calls, len(cells) * math.ceil(least * share / len(cells)))
+    for some in np.array_split(np.resize(np.arange(cells.start, cells.stop), steps), calls):
         codes = space.codes(some)
         rng.follow((), len(some), rng.magnified)
         digest.update(simulator.codes(simulator.stepped(codes, rng.even(codes.shape), action, rng)).tobytes())

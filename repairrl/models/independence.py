@@ -1,8 +1,8 @@
 """Where a simulator's randomness comes from, which decides what its samples are evidence of.
 
 One call steps many states. Their results are independent samples only if each depends on its own state and
-its own draws from `rng` alone. That is checked by recording the draws, and handing them out again in another
-order. Separate calls are independent as long as all the randomness comes from `rng`.
+its own draws from `rng` alone. That is checked by recording the draws, and handing them out again, to other
+states or to only some. Separate calls are independent as long as all the randomness comes from `rng`.
 """
 
 from __future__ import annotations
@@ -16,10 +16,10 @@ import numpy as np
 
 from repairrl.errors import InputError
 from repairrl.models.simulator import Simulator
-from repairrl.models.transitions import Floats, Integers
+from repairrl.models.transitions import Flags, Floats, Integers
 
-Noise = Literal["separate", "shared", "foreign"]
-"""Each state has draws of its own; the states of one call may share some; or not all come from `rng`."""
+Noise = Literal["none", "separate", "shared", "foreign"]
+"""No draws; each state has its own; the states of one call may share some; or not all come from `rng`."""
 
 FOREIGN = (
     "the simulator does not draw from rng alone: it uses np.random, random or a generator of its own, or it "
@@ -34,15 +34,26 @@ _ROUNDING = 1e-3
 _DEPENDENT_METHODS = ("spawn", "shuffle", "permutation", "permuted")
 
 
+_Redraw = Callable[[Any, Any], Any]
+"""From an earlier call's draw and a fresh one to the draw that is given. The states are on the last axis."""
+
+
+_OTHER_DRAWS: tuple[_Redraw, ...] = (
+    lambda old, _: old.min(axis=-1, keepdims=True),
+    lambda old, _: old.max(axis=-1, keepdims=True),
+    *[lambda _, new: new] * 24,
+)
+"""What half of the states are given, to see whether that moves the other half."""
+
+
 class _Recorder(np.random.Generator):
-    """Notes each draw, or gives the states of an `earlier` call their draws again in another `order`."""
+    """Notes each draw, or makes it from the same draw of an `earlier` call."""
 
     def __init__(
-        self, seed: list[int], states: int, earlier: _Recorder | None = None, order: Integers | None = None
+        self, seed: list[int], states: int, earlier: tuple[_Recorder, _Redraw] | None = None
     ) -> None:
         super().__init__(np.random.PCG64(seed))
-        self._source, self._states = np.random.default_rng(seed), states
-        self._earlier, self._order = earlier, order
+        self._source, self._states, self._earlier = np.random.default_rng(seed), states, earlier
         self.draws: list[tuple[str, Any]] = []
         self.one_for_each = True
 
@@ -60,14 +71,16 @@ class _Recorder(np.random.Generator):
         self.one_for_each &= np.shape(value).count(self._states) == 1
         if not self.one_for_each:
             return value
-        axis, number = value.shape.index(self._states), len(self.draws)
-        self.draws.append((name, value.copy()))
+        own, number = np.moveaxis(value, value.shape.index(self._states), -1), len(self.draws)
+        self.draws.append((name, own.copy()))
         if self._earlier is not None:
-            before = self._earlier.draws[number : number + 1]
-            shape = (*value.shape[:axis], self._earlier._states, *value.shape[axis + 1 :])
-            self.one_for_each = [(method, drawn.shape) for method, drawn in before] == [(name, shape)]
+            recorder, redraw = self._earlier
+            before = recorder.draws[number : number + 1]
+            self.one_for_each = [(method, each.shape[:-1]) for method, each in before] == [
+                (name, own.shape[:-1])
+            ]
             if self.one_for_each:
-                value[...] = before[0][1].take(self._order, axis=axis)
+                own[...] = redraw(before[0][1], own)
         return value
 
 
@@ -88,15 +101,27 @@ def noise_of(simulator: Simulator, action: int, seed: int) -> Noise:
     results, used_globals = _watching_globals(lambda: stepped(everyone, recorder))
     if differ(results, stepped(everyone, np.random.default_rng([seed, action, 1]))):
         return "foreign"
-    separate = recorder.one_for_each
-    if separate:
-        order = rng.permutation(count)[: count // 2].repeat(2)
-        replayer = _Recorder([seed, action, 2], len(order), recorder, order)
-        again = stepped(order, replayer)
-        separate = replayer.one_for_each and len(replayer.draws) == len(recorder.draws)
-        if separate and differ(again[:, ::2], again[:, 1::2]):
-            raise _stale()
-        separate = separate and not differ(again, results[:, order])
+
+    def replayed(order: Integers, redraw: _Redraw) -> Floats | None:
+        """The results with other draws, or None if the simulator did not ask for the same kinds again."""
+        replayer = _Recorder([int(rng.integers(1 << 62))], len(order), (recorder, redraw))
+        try:
+            again = stepped(order, replayer)
+        except Exception:  # One state's draw may be impossible for another.
+            return None
+        return again if replayer.one_for_each and len(replayer.draws) == len(recorder.draws) else None
+
+    def unmoved(kept: Flags, others: _Redraw) -> bool:
+        again = replayed(everyone, lambda old, new: np.where(kept, old, others(old, new)))
+        return again is not None and not differ(again[:, kept], results[:, kept])
+
+    order, half = rng.permutation(count)[: count // 2].repeat(2), rng.random(count) < 0.5
+    again = replayed(order, lambda old, _: old[..., order]) if recorder.one_for_each else None
+    if again is not None and differ(again[:, ::2], again[:, 1::2]):
+        raise _stale()
+    separate = again is not None and not differ(again, results[:, order])
+    if separate and recorder.draws:
+        separate = all(unmoved(kept, others) for others in _OTHER_DRAWS for kept in (half, ~half))
     if not separate:
         # Of two equal states, neither should end above the other more often than chance allows.
         twins = everyone[:_TWINS].repeat(2)
@@ -106,7 +131,9 @@ def noise_of(simulator: Simulator, action: int, seed: int) -> Noise:
         level = 2 * math.log(2 * signs[0].size / _FALSE_REFUSAL)
         if (signs.sum(axis=0) ** 2 > level * abs(signs).sum(axis=0)).any():
             raise _stale()
-    return "foreign" if used_globals else "separate" if separate else "shared"
+    if used_globals:
+        return "foreign"
+    return "shared" if not separate else "separate" if recorder.draws else "none"
 
 
 def _watching_globals(work: Callable[[], Floats]) -> tuple[Floats, bool]:

@@ -94,7 +94,7 @@ def plot_shield(
     shown = [Patch(color=_LEGEND[code][1], label=_LEGEND[code][0]) for code in np.unique(categories)]
     figure.legend(handles=shown, loc="outside lower center", ncols=len(shown), frameon=False)
     if shield.model_basis is not None:
-        figure.suptitle(shield.model_basis, fontsize="small")
+        figure.suptitle(shield.model_basis, fontsize="small", wrap=True)
     if path is not None:
         try:
             figure.savefig(path, dpi=150)

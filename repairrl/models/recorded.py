@@ -120,8 +120,18 @@ class ProbabilityTable:
                 raise InputError(f"State {name!r} of the table: {error}") from None
         cells = _cells(space, packed)
         moves = np.array(list(map(actions.index, labelled)))[self.rows[1]] * space.size + cells[self.rows[0]]
-        steps = moves[self.row], cells[self.successor], self.ends
-        return Outcomes.gathered(space, actions, steps, self.probability, self.row)
+        kept = self._offered_by_all(moves, cells, space.size)
+        steps = moves[self.row[kept]], cells[self.successor[kept]], self.ends[kept]
+        return Outcomes.gathered(space, actions, steps, self.probability[kept], self.row[kept])
+
+    def _offered_by_all(self, moves: Integers, cells: Integers, size: int) -> Flags:
+        """The entries of the moves that each state of their cell has, if an episode can go on in it."""
+        move, state = moves[self.row], self.rows[0][self.row]
+        states_in = np.bincount(cells[np.union1d(state, self.successor[~self.ends])], minlength=size)
+        offering = np.bincount(np.unique(move.astype(np.int64) * len(cells) + state) // len(cells))
+        if not (kept := offering[move] == states_in[move % size]).any():
+            raise InputError("The labels merge states of the table that have no action in common.")
+        return np.asarray(kept)
 
 
 def _copied(labels: Any) -> Any:

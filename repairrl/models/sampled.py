@@ -12,6 +12,7 @@ from typing import TypeVar
 import numpy as np
 
 from repairrl.errors import InputError
+from repairrl.models.extremes import ExtremeSearch
 from repairrl.models.growth import Growth, Passed, miss_bound
 from repairrl.models.identity import Snapshot, matches, on_same_simulator
 from repairrl.models.independence import FOREIGN, Noise, noise_of
@@ -138,8 +139,10 @@ def _tested_boxes(
     action, cells = batch
     first = first_boxes(simulator, action, cells, plans[action], seed)
     digest = _digest(first[0])
-    growth = Growth(simulator, batch, plans[action], first, noise[action], seed)
-    passed, boxes = growth.run(), growth.boxes
+    search = ExtremeSearch(
+        simulator, batch, plans[action], first, noise[action], [seed, action, cells.start, 1]
+    )
+    passed, boxes = Growth(search, noise[action], [seed, action, cells.start, 2]).run(), search.boxes
     move = (boxes.column + action * simulator.space.size + cells.start).astype(np.int32)
     return (move, boxes.low, boxes.high), passed, digest
 

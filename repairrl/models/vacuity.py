@@ -38,6 +38,10 @@ def _breakable(steps: Transitions, kept: Flags, starts: Flags | None) -> bool:
     # With no stated start, an episode may begin wherever the guarantee can be kept.
     if (~kept & (kept.any(axis=0) if starts is None else starts)).any():
         return True
+    if everywhere:  # The boxes' corners mostly settle it, in a fraction of the time.
+        bad, sources = np.reshape(~kept.all(axis=0), steps.space.shape), kept.ravel()[steps.move]
+        if any((bad[tuple(ends)] & sources).any() for ends in (steps.low, steps.high)):
+            return True
     leads = rounds(
         steps, steps.known, ~kept, successor="some", action="some", most=2 if everywhere else NEVER
     )
