@@ -221,9 +221,7 @@ def main():
         f"were {low:.0%} to {high:.0%} of the bound, with a median of {middle:.0%}."
     )
     bounded, sure = np.mean(works, axis=0)
-    print(
-        f"{len(works)} also have a sure shield. An eager agent's mean x: {bounded:.3f}, against its {sure:.3f}."
-    )
+    print(f"{len(works)} also have a sure shield. An eager agent's mean x: {bounded:.3f}, not {sure:.3f}.")
 
 
 if __name__ == "__main__":
