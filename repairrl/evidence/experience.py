@@ -24,6 +24,8 @@ class Experience:
     first struck say little about when it strikes. A period with over `most` different entries keeps a sample.
     """
 
+    STATE = ("periods", "recent", "_recent_steps", "_runs", "_stride")
+
     def __init__(self, decode: Callable[[Hashable], State], most: int = 4096) -> None:
         self.decode, self._most = decode, most
         self.periods: list[Counter[Triple]] = [Counter()]

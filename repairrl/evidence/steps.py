@@ -42,6 +42,8 @@ class Keys(Layout):
 class BatchMonitor:
     """One version's assumptions, checked on many steps at once. It holds no episode."""
 
+    STATE = ("seen",)
+
     def __init__(self, shield: Shield, keys: Keys) -> None:
         self._shield, self._keys = shield, keys
         self._checker = shield.strategy.checker
@@ -53,8 +55,14 @@ class BatchMonitor:
         self._broken: dict[int, tuple[Finding, ...]] = {}
         self._shares: dict[tuple[str, int], Fraction] = {}
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return BatchMonitor, (self._shield, self._keys)
+    @property
+    def seen(self) -> list[int]:
+        """The steps that are not new."""
+        return list(self._broken)
+
+    @seen.setter
+    def seen(self, steps: list[int]) -> None:
+        self._broken = {step: self.broken(step) for step in steps}
 
     def past(self, window: Window) -> Past:
         return packed_states(self._checker, view_of(window, self._shield.tables))
@@ -131,6 +139,8 @@ class Run:
 class StepLog:
     """One copy's completed steps that nobody has looked at yet, packed as the shield in force packs them."""
 
+    STATE = ("states", "limit", "final", "refused", "untrusted", "_start", "_context", "_pasts")
+
     def __init__(self, keys: Keys) -> None:
         self.states: list[Any] = []
         self.limit = BATCH
@@ -204,6 +214,8 @@ class Trial:
     A step tests an assumption if the world could have done something on it that the version in force admits
     and the earlier one does not. `names` are the assumptions of the earlier version that have been broken.
     """
+
+    STATE = ("version", "names", "_total", "_each")
 
     def __init__(self, version: int, names: Collection[str]) -> None:
         self.version, self.names = version, names

@@ -1,6 +1,5 @@
-"""The path that pickles of release 0.1 name."""
+"""The path that pickled explanations of release 0.1 name."""
 
-from repairrl.game.explain.explanation import Explanation
-from repairrl.game.explain.explanation import QuotedFormula as Source
+from repairrl.migrations.pickles import former_names
 
-__all__ = ["Explanation", "Source"]
+__getattr__ = former_names(__name__)

@@ -67,7 +67,10 @@ class Method(ABC):
 
 
 class Alarm(NamedTuple):
-    """What a watcher has to report. With no `values` nothing is broken, and only a new estimate is due."""
+    """What a watcher has to report. With no `values` nothing is broken, and only a new estimate is due.
+
+    `statistics` is plain data.
+    """
 
     values: dict[str, Value]
     statistics: object
@@ -75,6 +78,10 @@ class Alarm(NamedTuple):
 
 class Watcher(ABC):
     """Finds drift that shows in no one step. One serves all copies of an environment."""
+
+    STATE = ("memory",)
+    memory: Any = None
+    """What it has gathered, as plain data. A copy of the wrapper sets it, after `follow`."""
 
     @abstractmethod
     def add(self, before: Sequence[int], after: Sequence[int]) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from repairrl._support.files import StrPath
 from repairrl.errors import InputError
+from repairrl.migrations.pickles import former_names
 from repairrl.models import counting, sampling
 from repairrl.models.objectives import check_guarantees
 from repairrl.models.recorded import ProbabilityTable, observed
@@ -265,7 +266,7 @@ class Model:
         return f"<Model: {self.basis}>"
 
 
-_Sampled = Sampled  # Pickled wrappers of format 2 know it by this name.
+__getattr__ = former_names(__name__)
 
 
 def _loaded(specification: StrPath | Specification) -> Specification:

@@ -82,9 +82,6 @@ class Sampled:
         given = samples, seed, workers, progress
         return cls(transitions, simulator, *given, noise, prints, snapshot, untested), basis
 
-    def __setstate__(self, state: dict[str, object]) -> None:
-        self.__dict__.update({"untested": {}, "counts": [], **state})  # Format 2 of a wrapper has neither.
-
     def again(self, work: Callable[[Simulator, Batch], T], batches: Sequence[Batch]) -> list[T]:
         """More work on the simulator as it was when the model was made."""
         if self.noise and self.prints is None:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex, cast
 
 from repairrl.errors import InputError, NoSafeActionError
+from repairrl.migrations import pickles
 from repairrl.runtime.actions import ActionSet
 from repairrl.runtime.clocks import Clocks
 from repairrl.runtime.decision import Decision, Step
@@ -86,8 +87,12 @@ class Episode(RecentStates):
         if self.observed is not None:
             self._decide(self.observed)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Episode, (self.shield, self.memory, *self._limits)
+    def __getstate__(self) -> tuple[Any, ...]:
+        return pickles.VERSION, self.shield, tuple(self.memory), *self._limits
+
+    def __setstate__(self, state: Any) -> None:
+        shield, memory, *limits = pickles.current(state, pickles.episode)
+        Episode.__init__(self, shield, Memory(*memory), *limits)
 
     @property
     def memory(self) -> Memory:

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from repairrl.errors import InputError
+from repairrl.migrations import pickles
 from repairrl.runtime.belief import Belief
 from repairrl.runtime.checker import Checker, Finding
 from repairrl.runtime.diagrams import NONE, Choices, least
@@ -14,6 +16,9 @@ from repairrl.runtime.labels import Labels, Packer, flattened
 from repairrl.runtime.memo import remember
 from repairrl.runtime.violation import Violation
 from repairrl.variables import Window
+
+if TYPE_CHECKING:
+    from repairrl.runtime.shield import Shield
 
 _Outcome = tuple[int, tuple[Finding, ...]]
 """A completed state, and what the step to it broke."""
@@ -131,12 +136,25 @@ class Monitor(RecentStates):
 
     def __init__(self, checker: Checker, window: Window | None = None) -> None:
         super().__init__(checker, window)
+        self.shield: Shield | None = None
         self._observed: int | None = None
         self._state_reader: _Reader | None = None
         self._output_reader: _Reader | None = None
 
-    def __getstate__(self) -> dict[str, object]:
-        return {**self.__dict__, "_state_reader": None, "_output_reader": None}
+    def __reduce__(self) -> tuple[Any, ...]:
+        made = (type(self), (self._checker,)) if self.shield is None else (self.shield.monitor, ())
+        return *made, (pickles.VERSION, *((each.steps, each.states, each._observed) for each in self._all()))
+
+    def __setstate__(self, state: Any) -> None:
+        if isinstance(state, dict):
+            vars(self).update(vars(state["_judge"].monitor()))
+        for each, memory in zip(self._all(), pickles.current(state, pickles.monitor), strict=True):
+            each.steps, each.states, each._observed = memory
+            if each.states[-1] is not None:
+                each._before = each.states[-1] << each._width
+
+    def _all(self) -> list[Monitor]:
+        return [self]
 
     def reset(self) -> None:
         """Begin a new episode."""
@@ -219,6 +237,9 @@ class RepairedMonitor(Monitor):
     def __init__(self, checker: Checker, window: Window, original: Monitor) -> None:
         super().__init__(checker, window)
         self._original = original
+
+    def _all(self) -> list[Monitor]:
+        return [self, self._original]
 
     def reset(self) -> None:
         super().reset()

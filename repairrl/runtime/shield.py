@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from repairrl._support.files import StrPath, write_atomically
 from repairrl.errors import InputError
+from repairrl.migrations import pickles
 from repairrl.runtime import file, registry
 from repairrl.runtime.episode import Episode, Memory
 from repairrl.runtime.filter import FilterWithMemory
@@ -42,11 +43,19 @@ class Shield:
 
     def __init__(self, tables: ShieldData, preferences: Preferences | None = None) -> None:
         self.tables, self.preferences = tables, preferences
+        if isinstance(tables, pickles.Stored):
+            self.__setstate__(pickles.shield(tables, preferences))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """It brings its method along, for a process in which that is not registered."""
-        record = file.record_of(self.tables, self.preferences)
-        return _unpickled, (file.VERSION, record, registry.PACKAGES[self.tables.method])
+    def __getstate__(self) -> tuple[int, dict[str, Any], str | None]:
+        """It brings a method of the user's along, for a process in which that is not registered."""
+        record, package = file.record_of(self.tables, self.preferences), registry.PACKAGES[self.tables.method]
+        return file.VERSION, record, None if package.startswith("repairrl.") else package
+
+    def __setstate__(self, state: tuple[int, dict[str, Any], str | None]) -> None:
+        version, record, package = state
+        if package is not None:
+            registry.PACKAGES.setdefault(record["method"], package)
+        self.tables, self.preferences = file.from_record(version, record)
 
     def __deepcopy__(self, memo: object) -> Shield:
         return self
@@ -215,11 +224,12 @@ class Shield:
             A monitor of the assumptions in force and of the original guarantees.
         """
         own, strategy = self._own_monitor(window), self.strategy
-        if not isinstance(strategy, RepairedStrategy):
-            return own
-        original = strategy.original.strategy
-        theirs = Monitor(original.checker, window and view_of(window, original.tables, advising=True))
-        return RepairedMonitor(strategy.checker, own.window(), theirs)
+        if isinstance(strategy, RepairedStrategy):
+            original = strategy.original.strategy
+            theirs = Monitor(original.checker, window and view_of(window, original.tables, advising=True))
+            own = RepairedMonitor(strategy.checker, own.window(), theirs)
+        own.shield = self
+        return own
 
     def _own_monitor(self, window: Window | None) -> Monitor:
         return Monitor(self.strategy.checker, window and view_of(window, self.tables))
@@ -305,11 +315,6 @@ class Shield:
             raise InputError(reason)
         if warn_after is not None and not _is_count(warn_after, 1):
             raise InputError(f"warn_after must be 1 or more steps, or None, not {warn_after!r}.")
-
-
-def _unpickled(version: int, record: dict[str, Any], package: str) -> Shield:
-    registry.PACKAGES.setdefault(record["method"], package)
-    return Shield(*file.from_record(version, record))
 
 
 def _is_count(value: int | None, least: int) -> bool:

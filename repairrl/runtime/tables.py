@@ -10,7 +10,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from repairrl.migrations.pickles import former_names
 from repairrl.variables import State, Variable
+
+__getattr__ = former_names(__name__)
 
 Root = int
 ForcedWin = Literal["safety", "liveness"]

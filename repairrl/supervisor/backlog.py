@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from repairrl.supervisor.journal.sightings import signature
 from repairrl.supervisor.search import PendingRepair
 from repairrl.supervisor.track import Incident
@@ -13,16 +11,20 @@ MOST_WAITING = 16
 
 
 class Backlog:
+    STATE = ("incidents",)
+
     def __init__(self) -> None:
         self.waiting: list[Incident] = []
         self.pending: PendingRepair | None = None
 
-    def __getstate__(self) -> dict[str, Any]:
-        """A copy starts a search in the background anew."""
-        return {
-            "pending": None,
-            "waiting": [*(self.pending.incidents if self.pending else ()), *self.waiting],
-        }
+    @property
+    def incidents(self) -> list[Incident]:
+        """All that are not dealt with. A copy starts a search in the background anew."""
+        return [*(self.pending.incidents if self.pending else ()), *self.waiting]
+
+    @incidents.setter
+    def incidents(self, incidents: list[Incident]) -> None:
+        self.waiting, self.pending = incidents, None
 
     def add(self, incident: Incident) -> None:
         known = {signature(other.violations) for other in self.waiting}
@@ -38,7 +40,7 @@ class Backlog:
         """Stop the search in the background. What it was meant to repair waits again."""
         if self.pending is not None:
             self.pending.cancel()
-            self.waiting, self.pending = [*self.pending.incidents, *self.waiting], None
+            self.waiting, self.pending = self.incidents, None
 
     def clear(self) -> None:
         self.abandon()

@@ -15,6 +15,8 @@ _LATENESS = 1 / 32
 class StepEvidence:
     """`watched` has a monitor for each version that the logs must follow, and `steps` counts all copies'."""
 
+    STATE = ("experience", "steps", "watched", "watcher", "_trials", "_wait")
+
     def __init__(self, archive: Archive, settings: Settings) -> None:
         self._archive, self._settings = archive, settings
         self.keys = Keys(archive.shield(0))

@@ -20,6 +20,8 @@ NOISE = "What was repaired lately rests on the readings of a sensor that has dri
 class Tally:
     """Counts events that may recur on every step, so that the log has only a few of each."""
 
+    STATE = ("_counts",)
+
     def __init__(self) -> None:
         self._counts: Counter[Hashable] = Counter()
 

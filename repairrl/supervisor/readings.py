@@ -60,6 +60,11 @@ class Suspicion:
     one changed step explains as much as one wrong reading, and the matter is `inconclusive`.
     """
 
+    STATE = (
+        *("window", "names", "horizon", "postponed", "inconclusive"),
+        *("_shield", "_past", "_paths", "_as_read", "_readings"),
+    )
+
     def __init__(self, shield: Shield, window: Window, names: Collection[str], horizon: int) -> None:
         """`window` ends with the inputs that broke an assumption, and `names` are the suspect variables."""
         self.window, self.names, self.horizon = window, names, horizon
@@ -179,6 +184,8 @@ class Sensors:
     `now` counts the steps of all copies. Until a reading has proved wrong, and again after each violation
     that proves real, a repair does not wait.
     """
+
+    STATE = ("_doubted", "_credit", "_times", "_believed")
 
     def __init__(self, doubted: Iterable[str] = ()) -> None:
         self._doubted = set(doubted)

@@ -22,12 +22,13 @@ class Retries:
     few times.
     """
 
-    _latest: tuple[Window | None, Hashable] | None = None
+    STATE = ("_tried", "_failures", "_skips", "_latest")
 
     def __init__(self) -> None:
         self._tried: set[Hashable] = set()
         self._failures: Counter[Hashable] = Counter()
         self._skips: Counter[Hashable] = Counter()
+        self._latest: tuple[Window | None, Hashable] | None = None
 
     def failed(self, violations: Sequence[Violation | ViolationRecord], window: Window | None = None) -> None:
         names = _names(violations)

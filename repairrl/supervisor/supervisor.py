@@ -34,6 +34,8 @@ MOST_ATTEMPTS = 6
 class Supervisor:
     """One for all copies of an environment. Each copy has one of its `tracks`, which only observe."""
 
+    STATE = ("versions", "_backlog", "_withdrawals", "_tally", "_error")
+
     def __init__(self, archive: Archive, settings: Settings, copies: int) -> None:
         self.settings = settings
         self.versions = Versions(archive, settings, copies)

@@ -54,8 +54,10 @@ class Track:
     The supervisor reads `incidents`, `suspicion` and `log` whenever the track is `eventful`.
     """
 
-    _judged_step = -1
-    _doubted: tuple[int, Collection[str]] = (-1, ())
+    STATE = (
+        *("log", "decision", "inputs", "incidents", "suspicion", "events", "eventful"),
+        *("_episode", "_unsure_until", "_judged_step", "_doubted"),
+    )
 
     def __init__(self, settings: Settings, version: int, shield: Shield, log: StepLog) -> None:
         self._settings = settings
@@ -67,7 +69,8 @@ class Track:
         self.suspicion: Suspicion | None = None
         self.events: Events | None = None
         self.eventful = False
-        self._unsure_until = 0
+        self._unsure_until, self._judged_step = 0, -1
+        self._doubted: tuple[int, Collection[str]] = (-1, ())
         self._episode = self._resume(START, None)
 
     @property

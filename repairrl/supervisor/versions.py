@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 class Versions:
     """Keeps every track under the version that the journal names. A swap is a journal entry, and no more."""
 
+    STATE = ("evidence", "retries", "tracks")
+
     def __init__(self, archive: Archive, settings: Settings, copies: int) -> None:
         self.archive = archive
         self.version = archive.history.version

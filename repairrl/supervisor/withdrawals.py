@@ -30,6 +30,8 @@ LONGEST_STREAK = 8
 
 
 class Withdrawals:
+    STATE = ("_sensors", "_tally", "_streaks")
+
     def __init__(self, versions: Versions, backlog: Backlog) -> None:
         self._versions, self._backlog = versions, backlog
         self._history = versions.archive.history

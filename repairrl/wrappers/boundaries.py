@@ -45,6 +45,8 @@ class Boundary:
     `after_end` is what the step after an end is, or None if the step that ends an episode also resets it.
     """
 
+    STATE = ("_cut_short", "_frames", "_intact")
+
     def __init__(self, guard: Guard, after_end: Upcoming | None) -> None:
         self._guard, self._after_end = guard, after_end
         self._cut_short = False

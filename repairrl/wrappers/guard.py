@@ -61,6 +61,8 @@ class Guard:
     `own` is what the environment's `action_masks()` gives now, or None.
     """
 
+    STATE = ("report", "upcoming", "replacer", "lists_masks", "_observation", "_listed", "_warned_of_label")
+
     def __init__(self, supervisor: Supervisor, table: ActionTable, options: Options, copy: int) -> None:
         self.track = supervisor.tracks[copy]
         self.report: dict[str, Any] | None = None

@@ -9,49 +9,76 @@ from typing import Any
 import cloudpickle
 
 from repairrl.errors import InputError
-from repairrl.wrappers import migration
+from repairrl.migrations import wrappers as earlier
+from repairrl.supervisor.journal.archive import Archive
+from repairrl.wrappers.options import Options
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+
+_REBUILT = {
+    *("_settings", "_supervisor", "_guards", "_guard", "_actions", "_boundaries", "_lane"),
+    *("_autoreset", "_when_due", "_is_plain", "_read_masks", "_read_game_over"),
+}
 
 
 class Portable:
-    """Pickles the whole object with cloudpickle, in one piece.
+    """Pickles the environment, the options and the loop's state with cloudpickle, in one piece.
 
     A labelling often closes over the environment it reads. In one piece, the copy's labelling reads the
     copy's environment. Pickled on its own it would read a detached one, and the shield would be blind.
     """
 
-    def __getstate__(self) -> tuple[int, bytes]:
+    STATE = ("_supervisor", "_guards", "_boundaries")
+
+    def __getstate__(self: Any) -> tuple[int, bytes]:
+        from repairrl.wrappers.state import Codec
+
         self._gather()
-        owner = self
+        owner, archive = self, self._supervisor.versions.archive
+        options = {**vars(self._settings), "journal": archive.folder}
+        attributes = {name: value for name, value in vars(self).items() if name not in _REBUILT}
+        # Gymnasium keeps the constructor's arguments. The solved shield will stand in for these.
+        solved = dict.fromkeys(["specification", *options.pop("method")])
+        if "specification" in attributes.get("_saved_kwargs", ()):
+            attributes |= {"_saved_kwargs": attributes["_saved_kwargs"] | solved, "_cached_spec": None}
+        codec = Codec(self._supervisor.tracks)
+        stored = {"attributes": attributes, "options": options, "space": self._actions.space}
+        stored |= {"archive": codec.plain(archive), "table": codec.plain(self._guards[0].table)}
 
         class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             def persistent_id(self, obj: object) -> str | None:
                 return "wrapper" if obj is owner else None
 
         buffer = io.BytesIO()
-        Pickler(buffer).dump(self.__dict__)
+        Pickler(buffer).dump(stored | codec.state(self))
         return FORMAT_VERSION, buffer.getvalue()
 
-    def __setstate__(self, state: tuple[int, bytes] | bytes) -> None:
+    def __setstate__(self: Any, state: tuple[int, bytes] | bytes) -> None:
+        from repairrl.wrappers.state import Codec
+
         owner = self
         version, data = (1, state) if isinstance(state, bytes) else state
         if version > FORMAT_VERSION:
             raise InputError("This wrapper was pickled by a newer RepairRL. Upgrade RepairRL.")
 
-        class Unpickler(pickle.Unpickler):
+        class Unpickler(pickle.Unpickler if version == FORMAT_VERSION else earlier.Unpickler):  # type: ignore[misc]
             def persistent_load(self, pid: Any) -> object:
                 return owner
 
-            def find_class(self, module: str, name: str) -> Any:
-                if version == 1 and migration.is_replaced(module):
-                    return migration.Stored
-                return super().find_class(module, name)
-
-        attributes = Unpickler(io.BytesIO(data)).load()
-        self.__dict__.update(migration.upgraded(attributes) if version == 1 else attributes)
-        if version == 1:
-            self._connect()
+        stored = Unpickler(io.BytesIO(data)).load()
+        stored = stored if version == FORMAT_VERSION else earlier.upgraded(version, stored)
+        attributes = {name: value for name, value in stored["attributes"].items() if name not in _REBUILT}
+        options, codec = Options(**stored["options"]), Codec()
+        archive = Archive((), options.journal, ranks=options.liveness == "enforce")
+        original = codec.restore(archive, stored["archive"]).shield(0)
+        if "specification" in attributes.get("_saved_kwargs", ()):
+            attributes["_saved_kwargs"]["specification"] = original
+        vars(self).update(attributes)
+        self._attach(stored["space"], len(stored["guards"]), original, options, archive)
+        vars(self).update(attributes)  # Connecting begins some of them afresh.
+        codec.tracks = self._supervisor.tracks
+        codec.restore(self._guards[0].table, stored["table"])
+        codec.restore(self, stored)
 
     def _gather(self) -> None:
         """Have each copy's guard and track hold all that is known of it."""

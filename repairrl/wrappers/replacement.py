@@ -19,6 +19,8 @@ MAX_CACHED = 4096
 class Replacer:
     """One copy of the environment has one, with a random stream of its own."""
 
+    STATE = ("_random", "_warned")
+
     def __init__(self, table: ActionTable, options: Options, copy: int) -> None:
         self._table = table
         self._options = options

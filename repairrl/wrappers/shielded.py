@@ -29,7 +29,14 @@ Arrival = tuple[Any, Info, bool, bool, Info | None]
 
 
 class Shielded(Portable):
-    def _attach(self, space: spaces.Space[Any], copies: int, source: ShieldSource, options: Options) -> None:
+    def _attach(
+        self,
+        space: spaces.Space[Any],
+        copies: int,
+        source: ShieldSource,
+        options: Options,
+        archive: Archive | None = None,
+    ) -> None:
         actions = actions_of(space, options.fallback_actions)
         if options.fallback is not None and not callable(options.fallback):
             actions.locate(options.fallback)
@@ -38,9 +45,9 @@ class Shielded(Portable):
             actions, options.label_action, loaded.variables, clips=options.out_of_range == "clip"
         )
         self._settings = options
-        archive = Archive(table.outputs, options.journal, ranks=options.liveness == "enforce").open(
-            loaded, options.method
-        )
+        archive = archive or Archive(
+            table.outputs, options.journal, ranks=options.liveness == "enforce"
+        ).open(loaded, options.method)
         self._supervisor = Supervisor(archive, options, copies)
         self._guards = [Guard(self._supervisor, table, options, copy) for copy in range(copies)]
         self._connect()

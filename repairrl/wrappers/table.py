@@ -21,7 +21,7 @@ Choices = tuple[int, ...]
 class ActionTable:
     """`outputs` are the shield's actions. Choices with the same outputs share one: `indices` says which."""
 
-    _clips = False
+    STATE = ("outputs", "indices", "_index_of", "_warned")
 
     def __init__(
         self,

@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -174,6 +175,15 @@ class DriftTest:
         changes = min(entries, math.prod(2 * size - 1 for size in odds.space.shape))
         patterns = np.array([1, actions, changes, min(entries, actions * changes), odds.space.size, entries])
         self._levels = np.log(patterns * len(FEATURES) * 2 * len(RATIOS) / self._error)
+
+    @property
+    def memory(self) -> Any:
+        return self.steps, self._tests, self._batches, [(size, vars(counts)) for size, counts in self._blocks]
+
+    @memory.setter
+    def memory(self, memory: Any) -> None:
+        self.steps, self._tests, self._batches, blocks = memory
+        self._blocks = [(size, Counts(**counts)) for size, counts in blocks]
 
     def since_alarm(self) -> Counts:
         return sum((counts for _, counts in self._blocks), Counts.of({}))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -46,6 +47,15 @@ class OddsWatcher(Watcher):
         self._alarm, self._renewal = None, RENEWAL * shield.tables.solution.steps
 
     @property
+    def memory(self) -> Any:
+        return self._test.memory, self._batch, self._alarm and tuple(self._alarm), self._renewal
+
+    @memory.setter
+    def memory(self, memory: Any) -> None:
+        self._test.memory, self._batch, alarm, self._renewal = memory
+        self._alarm, self._size = alarm and Alarm(*alarm), sum(len(after) for _, after in self._batch)
+
+    @property
     def due(self) -> bool:
         return self._alarm is not None or 0 < self._renewal <= self._test.steps
 
@@ -54,7 +64,7 @@ class OddsWatcher(Watcher):
         self._size += len(after)
         if self._size >= BATCH and self._alarm is None:
             if (found := self._test.add(self._counts())) is not None:
-                self._alarm = Alarm({"odds": found.description}, found.counts)
+                self._alarm = Alarm({"odds": found.description}, vars(found.counts))
             self._batch, self._size = [], 0
 
     def report(self) -> Alarm | None:
@@ -62,12 +72,12 @@ class OddsWatcher(Watcher):
         if alarm is not None or not self.due:
             return alarm
         self._renewal *= RENEWAL  # In case this estimate is refused.
-        return Alarm({}, self._recent())
+        return Alarm({}, vars(self._recent()))
 
     def statistics(self, alarms: Sequence[tuple[tuple[Violation, ...], object]]) -> OddsEvidence:
         for violations, counts in reversed(alarms):
-            if violations and isinstance(counts, Counts):
-                return OddsEvidence(counts, violations, renews=False)
+            if violations and isinstance(counts, dict):
+                return OddsEvidence(Counts(**counts), violations, renews=False)
         return OddsEvidence(self._recent(), (), renews=bool(alarms))
 
     def _recent(self) -> Counts:

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 
 class Archive:
+    STATE = ("history", "sightings", "_actions", "_shields", "_specifications")
+
     def __init__(self, actions: Sequence[State], folder: StrPath | None, *, ranks: bool) -> None:
         self.history = History()
         self.sightings = Sightings()
@@ -36,6 +38,7 @@ class Archive:
         self._shields: dict[int, Shield] = {}
         self._specifications: dict[int, Specification] = {}
         self._journal = None if folder is None else Journal(folder)
+        self.folder = self._journal and self._journal.folder
 
     def open(self, original: Loaded, options: Options) -> Archive:
         """Resume the journal, or start with the original's shield, by the method that the options select."""

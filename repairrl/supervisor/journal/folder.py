@@ -64,10 +64,6 @@ class Journal:
         self._stamp: tuple[int, int, int] | None = None
         self._locked = False
 
-    def __reduce__(self) -> tuple[type[Journal], tuple[Path]]:
-        """A copy holds no lock, and has yet to read the folder."""
-        return Journal, (self.folder,)
-
     def exists(self) -> bool:
         # Without its index, a folder that holds repairs is damaged. Starting afresh would overwrite them.
         return (self.folder / INDEX).exists() or self.version_folder(1).exists()

@@ -98,6 +98,8 @@ class Failure:
 class History:
     """Versions form a tree: a repair after a rollback takes a new number, and leaves the undone ones be."""
 
+    STATE = ("entries",)
+
     def __init__(self, entries: Iterable[Entry] = ()) -> None:
         self.entries = list(entries)
         self.reports: dict[int, Report] = {}

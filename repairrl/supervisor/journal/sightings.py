@@ -27,6 +27,8 @@ def signature(violations: Iterable[Violation | ViolationRecord]) -> Hashable:
 class Sightings:
     """A bounded sample: a few surroundings for each way in which an assumption broke."""
 
+    STATE = ("kept", "unsaved", "_seen", "_counts")
+
     def __init__(self) -> None:
         self.kept: list[Sighting] = []
         self.unsaved = False
