@@ -70,7 +70,7 @@ class Episode(RecentStates):
         super().__init__(strategy.checker)
         self._pack = strategy.checker.layout.inputs.pack
         self._filter = strategy.filter if isinstance(strategy.filter, FilterWithMemory) else None
-        self._known = strategy.known if self._filter is None else {}
+        self._known = strategy.known
         self._clocks = Clocks(shield.tables.goals, patience, warn_after)
         self._efforts: Clocks | None = None  # They time the goals that a repair gave up.
         if patience is not None and isinstance(strategy, RepairedStrategy):
@@ -134,8 +134,10 @@ class Episode(RecentStates):
         # If the labels are refused, no earlier decision may pass for this step's.
         self._allowed = self.observed = None
         step = self._before | self._pack(inputs)
-        allowed = self._known.get(step)
-        if allowed is None or allowed.findings or self.steps >= self._clocks.alarm:
+        if self._filter is not None:
+            return self._decide(step)
+        allowed = self._known.get(step) or self._strategy.decide(step)
+        if allowed.findings or self.steps >= self._clocks.alarm:
             return self._decide(step)
         self._allowed, self.observed = allowed, step
         return allowed.decision
@@ -146,7 +148,7 @@ class Episode(RecentStates):
             allowed = strategy.decide(step)
         else:
             self._verdict, self._pending = own.observe(step, steps, self._own)
-            known, key = strategy.known, (step, self._verdict)
+            known, key = self._known, (step, self._verdict)
             allowed = known.get(key) or remember(known, key, strategy.answer(*key))
         warnings: tuple[str, ...] = ()
         if steps >= self._clocks.alarm:

@@ -13,6 +13,10 @@ from repairrl.variables import Grid, State, Value, Variable, plain
 
 Labels = Mapping[str, Any]
 
+_FLOATS = frozenset(("float", "float32", "float64"))
+_FLOAT32_ROUNDING = 2.0**-22
+_LEAST_FLOAT32 = 2.0**-126
+
 
 def checked(variable: Variable, value: object) -> Value:
     """A label's value as the variable spells it. NumPy scalars, and 0 and 1 for Booleans, are fine.
@@ -132,19 +136,20 @@ class Layout:
         return bits, self.everything & ~self.mask(known)
 
 
-class _CellCodes(dict[Value, int]):
-    """The codes of a real variable's labels. They are worked out each time, since floats seldom repeat."""
-
-    def __init__(self, layout: Layout, name: str) -> None:
-        grid = layout.variables[name].values
-        assert isinstance(grid, Grid)
-        self._grid, self._offset = grid, layout.offsets[name]
-
-    def __missing__(self, label: Any) -> int:
-        number = label if type(label) is float else plain(label)
-        if number not in self._grid:
-            raise KeyError(label)
-        return self._grid.index(number) << self._offset
+def _clear_of_edges(layout: Layout, name: str) -> tuple[str, float, float, float, float, float, int]:
+    """What it takes to find a float's cell by division alone, which is right unless it is near an edge."""
+    grid = layout.variables[name].values
+    assert isinstance(grid, Grid)
+    near = max(-grid.low, grid.high, _LEAST_FLOAT32) * _FLOAT32_ROUNDING / grid.width
+    return (
+        name,
+        grid.low,
+        grid.width,
+        (grid.high - grid.low) / grid.width - near,
+        near,
+        1 - near,
+        layout.offsets[name],
+    )
 
 
 class Packer:
@@ -156,11 +161,11 @@ class Packer:
         self._layout = layout
         self._values: Callable[[Labels], object] = itemgetter(*names) if names else lambda _: ()
         self._packed: dict[object, int] = {}
-        self._codes: tuple[tuple[str, dict[Value, int]], ...] = tuple(
-            (name, _CellCodes(layout, name) if layout.variables[name].kind == "real" else {})
-            for name in names
-        )
-        self._repeats = all(layout.variables[name].kind != "real" for name in names)
+        reals = [name for name in names if layout.variables[name].kind == "real"]
+        self._codes: dict[str, dict[Value, int]] = {name: {} for name in names if name not in reals}
+        self._reals = [_clear_of_edges(layout, name) for name in reals]
+        if reals:
+            self.pack = self._pack_reals  # type: ignore[method-assign]
 
     def pack(self, labels: Labels) -> int:
         try:
@@ -168,13 +173,28 @@ class Packer:
             bits = self._packed.get(values)
             if bits is None:
                 bits = 0
-                for name, codes in self._codes:
+                for name, codes in self._codes.items():
                     bits |= codes[labels[name]]
-                if self._repeats:
-                    remember(self._packed, values, bits)
+                remember(self._packed, values, bits)
         except (LookupError, TypeError):
-            bits = None
-        return self._pack_unseen(labels) if bits is None else bits
+            return self._pack_unseen(labels)
+        return bits
+
+    def _pack_reals(self, labels: Labels) -> int:
+        bits = 0
+        try:
+            for name, low, width, end, near, far, offset in self._reals:
+                label = labels[name]
+                place = (float(label) - low) / width if type(label).__name__ in _FLOATS else 0
+                if 0 < place < end and near < place % 1 < far:
+                    bits |= int(place) << offset
+                else:
+                    bits |= self._layout.code(name, checked(self._layout.variables[name], label))
+            for name, codes in self._codes.items():
+                bits |= codes[labels[name]]
+        except (LookupError, TypeError):
+            return self._pack_unseen(labels)
+        return bits
 
     def recall(self, labels: Labels) -> int | None:
         """What `pack` gave lately for these labels, if they hold these variables and nothing else."""
@@ -186,14 +206,14 @@ class Packer:
     def _pack_unseen(self, labels: Labels) -> int:
         flat = flattened(labels, self._layout.variables)
         bits = 0
-        for name, codes in self._codes:
+        for name in self.names:
             if name not in flat:
                 close = suggestion(name, flat.keys() - self._layout.variables.keys())
                 hint = f" Is {close!r} meant to be {name!r}?" if close else ""
                 raise InputError(f"The labels lack the variable {name}.{hint}")
             value = checked(self._layout.variables[name], flat[name])
             code = self._layout.code(name, value)
-            bits |= code if isinstance(codes, _CellCodes) else remember(codes, value, code)
+            bits |= remember(self._codes[name], value, code) if name in self._codes else code
         return bits
 
 

@@ -27,6 +27,7 @@ class Strategy:
         self.tables = tables
         self.checker = checker = Checker(tables.monitor, tables)
         self.diagrams, self.free = checker.diagrams, checker.layout.inputs.free
+        self._first, self._dynamics = checker.layout.first, checker.dynamics
         self.outputs = Outputs(checker, tables.actions)
         self.codes, self.hidden = self.outputs.codes, self.outputs.hidden
         obeyed = [tables.playable, *checker.rules(checker.definitions)]
@@ -57,15 +58,16 @@ class Strategy:
 
     def answer(self, step: int, verdict: Hashable) -> ActionSet:
         """The answer for a verdict. Its findings include a step that does not fit the dynamics."""
-        checker = self.checker
-        if step & checker.layout.first or self.reads == -1:
+        if step & self._first:
+            return self.by_formulas(step, verdict)
+        if (reads := self.reads) == -1:
             found = self.by_formulas(step, verdict)
         else:
-            key = step & self.reads, self.verdicts(step, verdict)
+            key = step & reads, self.verdicts(step, verdict)
             found = self._alike.get(key) or remember(self._alike, key, self.by_formulas(step, verdict))
-        if checker.dynamics is not None and (missed := checker.of_dynamics(step)):
-            return replace(found, findings=found.findings + missed)
-        return found
+        if self._dynamics is None or self._dynamics.fits(step):
+            return found
+        return replace(found, findings=found.findings + self.checker.of_dynamics(step))
 
     def verdicts(self, step: int, verdict: Hashable) -> Hashable:
         """The verdict, with those of any other filters that the answer depends on."""

@@ -68,7 +68,7 @@ def test_a_journal_of_the_last_release_resumes_with_its_own_simulator(name, tmp_
     assert ("worst place" if name == "risk" else "repaired") in env.shield.model_basis
     run(env)
     again = shielded(journal, **OPTIONS[name])
-    assert again.version == 2 and again.shield._tables.monitor.model == env.shield._tables.monitor.model
+    assert again.version == 2 and again.shield.tables.solution == env.shield.tables.solution
 
 
 def test_a_stored_bound_that_was_averaged_over_cells_opens_and_is_not_claimed(caplog):

@@ -7,7 +7,7 @@ import pytest
 
 import repairrl
 from repairrl.errors import InputError
-from repairrl.runtime.labels import checked
+from repairrl.runtime.labels import Layout, checked
 from repairrl.spec import Specification
 from repairrl.variables import Grid, Variable, plain
 
@@ -62,3 +62,18 @@ def test_a_real_fallback_passes_unchanged_too():
     text = text.replace("//", "\n//") + "gar G(jam -> pull > 0.5);\n// @protected\ngar G(jam -> pull < 0);"
     episode = repairrl.synthesize(Specification.parse(text)).start()
     assert episode.step({"jam": True}, {"pull": 0.9}, fallback={"pull": 0.1}).outputs == {"pull": 0.1}
+
+
+def test_the_quick_way_to_a_cell_agrees_with_the_exact_one():
+    rng = np.random.default_rng(0)
+    for low, high, width in [(-1.2, 0.6, 0.1), (1000, 1000.05, 0.003), (0, 1e-6, 1e-9), (-4, 4, 0.02)]:
+        variable = Variable("x", "env", Grid(low, high, width))
+        edges = rng.choice([*variable.values, high], 300)
+        near = edges * (1 + rng.integers(-3, 4, 300) * rng.choice([2e-16, 6e-8], 300))
+        pack = Layout([variable]).inputs.pack
+        for value in [*near, *near.astype("f"), *near.tolist(), *rng.uniform(low, high, 300).astype("f")]:
+            if value in variable.values:
+                assert pack({"x": value}) == variable.values.index(value)
+            else:
+                with pytest.raises(InputError):
+                    pack({"x": value})

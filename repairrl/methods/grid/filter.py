@@ -101,9 +101,16 @@ class ListedCells(Dynamics):
 
         An action that is not the shield's own, as a fallback may be, says nothing about the model.
         """
-        before, low, high = step >> self._width, self.tables.low, self.tables.high
-        for at in self._boxes(before):
-            for offset, mask, size in self.axes:
+        before, tables, axes = step >> self._width, self.tables, self.axes
+        if (move := self.rows.get(before & self.outputs)) is None:
+            return True
+        for offset, mask, size in axes:  # `cell` and `_boxes` are written out, since most steps come here.
+            move = move * size + (before >> offset & mask)
+        count, low, high = len(axes), tables.low, tables.high
+        at, end = (move + tables.starts[move]) * count, (move + 1 + tables.starts[move + 1]) * count
+        while at < end:
+            following = at + count
+            for offset, mask, size in axes:
                 code = step >> offset & mask
                 change = code - (before >> offset & mask)
                 if (change < low[at] and code < size - 1) or (change > high[at] and code > 0):
@@ -111,7 +118,8 @@ class ListedCells(Dynamics):
                 at += 1
             else:
                 return True
-        return before & self.outputs not in self.rows
+            at = following
+        return False
 
     def _ranges(self, before: int) -> Iterator[list[range]]:
         """The codes of each box on each axis."""

@@ -206,7 +206,8 @@ class RiskFilter(FilterWithMemory, GridFilter):
 
     def commit(self, pending: Pending, state: int) -> Budget:
         # An action that the shield cannot judge, or that breaks a guarantee, counts as a sure breach.
-        return _less(pending[0], pending[1].by_code.get(state & self.grid.outputs, 1.0)), None, False
+        cost = pending[1].by_code.get(state & self.grid.outputs, 1.0)
+        return _less(pending[0], cost) if cost else pending[0], None, False
 
     def described(self, decision: Decision, step: int, steps: int, pending: Pending) -> Decision:
         (slack, costs, refuses), risk, warnings = pending, self.risk, decision.warnings

@@ -80,11 +80,14 @@ def test_with_no_noise_a_narrow_peak_inside_a_cell_is_a_sure_breach():
 def test_a_box_on_two_axes_costs_what_its_worst_cell_does():
     world = replace(Ledge.drawn(3), plane=True, width=0.1, gust="uniform")
     shield = Shield.from_bytes(world.shield(600).to_bytes())
-    risk, odds, policy = shield._risk, odds_in(shield), shield._policy
+    risk, odds, policy = shield.tables.solution, odds_in(shield), shield.strategy
     (size, low, high), least = (odds.space.size, *odds.boxes()), np.array(risk.least).reshape(8, -1)
     for cell, left in itertools.product(np.flatnonzero(~np.array(risk.breached, bool))[::4], (1, 5)):
         worth = np.where(risk.breached, 1, least[left - 2] * (left > 1)).reshape(odds.space.shape)
-        costs, means = policy.price(policy.judge.layout.inputs.pack(odds.space.state(cell)), left), []
+        costs, means = (
+            policy.filter.price(policy.checker.layout.inputs.pack(odds.space.state(cell)), left),
+            [],
+        )
         for action in range(4):
             entries = np.flatnonzero(odds.move == action * size + cell)
             values = [worth[low[0, e] : high[0, e] + 1, low[1, e] : high[1, e] + 1].max() for e in entries]
