@@ -7,6 +7,7 @@ use_directory_urls: false
 
 nav:
   - Home: index.md
+  - Which shield?: choosing.md
   - Concepts: concepts.md
   - Tutorial: tutorial.md
   # A page under docs/ that is not listed here is added to the end of this section.
