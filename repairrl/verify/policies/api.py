@@ -132,7 +132,7 @@ def _loaded(shield: object, actions: Iterable[Labels] | None) -> Shield:
 
 
 class _Run:
-    """One policy against one shield, in each copy of its environment that differs from the others."""
+    """One policy against one shield, in each of the ways in which it is deployed."""
 
     def __init__(
         self, copies: list[Deployment], shield: Shield, deadline: float, workers: int | None
@@ -145,7 +145,7 @@ class _Run:
         for copy in copies:
             copy.check_whole(masks.space.codes(samples))
         samples = samples[_spread(len(samples), CROSS_CHECKS)]
-        for done, copy in enumerate(copies):
+        for done, copy in enumerate(reversed(copies)):  # The quick ones, with padding, leave their time.
             taken, now = copy.cross_check(masks.space.codes(samples)), time.monotonic()
             share = now + (deadline - now) / (len(copies) - done)
             prover = Prover(copy.model.network, copy.observer, copy.rule, masks.space, share)
@@ -158,7 +158,7 @@ class _Run:
             for action, cells in zip(copy.actions, prover.possible, strict=True):
                 self._possible[action] |= cells
             self._unsafe |= prover.unsafe
-            self._provers.append(prover)
+            self._provers.insert(0, prover)
 
     def certificate(self, before: Certificate | None, start: float) -> Certificate:
         masks, shape = self._masks, self._masks.space.shape

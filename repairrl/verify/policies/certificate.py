@@ -37,7 +37,7 @@ class Counterexample:
 
     Attributes:
         state: The shield's `env` variables, as labels.
-        observation: The environment's observation there, after any earlier frames that are stacked with it.
+        observation: The environment's observation there, after any earlier ones that are stacked with it.
             Your own wrappers and model were run on this.
         action: The place in `shield.actions` of the action that it takes.
         before: None if the shield forbids the action on an episode's first step. Otherwise it forbids it

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -32,12 +33,17 @@ def deployments_of(
     *,
     as_listed: bool,
 ) -> list[Deployment]:
-    """One for each copy that differs from the others. `as_listed` says that the user ordered the actions."""
+    """One for each copy that differs from the others, and for each amount of padding in its stack of frames.
+
+    `as_listed` says that the user ordered the actions.
+    """
     distinct: dict[tuple[bytes, ...], Deployment] = {}
     for chain in chains:
-        copy = Deployment(chain, shield, observe, thresholds, as_listed=as_listed)
-        if distinct.setdefault(copy.fingerprint, copy) is copy:
-            copy.compare()
+        deployed = functools.partial(Deployment, chain, shield, observe, thresholds, as_listed=as_listed)
+        if (full := deployed(padded=0)).fingerprint not in distinct:
+            full.compare()
+        for each in (full, *(deployed(padded=count) for count in full.paddings[1:])):
+            distinct.setdefault(each.fingerprint, each)
     return list(distinct.values())
 
 
@@ -55,22 +61,24 @@ class Deployment:
         thresholds: Thresholds | None,
         *,
         as_listed: bool,
+        padded: int,
     ) -> None:
         self._chain, self._space = chain, space_of(shield)
         self.observer = Observer(observe, self._space.variables)
         self._last = chain.end if chain.shield is None else chain.shield
         is_plain = chain.shield is None or chain.shield_sees_own_observations
         self._start = self._last if is_plain else self._start_by_labels()
-        self._wrapped = wrapped = chain.wrapped(self._start, self._last, continuous=thresholds is not None)
+        self._wrapped = wrapped = chain.wrapped(
+            self._start, self._last, padded=padded, continuous=thresholds is not None
+        )
         self.model, front = wrapped.model, wrapped.front
-        if len(self.observer) not in (front.size, self.model.network.inputs):
+        if len(self.observer) not in (front.size, front.size * front.depth):
             through = f" before {', '.join(wrapped.names)}" * bool(front.stages and wrapped.names)
             raise InputError(
                 f"The network has {front.size} inputs{through}, and observe has {len(self.observer)}."
             )
-        padding = front.padding()
-        if front.frames > 1:
-            self.observer.stack(front.frames, front.size, padding)
+        self.paddings = front.paddings
+        self.observer.stack(front.depth, front.size, front.frames)
         integers = observations.whole_numbers(front.space, boxes=True)
         for place in range(len(self.observer)):
             is_whole = place in self.model.whole
@@ -82,7 +90,7 @@ class Deployment:
                 raise self._not_whole()
         numbering = Numbering(chain, wrapped, shield, thresholds, as_listed=as_listed)
         self.rule, self.actions = numbering.rule, np.array(numbering.places())
-        self.fingerprint = (*wrapped.fingerprint, self.actions.tobytes(), repr(padding).encode())
+        self.fingerprint = (*wrapped.fingerprint, self.actions.tobytes())
 
     @property
     def condition(self) -> str:

@@ -80,27 +80,21 @@ class Observer:
         """Whether some formula scales or shifts a value."""
         return any(term.operator in ("Mult", "Div", "Add", "Sub") for term in self._terms)
 
-    def stack(self, frames: int, size: int, padding: Floats | None) -> None:
-        """Make the formulas true of stacked frames, of which only the newest shows the present state.
+    def stack(self, depth: int, size: int, frames: int) -> None:
+        """Keep the newest `frames` of a stack. Only the very newest shows the present state.
 
-        An earlier frame may be any observation, or the `padding` that an episode starts with. A formula for
-        it stands only if it is about variables of its own, such as a level one step ago.
+        An earlier frame may be any observation. A formula for it stands only if it is about other things than
+        the newest frame's, such as a variable for the level one step ago.
         """
-        self._terms = self._terms * (frames if len(self) == size else 1)
-        (low, high), count = self.ranges, len(self.variables)
+        self._terms = (self._terms * (depth if len(self) == size else 1))[-frames * size :]
+        low, high = self.ranges
         present = {axis for term in self._terms[-size:] for axis in term.axes}
         for place, term in enumerate(self._terms[:-size]):
-            if min(term.axes, default=count) < count and not term.axes & present:
-                continue
-            source = place % size - size if term.axes & present else place
-            ends = [low[source], high[source]]
-            if padding is not None and not ends[0] == ends[1] == padding[place % size]:
-                # The padding is worked back through the wrappers, so it is known only to within rounding.
-                ends += (padding[place % size] + np.array([-1e-6, 1e-6]) * np.max(np.abs(ends))).tolist()
-            if not np.isfinite(ends).all():
-                raise InputError("observe divides by zero or overflows in a cell.")
-            if min(ends) < max(ends):
-                self._terms[place] = self._new_axis(min(ends), max(ends))
+            if term.axes & present:
+                ends = low[place % size - size], high[place % size - size]
+                if not np.isfinite(ends).all():
+                    raise InputError("observe divides by zero or overflows in a cell.")
+                self._terms[place] = self._new_axis(*ends)
         self._number_axes()
 
     def keep_whole(self, place: int) -> bool:

@@ -128,10 +128,10 @@ class Chain:
     def episodes(self) -> list[list[Moment]]:
         return played(self.layers, self.shield)
 
-    def wrapped(self, start: int, last: int, *, continuous: bool | None = None) -> Wrapped:
+    def wrapped(self, start: int, last: int, *, padded: int = 0, continuous: bool = False) -> Wrapped:
         """The policy from the observations that layer `start` gives to the action that layer `last` gets.
 
-        `continuous` says what the outputs of a bare network are, if the caller knows.
+        `padded` is as for `Front`. `continuous` says that the outputs are known to be a continuous action.
         """
         model, origin = self._model, self._model.origin
         if origin.takes_masks:
@@ -142,7 +142,7 @@ class Chain:
         if not self.layers and stages:
             stages += implied_stack(Front(space, stages), model)
         if stages or (self.layers and space != origin.space):
-            front = Front(space, [*stages, fitting(model)])
+            front = Front(space, [*stages, fitting(model)], padded)
             model = behind(front, model)
         else:
             front = Front(space, [])

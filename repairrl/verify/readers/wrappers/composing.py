@@ -21,17 +21,21 @@ from repairrl.verify.readers.wrappers.tracing import Tape, Traced, Unreadable
 class Front:
     """Stages, innermost first, from observations of `space` to what a policy takes.
 
-    Its inputs are the numbers of `frames` observations, oldest first.
+    Its inputs are the numbers of `frames` observations, oldest first. Early in an episode, `padded` more
+    frames of the stack are its padding. `paddings` lists how many that can be.
     """
 
-    def __init__(self, space: spaces.Space[Any], stages: Sequence[Stage]) -> None:
+    def __init__(self, space: spaces.Space[Any], stages: Sequence[Stage], padded: int = 0) -> None:
         self.space, self.stages, self.size = space, stages, observations.size_of(space)
         stacks = [place for place, stage in enumerate(stages) if stage.frames]
         if len(stacks) > 1:
             raise InputError(f"Unsupported wrapper {stages[stacks[1]].name}: the frames are stacked already.")
         self._inner = stages[: stacks[0]] if stacks else []
         self._outer = stages[len(self._inner) :]
-        self.frames = self._outer[0].frames if stacks else 1
+        stack = stages[stacks[0]] if stacks else None
+        self.depth = stack.frames if stack else 1
+        self.frames, self._padding = self.depth - padded, [stack.padding] * padded if stack else []
+        self.paddings = range(self.depth if stack and stack.padding is not None else 1)
         self._is_stacked = bool(stacks)
         self._example = observations.mapped(lambda part: np.zeros(part.shape, part.dtype), space)
 
@@ -39,37 +43,18 @@ class Front:
         """The network that prepares each frame, if any, and the value that the stages make of its outputs."""
         first, example = None, self._example
         if self._inner:
-            frame, example = self._frame(clips=True)
-            first = _side_by_side(frame, self.frames)
+            tape, (value,) = _inputs(example, 1)
+            example = _traced(self._inner, value)
+            first = _side_by_side(tape.network([*observations.arrays_of(example)]), self.frames)
         tape, values = _inputs(example, self.frames)
-        return first, tape, _traced(self._outer, values if self._is_stacked else values[0])
+        return first, tape, _traced(self._outer, [*self._padding, *values] if self._is_stacked else values[0])
 
     def real(self, point: Floats) -> Any:
         """What the user's own wrappers make of the numbers."""
         values = [observations.observation(self.space, frame) for frame in point.reshape(self.frames, -1)]
         for stage in self.stages:
-            values = [stage.real(values)] if stage.frames else [*map(stage.real, values)]
+            values = [stage.real([*self._padding, *values])] if stage.frames else [*map(stage.real, values)]
         return values[0]
-
-    def padding(self) -> Floats | None:
-        """An observation that gives the padding, which stands for the frames before an episode's first."""
-        if self.frames == 1 or (stack := self._outer[0]).padding is None:
-            return None
-        linear, example = self._frame(clips=False)
-        wanted = np.concatenate([*observations.arrays_of(_like(example, stack.padding))], None, dtype=float)
-        layer = linear.layers[0]
-        if not linear.hidden:
-            point = np.asarray(np.linalg.lstsq(layer.weight, wanted - layer.bias, rcond=1e-14)[0], float)
-            if np.allclose(self._frame(clips=True)[0](point), wanted, rtol=1e-7, atol=1e-7):
-                return point
-        raise InputError(
-            f"Unsupported wrapper {stack.name}: it begins an episode with frames that no observation gives."
-        )
-
-    def _frame(self, *, clips: bool) -> tuple[Network, Any]:
-        tape, (value,) = _inputs(self._example, 1, clips=clips)
-        value = _traced(self._inner, value)
-        return tape.network([*observations.arrays_of(value)]), value
 
 
 def behind(front: Front, model: LoadedModel) -> LoadedModel:
@@ -127,20 +112,13 @@ def _traced(stages: Sequence[Stage], value: Any) -> Any:
     return value
 
 
-def _like(example: Any, value: Any) -> Any:
-    """The value, with the parts of a dictionary in the example's order."""
-    if isinstance(example, dict):
-        return {key: _like(part, value[key]) for key, part in example.items()}
-    return tuple(map(_like, example, value)) if isinstance(example, tuple) else value
-
-
-def _inputs(example: Any, count: int, *, clips: bool = True) -> tuple[Tape, list[Any]]:
+def _inputs(example: Any, count: int) -> tuple[Tape, list[Any]]:
     """A new tape, whose inputs are `count` values with the example's shapes and types."""
 
     def array_of(part: Any) -> Any:
         return part if isinstance(part, Traced) else np.asarray(part)
 
-    tape = Tape(count * sum(array_of(part).size for part in observations.arrays_of(example)), clips=clips)
+    tape = Tape(count * sum(array_of(part).size for part in observations.arrays_of(example)))
     start = 0
 
     def unknown(part: Any) -> Any:

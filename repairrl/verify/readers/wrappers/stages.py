@@ -111,7 +111,7 @@ def normalizing(layer: Any) -> Stage | None:
                 f"This {name} is for other observations: of shape {statistics.mean.shape}, not {array.shape}."
             )
         tensor = standardized(array.tensor, statistics.mean, statistics.var + np.float64(layer.epsilon))
-        return array.tape.enter(array.tape.clip(tensor, -limit, limit) if is_vector else tensor, "f4")
+        return array.tape.enter(array.tape.graph.clip(tensor, -limit, limit) if is_vector else tensor, "f4")
 
     def traced(value: Any) -> Any:
         if not isinstance(layer.obs_rms, Mapping):

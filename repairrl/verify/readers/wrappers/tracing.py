@@ -27,8 +27,8 @@ class Unreadable(ValueError):
 class Tape:
     """Every tensor that has been computed from `size` inputs, end to end."""
 
-    def __init__(self, size: int, *, clips: bool = True) -> None:
-        self.graph, self.clips = AffineGraph((size,)), clips
+    def __init__(self, size: int) -> None:
+        self.graph = AffineGraph((size,))
         self._tensors, self._starts = [self.graph.input], [0, size]
 
     def enter(self, tensor: Affine, dtype: Any) -> Traced:
@@ -66,9 +66,6 @@ class Tape:
         places = np.concatenate([self.traced(array).places for array in arrays], None)
         return self.graph.network(self.tensor(places))
 
-    def clip(self, tensor: Affine, low: Any, high: Any) -> Affine:
-        return self.graph.clip(tensor, low, high) if self.clips else tensor
-
 
 class Traced(NDArrayOperatorsMixin):
     """It holds the places of its numbers on the tape, so NumPy itself moves them, and views share them."""
@@ -95,7 +92,7 @@ class Traced(NDArrayOperatorsMixin):
     def clip(self, min: Any = None, max: Any = None) -> Traced:
         low, high = -np.inf if min is None else min, np.inf if max is None else max
         dtype = _result(np.clip, (self, min, max))
-        return self.tape.enter(self.tape.clip(self.tensor, np.asarray(low), np.asarray(high)), dtype)
+        return self.tape.enter(self.tape.graph.clip(self.tensor, np.asarray(low), np.asarray(high)), dtype)
 
     def __getitem__(self, index: Any) -> Traced:
         return self.moved(lambda places: places[index])
@@ -203,7 +200,7 @@ def _result(function: Callable[..., Any], operands: Sequence[Any]) -> np.dtype[A
 
 def _larger(tape: Tape, a: Affine, b: Affine) -> Affine:
     a, b = (a, b) if a.varies else (b, a)
-    return b + tape.graph.relu(a - b) if b.varies else tape.clip(a, b.fixed, np.inf)
+    return b + tape.graph.relu(a - b) if b.varies else tape.graph.clip(a, b.fixed, np.inf)
 
 
 _UFUNCS: dict[np.ufunc, Callable[..., Affine]] = {
