@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from lark import Token
+
 from repairrl.spec.syntax import declarations as d
 from repairrl.spec.syntax import nodes as s
-from repairrl.spec.syntax.lalr import Token
 from repairrl.spec.syntax.nodes import PRECEDENCE, UNCHAINED, Expr, LooseSpan, Op, Span, Temporal
 from repairrl.spec.syntax.source import MAX_NUMBER, Fault, span_of
 
@@ -41,10 +42,9 @@ def _at(token: Any) -> Span:
 
 
 def _between(first: Any, last: Any) -> Span:
-    end = last.end_pos if isinstance(last, Token) else last.span.end
-    if isinstance(first, Token):
-        return Span(first.start_pos, end, first.line, first.column)
-    return Span(first.span.start, end, first.span.line, first.span.column)
+    end: Any = last.end_pos if isinstance(last, Token) else last.span.end
+    start = _at(first) if isinstance(first, Token) else first.span
+    return Span(start.start, end, start.line, start.column)
 
 
 def _loosened(node: Any) -> Any:

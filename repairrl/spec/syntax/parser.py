@@ -3,25 +3,20 @@
 from __future__ import annotations
 
 import functools
-import marshal
 import re
 import sys
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from repairrl._support.files import write_atomically
+from lark import Lark, UnexpectedCharacters, UnexpectedToken
+
 from repairrl.errors import InputError
-from repairrl.spec.syntax import lalr
 from repairrl.spec.syntax.builder import Builder
 from repairrl.spec.syntax.declarations import Module
 from repairrl.spec.syntax.naming import named
 from repairrl.spec.syntax.printer import RESERVED
 from repairrl.spec.syntax.source import MAX_CHARACTERS, UNSUPPORTED, Fault, Source
-
-if TYPE_CHECKING:
-    from lark import Lark, UnexpectedToken
 
 _UNSUPPORTED = re.compile(
     r"(?:[;}]|\b(?:module|spec)\s+\w+)\s*(weight\b|regtest\b|@feature)|(?:\bgar|\bguarantee|:)\s*(GEF?)\b"
@@ -32,36 +27,17 @@ _OPENERS = re.compile(
     r"asm|assumption|gar|guarantee|env|sys|aux|define|type|predicate|pattern|monitor|counter|\Z"
 )
 
-
-# The tables are slow to build. They are kept beside the bytecode, which is trusted as much.
-_CACHE = Path(__file__).with_name("__pycache__")
-
-
-def _grammar() -> str:
-    return Path(__file__).with_name("spectra.lark").read_text(encoding="utf-8")
+# Lark's cache is a pickle, so it lies beside the bytecode, which is trusted as much, and in no shared folder.
+_CACHE = Path(__file__).with_name("__pycache__") / f"spectra.{sys.implementation.cache_tag}.lark"
 
 
 @functools.cache
-def _lark() -> Lark:
+def _parser() -> Lark:
     """Lark checks its cache against the grammar, and does without one if it cannot write."""
-    from lark import Lark
-
     with suppress(OSError):
-        _CACHE.mkdir(exist_ok=True)
-    return Lark(_grammar(), parser="lalr", lexer="basic", cache=str(_CACHE / "spectra.lalr"))
-
-
-@functools.cache
-def _tables() -> lalr.ParseTables:
-    key, path = (lalr.VERSION, _grammar()), _CACHE / f"spectra.{sys.implementation.cache_tag}.tables"
-    with suppress(OSError, EOFError, ValueError, TypeError):
-        stored_key, stored = marshal.loads(path.read_bytes())
-        if stored_key == key:
-            return lalr.ParseTables(*stored)
-    tables = lalr.tables_of(_lark())
-    with suppress(InputError):
-        write_atomically(path, marshal.dumps((key, tuple(tables))))
-    return tables
+        _CACHE.parent.mkdir(exist_ok=True)
+    grammar = Path(__file__).with_name("spectra.lark").read_text(encoding="utf-8")
+    return Lark(grammar, parser="lalr", lexer="basic", transformer=Builder(), cache=str(_CACHE))
 
 
 def parse_module(source: Source) -> Module:
@@ -69,26 +45,16 @@ def parse_module(source: Source) -> Module:
     if len(source.text) > MAX_CHARACTERS:
         raise source.error(None, f"It has more than {MAX_CHARACTERS:,} characters, which is the limit.")
     try:
-        module = lalr.parse(_tables(), Builder(), source.text)
+        module: object = _parser().parse(source.text)
     except Fault as fault:
         raise _refusal(source, fault.span.start if fault.span else 0, fault) from None
-    except lalr.NoParseError:
-        raise _syntax_error(source) from None
-    assert isinstance(module, Module)
-    return replace(module, statements=named(module, source))
-
-
-def _syntax_error(source: Source) -> InputError:
-    from lark import UnexpectedCharacters, UnexpectedToken
-
-    try:
-        _lark().parse(source.text)
     except UnexpectedCharacters as error:
         at = error.pos_in_stream or 0
-        return _refusal(source, at, Fault(source.span(at, at + 1), _stray(source.text, at)))
+        raise _refusal(source, at, Fault(source.span(at, at + 1), _stray(source.text, at))) from None
     except UnexpectedToken as error:
-        return _refusal(source, error.token.start_pos or 0, _unexpected(source, error))
-    raise AssertionError(f"Lark accepts a text that its tables in {_CACHE} refuse")
+        raise _refusal(source, error.token.start_pos or 0, _unexpected(source, error)) from None
+    assert isinstance(module, Module)
+    return replace(module, statements=named(module, source))
 
 
 def _refusal(source: Source, offset: int, fault: Fault) -> InputError:
