@@ -35,7 +35,6 @@ bench: $(VENV)/.bench
 	$(BIN)/python tools/bench_solver.py $(ARGS)
 	$(BIN)/python tools/bench_monitor.py
 	$(BIN)/python tools/bench_decision.py
-	$(BIN)/python tools/bench_training.py
 
 bench-repair: $(VENV)/.all
 	$(BIN)/python tools/bench_repair.py

@@ -5,13 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from sb3_contrib import MaskablePPO
-from stable_baselines3 import PPO
+from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
 from repairrl.experiments.records import Run
-from repairrl.experiments.running.small_dqn import SmallDQN
 
 
 class _Segmented(BaseAlgorithm):
@@ -23,7 +22,7 @@ class _Segmented(BaseAlgorithm):
         self._current_progress_remaining = max(0.0, 1 - num_timesteps / self.run_steps)
 
 
-class _DQN(_Segmented, SmallDQN):
+class _DQN(_Segmented, DQN):
     pass
 
 

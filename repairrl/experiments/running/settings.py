@@ -75,7 +75,7 @@ class Sweep(Stored):
 
 
 def budget(case: CaseName, name: str) -> Sweep:
-    """`quick` takes about 15 minutes on two cores. `paper` is the paper's protocol."""
+    """`quick` takes 15 to 35 minutes on two cores. `paper` is the paper's protocol."""
     budgets = {
         ("minepump", "quick"): Sweep(case="minepump", seeds=tuple(range(5)), timesteps=200_000),
         ("minepump", "paper"): Sweep(case="minepump", seeds=tuple(range(10)), timesteps=200_000),

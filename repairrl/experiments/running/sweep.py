@@ -19,7 +19,7 @@ Outcome = tuple[Job, str | None]
 """A job that has ended, and what went wrong, if anything."""
 
 # Training steps a second on one core of an AMD EPYC.
-_SPEEDS = {"dqn": 3_500, "masked-ppo": 3_500, "ppo": 1_500, "pixels": 170}
+_SPEEDS = {"dqn": 1_100, "masked-ppo": 3_500, "ppo": 1_500, "pixels": 170}
 
 _logger = logging.getLogger("repairrl")
 
