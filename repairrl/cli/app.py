@@ -81,13 +81,6 @@ def _run(arguments: list[str]) -> int:
     import logging
 
     logging.basicConfig(format="%(levelname)s: %(message)s")
-    if arguments[:1] == ["check"]:
-        from repairrl.cli.checking import plain_options, run_check
-
-        if (options := plain_options(arguments[1:])) is not None:
-            code = run_check(**options)
-            print(end="", flush=True)
-            return code
     code = 0
     try:
         _build(arguments)(arguments, prog_name="repairrl")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -13,7 +13,9 @@ from repairrl.cli.common import (
     OracleOption,
     SpecArgument,
     TimeoutOption,
+    print_json,
 )
+from repairrl.cli.progress import run_with_progress
 
 
 def check(
@@ -27,10 +29,27 @@ def check(
     as_json: JsonOption = False,
 ) -> None:
     """Decide whether a specification is realizable, as Spectra reads it. Exit 0 if it is, 1 if not."""
-    from repairrl.cli.checking import run_check
+    first = oracle.value
+    second = next(name.value for name in OracleName if name != oracle) if cross_check else None
 
-    second = next(name for name in OracleName if name != oracle) if cross_check else None
-    code = run_check(
-        spec, oracle=oracle, second_oracle=second, timeout=timeout, memory=memory, as_json=as_json
-    )
-    raise typer.Exit(code)
+    def work() -> dict[str, Any]:
+        from dataclasses import asdict
+
+        from repairrl.engines import get_oracle
+        from repairrl.game import verdict
+        from repairrl.spec import Specification
+
+        loaded = Specification.load(spec)
+        other = get_oracle(second) if second else None
+        return asdict(verdict.check(loaded, oracle=get_oracle(first), cross_check=other))
+
+    result = run_with_progress(f"Checking {spec.name}", work, timeout=timeout, memory_mb=memory)
+    if as_json:
+        print_json(result)
+    else:
+        word = "realizable" if result["realizable"] else "unrealizable"
+        print(f"{spec}: {word}" + (" (both oracles agree)" if result["confirmed_by"] else ""))
+        if not result["realizable"]:
+            print("`repairrl explain` shows why.")
+    if not result["realizable"]:
+        raise typer.Exit(1)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import logging
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from repairrl._support.files import write_atomically
 from repairrl.cli.common import (
     ActionsOption,
     JsonOption,
@@ -16,9 +17,10 @@ from repairrl.cli.common import (
     OracleOption,
     SpecArgument,
     TimeoutOption,
-    check_output,
     print_json,
 )
+from repairrl.cli.outputs import check_output
+from repairrl.cli.progress import run_with_progress
 
 DotOption = Annotated[
     Path | None,
@@ -36,32 +38,26 @@ def explain(
     as_json: JsonOption = False,
 ) -> None:
     """Show why a specification is unrealizable (exit 1), or what its realizability rests on (exit 0)."""
-    from repairrl._support.files import write_atomically
-    from repairrl.cli.progress import run_with_progress
-    from repairrl.engines import get_oracle
-    from repairrl.game import explainer as analysis
-    from repairrl.game.explain.explanation import Explanation
-    from repairrl.spec import Specification
-    from repairrl.traces.reading import read_actions
+    name = oracle.value
 
-    def work() -> Explanation:
+    def work() -> tuple[bool, str | dict[str, Any], str | None]:
+        from repairrl import api
+        from repairrl.spec import Specification
+        from repairrl.traces.reading import read_actions
+
         loaded = Specification.load(spec)
         check_output(dot, [loaded, actions])
         outputs = None if actions is None else read_actions(actions, loaded.variables)
-        return analysis.explain(loaded, actions=outputs, oracle=get_oracle(oracle))
+        found = api.explain(loaded, actions=outputs, oracle=name)
+        return found.realizable, found.to_json() if as_json else str(found), found.to_dot() if dot else None
 
-    result = run_with_progress(f"Explaining {spec.name}", work, timeout=timeout, memory_mb=memory)
-    if dot is not None:
-        drawing = result.to_dot()
-        if drawing is None:
-            logging.getLogger(__name__).warning(
-                "The environment has no winning play, so %s is not written.", dot
-            )
-        else:
-            write_atomically(dot, drawing)
-    if as_json:
-        print_json(result.to_json())
-    else:
-        print(result)
-    if not result.realizable:
+    realizable, told, drawing = run_with_progress(
+        f"Explaining {spec.name}", work, timeout=timeout, memory_mb=memory
+    )
+    if dot and drawing:
+        write_atomically(dot, drawing)
+    elif dot:
+        logging.getLogger(__name__).warning("The environment has no winning play, so %s is not written.", dot)
+    (print_json if as_json else print)(told)
+    if not realizable:
         raise typer.Exit(1)

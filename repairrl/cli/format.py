@@ -8,7 +8,9 @@ from typing import Annotated
 
 import typer
 
-from repairrl.cli.common import JsonOption, SpecArgument, check_output, imported_files, print_json
+from repairrl._support.files import write_atomically
+from repairrl.cli.common import JsonOption, SpecArgument, print_json
+from repairrl.cli.outputs import check_output, imported_files
 
 
 def format(
@@ -22,7 +24,6 @@ def format(
     json: JsonOption = False,
 ) -> None:
     """Print a specification in a standard layout, with its comments."""
-    from repairrl._support.files import write_atomically
     from repairrl.spec import Specification
 
     specification = Specification.load(spec)

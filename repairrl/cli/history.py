@@ -7,7 +7,10 @@ from typing import Annotated
 
 import typer
 
-from repairrl.cli.common import JsonOption, check_output, print_json
+from repairrl._support.files import write_atomically
+from repairrl.cli.common import JsonOption, print_json
+from repairrl.cli.outputs import check_output
+from repairrl.errors import InputError
 
 
 def history(
@@ -19,8 +22,6 @@ def history(
     as_json: JsonOption = False,
 ) -> None:
     """Print every violation, repair and rollback in a journal."""
-    from repairrl._support.files import write_atomically
-    from repairrl.errors import InputError
     from repairrl.supervisor.journal.folder import EXPLANATION, INDEX, SHIELD, SPECIFICATION
     from repairrl.supervisor.journal.story import Story
 

@@ -2,24 +2,15 @@
 
 from __future__ import annotations
 
-import logging
 from typing import Annotated
 
 import typer
 
-from repairrl._support.files import write_atomically
-from repairrl.cli.common import (
-    ActionsOption,
-    JsonOption,
-    MemoryOption,
-    SpecArgument,
-    check_output,
-    print_json,
-)
-from repairrl.cli.repair import OutputOption, TracesArgument
+from repairrl.cli.common import ActionsOption, JsonOption, MemoryOption, SpecArgument
+from repairrl.cli.outputs import check_output
+from repairrl.cli.progress import run_with_progress, status_line
+from repairrl.cli.repair import OutputOption, TracesArgument, deliver
 from repairrl.errors import LimitError
-
-logger = logging.getLogger(__name__)
 
 ExtrapolateOption = Annotated[
     bool, typer.Option("--extrapolate", help="Trust the assumptions in situations that were never logged.")
@@ -40,8 +31,6 @@ def learn(
     as_json: JsonOption = False,
 ) -> None:
     """Learn assumptions about the world from logs. Exit 1 if no shield exists under them."""
-    from repairrl import api
-    from repairrl.cli.progress import run_with_progress
     from repairrl.spec import Specification
     from repairrl.traces.reading import read_actions
 
@@ -50,19 +39,17 @@ def learn(
     listed = None if actions is None else read_actions(actions, original.variables)
 
     def work() -> tuple[str, str, dict[str, object]]:
+        from repairrl import api
+
         learnt = api.learn(original, traces, actions=listed, extrapolate=extrapolate, timeout=timeout)
         return learnt.specification.text, str(learnt), learnt.to_json()
 
-    text, report, result = run_with_progress("Learning", work, memory_mb=memory)
-    if output is not None:
-        write_atomically(output, text)
-        if original.imports and output.resolve().parent != spec.resolve().parent:
-            logger.warning("%s imports %s: copy that beside it.", output, ", ".join(original.imports))
-    if as_json:
-        print_json({**result, "path": output and str(output)})
+    # The library solves in a worker of its own. Only a limit on memory needs another around all of it.
+    if memory is None:
+        with status_line("Learning"):
+            text, report, result = work()
     else:
-        print(
-            report, f"Wrote the specification to {output}." if output else "Give -o NEW to save it.", sep="\n"
-        )
+        text, report, result = run_with_progress("Learning", work, memory_mb=memory)
+    deliver(text, result if as_json else f"{report}\n", original, output)
     if not result["realizable"]:
         raise typer.Exit(LimitError.exit_code if result["realizable"] is None else 1)

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
 
 from repairrl.cli.common import JsonOption, MemoryOption, SpecArgument, TimeoutOption, print_json
-
-if TYPE_CHECKING:
-    from repairrl.synthesis.monitors import Summary
+from repairrl.cli.progress import run_with_progress
 
 TraceArgument = Annotated[Path, typer.Argument(metavar="TRACE", help="CSV, JSON Lines or holds_at facts.")]
 HiddenOption = Annotated[
@@ -33,51 +31,55 @@ def monitor(
     as_json: JsonOption = False,
 ) -> None:
     """List the assumptions and guarantees that a trace breaks. Exit 1 if it breaks an assumption."""
-    from repairrl.cli.progress import run_with_progress
-    from repairrl.spec import Specification
-    from repairrl.synthesis.monitors import summarize, unassumed_outputs
-    from repairrl.traces.reading import Trace, read_actions
-
     most = limit or (1000 if as_json else 10)
 
-    def work() -> tuple[Summary, int, list[str]]:
+    def work() -> tuple[dict[str, Any], list[tuple[int, str]]]:
+        from repairrl.spec import Specification
+        from repairrl.synthesis.monitors import summarize, unassumed_outputs
+        from repairrl.traces.reading import Trace, read_actions
+
         specification = Specification.load(spec)
         variables, optional = specification.variables, unassumed_outputs(specification)
         if actions is not None:
-            optional = {v.name for v in variables if v.owner == "sys"} - set(
-                read_actions(actions, variables)[0]
-            )
+            listed = read_actions(actions, variables)
+            optional = {v.name for v in variables if v.owner == "sys"} - set(listed[0])
         read = Trace(trace, variables, optional)
-        return summarize(specification, read.episodes(), most=most), read.gaps, read.warnings()
+        summary = summarize(specification, read.episodes(), most=most)
+        lines = []
+        for found in sorted([*summary.violations, *summary.conflicts], key=lambda v: (v.episode, v.step)):
+            names = ", ".join(found.jointly)
+            warning = f"warning: after step {found.step}, the assumptions {names} cannot all be met"
+            lines.append((found.episode, warning if names else found.describe()))
+        return {**summary.to_json(), "gaps": read.gaps, "notes": read.warnings()}, lines
 
-    summary, gaps, notes = run_with_progress("Monitoring", work, timeout=timeout, memory_mb=memory)
+    result, lines = run_with_progress("Monitoring", work, timeout=timeout, memory_mb=memory)
     if as_json:
-        print_json({**summary.to_json(), "gaps": gaps, "notes": notes})
+        print_json(result)
     else:
-        for note in notes:
-            print(note)
-        _print(summary, most)
-    if summary.total("assumption"):
+        _print(result, lines, most)
+    if _total(result, "assumption"):
         raise typer.Exit(1)
 
 
-def _print(summary: Summary, most: int) -> None:
-    for violation in sorted([*summary.violations, *summary.conflicts], key=lambda v: (v.episode, v.step)):
-        line = violation.describe()
-        if violation.jointly:
-            names = ", ".join(violation.jointly)
-            line = f"warning: after step {violation.step}, the assumptions {names} cannot all be met"
-        print(f"episode {violation.episode}: {line}" if summary.episodes > 1 else line)
-    for (side, name), count in summary.counts.items():
-        if count > most:
-            print(f"{side} {name} is violated {_many(count - most, 'more time')}")
-    extent = _many(summary.steps, "step")
-    if summary.episodes > 1:
-        extent += f" in {summary.episodes:,} episodes"
+def _print(result: dict[str, Any], lines: list[tuple[int, str]], most: int) -> None:
+    for note in result["notes"]:
+        print(note)
+    for episode, line in lines:
+        print(f"episode {episode}: {line}" if result["episodes"] > 1 else line)
+    for entry in result["counts"]:
+        if entry["count"] > most:
+            print(f"{entry['side']} {entry['name']} is violated {_many(entry['count'] - most, 'more time')}")
+    extent = _many(result["steps"], "step")
+    if result["episodes"] > 1:
+        extent += f" in {result['episodes']:,} episodes"
     totals = " and ".join(
-        _many(summary.total(side), f"{side} violation") for side in ("assumption", "guarantee")
+        _many(_total(result, side), f"{side} violation") for side in ("assumption", "guarantee")
     )
-    print(f"{extent}: {totals if summary.counts else 'no violations'}.")
+    print(f"{extent}: {totals if result['counts'] else 'no violations'}.")
+
+
+def _total(result: dict[str, Any], side: str) -> int:
+    return sum(entry["count"] for entry in result["counts"] if entry["side"] == side)
 
 
 def _many(count: int, noun: str) -> str:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
+import math
+import shutil
 import sys
+import threading
 import time
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 from repairrl._support.limits import run_bounded
 
@@ -20,10 +24,21 @@ _LOG_PERIOD = 10.0
 def run_with_progress(
     label: str, work: Callable[[], T], *, timeout: float | None = None, memory_mb: int | None = None
 ) -> T:
-    """Run `work` in a worker process and return its result, which must pickle.
+    """Run `work` in a worker process, under a `status_line`.
 
-    Stderr shows `label`, the time taken, and the library's last INFO and DEBUG messages: on a terminal in
-    place after a second, and otherwise as a line every ten seconds.
+    Each process imports what it touches. So `work` does its own imports, names nothing from a module that
+    imports Typer, and returns plain data.
+    """
+    with status_line(label):
+        limit = math.inf if timeout is None else timeout
+        return run_bounded(lambda _: work(), timeout=limit, memory_mb=memory_mb, fresh=True)
+
+
+@contextlib.contextmanager
+def status_line(label: str) -> Iterator[None]:
+    """Stderr shows `label`, the time taken, and the library's last INFO and DEBUG messages.
+
+    It does so on a terminal in place after a second, and otherwise as a line every ten seconds.
     """
     line, logger = _StatusLine(label), logging.getLogger("repairrl")
     before = logger.level, logger.propagate
@@ -31,10 +46,9 @@ def run_with_progress(
     logger.setLevel(logging.DEBUG)
     logger.propagate = False
     try:
-        limits: dict[str, Any] = {"timeout": timeout, "memory_mb": memory_mb}
-        return run_bounded(lambda _: work(), **limits, on_tick=line.draw, fresh=True)
+        yield
     finally:
-        line.clear()
+        line.close()
         logger.removeHandler(line)
         logger.setLevel(before[0])
         logger.propagate = before[1]
@@ -44,10 +58,10 @@ class _StatusLine(logging.Handler):
     def __init__(self, label: str) -> None:
         super().__init__()
         self._label, self._stage, self._detail = label, "", ""
-        self._terminal = sys.stderr.isatty()
-        self._start = time.monotonic()
-        self._due = _QUIET_SECONDS if self._terminal else _LOG_PERIOD
         self._drawn = False
+        self._ended = threading.Event()
+        self._drawing = threading.Thread(target=self._draw, daemon=True)
+        self._drawing.start()
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno < logging.INFO:
@@ -55,25 +69,25 @@ class _StatusLine(logging.Handler):
         elif record.levelno == logging.INFO:
             self._stage, self._detail = record.getMessage(), ""
         else:
-            self.clear()
+            self._clear()
             logging.getLogger().handle(record)
 
-    def draw(self) -> None:
-        elapsed = time.monotonic() - self._start
-        if elapsed < self._due:
-            return
-        text = ": ".join(filter(None, [f"{self._label}, {elapsed:.0f} s", self._stage, self._detail]))
-        if self._terminal:
-            import shutil
+    def close(self) -> None:
+        self._ended.set()
+        self._drawing.join()
+        self._clear()
+        super().close()
 
-            width = shutil.get_terminal_size().columns - 1
-            print(f"\r{text[:width]}\x1b[K", end="", file=sys.stderr, flush=True)
-        else:
-            print(text, file=sys.stderr, flush=True)
-        self._drawn = self._terminal
-        self._due = elapsed + (_TERMINAL_PERIOD if self._terminal else _LOG_PERIOD)
+    def _draw(self) -> None:
+        start, terminal = time.monotonic(), sys.stderr.isatty()
+        pause, period = (_QUIET_SECONDS, _TERMINAL_PERIOD) if terminal else (_LOG_PERIOD, _LOG_PERIOD)
+        while not self._ended.wait(pause):
+            parts = f"{self._label}, {time.monotonic() - start:.0f} s", self._stage, self._detail
+            text, width = ": ".join(filter(None, parts)), shutil.get_terminal_size().columns - 1
+            print(f"\r{text[:width]}\x1b[K" if terminal else f"{text}\n", end="", file=sys.stderr, flush=True)
+            self._drawn, pause = terminal, period
 
-    def clear(self) -> None:
+    def _clear(self) -> None:
         if self._drawn:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
             self._drawn = False

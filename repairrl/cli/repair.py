@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import logging
-from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -19,11 +18,13 @@ from repairrl.cli.common import (
     OracleName,
     OracleOption,
     SpecArgument,
-    check_output,
     print_json,
 )
+from repairrl.cli.outputs import check_output
+from repairrl.cli.progress import status_line
 
-logger = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from repairrl.spec import Specification
 
 TracesArgument = Annotated[
     list[Path], typer.Argument(metavar="TRACE...", help="CSV, JSON Lines or holds_at facts.")
@@ -65,46 +66,49 @@ def repair(
 ) -> None:
     """Weaken a specification until it admits the traces. Exit 1 if protected guarantees forbid it."""
     from repairrl.api import repair_specification
-    from repairrl.cli.progress import run_with_progress
     from repairrl.spec import Specification
     from repairrl.traces.reading import read_actions
 
     original = Specification.load(spec)
     check_output(output, [original, *traces, actions])
-    search = partial(
-        repair_specification,
-        original,
-        traces,
-        protect=protect or (),
-        actions=None if actions is None else read_actions(actions, original.variables),
-        keep_guarantees=keep_guarantees,
-        alternatives=alternatives,
-        timeout=timeout,
-        memory_mb=memory,
-    )
-    if emit_tasks is not None:
-        report = run_with_progress("Repairing", lambda: search(tasks_folder=emit_tasks).report)
-        tasks = sorted(map(str, emit_tasks.glob("task_*.las")))
-        if as_json:
-            print_json({"tasks": tasks, "changes": [], "seconds": report.seconds})
-        else:
-            print(
-                f"Wrote {len(tasks)} learning tasks to {emit_tasks}." if tasks else report.explain().rstrip()
-            )
+    engines = {} if emit_tasks else {"learner": learner.value, "oracle": oracle.value}
+    # The library keeps the limits, in a worker of its own, and takes the best repair so far at either.
+    with status_line("Repairing"):
+        found = repair_specification(
+            original,
+            traces,
+            protect=protect or (),
+            actions=None if actions is None else read_actions(actions, original.variables),
+            keep_guarantees=keep_guarantees,
+            alternatives=alternatives,
+            timeout=timeout,
+            memory_mb=memory,
+            tasks_folder=emit_tasks,
+            **engines,
+        )
+    if emit_tasks is None:
+        result = {**found.to_json(), "notes": found.notes}
+        deliver(found.specification.text, result if as_json else found.explain(), original, output)
         return
-
-    def work() -> tuple[str, str, dict[str, object]]:
-        found = search(learner=learner.value, oracle=oracle.value)
-        return found.specification.text, found.explain(), {**found.to_json(), "notes": found.notes}
-
-    text, explanation, result = run_with_progress("Repairing", work)
-    if output is not None:
-        write_atomically(output, text)
-        if original.imports and output.resolve().parent != spec.resolve().parent:
-            logger.warning("%s imports %s: copy that beside it.", output, ", ".join(original.imports))
+    tasks = sorted(map(str, emit_tasks.glob("task_*.las")))
     if as_json:
-        print_json({**result, "path": output and str(output)})
+        print_json({"tasks": tasks, "changes": [], "seconds": found.seconds})
     else:
         print(
-            explanation + (f"Wrote the specification to {output}." if output else "Give -o NEW to save it.")
+            f"Wrote {len(tasks)} learning tasks to {emit_tasks}."
+            if tasks
+            else found.report.explain().rstrip()
         )
+
+
+def deliver(text: str, report: str | dict[str, object], original: Specification, output: Path | None) -> None:
+    """Save the new specification's text, and print the report: words as they are, and data as JSON."""
+    if output is not None:
+        write_atomically(output, text)
+        if original.imports and original.path and output.resolve().parent != original.path.resolve().parent:
+            imports = ", ".join(original.imports)
+            logging.getLogger(__name__).warning("%s imports %s: copy that beside it.", output, imports)
+    if isinstance(report, str):
+        print(report + (f"Wrote the specification to {output}." if output else "Give -o NEW to save it."))
+    else:
+        print_json({**report, "path": output and str(output)})

@@ -14,7 +14,8 @@ import typer
 
 from repairrl._support.exits import CRASH_EXIT_CODE
 from repairrl._support.optional import require
-from repairrl.cli.common import JsonOption, check_overwriting, print_json
+from repairrl.cli.common import JsonOption, print_json
+from repairrl.cli.outputs import check_overwriting
 from repairrl.cli.run import CaseArgument, CaseName, progress_bar, require_training
 from repairrl.errors import InputError
 
@@ -30,7 +31,7 @@ class BudgetName(StrEnum):
 def reproduce(
     case: CaseArgument,
     budget: Annotated[
-        BudgetName | None, typer.Option(help="quick (the default) takes about 15 minutes on two cores.")
+        BudgetName | None, typer.Option(help="quick (the default) takes 15 to 35 minutes on two cores.")
     ] = None,
     settings: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A sweep of your own, in TOML or JSON.")

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from repairrl._support.files import write_atomically
 from repairrl.cli.common import (
     ActionsOption,
     JsonOption,
@@ -15,9 +16,10 @@ from repairrl.cli.common import (
     OracleOption,
     SpecArgument,
     TimeoutOption,
-    check_output,
     print_json,
 )
+from repairrl.cli.outputs import check_output
+from repairrl.cli.progress import run_with_progress
 from repairrl.errors import UnrealizableError
 
 OutputOption = Annotated[
@@ -47,45 +49,42 @@ def synth(
     as_json: JsonOption = False,
 ) -> None:
     """Write a shield file. Exit 1 if the specification has no shield."""
-    from repairrl.cli.progress import run_with_progress
-    from repairrl.runtime import Shield
-    from repairrl.spec import Specification
-    from repairrl.synthesis.shields import synthesize
-    from repairrl.traces.reading import read_actions
+    path, by_spectra = output or Path(f"{spec.stem}.shield"), oracle is OracleName.spectra
+    places = [export, export / "jit"] if export else []
+    exported = [
+        f for place in places for end in (".bdd", "vars.doms", "sizes") for f in place.glob(f"*{end}")
+    ]
 
-    path = output or Path(f"{spec.stem}.shield")
+    def work() -> tuple[bytes, str | None]:
+        from repairrl.spec import Specification
+        from repairrl.synthesis.shields import synthesize
+        from repairrl.traces.reading import read_actions
 
-    def work() -> Shield:
         specification = Specification.load(spec)
-        check_output(path, [specification, actions, *_exported_files(export)])
+        check_output(path, [specification, actions, *exported])
         listed = None if actions is None else read_actions(actions, specification.variables)
         if export is not None:
             from repairrl.toolchain.spectra.importer import import_shield
 
-            return import_shield(specification, export, listed, ranks=ranks)
-        if oracle is OracleName.spectra:
+            shield = import_shield(specification, export, listed, ranks=ranks)
+        elif by_spectra:
             from repairrl.toolchain.spectra.oracle import SpectraOracle
 
-            return SpectraOracle().synthesize(specification, listed, ranks=ranks)
-        return synthesize(specification, listed, ranks=ranks)
+            shield = SpectraOracle().synthesize(specification, listed, ranks=ranks)
+        else:
+            shield = synthesize(specification, listed, ranks=ranks)
+        return shield.to_bytes(), shield.forced_win
 
     try:
-        shield = run_with_progress("Synthesising", work, timeout=timeout, memory_mb=memory)
+        data, forced_win = run_with_progress("Synthesising", work, timeout=timeout, memory_mb=memory)
     except UnrealizableError as error:
         if as_json:
             print_json({"realizable": False, "path": None, "reason": str(error)})
         else:
             print(error)
         raise typer.Exit(1) from error
-    shield.save(path)
+    write_atomically(path, data)
     if as_json:
-        print_json({"realizable": True, "path": str(path), "forced_win": shield.forced_win})
+        print_json({"realizable": True, "path": str(path), "forced_win": forced_win})
     else:
         print(f"Realizable. Wrote the shield to {path}.")
-
-
-def _exported_files(export: Path | None) -> list[Path]:
-    places = [export, export / "jit"] if export else []
-    return [
-        file for place in places for end in (".bdd", "vars.doms", "sizes") for file in place.glob(f"*{end}")
-    ]

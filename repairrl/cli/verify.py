@@ -15,7 +15,8 @@ import typer
 
 from repairrl._support.files import write_atomically
 from repairrl._support.optional import require
-from repairrl.cli.common import JsonOption, TimeoutOption, check_output, check_overwriting, print_json
+from repairrl.cli.common import JsonOption, TimeoutOption, print_json
+from repairrl.cli.outputs import check_output, check_overwriting
 from repairrl.errors import InputError, LimitError
 
 if TYPE_CHECKING:
@@ -315,17 +316,9 @@ def _progress(label: str) -> Iterator[Callable[[float], None]]:
     from rich.console import Console
     from rich.progress import Progress
 
-    # No refresh thread and no redirection, because the work is forked while the bar is up.
-    with Progress(
-        console=Console(stderr=True),
-        auto_refresh=False,
-        redirect_stdout=False,
-        redirect_stderr=False,
-        transient=True,
-        disable=not sys.stderr.isatty(),
-    ) as bar:
+    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
         task = bar.add_task(label, total=1)
-        yield lambda share: bar.update(task, completed=share, refresh=True)
+        yield lambda share: bar.update(task, completed=share)
 
 
 def _network_lines(summary: dict[str, Any]) -> Iterator[str]:

@@ -2,12 +2,10 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import psutil
 import pytest
 
-from repairrl.cli.checking import plain_options
 from repairrl.spec import Specification
 
 # A product of wide integers has no small diagram, in any order of bits.
@@ -95,33 +93,3 @@ def test_explain_never_draws_over_its_input(cli, files):
     before = (files / "bad.spectra").read_text()
     assert cli("explain", "bad.spectra", "--dot", "./bad.spectra").code == 2
     assert (files / "bad.spectra").read_text() == before
-
-
-@pytest.mark.parametrize(
-    ("words", "options"),
-    [
-        (["SPEC"], {}),
-        (
-            ["--json", "SPEC", "--timeout", "2.5", "--memory", "300"],
-            {"as_json": True, "timeout": 2.5, "memory": 300},
-        ),
-        *((["SPEC", *more], None) for more in (["--help"], ["SPEC"], ["--timeout"], ["--timeout", "-1"])),
-        *((["SPEC", *more], None) for more in (["--memory", "0"], ["--memory=5"], ["--oracle", "spectra"])),
-        ([], None),
-        (["missing.spectra"], None),
-    ],
-)
-def test_only_plain_command_lines_are_read_without_typer(words, options):
-    spec = Path("specs/minepump.spectra")
-    expected = None if options is None else {"spec": spec, **options}
-    assert plain_options([str(spec) if word == "SPEC" else word for word in words]) == expected
-
-
-def test_a_plain_check_imports_no_slow_library_and_answers_as_typer_does(cli):
-    spec = Path("specs/minepump.spectra").resolve()
-    by_typer = cli("check", spec, "--oracle", "embedded")
-    plain = cli("check", spec, env={"PYTHONPROFILEIMPORTTIME": "1"})
-    assert (plain.code, plain.stdout) == (by_typer.code, by_typer.stdout)
-    imported = {line.rpartition("|")[2].strip() for line in plain.stderr.splitlines()}
-    assert "repairrl.game.solver" in imported
-    assert not imported & {"typer", "lark", "numpy", "psutil", "importlib.metadata"}
