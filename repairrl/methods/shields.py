@@ -44,11 +44,16 @@ def _load_file(path: StrPath) -> Loaded:
     return Specification.load(path)
 
 
-def specification_of(loaded: Loaded) -> Specification:
+def specification_of(
+    loaded: Loaded, stored: tuple[str, Path | None, list[str]] | None = None
+) -> Specification:
+    """`stored` is what a shield's specification gave `as_text`, if that is known."""
     from repairrl.spec import Specification
 
     if isinstance(loaded, Shield):
-        return Specification.parse(loaded.specification_text, imports=loaded.imports)
+        text, path, deleted = stored or (loaded.specification_text, None, [])
+        whole = Specification.parse(text, path=path, imports=loaded.imports)
+        return whole.edited(dict.fromkeys(deleted)) if deleted else whole
     return loaded
 
 

@@ -36,7 +36,9 @@ _FORMER: dict[str, dict[str, str | None]] = {
         "Explanation": "repairrl.game.explain.explanation:Explanation",
         "Source": "repairrl.game.explain.explanation:QuotedFormula",
     },
-    "repairrl.models.model": {"_Sampled": "repairrl.models.sampled:Sampled"},
+    "repairrl.models.model": {"_Sampled": f"{__name__}:Sampled"},
+    # It was the key of a model's cached shield. This equals no key, so the shield is solved again.
+    "repairrl.models.risk.shields": {"Promise": "types:SimpleNamespace"},
 }
 """Where each class is now. None: it is gone."""
 
@@ -108,12 +110,23 @@ def monitor(old: dict[str, Any]) -> tuple[Any, ...]:
 
 def episode(old: dict[str, Any]) -> tuple[Any, ...]:
     steps, clocks, own = old["steps"], vars(old["_clocks"]), None
-    waits = {
-        name: 0 if each["met"] >> index & 1 else steps - each["_began"][index]
-        for each in ([vars(old["_efforts"]), clocks] if old.get("_efforts") else [clocks])
-        for index, name in enumerate(each["_names"])
-    }
+    efforts = old.get("_efforts") and _waits(vars(old["_efforts"]), steps)
     if "_slack" in old:
         own = old["_slack"], old["_carried"], old.get("refuses_start", False) and not steps
     limits = (None if clocks[name] == math.inf else clocks[name] for name in ("_patience", "_warn_after"))
-    return 1, old["shield"], (steps, old["_states"], waits, own, old["_observed"]), *limits
+    memory = steps, old["_states"], _waits(clocks, steps), own, old["_observed"], efforts
+    return 1, old["shield"], memory, *limits
+
+
+def _waits(clocks: dict[str, Any], steps: int) -> dict[str, int]:
+    began = enumerate(zip(clocks["_names"], clocks["_began"], strict=True))
+    return {name: 0 if clocks["met"] >> index & 1 else steps - step for index, (name, step) in began}
+
+
+class Sampled:
+    """Gives today's class of this name, with empty values for what a pickled model lacks."""
+
+    def __new__(cls) -> Any:
+        sampled = object.__new__(pkgutil.resolve_name("repairrl.models.sampled:Sampled"))
+        vars(sampled).update(untested={}, counts=[])
+        return sampled

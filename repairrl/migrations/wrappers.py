@@ -43,6 +43,8 @@ def upgraded(version: int, attributes: dict[str, Any]) -> dict[str, Any]:
         attributes["_cached_spec"] = None
     read = _Reader([guard.track for guard in guards])
     loop = _first(read, attributes, options) if version == 1 else _second(read, attributes)
+    specifications = (supervisor if version == 1 else archive)._specifications
+    read(archive)["texts"] = {number: each.as_text() for number, each in specifications.items()}
     stored = {"attributes": attributes, "options": options, "space": table.actions.space}
     return {"archive": read(archive), "table": read(table), **stored, **loop}
 
@@ -98,7 +100,6 @@ def _first(read: _Reader, attributes: dict[str, Any], options: dict[str, Any]) -
     old, guards = attributes["_supervisor"], attributes["_guards"]
     archive = read(old._archive)
     archive["sightings"] = {**archive["evidence"], "kept": archive["evidence"]["sightings"]}
-    archive["specifications"] = old._specifications
     after_end = 2 if getattr(attributes.get("_mode"), "name", None) == "NEXT_STEP" else 1
     versions = {"retries": read(old._retries), "tracks": [_track(g.track, old, options) for g in guards]}
     return {

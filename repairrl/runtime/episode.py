@@ -35,6 +35,7 @@ class Memory(NamedTuple):
 
     `states` has the last three of the `steps` completed ones, with None before the start. `waits` is as for
     `Episode`, `own` is the filter's memory, and `observed` is a step that has its inputs and no action yet.
+    `efforts` has the waits of the goals that a repair weakened, which share their names with the weaker ones.
     """
 
     steps: int
@@ -42,6 +43,7 @@ class Memory(NamedTuple):
     waits: Mapping[str, int]
     own: Any
     observed: int | None = None
+    efforts: Mapping[str, int] | None = None
 
 
 class Episode(RecentStates):
@@ -75,8 +77,8 @@ class Episode(RecentStates):
         self._efforts: Clocks | None = None  # They time the goals that a repair gave up.
         if patience is not None and isinstance(strategy, RepairedStrategy):
             self._efforts = Clocks(strategy.efforts, patience, None)
-        for clocks in filter(None, (self._clocks, self._efforts)):
-            clocks.carry_on(memory.steps, memory.waits)
+            self._efforts.carry_on(memory.steps, memory.efforts or memory.waits)
+        self._clocks.carry_on(memory.steps, memory.waits)
         self.steps, self.states, self._own = memory.steps, memory.states, memory.own
         if self.states[-1] is not None:
             self._before = self.states[-1] << self._width
@@ -96,7 +98,8 @@ class Episode(RecentStates):
 
     @property
     def memory(self) -> Memory:
-        return Memory(self.steps, self.states, self.waits, self._own, self.observed)
+        efforts = None if self._efforts is None else self._efforts.waits(self.steps)
+        return Memory(self.steps, self.states, self.waits, self._own, self.observed, efforts)
 
     @property
     def waits(self) -> dict[str, int]:

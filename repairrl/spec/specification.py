@@ -380,6 +380,12 @@ class Specification:
             return self
         return Specification.parse(self.text, path=self.path, imports=self.imports)
 
+    def as_text(self) -> tuple[str, Path | None, list[str]]:
+        # A text, its path and what to delete from it. In `text`, a deletion renumbers the unnamed formulas.
+        deleted = [name for name in self._origin.parts if name not in self._parts]
+        whole = Specification(self._origin, {**self._origin.parts, **self._parts}) if deleted else self
+        return whole.text, self.path, deleted
+
     def __reduce__(self) -> tuple[object, ...]:
         origin = self._origin
         changes = {

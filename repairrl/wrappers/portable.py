@@ -12,6 +12,7 @@ from repairrl.errors import InputError
 from repairrl.migrations import wrappers as earlier
 from repairrl.supervisor.journal.archive import Archive
 from repairrl.wrappers.options import Options
+from repairrl.wrappers.state import Codec
 
 FORMAT_VERSION = 3
 
@@ -31,8 +32,6 @@ class Portable:
     STATE = ("_supervisor", "_guards", "_boundaries")
 
     def __getstate__(self: Any) -> tuple[int, bytes]:
-        from repairrl.wrappers.state import Codec
-
         self._gather()
         owner, archive = self, self._supervisor.versions.archive
         options = {**vars(self._settings), "journal": archive.folder}
@@ -54,8 +53,6 @@ class Portable:
         return FORMAT_VERSION, buffer.getvalue()
 
     def __setstate__(self: Any, state: tuple[int, bytes] | bytes) -> None:
-        from repairrl.wrappers.state import Codec
-
         owner = self
         version, data = (1, state) if isinstance(state, bytes) else state
         if version > FORMAT_VERSION:

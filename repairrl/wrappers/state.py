@@ -16,7 +16,6 @@ from repairrl import errors
 from repairrl.evidence.steps import Trial
 from repairrl.migrations.wrappers import KIND
 from repairrl.runtime import Decision, Episode, Shield, Violation
-from repairrl.spec import Specification
 from repairrl.supervisor.journal.history import Entry, Record, Sighting
 from repairrl.supervisor.readings import Suspicion
 from repairrl.supervisor.track import Events, Incident, Track
@@ -26,7 +25,6 @@ from repairrl.wrappers.guard import Upcoming
 _VALUES: dict[str, Any] = {
     "shield": Shield,
     "episode": Episode,
-    "specification": Specification,
     "entry": Entry,
     "sighting": Sighting,
     "window": Window,
@@ -62,10 +60,10 @@ class Codec:
 
     def _fields(self, value: Any) -> dict[str, Any]:
         match value:
-            case Shield() | Episode():
+            case Shield():
+                return {"state": value.__getstate__()}
+            case Episode():
                 return {"state": self.plain(value.__getstate__())}
-            case Specification():
-                return {"text": value.text, "path": value.path, "imports": dict(value.imports)}
             case Record():
                 return value.model_dump(mode="json")
             case Upcoming():
@@ -106,7 +104,7 @@ class Codec:
     def _value(self, kind: Any, given: dict[str, Any]) -> Any:
         if kind in (Suspicion, Trial):
             return self.restore(object.__new__(kind), given)
-        given = self._live(given)
+        given = given if kind is Shield else self._live(given)
         if kind in (Shield, Episode):
             (value := object.__new__(kind)).__setstate__(given["state"])
             return value
@@ -116,7 +114,7 @@ class Codec:
             return kind(given["message"])
         if given.get("track") is not None:
             given["track"] = self.tracks[given["track"]]
-        return (Specification.parse if kind is Specification else kind)(**given)
+        return kind(**given)
 
 
 def _is_part(thing: object) -> bool:

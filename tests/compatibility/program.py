@@ -1,4 +1,4 @@
-"""A user's program, written against release 0.1. Each part yields facts that later releases must keep.
+"""A user's program, written against the releases. Each part yields facts that later releases must keep.
 
 A fact is a line of text: an argument with its default, a flag, an exit code, a JSON key or a result. A later
 release may add facts. Nothing here imports a module that was not public.
@@ -22,6 +22,7 @@ import numpy as np
 
 import repairrl
 from repairrl import errors, runtime
+from tests.compatibility import worlds
 from tests.compatibility.worlds import LABELS, Tank, plain, refuse
 
 INPUTS = Path(__file__).parent.absolute() / "inputs"
@@ -348,6 +349,75 @@ def verification():
     yield from keys("FlightGuard info ", plain(env.step(np.float32([0]))[4]["shield"]))
 
 
+def models():
+    for name in ("from_simulator", "from_table", "from_traces"):
+        yield from signature(f"Model.{name}", getattr(repairrl.Model, name))
+    yield from signature("plot_shield", repairrl.plot_shield)
+    model = repairrl.Model.from_simulator("level.spectra", worlds.flow, worlds.FILLS, seed=1, workers=1)
+    yield from members("Model", model)
+    repairrl.synthesize("level.spectra", model=model).save("level.shield")
+    shield = repairrl.Shield.load("level.shield")
+    yield f"{model.kind} {bool(shield.model_basis)} {shield.risk}"
+    yield f"winning {[level for level in range(21) if shield.is_winning({'level': level})]}"
+    env = repairrl.ShieldWrapper(Tank(), "level.spectra", model=model, journal="journal", **LABELS)
+    steps = filled(env)
+    yield f"levels {[step[0] for step in steps]}; {steps[0][4]['shield']['violations']}; {env.version}"
+    yield from keys("info ", plain([step[4] for step in steps]))
+    yield from command("history journal", "version")
+
+
+def risk():
+    model = repairrl.Model.from_table(worlds.STICKY_TABLE, **LABELS)
+    options = {"model": model, "risk": 0.3, "horizon": 30, "confidence": 0.99}
+    shield = repairrl.synthesize("level.spectra", **options)
+    yield f"{model.kind} {shield.risk} {shield.horizon} {worlds.decisions_of(shield.start())}"
+    episode = shield.start()
+    episode.step({"level": 10}, 1)
+    episode.observe({"level": 12})
+    decision = shield.resume(episode.window(), risk_left=episode.risk_left).observe({"level": 12})
+    yield f"resumed {decision.mask} {decision.least_risk:.6f} {decision.risk_left:.6f}"
+    yield f"too low raises {raised(lambda: repairrl.synthesize('level.spectra', model=model, risk=0))}"
+    steps = filled(repairrl.ShieldWrapper(worlds.StickyTank(), "level.spectra", **options, **LABELS))
+    yield f"levels {[step[0] for step in steps]}"
+    yield from keys("info ", plain([step[4] for step in steps]))
+    counted = repairrl.Model.from_traces("level.spectra", [log()])
+    yield f"counted {counted.kind} {counted.pooled(lambda state: 'all').kind}"
+
+
+def log():
+    level = 10
+    for fill in [True, False, False, True, True, False, False, False, False] * 30:
+        yield {"level": level, "fill": fill}
+        level += 2 if fill else -1
+
+
+def learning():
+    yield from signature("learn", repairrl.learn)
+    learnt = repairrl.learn("level.spectra", Tank(2), steps=1000, seed=0, **LABELS)
+    yield from members("what learn gives", learnt)
+    env = repairrl.ShieldWrapper(Tank(2), learnt.specification, **LABELS)
+    yield f"levels {[step[0] for step in filled(env)]}; version {env.version}"
+    Path("log.csv").write_text("level,fill\n" + "".join(f"{s['level']},{int(s['fill'])}\n" for s in log()))
+    yield from command("learn level.spectra log.csv --extrapolate -o learnt.spectra", "path")
+
+
+def certifying():
+    import torch
+
+    yield from signature("certify", repairrl.certify)
+    shield = repairrl.synthesize("tank.spectra", actions=worlds.FILLS)
+    for threshold in (10.5, 15.5):
+        network = torch.nn.Linear(1, 2)
+        network.weight.data, network.bias.data = torch.tensor([[1.0], [0.0]]), torch.tensor([0, threshold])
+        found = repairrl.certify(torch.nn.Sequential(network), shield, observe=["level"], workers=1)
+        yield f"filling below {threshold}: {sorted((k, round(v, 6)) for k, v in found.shares.items())}"
+    yield from members("Certificate", found)
+    yield from keys("Certificate.to_json ", found.to_json())
+
+
+LATER = {models: None, risk: None, learning: None, certifying: "torch"}
+"""The parts that release 0.1 cannot run."""
+
 PARTS = {
     specifications: None,
     functions: None,
@@ -358,5 +428,6 @@ PARTS = {
     stable_baselines: "sb3_contrib",
     seaquest: "ale_py",
     verification: "z3",
+    **LATER,
 }
 """Each part, and the optional package that it needs."""

@@ -1,6 +1,7 @@
 """Writes the fixtures of one release. See README.md in this folder."""
 
 import contextlib
+import copy
 import json
 import pickle
 import sys
@@ -106,6 +107,62 @@ def record_pickles():
     repairrl.synthesize(load("tank")).save("tank.shield")
 
 
+def on_models():
+    """For each method with a model: the options that select it, and a world that has drifted from it."""
+    yield "grid", {"model": repairrl.Model.from_simulator(load("level"), worlds.flow, worlds.FILLS)}, Tank()
+    table = repairrl.Model.from_table(worlds.STICKY_TABLE, **LABELS)
+    yield "risk", {"model": table, "risk": 0.3, "horizon": 30}, worlds.StickyTank(0.3)
+
+
+def record_methods():
+    """A folder for each of those methods, and one for a written specification in the middle of things."""
+    for name, options, world in on_models():
+        Path(name).mkdir()
+        with contextlib.chdir(name):
+            record_method(options, world)
+    Path("symbolic").mkdir()
+    with contextlib.chdir("symbolic"):
+        on_trial = stepped(repairrl.ShieldWrapper(Tank(), load("tank"), restore_after=8, seed=0, **LABELS))
+        on_trial.unwrapped.inflow = 2
+        worlds.events_of(on_trial, 9)
+        suspicious = stepped(repairrl.ShieldWrapper(Tank(2), load("tank"), seed=0, **LABELS), [0])
+        suspicious.unwrapped.level += 3
+        suspicious.step(0)
+        suspicious.unwrapped.level -= 3
+        wrappers = {"on_trial": on_trial, "suspicious": suspicious}
+        write(wrappers, {name: lambda env: worlds.events_of(env, 60) for name in wrappers})
+
+
+def record_method(options, world):
+    spec = load("level")
+    shield = repairrl.synthesize(spec, **options)
+    shield.save("level.shield")
+    episode, monitor = shield.start(), shield.monitor()
+    for level in (10, 12):
+        episode.step({"level": level}, 1)
+    episode.observe({"level": 14})
+    monitor.step({"level": 10, "fill": True})
+    warning = stepped(
+        repairrl.ShieldWrapper(copy.copy(world), spec, on_violation="warn", **options, **LABELS)
+    )
+    worlds.events_of(warning, 400)
+    with mock.patch.object(Path, "absolute", lambda path: path):
+        repaired = stepped(repairrl.ShieldWrapper(world, spec, journal="journal", **options, **LABELS))
+    while not repaired.version:
+        worlds.events_of(repaired, 7)
+    things = {"shield": shield, "episode": episode, "monitor": monitor, "model": options["model"]}
+    with restored("journal"):
+        write({**things, "warning": warning, "repaired": repaired}, worlds.NEXT)
+    Path("journal/.lock").unlink()
+
+
+def write(things, plays):
+    for name, thing in things.items():
+        Path(f"{name}.pickle").write_bytes(pickle.dumps(thing))
+    lines = (f"{json.dumps(name)}: {json.dumps(plays[name](thing))}" for name, thing in things.items())
+    Path("expected.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
 @contextlib.contextmanager
 def restored(folder):
     """Undo what playing on does to the journal."""
@@ -133,9 +190,12 @@ def record_program():
     from tests.compatibility import program
 
     facts = set()
-    for part in program.PARTS:
+    for part in (part for part in program.PARTS if hasattr(repairrl, "Model") or part not in program.LATER):
         with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
             facts |= program.facts_of(part)
+    for earlier in Path("..").glob("*/program.txt"):
+        if not earlier.parent.samefile("."):
+            facts -= set(earlier.read_text().splitlines())
     Path("program.txt").write_text("".join(f"{fact}\n" for fact in sorted(facts)))
 
 

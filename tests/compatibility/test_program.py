@@ -4,11 +4,13 @@ import pytest
 
 from tests.compatibility import program
 
-RECORDED = (Path(__file__).parent / "release-0.1" / "program.txt").read_text().splitlines()
+RECORDED = [
+    fact for path in Path(__file__).parent.glob("*/program.txt") for fact in path.read_text().splitlines()
+]
 
 
 @pytest.mark.parametrize("part", program.PARTS, ids=lambda part: part.__name__)
-def test_a_program_of_the_release_keeps_every_fact(part, tmp_path, monkeypatch):
+def test_a_program_of_any_release_keeps_every_fact(part, tmp_path, monkeypatch):
     if program.PARTS[part]:
         pytest.importorskip(program.PARTS[part])
     monkeypatch.chdir(tmp_path)

@@ -1,6 +1,7 @@
 """The environment and the labels that the recorded pickles name, and the ways to play on with each."""
 
 import json
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -23,6 +24,32 @@ class Tank(gymnasium.Env):
         self.level = int(np.clip(self.level + (self.inflow if action else -1), 0, 20))
         self.steps += 1
         return self.level, 1.0, False, self.steps == 30, {}
+
+
+class StickyTank(Tank):
+    """With the chance `sticks`, action 0 adds one to the level. The table expects 0.1."""
+
+    def __init__(self, sticks=0.1):
+        super().__init__(2)
+        self.sticks = sticks
+
+    def step(self, action):
+        self.level += 2 * (not action and self.level < 20 and self.np_random.random() < self.sticks)
+        return super().step(action)
+
+
+STICKY_TABLE = {
+    level: {
+        0: [(0.9, max(level - 1, 0), 1, False), (0.1, level + 1 if level < 20 else 19, 1, False)],
+        1: [(1.0, min(level + 2, 20), 1, False)],
+    }
+    for level in range(21)
+}
+FILLS = [{"fill": False}, {"fill": True}]
+
+
+def flow(state, action, rng):
+    return {"level": state["level"] + (2 if action["fill"] else -1)}
 
 
 def label_state(observation, info):
@@ -91,6 +118,30 @@ def behaviour_of_wrapper(env):
     return plain({"before": state_of(env), "steps": PLAYERS[type(env).__name__](env), "after": state_of(env)})
 
 
+def events_of(env, steps):
+    """The masks and budgets of the first steps, and then when anything was broken, withdrawn or restored."""
+    found = []
+    for step in range(steps):
+        mask, (*_, truncated, info) = env.action_masks(), env.step(int(step % 5 < 3))
+        report = info["shield"]
+        events = [key for key in ("violations", "wrong_reading", "withdrawn", "restored") if report[key]]
+        if events or step < 35:
+            found.append([step, mask, events, report["version"], round(report.get("risk_left", 0), 9)])
+        if truncated and (broken := env.reset()[1]["shield"]["violations"]):
+            found.append([step, None, broken])
+    return plain(found)
+
+
+def decisions_of(episode, level=10):
+    found = []
+    for action in PROPOSALS[:12]:
+        step = episode.step({"level": level}, action)
+        broken = [violation.name for violation in step.violations]
+        found.append([step.decision.mask, broken, round(step.decision.risk_left or 0, 9)])
+        level += 2 if step.outputs["fill"] else -1
+    return plain(found)
+
+
 def behaviour_of_shield(shield):
     return {
         "text": shield.specification_text,
@@ -148,3 +199,22 @@ def behaviour_of_explanation(explanation):
 
 def behaviour_of_object(name, thing):
     return plain(globals()[f"behaviour_of_{name}"](thing))
+
+
+def behaviour_of_model(model):
+    import repairrl
+
+    spec = repairrl.Specification.load(Path(__file__).parent / "inputs" / "level.spectra")
+    bound = {"risk": 0.3, "horizon": 30} if model.kind == "table" else {}
+    return decisions_of(repairrl.synthesize(spec, model=model, **bound).start())
+
+
+NEXT = {
+    "shield": lambda shield: decisions_of(shield.start()),
+    "episode": lambda episode: decisions_of(episode, 14),
+    "monitor": lambda monitor: [[v.name for v in monitor.step({"level": n, "fill": True})] for n in (12, 19)],
+    "model": behaviour_of_model,
+    "warning": lambda env: events_of(env, 900 if env.shield.risk else 40),
+    "repaired": lambda env: [plain(state_of(env)), events_of(env, 40)],
+}
+"""How to play on with each pickle in a method's folder."""

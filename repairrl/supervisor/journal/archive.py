@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from repairrl._support.files import StrPath
 from repairrl.errors import InputError
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 class Archive:
-    STATE = ("history", "sightings", "_actions", "_shields", "_specifications")
+    STATE = ("history", "sightings", "_actions", "_shields", "texts")
 
     def __init__(self, actions: Sequence[State], folder: StrPath | None, *, ranks: bool) -> None:
         self.history = History()
@@ -37,6 +37,7 @@ class Archive:
         self._ranks = ranks
         self._shields: dict[int, Shield] = {}
         self._specifications: dict[int, Specification] = {}
+        self._texts: dict[int, Any] = {}
         self._journal = None if folder is None else Journal(folder)
         self.folder = self._journal and self._journal.folder
 
@@ -67,8 +68,17 @@ class Archive:
 
     def specification(self, version: int) -> Specification:
         if version not in self._specifications:
-            self._specifications[version] = specification_of(self.shield(version))
+            self._specifications[version] = specification_of(self.shield(version), self._texts.get(version))
         return self._specifications[version]
+
+    @property
+    def texts(self) -> dict[int, Any]:
+        """The specifications as plain data. A copy parses each when it needs it."""
+        return {version: each.as_text() for version, each in self._specifications.items()} | self._texts
+
+    @texts.setter
+    def texts(self, texts: dict[int, Any]) -> None:
+        self._texts = texts
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
