@@ -127,6 +127,9 @@ class Monitor(RecentStates):
     monitor works out auxiliary variables, and any system variables that it is not shown, so as to keep the
     guarantees.
 
+    Attributes:
+        shield: The shield that it came from.
+
     Examples:
         >>> import repairrl
         >>> shield = repairrl.synthesize("examples/lake.spectra")

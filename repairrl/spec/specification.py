@@ -381,7 +381,11 @@ class Specification:
         return Specification.parse(self.text, path=self.path, imports=self.imports)
 
     def as_text(self) -> tuple[str, Path | None, list[str]]:
-        # A text, its path and what to delete from it. In `text`, a deletion renumbers the unnamed formulas.
+        """Give it as plain data, since in `text` a deletion renumbers the unnamed formulas.
+
+        Returns:
+            A text to parse, its path, and the names of the formulas to delete from it.
+        """
         deleted = [name for name in self._origin.parts if name not in self._parts]
         whole = Specification(self._origin, {**self._origin.parts, **self._parts}) if deleted else self
         return whole.text, self.path, deleted
