@@ -35,7 +35,7 @@ class Model:
 
     Attributes:
         kind: "sampled", "table" or "traces".
-        basis: One sentence on what the model rests on, and whether that is evidence or proof.
+        basis: What the model rests on, and whether that is evidence or proof.
 
     Examples:
         >>> spec = Specification.parse("module Tank env Real(0..10, 0.5) level; sys boolean fill;")
@@ -73,7 +73,7 @@ class Model:
             specification: The path of a Spectra file, or a `Specification`.
             step: `step(state, action, rng)` is given many states at once, as a dictionary with a NumPy array
                 for each `env` variable, one of `actions` and a NumPy generator. It returns the next states
-                as such a dictionary. It should draw from `rng` alone, which seeks out extreme values.
+                as such a dictionary. It should draw from `rng` alone, one value for each state.
             actions: For each action, the values of the `sys` variables that it sets. A real one stands for
                 its whole cell, and `step` is given values from all over it.
             seed: The same seed gives the same model, with any number of workers.
@@ -84,11 +84,14 @@ class Model:
             progress: Whether to draw a progress bar. By default, only on a terminal and for long work.
 
         Returns:
-            The model. It is evidence, not proof: sampling can miss a successor.
+            The model, grown until fresh steps found nothing new. It is evidence, not proof, and its
+            `basis` gives the bound on misses.
 
         Raises:
-            InputError: The simulator returned NaN, a wrong shape or too few variables; a guarantee is of a
-                kind that a model cannot take; or there are too many cells or samples.
+            InputError: The simulator returned NaN, a wrong shape or too few variables, or seeds its own
+                noise anew; a guarantee is of a kind that a model cannot take; or there are too many cells
+                or samples.
+            LimitError: The model would not fit in this machine's memory.
 
         Examples:
             >>> spec = Specification.parse("module Walk env Int(0..9) x; sys boolean right;")
