@@ -57,9 +57,14 @@ class GrowingBoxes:
             self.low, self.high = (np.insert(e, places, codes[:, new], axis=1) for e in (self.low, self.high))
             self._starts = np.searchsorted(self.column, np.arange(self._columns + 1))
 
-    def widen(self, gaps: Integers, shape: tuple[int, ...]) -> None:
-        """Add the greatest of these gaps to every box. It stops at an edge that no box crosses."""
-        below, above = (np.max(side * gaps, axis=1, initial=0)[:, None] for side in (-1, 1))
+    def widen(self, gaps: Integers, shape: tuple[int, ...], where: Flags) -> None:
+        """Add the greatest of these gaps to the boxes, on the axes and in the columns that `where` marks.
+
+        It stops at an edge that no box crosses.
+        """
+        below, above = (
+            np.max(side * gaps, axis=1, initial=0)[:, None] * where[:, self.column] for side in (-1, 1)
+        )
         least = np.minimum(self.low.min(axis=1), 0)[:, None]
         most = np.maximum(self.high.max(axis=1), np.array(shape) - 1)[:, None]
         self.low[:], self.high[:] = np.maximum(self.low - below, least), np.minimum(self.high + above, most)

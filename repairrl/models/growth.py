@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -15,15 +16,15 @@ from repairrl.errors import InputError
 from repairrl.models.draws import QuantileGenerator
 from repairrl.models.extremes import ExtremeSearch
 from repairrl.models.independence import Noise
-from repairrl.models.transitions import Floats, Integers
+from repairrl.models.transitions import Flags, Floats, Integers
 
 # A test of the whole model has at least so many fair steps: fewer if the states have no draws of their own.
 _TEST_STEPS, _FEWER_STEPS, _TESTS_PER_MOVE = 1 << 19, 1 << 16, 3
 _TEST_CALLS, _CALLS_PER_BATCH = 1 << 11, 48
 # The moves that missed, and their neighbours, get more steps, but only one for so many of a test.
 _CLOSER_SHARE, _CLOSER_PER_MOVE, _MOST_ROWS = 8, 1 << 10, 8
-# Misses that outlast so many tests widen every box: sooner, if no plan can bring them about again.
-_STUBBORN, _STUBBORN_IF_BLIND, _MOST_TESTS = 12, 2, 64
+# Misses that outlast so many tests widen every box. If no plan can repeat them, noisy moves widen sooner.
+_STUBBORN, _MOST_TESTS, _NOISE_TRIALS = 12, 64, 4
 
 
 @dataclass(frozen=True)
@@ -78,8 +79,10 @@ class Growth:
                 np.argsort(-abs(gaps).max(axis=0), kind="stable")[:_MOST_ROWS]
             ]
             blind |= not search.plans_all or bool(np.isnan(rows).any())
-            if number >= _STUBBORN or (blind and number >= _STUBBORN_IF_BLIND):
-                boxes.widen(gaps[:, near | (number >= _STUBBORN)], self._simulator.space.shape)
+            if number >= _STUBBORN:
+                boxes.widen(gaps, self._simulator.space.shape, np.ones(search.codes.shape, dtype=bool))
+            elif blind and number > 1:
+                boxes.widen(gaps[:, near], self._simulator.space.shape, self._noisy)
             boxes.admit(column, codes)
             missed = self._around(np.unique(column))
             closer = min(_CLOSER_PER_MOVE, math.ceil(steps / _CLOSER_SHARE / len(missed)))
@@ -88,6 +91,18 @@ class Growth:
             f"After {_MOST_TESTS} tests, fresh steps of the simulator still reach cells that no earlier one "
             "did. A model needs noise that has a limit, or at least thin tails."
         )
+
+    @cached_property
+    def _noisy(self) -> Flags:
+        """The axes and columns in which two steps from the same place were seen to differ."""
+        search, noisy = self._search, np.zeros(self._search.codes.shape, dtype=bool)
+        for _ in range(_NOISE_TRIALS):
+            positions, pair = self._rng.scattered(noisy.shape), []
+            for _ in range(2):
+                self._rng.follow((), len(self._everyone))
+                pair.append(self._simulator.stepped(search.codes, positions, search.action, self._rng))
+            noisy |= pair[0] != pair[1]
+        return noisy
 
     def _around(self, columns: Integers) -> Integers:
         """These columns, and those beside them on a real axis: what crosses one cell goes on in the next."""

@@ -95,3 +95,13 @@ def test_later_tests_and_fewer_trials_support_less():
         < miss_bound([Passed(3, 100)], 1000, 0.01)
         < miss_bound([Passed(3, 100), Passed(1, 10)], 1000, 0.01)
     )
+
+
+def test_noise_that_no_plan_steers_widens_only_the_moves_that_it_affects():
+    def step(state, action, rng):
+        x = state["x"]
+        return {"x": x + (x >= 3) * rng.triangular(-0.41, 0, 0.41, len(x))}
+
+    low, high = reach(step)
+    assert not low[:110].any() and not high[:110].any()
+    assert (low[110:] <= -20).all() and (high[110:] >= 20).all() and high.max() < 30
