@@ -46,6 +46,15 @@ class Decision:
         return (self.details or {}).get("risk_left")
 
     def with_details(self, details: Mapping[str, Any], warnings: tuple[str, ...]) -> Decision:
+        """Add what a method has to say.
+
+        Args:
+            details: The new `details`.
+            warnings: The new `warnings`.
+
+        Returns:
+            A copy with those.
+        """
         flags = self.in_winning_region, self.recovering, self.stuck
         return Decision(self.mask, *flags, self.violations, warnings, self.pursuing, details)
 

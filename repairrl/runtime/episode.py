@@ -98,6 +98,7 @@ class Episode(RecentStates):
 
     @property
     def memory(self) -> Memory:
+        """All that it remembers, as a tuple of plain data."""
         efforts = None if self._efforts is None else self._efforts.waits(self.steps)
         return Memory(self.steps, self.states, self.waits, self._own, self.observed, efforts)
 
@@ -109,6 +110,7 @@ class Episode(RecentStates):
 
     @property
     def carried(self) -> Any:
+        """What the filter of another version needs in order to take over, such as a budget."""
         pending = None if self.observed is None else self._pending
         return None if self._filter is None else self._filter.carried(self._own, pending)
 

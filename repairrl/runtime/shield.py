@@ -62,6 +62,7 @@ class Shield:
 
     @cached_property
     def strategy(self) -> Strategy:
+        """What works out its decisions, for the code of a method. That part may change between releases."""
         preferences = self.preferences
         return Strategy(self.tables) if preferences is None else RepairedStrategy(self.tables, preferences)
 
@@ -235,7 +236,14 @@ class Shield:
         return Monitor(self.strategy.checker, window and view_of(window, self.tables))
 
     def broken_by(self, window: Window) -> tuple[Violation, ...]:
-        # The assumptions that the window's last step breaks.
+        """Check one step, apart from any episode.
+
+        Args:
+            window: The last states of an episode. The latest may have inputs alone.
+
+        Returns:
+            The assumptions that the step into its last state breaks.
+        """
         if not window.states:
             return ()
         monitor, last = self._own_monitor(Window(window.step - 1, window.states[:-1])), window.states[-1]
