@@ -172,7 +172,7 @@ def test_a_float32_is_in_the_cell_of_the_decimal_that_it_prints_as(switch):
     fills = bool(policy(torch.tensor([0.7])).argmax())
     found = certify(policy, shield, observe="x")
     assert fills == (switch == 0.7) and found.status({"x": 0.85}) == "proved"
-    assert found.status({"x": 0.75}) == ("unsafe" if fills else "unknown")
+    assert found.status({"x": np.float32(0.7)}) == ("unsafe" if fills else "unknown")
     assert [example.state for example in found.counterexamples] == [{"x": 0.7}] * fills
     mirrored = certify(
         policy, shield_of("env Real(0..1, 0.1) x; sys boolean fill; gar G(x < 0.7 -> fill);"), observe="x"
