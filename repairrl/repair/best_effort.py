@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from repairrl.game.game import shield_game
-from repairrl.game.solver import solve
 from repairrl.repair.algorithm import Outcome
 from repairrl.repair.assumptions.candidates import Candidate
 from repairrl.repair.explanation import Explainer
 from repairrl.repair.problem import RepairProblem, without
 from repairrl.repair.result import Repair, given_up
-from repairrl.runtime import Shield
-from repairrl.synthesis.shields import exported
+from repairrl.synthesis.shields import wherever_winning
 
 _UNPROMISED = (
     "No shield can promise the protected guarantees from the start. This one keeps them wherever that is "
@@ -27,10 +24,9 @@ def best_effort(problem: RepairProblem, likeliest: Candidate, explainer: Explain
     if problem.evidence.refused_by(spec.kernel) is not None:  # The assumptions read what a guarantee defines.
         spec = likeliest.spec
     realizability = problem.realizability
-    solution = solve(shield_game(realizability.arena, spec.kernel, realizability.actions), complete=True)
     report = explainer.report(Outcome(spec, likeliest), detailed=False)
     changes = [replace(c, reason=_SET_ASIDE) if c.side == "guarantee" else c for c in report.changes]
     unkept = tuple(guarantee.name for guarantee in spec.guarantees)
     changes += [given_up(spec, name, _UNPROMISED) for name in unkept]
-    shield = Shield(exported(spec, realizability.actions, solution, None, ranks))
+    shield = wherever_winning(spec, realizability.actions, realizability.arena, ranks=ranks)
     return Repair(**vars(replace(report, changes=tuple(changes))), specification=spec, shield=shield)

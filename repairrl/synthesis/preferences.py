@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
 
 from repairrl.errors import UnrealizableError
@@ -9,7 +10,9 @@ from repairrl.runtime import Shield
 from repairrl.runtime.tables import Check, Preferences, ShieldData
 from repairrl.spec import Specification
 from repairrl.spec.syntax.nodes import Constraint
+from repairrl.symbolic.arena import Arena
 from repairrl.synthesis import shields
+from repairrl.variables import State
 
 
 def with_preferences(
@@ -43,11 +46,19 @@ def with_preferences(
         if len(specification.guarantees) > 1 and check.name not in goals and _needs_foresight(check, tables):
             others = {g.name: None for g in specification.guarantees if g.name != check.name}
             if check.name not in known:
-                known[check.name] = shields.synthesize(
+                known[check.name] = _shield_of(
                     specification.edited(others), tables.actions, ranks=False
                 ).tables
             keepers[check.name] = known[check.name]
     return Shield(shield.tables, Preferences(tables, tuple(check.name for check in checks), keepers))
+
+
+def _shield_of(specification: Specification, actions: Sequence[State] | None, *, ranks: bool) -> Shield:
+    """A recorded trace may be repaired against an original with no shield, which still judges breaches."""
+    try:
+        return shields.synthesize(specification, actions, ranks=ranks)
+    except UnrealizableError:
+        return shields.wherever_winning(specification, actions, Arena(specification.kernel), ranks=ranks)
 
 
 def _formula(guarantee: Constraint) -> object:
@@ -70,8 +81,5 @@ class DeferredShield(Shield):
     @cached_property
     def preferences(self) -> Preferences | None:  # type: ignore[override]
         shield, repaired, specification = self._parts
-        try:
-            original = shields.synthesize(specification, self.tables.actions, ranks=shield.has_ranks)
-        except UnrealizableError:
-            return None
+        original = _shield_of(specification, self.tables.actions, ranks=shield.has_ranks)
         return with_preferences(shield, repaired, original, specification).preferences

@@ -62,7 +62,15 @@ def synthesize(
     else:
         forced = forced_win(arena, kernel, listed, solution=solution)
     warn_if_forced(spec, forced)
-    return Shield(exported(spec, listed, solution, forced, ranks))
+    return Shield(_tables(spec, listed, solution, forced, ranks))
+
+
+def wherever_winning(
+    spec: Specification, actions: Sequence[State] | None, arena: Arena, *, ranks: bool
+) -> Shield:
+    """A shield with the states from which the guarantees can be kept, even if the start is none of them."""
+    solution = solve(shield_game(arena, spec.kernel, actions), complete=True)
+    return Shield(_tables(spec, actions, solution, None, ranks))
 
 
 def warn_if_forced(spec: Specification, forced: ForcedWin | None) -> None:
@@ -75,7 +83,7 @@ def warn_if_forced(spec: Specification, forced: ForcedWin | None) -> None:
         )
 
 
-def exported(
+def _tables(
     spec: Specification,
     actions: Sequence[State] | None,
     solution: Solution,

@@ -69,3 +69,12 @@ def test_a_final_observation_breaks_only_what_no_action_could_keep(final, broken
     episode.step({"heat": 5, "door": False}, {"burn": True})
     episode.observe(final)
     assert guarantees(episode.final_breaches()) == broken
+
+
+def test_what_a_repair_gave_up_is_named_even_if_the_original_had_no_shield():
+    text = "module Gate env boolean car; sys boolean up; asm few: G(car -> next(!car));"
+    text += "gar opens: G(car -> up); gar rests: G(!up);"
+    trace = [{"car": True, "up": True}] * 2
+    shield = repairrl.repair_specification(Specification.parse(text), [trace]).shield
+    (lost,) = shield.best_effort
+    assert guarantees(shield.start().step({"car": True}, {"up": True}).violations) == {lost}
