@@ -72,7 +72,7 @@ class Block:
 
 
 class Record:
-    """Reads rows that have one list of names. `known` has the state for each `pick` of cells seen lately."""
+    """Reads rows that have one list of names. `known` has recent states, by their `pick` of cells."""
 
     def __init__(self, columns: Columns, place: Place, names: Sequence[str], *, last: bool = False) -> None:
         self.columns, self._width = columns, len(names)
@@ -99,15 +99,16 @@ class Record:
         except InputError:
             return False
 
-    def recognise(self, cells: Sequence[Any]) -> dict[str, Value] | None:
-        """The state, if every cell is spelt in a way that `read` has seen."""
+    def recognise(self, cells: Sequence[Any], key: object = None) -> dict[str, Value] | None:
+        """The state, if `read` has seen each cell's spelling. It is then `known` by `key`, if given."""
         try:
             state = {name: spellings[cells[at]] for name, at, spellings in self._fields}
         except (KeyError, TypeError):
             return None
         if len(self.known) > self._most_known:
             self.known.clear()
-        self.known[self.pick(cells)] = state
+        if key is not None:
+            self.known[key] = state
         return state
 
     def read(self, place: Place, cells: Sequence[Any]) -> dict[str, Value]:

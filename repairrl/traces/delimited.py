@@ -89,9 +89,12 @@ class _Table:
             return None
         if len(rows) != len(lines) or set(map(len, rows)) != {self._width}:
             return None
-        states: list[Any] = list(map(record.known.get, map(record.pick, rows)))
+        # A key is one string. Keys that kept their rows' own cells would leave the heap full of holes, and
+        # each later block would be scattered over those, beyond what the processor's cache holds.
+        keys = list(map("\0".join, map(record.pick, rows)))
+        states: list[Any] = list(map(record.known.get, keys))
         for at in compress(count(), map(not_, states)):
-            if (state := record.recognise(rows[at])) is None:
+            if (state := record.recognise(rows[at], keys[at])) is None:
                 return None
             states[at] = state
         places = range(self.line + 1, self.line + 1 + len(rows))

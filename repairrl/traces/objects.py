@@ -123,14 +123,18 @@ def _plain(key: str, value: Any, columns: Columns) -> object:
 def _blocks(items: Iterator[_Item], columns: Columns, expected: str) -> Iterator[Block]:
     records: dict[tuple[str, ...], Record] = {}
     while True:
-        block, rows = Block(), []
+        rows = []
         for place, part, item in islice(items, BLOCK_ROWS):
             if not isinstance(item, dict):
                 raise columns.error(place, f"each step must be {expected} with a key for each variable.")
             record, cells = records.get(tuple(item)), tuple(item.values())
-            state = None
-            if record and _NESTED.isdisjoint(map(type, cells)):
-                state = record.known.get(record.pick(cells)) or record.recognise(cells)
+            try:
+                hash(cells)  # The quickest way to see that no value is an array or an object.
+                state = record and (
+                    record.known.get(key := record.pick(cells)) or record.recognise(cells, key)
+                )
+            except TypeError:
+                state = None
             if record is None or state is None:
                 flat = _flat(item, columns, place)
                 names, cells = tuple(flat), tuple(flat.values())
@@ -138,19 +142,21 @@ def _blocks(items: Iterator[_Item], columns: Columns, expected: str) -> Iterator
                     records.clear()
                 record = records[names] = records.get(names) or Record(columns, place, names, last=True)
                 state = record.recognise(cells) or record.read(place, cells)
-            block.places.append(place)
-            block.states.append(state)
-            block.parts.append(part)
-            block.following.append(record.following(place, cells) if record.has_next else None)
-            rows.append((record, cells))
+            rows.append((place, state, part, record, cells))
         if not rows:
             return
-        used, tuples = zip(*rows, strict=True)
-        if len(kinds := dict.fromkeys(used)) == 1:
+        places, states, parts, used, tuples = map(list, zip(*rows, strict=True))
+        block = Block(places, states, parts, [None] * len(rows))
+        kinds = dict.fromkeys(used)
+        if any(kind.has_next for kind in kinds):
+            block.following = [
+                r.following(place, cells) if r.has_next else None for place, *_, r, cells in rows
+            ]
+        if len(kinds) == 1:
             block.cells = used[0].spare_cells(tuples)
         else:
             for name in dict.fromkeys(name for kind in kinds for name in kind.spare):
-                block.cells[name] = [cells[r.spare[name]] if name in r.spare else None for r, cells in rows]
+                block.cells[name] = [c[r.spare[name]] if name in r.spare else None for *_, r, c in rows]
         yield block
 
 
