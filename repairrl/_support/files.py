@@ -23,6 +23,13 @@ def read_text(path: StrPath) -> str:
         ) from error
 
 
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{folder}: cannot make this folder: {error.strerror}") from error
+
+
 def write_atomically(path: StrPath, content: str | bytes) -> None:
     """Replace `path` in one step: a crash leaves the old file or the new one."""
     target = Path(path)

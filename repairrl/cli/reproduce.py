@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from repairrl._support.exits import CRASH_EXIT_CODE
+from repairrl._support.files import make_folder
 from repairrl._support.optional import require
 from repairrl.cli.common import JsonOption, print_json
 from repairrl.cli.outputs import check_overwriting
@@ -87,8 +88,6 @@ def _sweep(case: CaseName, name: BudgetName | None, path: Path | None) -> Sweep:
 
 
 def _prepare(sweep: Sweep, folder: Path, settings: Path | None) -> None:
-    from repairrl.experiments.records import make_folder
-
     written = ("results.csv", "report.md", "report.html", "*.png", "*.gif", "train/*/*", "eval/*.json")
     check_overwriting((file for name in written for file in folder.glob(name)), [settings])
     make_folder(folder)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from repairrl._support.files import write_atomically
+from repairrl._support.files import make_folder, write_atomically
 from repairrl._support.optional import require
 from repairrl.cli.common import JsonOption, print_json
 from repairrl.errors import InputError
@@ -70,7 +70,6 @@ def run(
 ) -> None:
     """Train an agent under a shield, then deploy it where an assumption fails."""
     from repairrl.experiments.cases.case import get_case
-    from repairrl.experiments.records import make_folder
     from repairrl.experiments.reporting import metrics
     from repairrl.experiments.running.settings import Sweep
 

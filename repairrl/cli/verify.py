@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
-from repairrl._support.files import write_atomically
+from repairrl._support.files import make_folder, write_atomically
 from repairrl._support.optional import require
 from repairrl.cli.common import JsonOption, TimeoutOption, print_json
 from repairrl.cli.outputs import check_output, check_overwriting
@@ -270,10 +270,7 @@ class _Flight:
         if source is not None:
             written = [*_FLIGHT_FILES, *([] if is_there else ["policy.onnx"])]
             check_overwriting([out / name for name in written], files_of(source))
-        try:
-            out.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"{out}: cannot make the folder: {error.strerror}") from error
+        make_folder(out)
         try:
             network = self._network(timeout, start)
         except LimitError as error:

@@ -27,6 +27,7 @@ from repairrl.game.explain.vacuity import (
 from repairrl.game.game import Game, rules, shield_game, spectra_game
 from repairrl.game.oracle import EmbeddedOracle, Oracle
 from repairrl.game.plays import Play
+from repairrl.game.reach import rings
 from repairrl.game.solver import solve
 from repairrl.spec.kernel import Kernel
 from repairrl.spec.syntax.printer import format_constraint
@@ -132,10 +133,7 @@ def _losing_play(game: Game, reading: Reading) -> tuple[Play, tuple[str, ...]]:
 def _distances(game: Game, goal: Bdd) -> list[Bdd]:
     """The states with an endless play, by how soon cooperation could meet the goal."""
     lasting = game.graph.fair_states((), game.legal)
-    layers = [goal & lasting]
-    while (wider := layers[-1] | (game.graph.predecessors(layers[-1]) & lasting)) != layers[-1]:
-        layers.append(wider)
-    return [*layers, lasting]
+    return [*rings(goal & lasting, lambda near: game.graph.predecessors(near) & lasting), lasting]
 
 
 def _conflict(game: Game, play: Play, reading: Reading) -> tuple[str, ...]:

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Protocol
 
+from repairrl.game.explain.cores import unrealizable_core
+from repairrl.game.explain.counter import counter_strategy
+from repairrl.game.explain.vacuity import well_separated
 from repairrl.game.game import spectra_game
 from repairrl.game.solver import is_realizable
 from repairrl.symbolic.arena import Arena
@@ -31,7 +34,7 @@ class Oracle(Protocol):
 
 
 class EmbeddedOracle:
-    """RepairRL's own solver. What explains a verdict is imported when asked for, to keep start-up short."""
+    """RepairRL's own solver."""
 
     name = "embedded"
 
@@ -39,20 +42,14 @@ class EmbeddedOracle:
         return is_realizable(spectra_game(Arena(spec.kernel), spec.kernel))
 
     def counter_play(self, spec: Specification) -> Play | None:
-        from repairrl.game.explain.counter import counter_strategy
-
         game = spectra_game(Arena(spec.kernel), spec.kernel)
         return None if is_realizable(game) else counter_strategy(game).play()
 
     def core(self, spec: Specification) -> tuple[str, ...]:
-        from repairrl.game.explain.cores import unrealizable_core
-
         arena = Arena(spec.kernel)
         if is_realizable(spectra_game(arena, spec.kernel)):
             return ()
         return unrealizable_core(arena, spec.kernel)
 
     def well_separated(self, spec: Specification) -> bool:
-        from repairrl.game.explain.vacuity import well_separated
-
         return well_separated(Arena(spec.kernel), spec.kernel)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -66,12 +66,12 @@ class Graph:
         return fair
 
 
-def predecessors(game: Game, states: Bdd) -> Bdd:
-    return game.graph.predecessors(states)
-
-
-def successors(game: Game, states: Bdd) -> Bdd:
-    return game.graph.successors(states)
+def rings(centre: Bdd, around: Callable[[Bdd], Bdd]) -> list[Bdd]:
+    """Growing sets from `centre` on. Each adds what is `around` the last, until that is nothing new."""
+    found = [centre]
+    while (wider := found[-1] | around(found[-1])) != found[-1]:
+        found.append(wider)
+    return found
 
 
 def reachable(game: Game, start: Bdd | None = None, *, within: Bdd | None = None) -> Bdd:
@@ -93,8 +93,3 @@ def cheaply_reachable(game: Game, most_nodes: int) -> Bdd | None:
             return seen
         frontier, seen = min(wider, wider & ~seen, key=arena.engine.size), wider
     return None
-
-
-def fair_states(game: Game, goals: Sequence[Bdd] | None = None, *, within: Bdd | None = None) -> Bdd:
-    """The states from which such a play meets `goals`, or the justice assumptions, again and again."""
-    return game.graph.fair_states(game.env_goals if goals is None else goals, within)

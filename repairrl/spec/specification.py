@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import gc
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +15,9 @@ from repairrl.spec.kernel import Kernel
 from repairrl.spec.lowering.expansion import Expander
 from repairrl.spec.lowering.rules import Lowered, Lowering
 from repairrl.spec.lowering.scope import Loader, Namespace, Scope, nodes
+from repairrl.spec.printing.layout import format_module
+from repairrl.spec.printing.official import has_refused_names
+from repairrl.spec.printing.rewriting import edited_text, flat_text, is_portable, portable_text
 from repairrl.spec.syntax import declarations as d
 from repairrl.spec.syntax.nodes import (
     Call,
@@ -33,7 +34,7 @@ from repairrl.spec.syntax.nodes import (
 )
 from repairrl.spec.syntax.source import TOO_DEEP, Source, span_of, suggestion
 from repairrl.spec.syntax.tree import mapped, substituted
-from repairrl.variables import Grid, Side, Value, Variable
+from repairrl.variables import Side, Value, Variable
 
 _CALLS_F = re.compile(r"\bF\b")
 
@@ -112,11 +113,10 @@ class Specification:
         file = None if path is None else Path(path)
         loader = Loader(file.parent if file else Path(), imports)
         source = Source(text.removeprefix("\ufeff"), str(file or "<specification>"))
-        with _without_collection():
-            namespace = loader.load(source, (file.name if file else "",))
-            namespace.module = _with_eventually(namespace)
-            lowering = Lowering(namespace)
-            parts = {c.name: lowering.lower(c, span_of(c).line) for c in namespace.module.constraints}
+        namespace = loader.load(source, (file.name if file else "",))
+        namespace.module = _with_eventually(namespace)
+        lowering = Lowering(namespace)
+        parts = {c.name: lowering.lower(c, span_of(c).line) for c in namespace.module.constraints}
         specification = cls(Origin(file, loader.texts, namespace, lowering, parts), parts)
         specification.kernel  # noqa: B018 - the last checks are made here
         return specification
@@ -146,8 +146,6 @@ class Specification:
         """The user's file, in which only the edited formulas are rewritten."""
         if self._parts is self._origin.parts:
             return self._origin.namespace.source.text
-        from repairrl.spec.printing.rewriting import edited_text
-
         return edited_text(self._origin, self._parts)
 
     @cached_property
@@ -331,32 +329,16 @@ class Specification:
     @property
     def portable(self) -> bool:
         """Whether Spectra itself reads `text` as RepairRL does."""
-        from repairrl.spec.printing.rewriting import is_portable
-
         return not self._reread._needs_plain_form and is_portable(self._reread._origin)
 
     def portable_text(self) -> str:
         """Official Spectra with the same verdict and no imports. Only what has to change is rewritten."""
-        from repairrl.spec.printing.official import flatten
-        from repairrl.spec.printing.rewriting import portable_text
-
-        if not self._reread._needs_plain_form:
-            return portable_text(self._reread._origin, self._reread.kernel)
-        source = self._reread._origin.namespace.source
-        notes = [comment.text for comment in source.comments(0, len(source.text))]
-        notes += [
-            f"// {v.name} = k is the cell of {v.values} from {v.values.low} + {v.values.width} k."
-            for v in self.variables
-            if isinstance(v.values, Grid)
-        ]
-        flat = flatten(self.name, self._reread.kernel, reader="person")
-        return re.sub(r"\r?\n", source.newline, "\n".join([*notes, flat.text]))
+        reread = self._reread
+        return (flat_text if reread._needs_plain_form else portable_text)(reread._origin, reread.kernel)
 
     @property
     def _needs_plain_form(self) -> bool:
         """Whether the file has a name that Spectra refuses, a decimal or a real type, even an unused one."""
-        from repairrl.spec.printing.official import has_refused_names
-
         return (
             self._origin.lowering.symbols.reals
             or has_refused_names(self.name, self.variables)
@@ -369,8 +351,6 @@ class Specification:
 
     def formatted(self) -> str:
         """`text` in a standard layout, with all its comments."""
-        from repairrl.spec.printing.layout import format_module
-
         namespace = self._reread._origin.namespace
         return format_module(namespace.module, namespace.source)
 
@@ -405,18 +385,6 @@ class Specification:
     def __repr__(self) -> str:
         counts = f"{len(self.assumptions)} assumptions, {len(self.guarantees)} guarantees"
         return f"<Specification {self.name}: {counts}>"
-
-
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """A parse makes many nodes and no garbage, and the collector would scan them again and again."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 def _restore(

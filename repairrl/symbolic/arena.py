@@ -114,9 +114,6 @@ class Arena:
     def exists(self, function: Bdd, names: Iterable[str], primed: bool = False) -> Bdd:
         return self.and_exists(function, self.true, names, primed)
 
-    def forall(self, function: Bdd, names: Iterable[str], primed: bool = False) -> Bdd:
-        return ~self.exists(~function, names, primed)
-
     def and_exists(self, left: Bdd, right: Bdd, names: Iterable[str], primed: bool = False) -> Bdd:
         """`exists(left & right, ...)` without building the conjunction."""
         key = tuple(names), primed

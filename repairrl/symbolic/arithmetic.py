@@ -37,16 +37,10 @@ class Arithmetic:
             product = self.add(product, Number(row))
         return product
 
-    def divide(self, left: Number, right: Number) -> Number:
-        """The quotient, truncated towards zero."""
-        quotient, _ = self._long_division(self._magnitude(left), self._magnitude(right))
-        same_sign = self.less(left, Number()).equiv(self.less(right, Number()))
-        return self._choose(same_sign, quotient, self.negate(quotient))
-
     def modulo(self, left: Number, right: Number) -> Number:
         """The remainder that is never negative."""
         divisor = self._magnitude(right)
-        _, remainder = self._long_division(self._magnitude(left), divisor)
+        remainder = self._remainder(self._magnitude(left), divisor)
         mirrored = self.less(left, Number()) & ~self.equal(remainder, Number())
         return self._choose(mirrored, self.subtract(divisor, remainder), remainder)
 
@@ -112,11 +106,10 @@ class Arithmetic:
         width = len(number.bits)
         return Number(self._trimmed(list(self._over(number, -1 << width)[:width])))
 
-    def _long_division(self, dividend: Number, divisor: Number) -> tuple[Number, Number]:
-        quotient, remainder = [], Number()
+    def _remainder(self, dividend: Number, divisor: Number) -> Number:
+        remainder = Number()
         for bit in reversed(dividend.bits):
             remainder = Number((bit, *remainder.bits))
             fits = ~self.less(remainder, divisor)
             remainder = self._unsigned(self._choose(fits, self.subtract(remainder, divisor), remainder))
-            quotient.append(fits)
-        return Number(tuple(reversed(quotient))), remainder
+        return remainder

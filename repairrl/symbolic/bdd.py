@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import cache
 from importlib.machinery import PathFinder
-from importlib.util import find_spec, module_from_spec
+from importlib.util import find_spec
 
 from repairrl._support.limits import work_elsewhere
 from repairrl.errors import InputError, ToolError
@@ -69,20 +68,6 @@ def _engine_class(name: str) -> Callable[[int], Engine]:
 
         library()
         return CuddEngine
-    with _uninitialised("oxidd"):  # It would search the installed packages for its own version number.
-        from repairrl.symbolic.oxidd import OxiddEngine
+    from repairrl.symbolic.oxidd import OxiddEngine
 
     return OxiddEngine
-
-
-@contextmanager
-def _uninitialised(package: str) -> Iterator[None]:
-    """Let a package's modules be imported without its `__init__`. A later import of it still runs that."""
-    spec = None if package in sys.modules else find_spec(package)
-    if spec is not None:
-        sys.modules[package] = module_from_spec(spec)
-    try:
-        yield
-    finally:
-        if spec is not None:
-            del sys.modules[package]

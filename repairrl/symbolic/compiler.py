@@ -1,4 +1,4 @@
-"""Expanded formulas as BDDs."""
+"""Expanded formulas as BDDs. Expansion has already split each division into cases."""
 
 from __future__ import annotations
 
@@ -140,8 +140,6 @@ class Compiler:
                 return arithmetic.subtract(left, right)
             case Op.MUL:
                 return arithmetic.multiply(left, right)
-            case Op.DIV:
-                return arithmetic.divide(left, right)
             case Op.MOD:
                 return arithmetic.modulo(left, right)
         raise TypeError(f"{op.value} does not apply to integers")

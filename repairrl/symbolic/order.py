@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import permutations
 
 from repairrl.spec.kernel import Kernel
-from repairrl.spec.syntax.nodes import Binary, Expr, Junction, Op, Unary, Var
+from repairrl.spec.syntax.nodes import COMPARISONS, Binary, Expr, Junction, Op, Unary, Var
 from repairrl.spec.syntax.tree import walk
 from repairrl.symbolic.compiler import conjuncts
 from repairrl.variables import Variable
@@ -19,7 +19,6 @@ from repairrl.variables import Variable
 _FEW_BITS = 10
 _WIDE_BITS = 6
 _CROWD = 24
-_COMPARISONS = {Op.EQ, Op.NE, Op.LT, Op.LE, Op.GT, Op.GE}
 
 
 def interleave(group: Sequence[Variable]) -> list[tuple[str, int]]:
@@ -70,7 +69,7 @@ class _Reader:
         if id(expr) not in self._names:
             operands = expr.operands if isinstance(expr, Junction) else (expr.left, expr.right)
             self._names[id(expr)] = frozenset[str]().union(*map(self.names, operands))
-            if expr.op in _COMPARISONS:
+            if expr.op in COMPARISONS:
                 self.compared.add(self._names[id(expr)])
             elif expr.op is Op.IMPLIES:
                 self._note_selection(*operands)
@@ -78,7 +77,7 @@ class _Reader:
 
     def _note_selection(self, condition: Expr, consequence: Expr) -> None:
         for part in conjuncts(consequence):
-            if isinstance(part, Binary) and part.op in _COMPARISONS and len(self.names(part)) > 1:
+            if isinstance(part, Binary) and part.op in COMPARISONS and len(self.names(part)) > 1:
                 self.selects.update(self.names(condition))
                 self.selects.subtract(self.names(part))
 

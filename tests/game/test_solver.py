@@ -6,7 +6,7 @@ import pytest
 
 from repairrl.game import predecessor, settings, solver
 from repairrl.game.game import shield_game, spectra_game
-from repairrl.game.reach import cheaply_reachable, fair_states, reachable
+from repairrl.game.reach import cheaply_reachable, reachable
 from repairrl.game.solver import is_realizable, ranks, solve
 from repairrl.spec import Specification
 from repairrl.symbolic import cases, sifting
@@ -215,7 +215,7 @@ def test_fair_states_match_a_search_for_cycles(engine):
         naive, _, _ = expected(seed, "spectra")
         game = symbolic(seed, "spectra")
         successors = {s: set().union(*naive.moves[s].values()) for s in naive.states}
-        assert listed(game.arena, naive, fair_states(game)) == endless(
+        assert listed(game.arena, naive, game.graph.fair_states(game.env_goals)) == endless(
             naive.states, successors, naive.env_goals
         )
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
+from repairrl._support.files import make_folder
 from repairrl.experiments.cases.case import Agent, Arm, get_case
-from repairrl.experiments.records import Run, RunRecord, make_folder
+from repairrl.experiments.records import Run, RunRecord
 from repairrl.experiments.running.evaluation import evaluate, trained_agent
 from repairrl.experiments.running.settings import Sweep
 

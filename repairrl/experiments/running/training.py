@@ -20,12 +20,12 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import DummyVecEnv
 from threadpoolctl import threadpool_limits
 
-from repairrl._support.files import write_atomically
+from repairrl._support.files import make_folder, write_atomically
 from repairrl.envs._variants import Variant
 from repairrl.errors import InputError
 from repairrl.experiments.cases.case import get_case
 from repairrl.experiments.recorder import Env, EpisodeLog, RecordEpisodes
-from repairrl.experiments.records import Run, RunRecord, make_folder
+from repairrl.experiments.records import Run, RunRecord
 from repairrl.experiments.running import algorithms
 
 

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from repairrl.game import reach
 from repairrl.game.game import Game
 from repairrl.game.plays import Play
 from repairrl.game.solver import achieving
@@ -147,10 +148,7 @@ def _trap(game: Game, won: Bdd, goals: deque[Bdd]) -> _Layer:
 
 
 def _rings(game: Game, centre: Bdd, trap: Bdd) -> tuple[Bdd, ...]:
-    rings = [centre]
-    while (wider := rings[-1] | (trap & _forceable(game, rings[-1]))) != rings[-1]:
-        rings.append(wider)
-    return tuple(rings)
+    return tuple(reach.rings(centre, lambda inner: trap & _forceable(game, inner)))
 
 
 def _forceable(game: Game, target: Bdd) -> Bdd:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
 from repairrl.game.explain.counter import counter_strategy
 from repairrl.game.game import alive_states, needed, rules
 from repairrl.game.plays import Play
-from repairrl.game.reach import Graph
+from repairrl.game.reach import Graph, rings
 from repairrl.game.solver import Solution, ranks, solve
 from repairrl.repair.edits.sites import FailedInstance, Reader
 from repairrl.repair.realizability import Reading, Realizability
@@ -116,7 +116,7 @@ class CounterPlay:
             return []
         goal = next((g for g in goals[:-1] if not solve(replace(game, sys_goals=(g,))).realizable), goals[-1])
         reckless = Graph(arena, game.names, (*game.env_steps, *rules(arena, self._helpers, "step")))
-        nearness = [layer & game.legal for layer in _rings(goal, reckless.predecessors)]
+        nearness = [layer & game.legal for layer in rings(goal, reckless.predecessors)]
 
         @cache
         def returning(distance: int) -> Solution:
@@ -130,13 +130,6 @@ class CounterPlay:
             *(nearness[distance] & rank.y for rank in former),
             *(rank.y for rank in way),
         ]
-
-
-def _rings(centre: Bdd, around: Callable[[Bdd], Bdd]) -> list[Bdd]:
-    rings = [centre]
-    while (wider := rings[-1] | around(rings[-1])) != rings[-1]:
-        rings.append(wider)
-    return rings
 
 
 def binds(arena: Arena, kernel: Kernel, guarantee: str) -> bool:

@@ -15,7 +15,7 @@ from repairrl.repair.edits.conditions import Vocabulary
 from repairrl.repair.edits.cost import SYMBOL, choice
 from repairrl.repair.edits.formulas import constant, join, negate, reference
 from repairrl.repair.edits.sites import Reader, Site
-from repairrl.repair.learning.steps import Row, Rows, StepTable
+from repairrl.repair.learning.steps import Row, StepTable
 from repairrl.spec import Specification
 from repairrl.spec.syntax.nodes import Binary, Constraint, Expr, Op, Temporal, Unary
 from repairrl.spec.syntax.tree import FALSE, TRUE
@@ -187,12 +187,7 @@ class Log:
     def truth(self, expr: Expr) -> tuple[Flags, Flags]:
         """The states at which a formula in the user's words is true, and those at which it is false."""
         true, false = self.table.truth(self.reader.expand(expr))
-        return self._flags(true), self._flags(false)
-
-    def _flags(self, rows: Rows) -> Flags:
-        size = len(self.states)
-        packed = np.frombuffer(rows.to_bytes((size + 7) // 8, "little"), np.uint8)
-        return np.unpackbits(packed, count=size, bitorder="little").astype(bool)
+        return self.table.flags(true), self.table.flags(false)
 
     @cached_property
     def features(self) -> list[Feature]:

@@ -110,6 +110,10 @@ class StepTable:
             np.packbits(np.asarray(flags, dtype=bool), bitorder="little").tobytes(), "little"
         )
 
+    def flags(self, rows: Rows) -> NDArray[np.bool_]:
+        packed = np.frombuffer(rows.to_bytes((len(self.rows) + 7) // 8, "little"), np.uint8)
+        return np.unpackbits(packed, count=len(self.rows), bitorder="little").astype(bool)
+
     @cached_property
     def planes(self) -> list[Rows]:
         """For each binary digit of a count, the rows that have it."""
@@ -152,11 +156,7 @@ class StepTable:
     def values(self, variable: Var, rows: Rows) -> list[int]:
         """The distinct values of a number at these rows, in order. A real one gives its cells' numbers."""
         values, known = self._term(variable, 0)
-        size = len(self.rows)
-        bits = np.frombuffer(rows.to_bytes((size + 7) // 8, "little"), np.uint8)
-        return sorted(
-            set(values[np.unpackbits(bits, count=size, bitorder="little").astype(bool) & known].tolist())
-        )
+        return sorted(set(values[self.flags(rows) & known].tolist()))
 
     def _past(self, expr: Unary | Binary, shift: int) -> Truth:
         true, false = self._atom(Var(past_variable(expr)), shift)

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from repairrl.spec.lowering.expansion import Expander, arguments_of
 from repairrl.spec.lowering.resolution import AUXILIARY_REAL, Symbols
 from repairrl.spec.lowering.scope import Argument, Local, Namespace, Scope
+from repairrl.spec.lowering.triggers import TriggerBuilder
 from repairrl.spec.syntax import declarations as d
 from repairrl.spec.syntax import nodes as s
 from repairrl.spec.syntax.declarations import Clause
@@ -187,8 +188,6 @@ class Planner:
     def _trigger(
         self, plan: Plan, name: str, trigger: s.Trigger, temporal: Temporal, expander: Expander, scope: Scope
     ) -> None:
-        from repairrl.spec.lowering.triggers import TriggerBuilder  # Few files need it, and start-up counts.
-
         automaton = TriggerBuilder(expander).build(trigger, temporal, scope)
         state = Variable(self.fresh(name, "state"), "aux", range(len(automaton.edges)))
         self.symbols.variables[state.name] = state

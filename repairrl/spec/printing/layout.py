@@ -24,7 +24,6 @@ from repairrl.spec.syntax.source import Source, span_of
 
 WIDTH = 100
 INDENT = "    "
-_COUNTER_WORDS = ("inc", "dec", "reset", "overflow", "underflow")
 
 
 def format_module(module: d.Module, source: Source) -> str:
@@ -123,7 +122,7 @@ def _constraint(constraint: s.Constraint, comment: str | None) -> str:
     head = ""
     if (label := constraint.label) is not None:
         parameters = f"{{{_parameters(constraint.parameters)}}}" if constraint.parameters else ""
-        head = f"{'^' + label if label in _COUNTER_WORDS else format_name(label)}{parameters}: "
+        head = f"{'^' + label if label in d.COUNTER_WORDS else format_name(label)}{parameters}: "
     if comment is None:
         keyword = "asm" if constraint.side == "assumption" else "gar"
         return _sentence(f"{keyword} {head}", constraint.temporal, constraint.body)

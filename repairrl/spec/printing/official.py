@@ -11,6 +11,7 @@ from repairrl.errors import InputError
 from repairrl.spec.kernel import Formula, Kernel, Rule
 from repairrl.spec.lowering.plans import identifier
 from repairrl.spec.lowering.reals import integer_form
+from repairrl.spec.syntax.declarations import COUNTER_WORDS
 from repairrl.spec.syntax.nodes import COMPARISONS, Binary, Const, Expr, Op, Temporal, Unary, Var, is_numeral
 from repairrl.spec.syntax.printer import RESERVED, format_clause, format_expr
 from repairrl.spec.syntax.tree import mapped, negation, primed, walk
@@ -21,8 +22,6 @@ SELECTORS = ("util_In", "util_Jn", "util_Rn", "util_0", "Zn")
 
 # Spectra refuses `^in` as a name, although its grammar allows it. Some of its versions reserve `ite` too.
 _KEYWORDS = RESERVED | {"ite"}
-# Before a colon, as in a constraint's name, these are keywords.
-_COUNTER_WORDS = ("inc", "dec", "reset", "overflow", "underflow")
 _TEMPORAL = {
     "initial": Temporal.INITIALLY,
     "step": Temporal.G,
@@ -174,7 +173,7 @@ def module_name(name: str) -> str:
 
 def _fresh(wanted: str, taken: set[str]) -> str:
     base = identifier(wanted)
-    if base in _KEYWORDS or base in SELECTORS or base in _COUNTER_WORDS:
+    if base in _KEYWORDS or base in SELECTORS or base in COUNTER_WORDS:
         base = f"x_{base}"
     name, count = base, 1
     while name in taken:

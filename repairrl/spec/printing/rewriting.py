@@ -19,6 +19,7 @@ from repairrl.spec.syntax import declarations as d
 from repairrl.spec.syntax import nodes as s
 from repairrl.spec.syntax.naming import name_comment
 from repairrl.spec.syntax.source import UNSUPPORTED, Source, span_of
+from repairrl.variables import Grid
 
 if TYPE_CHECKING:
     from repairrl.spec.specification import Origin
@@ -202,7 +203,7 @@ def portable_text(origin: Origin, kernel: Kernel) -> str:
     source, module = origin.namespace.source, origin.namespace.module
     imported = _imported(origin.namespace)
     if _needs_flattening(origin, imported):
-        return _flat_text(source, module, kernel)
+        return flat_text(origin, kernel)
     patches: list[Patch] = []
     for statement in module.statements:
         span = span_of(statement)
@@ -217,8 +218,14 @@ def portable_text(origin: Origin, kernel: Kernel) -> str:
     return text.rstrip() + (copies + "\n").replace("\n", source.newline) if copies else text
 
 
-def _flat_text(source: Source, module: d.Module, kernel: Kernel) -> str:
+def flat_text(origin: Origin, kernel: Kernel) -> str:
     """The kernel, under the file's comments: the statements that they stood beside are gone."""
-    comments = [comment.text for comment in source.comments(0, len(source.text))]
-    text = "\n".join([*comments, flatten(module.name, kernel, reader="person").text])
-    return re.sub(r"\r?\n", source.newline, text)
+    source = origin.namespace.source
+    notes = [comment.text for comment in source.comments(0, len(source.text))]
+    notes += [
+        f"// {v.name} = k is the cell of {v.values} from {v.values.low} + {v.values.width} k."
+        for v in kernel.variables
+        if isinstance(v.values, Grid)
+    ]
+    flat = flatten(origin.namespace.module.name, kernel, reader="person")
+    return re.sub(r"\r?\n", source.newline, "\n".join([*notes, flat.text]))

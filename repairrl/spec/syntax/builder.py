@@ -34,7 +34,6 @@ TEMPORAL_WORDS = {t.value: t for t in Temporal if t.value} | {
     "alwaysEventually": Temporal.JUSTICE,
 }
 _OWNERS: dict[str, Any] = {"e": "env", "i": "env", "s": "sys", "o": "sys", "a": "aux"}
-_SETTINGS = ("inc", "dec", "reset", "overflow", "underflow")
 
 
 def _at(token: Any) -> Span:
@@ -323,8 +322,8 @@ class Builder(Formulas, Regexes, Types):
         if len(c) == 2:
             return ["ini", c[0], c[0].span]
         key, value = c[0].value, c[1]
-        if key not in _SETTINGS:
-            raise Fault(_at(c[0]), f"A counter has no '{key}'. It has {', '.join(_SETTINGS)}.")
+        if key not in d.COUNTER_WORDS:
+            raise Fault(_at(c[0]), f"A counter has no '{key}'. It has {', '.join(d.COUNTER_WORDS)}.")
         if not key.endswith("flow"):
             if isinstance(value, Token):
                 raise Fault(_at(value), f"'{key}' takes a formula.")
@@ -365,4 +364,4 @@ class Builder(Formulas, Regexes, Types):
             span=_between(c[0], c[-1]),
         )
         # To Spectra, `reset:` is one reserved word.
-        return _loosened(constraint) if label and c[1] in _SETTINGS else constraint
+        return _loosened(constraint) if label and c[1] in d.COUNTER_WORDS else constraint

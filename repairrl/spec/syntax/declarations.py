@@ -74,6 +74,8 @@ class MonitorDeclaration(Declaration):
 
 
 Overflow = Literal["false", "keep", "modulo"]
+COUNTER_WORDS = ("inc", "dec", "reset", "overflow", "underflow")
+"""Before a colon, as in a constraint's name, these are keywords."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -54,7 +54,6 @@ class Transcript:
 
     realizable: bool | None
     well_separated: bool | None
-    synthesized: bool
     strategy: Mapping[str, list[Edge]] | None
     error: str | None
     details: str
@@ -73,7 +72,6 @@ def read_transcript(stdout: str, stderr: str, code: int) -> Transcript:
     return Transcript(
         realizable=_either(results, "realizable", "unrealizable"),
         well_separated=_either(results, "well-separated", "non-well-separated"),
-        synthesized="Result: Successfully synthesized" in stdout,
         strategy=_automaton(stdout) if "automaton:" in stdout else _state_list(stdout),
         error=error,
         details="\n".join(line for line in stderr.splitlines() if not _NOISE.match(line)),

@@ -37,7 +37,6 @@ def test_every_recorded_transcript(recordings):
         assert said.realizable is realizable, name
         assert error in f"{said.error} {said.details}" if said.error else error is None, name
         assert "log4j" not in said.details
-        assert said.synthesized == name.startswith(("jit", "static")), name
         assert said.well_separated is (False if name == "well_separation" else None), name
         assert bool(said.strategy) == (name.startswith("counter") and not realizable), name
 
