@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
     from repairrl.experiments.cases.case import Agent
-    from repairrl.experiments.records import Run, RunRecord
+    from repairrl.experiments.records import RunRecord, RunSettings
     from repairrl.experiments.running.evaluation import Evaluation
 
 _TIMESTEPS = {"minepump": 100_000, "seaquest": 50_000}
@@ -131,7 +131,7 @@ def _default_agent() -> AgentName:
 
 
 def _play(
-    settings: Run, name: AgentName, episodes: int, out: Path | None, *, quiet: bool
+    settings: RunSettings, name: AgentName, episodes: int, out: Path | None, *, quiet: bool
 ) -> tuple[RunRecord | None, Evaluation]:
     from repairrl.experiments.cases.case import get_case
     from repairrl.experiments.running.evaluation import evaluate, random_agent
@@ -143,7 +143,7 @@ def _play(
     return training, evaluate(settings, agent, episodes)
 
 
-def _train(settings: Run, out: Path | None, *, quiet: bool) -> tuple[Agent, RunRecord]:
+def _train(settings: RunSettings, out: Path | None, *, quiet: bool) -> tuple[Agent, RunRecord]:
     require_training()
     from repairrl.experiments.cases.case import get_case
     from repairrl.experiments.running.evaluation import trained_agent

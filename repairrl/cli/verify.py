@@ -28,7 +28,7 @@ _EXIT_CODES = {"unsat": 0, "sat": 1, "unknown": 3}
 _FLIGHT_FILES = ("proof.npz", "result.json", "counterexamples.json", "map.png", "counterexamples.png")
 
 
-class Solver(StrEnum):
+class SolverChoice(StrEnum):
     marabou = "marabou"
     z3 = "z3"
 
@@ -77,7 +77,7 @@ def verify(
     ] = None,
     axes: Annotated[str | None, _policy_option("--axes", "The picture's variables.", "X,Y")] = None,
     solver: Annotated[
-        Solver | None, typer.Option(help="The complete solver. Default: marabou if it is installed.")
+        SolverChoice | None, typer.Option(help="The complete solver. Default: marabou if it is installed.")
     ] = None,
     solver_only: Annotated[
         bool, typer.Option("--solver-only", help="For NET.onnx: skip the floating-point bounds and search.")
@@ -118,8 +118,8 @@ def verify(
     `verify policy MODEL SHIELD --observe ...` proves where a policy needs no shield.
     """
     name = cast("SolverName | None", solver and solver.value)
-    flight = _Flight(policy, train, timesteps, seed, resolution, workers, out)
-    shielded = _Shielded(observe, actions, thresholds, before, plot, axes)
+    flight = _FlightOptions(policy, train, timesteps, seed, resolution, workers, out)
+    shielded = _PolicyOptions(observe, actions, thresholds, before, plot, axes)
     around = _Around(env, normalize, bare)
     if target == "policy" and (shield is not None or not Path(target).exists()):
         if property is None or shield is None:
@@ -186,7 +186,7 @@ class _Around:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Shielded:
+class _PolicyOptions:
     """The options that only `verify policy` takes."""
 
     observe: list[str] | None
@@ -238,7 +238,7 @@ class _Shielded:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Flight:
+class _FlightOptions:
     """The options that only `verify flight` takes."""
 
     policy: Path | None

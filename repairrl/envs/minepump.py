@@ -11,7 +11,7 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from repairrl.envs._variants import Variant, is_deployment
+from repairrl.envs.variants import Variant, is_deployment
 from repairrl.errors import InputError
 
 HIGH_WATER = 10.0

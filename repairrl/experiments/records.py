@@ -33,7 +33,7 @@ class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
-class Stored(Frozen):
+class VersionedFile(Frozen):
     """A file's content, with the version of its format."""
 
     version: int = FORMAT_VERSION
@@ -56,7 +56,7 @@ class Stored(Frozen):
         write_atomically(path, self.model_dump_json())
 
 
-class Run(Frozen):
+class RunSettings(Frozen):
     """One arm with one seed."""
 
     case: CaseName
@@ -72,7 +72,7 @@ class Run(Frozen):
     def name(self) -> str:
         return f"{self.arm}-{self.seed}"
 
-    def with_arm(self, arm: str) -> Run:
+    def with_arm(self, arm: str) -> RunSettings:
         return self.model_copy(update={"arm": arm})
 
 
@@ -98,17 +98,17 @@ def installed_versions() -> dict[str, str]:
     return versions
 
 
-class RunRecord(Stored):
+class RunRecord(VersionedFile):
     """The episodes of a training run or of an evaluation. `seconds` is processor time."""
 
-    run: Run
+    run: RunSettings
     episodes: tuple[EpisodeRecord, ...]
     steps: int
     seconds: float
     repairs: tuple[dict[str, Any], ...] = ()
     versions: dict[str, str] = Field(default_factory=installed_versions)
 
-    def expect(self, run: Run, path: Path) -> Self:
+    def expect(self, run: RunSettings, path: Path) -> Self:
         """This record, if it is of `run`. Another run's results are never reused or overwritten."""
         changed = [f"{key} {value}" for key, value in self.run if value != getattr(run, key)]
         if changed:

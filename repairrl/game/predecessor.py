@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 from repairrl.symbolic.arena import Arena
 from repairrl.symbolic.bdd import Bdd
 from repairrl.symbolic.cases import cases
-from repairrl.symbolic.relation import Part, Relation, grouped, is_small, readers_of, whole
+from repairrl.symbolic.relation import Conjunct, Relation, grouped, is_small, readers_of, whole
 
 _MONITOR_BITS = 12
 _LARGE_NODES, _LARGE_GROWTH = 20_000, 16
@@ -84,7 +84,7 @@ class Predecessor:
 
 
 def _stuck(
-    arena: Arena, moves: Relation, inputs: Sequence[int], parts: Sequence[Part], bits: Sequence[int]
+    arena: Arena, moves: Relation, inputs: Sequence[int], parts: Sequence[Conjunct], bits: Sequence[int]
 ) -> Bdd:
     """The states with one of the environment's `moves` after which no values of `bits` meet the parts.
 
@@ -103,9 +103,9 @@ def _stuck(
     return stuck if of_state == arena.false else stuck | (of_state & moves.product(arena.true))
 
 
-def _connected(parts: Sequence[Part], bits: frozenset[int]) -> Iterator[list[Part]]:
+def _connected(parts: Sequence[Conjunct], bits: frozenset[int]) -> Iterator[list[Conjunct]]:
     """The parts in groups, so that no two groups read the same one of `bits`."""
-    readers, seen = readers_of(parts), set[Part]()
+    readers, seen = readers_of(parts), set[Conjunct]()
     for first in parts:
         group = [] if first in seen else [first]
         seen.add(first)
@@ -118,14 +118,14 @@ def _connected(parts: Sequence[Part], bits: frozenset[int]) -> Iterator[list[Par
 
 
 def _split(
-    arena: Arena, parts: Sequence[Part], outputs: frozenset[int], states: Bdd
-) -> tuple[list[Part], list[Bdd], frozenset[int]]:
+    arena: Arena, parts: Sequence[Conjunct], outputs: frozenset[int], states: Bdd
+) -> tuple[list[Conjunct], list[Bdd], frozenset[int]]:
     """The parts that determine outputs, the other parts that read outputs, and the outputs left to choose."""
-    monitors: list[Part] = []
+    monitors: list[Conjunct] = []
     choices = dict.fromkeys(part for part in parts if part.reads & outputs)
     readers = readers_of(choices)
     free, found = set(outputs), True
-    tried: set[tuple[Part, ...]] = set()
+    tried: set[tuple[Conjunct, ...]] = set()
     while found:
         found = False
         for bits in sorted(

@@ -40,7 +40,7 @@ _CALLS_F = re.compile(r"\bF\b")
 
 
 @dataclass(frozen=True, eq=False)
-class Origin:
+class ParsedFile:
     """The file as it was parsed, which all its edits share."""
 
     path: Path | None
@@ -65,7 +65,7 @@ class Specification:
         [('env', 'rain'), ('sys', 'roof')]
     """
 
-    def __init__(self, origin: Origin, parts: Mapping[str, Lowered]) -> None:
+    def __init__(self, origin: ParsedFile, parts: Mapping[str, Lowered]) -> None:
         self._origin = origin
         self._parts = parts
 
@@ -117,7 +117,7 @@ class Specification:
         namespace.module = _with_eventually(namespace)
         lowering = Lowering(namespace)
         parts = {c.name: lowering.lower(c, span_of(c).line) for c in namespace.module.constraints}
-        specification = cls(Origin(file, loader.texts, namespace, lowering, parts), parts)
+        specification = cls(ParsedFile(file, loader.texts, namespace, lowering, parts), parts)
         specification.kernel  # noqa: B018 - the last checks are made here
         return specification
 

@@ -19,7 +19,7 @@ class _Symbol:
     position: Number
 
 
-_Term = Bdd | Number | _Symbol
+_Compiled = Bdd | Number | _Symbol
 
 
 def combine(operator: Callable[[Bdd, Bdd], Bdd], operands: Iterable[Bdd], unit: Bdd) -> Bdd:
@@ -53,8 +53,8 @@ class Compiler:
     ) -> None:
         self._engine, self._variables, self._bits = engine, variables, bits
         self._arithmetic = Arithmetic(engine)
-        self._terms: dict[int, _Term] = {}
-        self._calculated: dict[tuple[Op, Number, Number], _Term] = {}
+        self._terms: dict[int, _Compiled] = {}
+        self._calculated: dict[tuple[Op, Number, Number], _Compiled] = {}
 
     def formula(self, expr: Expr) -> Bdd:
         term = self._term(expr)
@@ -62,7 +62,7 @@ class Compiler:
             raise TypeError(f"not a Boolean formula: {expr}")
         return term
 
-    def _term(self, expr: Expr) -> _Term:
+    def _term(self, expr: Expr) -> _Compiled:
         term = self._terms.get(id(expr))
         if term is not None:
             return term
@@ -91,14 +91,14 @@ class Compiler:
         self._terms[id(expr)] = term
         return term
 
-    def _variable(self, var: Var) -> _Term:
+    def _variable(self, var: Var) -> _Compiled:
         values = self._variables[var.name].values
         bits = tuple(self._engine.bit(number + var.primed) for number in self._bits[var.name])
         if not isinstance(values, tuple):  # An integer, or the position of a real variable's cell.
             return Number(bits, values.start if isinstance(values, range) else 0)
         return bits[0] if isinstance(values[0], bool) else _Symbol(values, Number(bits))
 
-    def _binary(self, op: Op, left: _Term, right: _Term) -> _Term:
+    def _binary(self, op: Op, left: _Compiled, right: _Compiled) -> _Compiled:
         if isinstance(left, _Symbol) and isinstance(right, _Symbol) and op in (Op.EQ, Op.NE):
             same = self._same_symbol(left, right)
             return same if op is Op.EQ else ~same
@@ -119,7 +119,7 @@ class Compiler:
             self._calculated[key] = self._numeric(*key)
         return self._calculated[key]
 
-    def _numeric(self, op: Op, left: Number, right: Number) -> _Term:
+    def _numeric(self, op: Op, left: Number, right: Number) -> _Compiled:
         arithmetic = self._arithmetic
         match op:
             case Op.EQ:
@@ -156,7 +156,7 @@ class Compiler:
         return result
 
     @staticmethod
-    def _number(term: _Term) -> Number:
+    def _number(term: _Compiled) -> Number:
         if isinstance(term, _Symbol):
             raise TypeError("an enum's value is not a number")
         return term if isinstance(term, Number) else Number((term,))

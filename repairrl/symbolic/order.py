@@ -31,7 +31,7 @@ def first_order(kernel: Kernel) -> list[tuple[str, int]]:
     """Each bit as its variable's name and its position, from the top level down."""
     if sum(variable.bits for variable in kernel.variables) <= _FEW_BITS:
         return [bit for variable in kernel.variables for bit in interleave([variable])]
-    reader = _Reader()
+    reader = _FormulaSurvey()
     edges: list[frozenset[str]] = []
     for formula in kernel.formulas:
         for rule in formula.rules:
@@ -48,7 +48,7 @@ def first_order(kernel: Kernel) -> list[tuple[str, int]]:
     return [bit for block in arranged for bit in interleave(block)]
 
 
-class _Reader:
+class _FormulaSurvey:
     """Finds the variables of formulas, and notes in `compared` those that meet in one comparison.
 
     In `i = 0 -> x = y`, `selects` goes up for `i` and down for `x` and `y`.
@@ -94,7 +94,7 @@ def _blocks(variables: Sequence[Variable], compared: Iterable[frozenset[str]]) -
     return list(blocks.values())
 
 
-def _shares(kernel: Kernel, reader: _Reader) -> set[str]:
+def _shares(kernel: Kernel, reader: _FormulaSurvey) -> set[str]:
     """Integer inputs that divide a total among them, and that no later step reads.
 
     No set of states holds them. Spread among the variables that it does hold, their running total would

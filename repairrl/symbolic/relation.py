@@ -16,7 +16,7 @@ CLUSTER_NODES = 1000
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Part:
+class Conjunct:
     """A conjunct, and the bits that it reads or may read."""
 
     function: Bdd
@@ -36,16 +36,16 @@ def whole(arena: Arena, functions: Iterable[Bdd]) -> Bdd | None:
     return result
 
 
-def grouped(arena: Arena, functions: Iterable[Bdd], bits: frozenset[int]) -> list[Part]:
+def grouped(arena: Arena, functions: Iterable[Bdd], bits: frozenset[int]) -> list[Conjunct]:
     """The functions as parts. Those that read the same ones of `bits` are joined while they stay small."""
-    groups: dict[frozenset[int], list[Part]] = defaultdict(list)
+    groups: dict[frozenset[int], list[Conjunct]] = defaultdict(list)
     for function in dict.fromkeys(functions):
         reads = frozenset(arena.engine.support(function))
-        groups[reads & bits].append(Part(function, reads))
+        groups[reads & bits].append(Conjunct(function, reads))
     return [part for group in groups.values() for part in _clustered(arena, group)]
 
 
-def readers_of(parts: Iterable[Part]) -> dict[int, list[Part]]:
+def readers_of(parts: Iterable[Conjunct]) -> dict[int, list[Conjunct]]:
     readers = defaultdict(list)
     for part in parts:
         for bit in part.reads:
@@ -63,7 +63,7 @@ class Relation:
         if single is None:
             clusters = _clustered(arena, _ordered(grouped(arena, functions, quantified), quantified))
         else:
-            clusters = [Part(single, quantified)]
+            clusters = [Conjunct(single, quantified)]
         self._schedule: list[tuple[Bdd, BitSet]] = []
         for cluster in reversed(clusters):
             last_read = quantified if cluster is clusters[0] else quantified & cluster.reads
@@ -82,12 +82,12 @@ class Relation:
             yield function
 
 
-def _ordered(parts: Sequence[Part], bits: frozenset[int]) -> list[Part]:
+def _ordered(parts: Sequence[Conjunct], bits: frozenset[int]) -> list[Conjunct]:
     """Greedily, the parts that come closest to freeing a bit and bring in the fewest new ones."""
     readers = readers_of(parts)
     present = set(bits)
 
-    def merit(part: Part) -> float:
+    def merit(part: Conjunct) -> float:
         return sum(1 / len(readers[bit]) for bit in part.reads & bits) - len(part.reads - present)
 
     merits = {part: merit(part) for part in parts}
@@ -104,14 +104,14 @@ def _ordered(parts: Sequence[Part], bits: frozenset[int]) -> list[Part]:
     return order
 
 
-def _clustered(arena: Arena, parts: Sequence[Part]) -> list[Part]:
+def _clustered(arena: Arena, parts: Sequence[Conjunct]) -> list[Conjunct]:
     clusters, size = list(parts[:1]), arena.engine.size
     for part in parts[1:]:
         last = clusters[-1].function
         # Trying to join two large parts may cost the product of their sizes.
         hopeful = size(last) * size(part.function) <= CLUSTER_NODES**2 // 4
         if hopeful and size(joined := last & part.function) <= CLUSTER_NODES:
-            clusters[-1] = Part(joined, clusters[-1].reads | part.reads)
+            clusters[-1] = Conjunct(joined, clusters[-1].reads | part.reads)
         else:
             clusters.append(part)
     return clusters

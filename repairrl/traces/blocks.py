@@ -20,7 +20,7 @@ _MOST_KNOWN_VALUES = 1 << 17
 _LONGEST_SPARE_CELL = 200
 
 
-class Part(NamedTuple):
+class Section(NamedTuple):
     """A stretch that the format itself sets apart: an episode, or a recording, which may stop anywhere.
 
     `ending` says how the part before it ended, and how this one does if it is the last.
@@ -39,7 +39,7 @@ class Block:
 
     places: list[Place] = field(default_factory=list)
     states: list[State] = field(default_factory=list)
-    parts: list[Part] = field(default_factory=list)
+    parts: list[Section] = field(default_factory=list)
     following: list[State | None] = field(default_factory=list)
     cells: dict[str, Sequence[Any]] = field(default_factory=dict)
 
@@ -71,7 +71,7 @@ class Block:
         )
 
 
-class Record:
+class RowFormat:
     """Reads rows that have one list of names. `known` has recent states, by their `pick` of cells."""
 
     def __init__(self, columns: Columns, place: Place, names: Sequence[str], *, last: bool = False) -> None:

@@ -11,7 +11,7 @@ from operator import itemgetter, not_
 from typing import Any
 
 from repairrl.errors import InputError
-from repairrl.traces.blocks import BLOCK_ROWS, Block, Part, Record
+from repairrl.traces.blocks import BLOCK_ROWS, Block, RowFormat, Section
 from repairrl.traces.columns import Columns, Place, is_blank
 from repairrl.traces.episodes import find_markers, read_flag
 from repairrl.variables import State
@@ -47,7 +47,7 @@ def is_empty(line: str) -> bool:
 def csv_blocks(head: list[str], rest: Iterator[str], columns: Columns) -> Iterator[Block]:
     """The rows of a file whose first lines have been read."""
     head = [*head, *islice(rest, _HEAD_LINES)]
-    table = _Table(head, columns)
+    table = _DelimitedRows(head, columns)
     lines = chain(head[table.line :], rest)
     most = max(1, min(BLOCK_ROWS, _BLOCK_CHARACTERS // max(map(len, head))))
     while batch := list(islice(lines, most)):
@@ -55,7 +55,7 @@ def csv_blocks(head: list[str], rest: Iterator[str], columns: Columns) -> Iterat
             yield block
 
 
-class _Table:
+class _DelimitedRows:
     """Reads the lines below a header. `line` is the number of the last one that has been read."""
 
     def __init__(self, head: Sequence[str], columns: Columns) -> None:
@@ -64,7 +64,7 @@ class _Table:
         below = head[self.line :]
         named = _has_row_names(below, self._delimiter, self._written, columns)
         header = ["", *self._written] if named else self._written
-        self._record, self._width = Record(columns, self.line, header), len(header)
+        self._record, self._width = RowFormat(columns, self.line, header), len(header)
         self._markers = find_markers(tuple(self._record.spare))
         for place, line in enumerate(head[: self.line - 1], start=1):
             if not is_empty(line) and self._record.is_step(_cells(line, self._delimiter)):
@@ -72,7 +72,7 @@ class _Table:
                     place, f"this step comes before the header, which is on line {self.line}."
                 )
         self._comments = _Comments(columns, header, self._delimiter, below)
-        self._part = Part(0, "stopped")
+        self._part = Section(0, "stopped")
         self._header_line: int | None = self.line  # Until a step follows it.
 
     def _reader(self, lines: Iterable[str]) -> Any:
@@ -130,7 +130,7 @@ class _Table:
         return self._block(block.places, block.states, block.parts, rows) if rows else None
 
     def _block(
-        self, places: list[Place], states: list[State], parts: list[Part], rows: list[list[str]]
+        self, places: list[Place], states: list[State], parts: list[Section], rows: list[list[str]]
     ) -> Block:
         record = self._record
         following: list[State | None] = [None] * len(rows)
@@ -148,7 +148,7 @@ class _Table:
             self._repeat_header()  # As `numpy.savetxt` writes one for each episode.
         elif markers.episode is None and record.is_step(cells):
             ended = any(read_flag(cells[record.spare[name]]) for name in markers.ends)
-            self._part = Part(self._part.number + 1, "unmarked") if ended else self._part
+            self._part = Section(self._part.number + 1, "unmarked") if ended else self._part
         return True
 
     def _step_cells(self, cells: list[str]) -> list[str] | None:
@@ -167,10 +167,10 @@ class _Table:
     def _repeat_header(self) -> None:
         self._header_line = self.line
         if self._markers.step is None:
-            self._part = Part(self._part.number + 1, "stopped")
+            self._part = Section(self._part.number + 1, "stopped")
 
 
-def _are_units(cells: Sequence[str], record: Record) -> bool:
+def _are_units(cells: Sequence[str], record: RowFormat) -> bool:
     """Whether a row just below the header holds units: it has no number, and no variable's value."""
     own = {name: cells[at] for name, at in record.positions.items()}
     if all(map(is_blank, cells)) or any(_QUANTITY.match(cell.strip()) for cell in cells):
@@ -192,7 +192,7 @@ def _has_row_names(lines: Sequence[str], delimiter: str, header: Sequence[str], 
     rows = [row for row in rows if row != header]
     if len({row[0] for row in rows}) < len(rows) or not any(row[-1].strip() for row in rows):
         return False
-    record = Record(columns, 1, header)
+    record = RowFormat(columns, 1, header)
     shifted, unshifted = (
         all(record.is_step(row[part]) for row in rows[:3]) for part in (slice(1, None), slice(-1))
     )

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from repairrl._support.files import StrPath, read_text
 from repairrl.errors import InputError
-from repairrl.traces.blocks import Block, Part
+from repairrl.traces.blocks import Block, Section
 from repairrl.traces.columns import Columns
 from repairrl.traces.delimited import csv_blocks, is_empty
 from repairrl.traces.objects import json_blocks
@@ -88,6 +88,6 @@ def _facts(lines: Iterable[str], columns: Columns) -> Iterator[Block]:
             block.states.append(
                 {name: columns.value(where, name, cells[at]) for name, at in positions.items()}
             )
-            block.parts.append(Part(number, "unmarked"))
+            block.parts.append(Section(number, "unmarked"))
             block.following.append(None)
         yield block

@@ -11,7 +11,7 @@ from operator import ne, sub
 from typing import Any, Literal, NamedTuple
 
 from repairrl.errors import InputError
-from repairrl.traces.blocks import Block, Part
+from repairrl.traces.blocks import Block, Section
 from repairrl.traces.columns import Columns, Place, located
 from repairrl.traces.episodes import Ending, Labels, Markers, find_markers, raised_flags
 from repairrl.traces.order import Survey, read_steps
@@ -51,10 +51,10 @@ class Run:
         return self.end not in ("final", "cut")
 
 
-class _Row(NamedTuple):
+class _LoggedStep(NamedTuple):
     place: Place
     state: State
-    part: Part
+    part: Section
     following: State | None
     step: int | None
     time: float
@@ -90,8 +90,8 @@ class Cutter:
         self._environments, self._episodes = Labels(columns, alike=False), Labels(columns, alike=True)
         self._pieces: list[Run] = []
         self._run: Run | None = None
-        self._last: _Row | None = None
-        self._kept: _Row | None = None
+        self._last: _LoggedStep | None = None
+        self._kept: _LoggedStep | None = None
         self._kept_any = self._flags_precede_finals = False
         self._episode, self._position = -1, 0
         self._ending: Ending | None = None
@@ -169,7 +169,7 @@ class Cutter:
 
         cells = block.places, block.states, block.parts, following, steps, times
         for at, until in pairwise([*sorted(at for at in odd if at < size), size]):
-            row = _Row._make([column[at] for column in cells])
+            row = _LoggedStep._make([column[at] for column in cells])
             relabelled = self._relabelled(block, markers, at)
             if (
                 self._take(row, waits[at], ends.get(at), relabelled=relabelled, starts=at in starts)
@@ -179,7 +179,7 @@ class Cutter:
             if until > at + 1:
                 rest = slice(at + 1, until)
                 self._extend(block.states[rest], block.places[rest], times[rest])
-                self._last = self._kept = _Row._make([column[until - 1] for column in cells])
+                self._last = self._kept = _LoggedStep._make([column[until - 1] for column in cells])
 
     def _relabelled(self, block: Block, markers: Markers, at: int) -> bool:
         place, devices, name = block.places[at], self._devices or markers.environment, markers.episode
@@ -191,7 +191,7 @@ class Cutter:
         return (name is not None and self._episodes.changes(place, name, block.cells[name][at])) or moved
 
     def _take(
-        self, row: _Row, wait: float, flags: list[str] | None, *, relabelled: bool, starts: bool
+        self, row: _LoggedStep, wait: float, flags: list[str] | None, *, relabelled: bool, starts: bool
     ) -> bool:
         """Take a row that may not just go on from the last. False if it is only a copy of that."""
         last, clock = self._last, self._clock
@@ -223,7 +223,7 @@ class Cutter:
         self._keep(row)
         return True
 
-    def _begin(self, row: _Row, *, known: bool) -> None:
+    def _begin(self, row: _LoggedStep, *, known: bool) -> None:
         """Begin an episode. Unless this row is `known` to be its first, a step count may deny that."""
         self._episode += 1
         self._ending = self._flagged = None
@@ -231,7 +231,7 @@ class Cutter:
         if row.step is not None and not known and not (row.step == self._first_step <= 1):
             self._position = max(1, row.step - min(self._first_step, 1))
 
-    def _go_on(self, row: _Row, last: _Row, wait: float, *, is_final: bool) -> None:
+    def _go_on(self, row: _LoggedStep, last: _LoggedStep, wait: float, *, is_final: bool) -> None:
         """Go on in an episode, after a gap if there is one."""
         clock = self._clock
         skipped = 0 if row.step is None or last.step is None else row.step - last.step - 1
@@ -253,7 +253,7 @@ class Cutter:
             self._interrupt(adjacent=self._has_inputs(row.state))
         self._count_blanks(last.state)
 
-    def _restarts(self, row: _Row, wait: float) -> bool:
+    def _restarts(self, row: _LoggedStep, wait: float) -> bool:
         """Whether the step count or the clock has gone back to where it started."""
         last, clock = self._last, self._clock
         if last is None:
@@ -267,7 +267,7 @@ class Cutter:
             and clock.pace.misfits([wait])
         )
 
-    def _is_copy(self, row: _Row, last: _Row, wait: float, ends: bool) -> bool:
+    def _is_copy(self, row: _LoggedStep, last: _LoggedStep, wait: float, ends: bool) -> bool:
         """Whether the row is the one above again. Two episodes of one step may be alike by chance."""
         if (row.state, row.part, row.following) != (last.state, last.part, last.following):
             return False
@@ -284,7 +284,7 @@ class Cutter:
             self._outputs <= state.keys() and not self._columns.outputs.isdisjoint(state)
         )
 
-    def _check_end(self, row: _Row, flags: list[str] | None) -> None:
+    def _check_end(self, row: _LoggedStep, flags: list[str] | None) -> None:
         """An episode's label outranks `done`, but must not run on through what looks like a reset.
 
         Some programs set `done` on the first step of the next episode, and some add the final observation.
@@ -300,7 +300,7 @@ class Cutter:
                 problem = f"{name} is true, but episode {self._episodes.label} goes on"
                 raise self._columns.error(place, f"{problem}. Rename the column that does not mark episodes.")
 
-    def _keep(self, row: _Row) -> None:
+    def _keep(self, row: _LoggedStep) -> None:
         state = row.state
         if not self._has_inputs(state):
             self._interrupt(adjacent=False)
@@ -317,7 +317,7 @@ class Cutter:
         self._extend([state], [row.place], [row.time])
         self._kept, self._kept_any = row, True
 
-    def _note_gap(self, row: _Row) -> None:
+    def _note_gap(self, row: _LoggedStep) -> None:
         self.gaps += 1
         self._first_gap = self._first_gap or row.place
 
@@ -336,7 +336,7 @@ class Cutter:
             # With no action, nothing is lost unless the next row shows that there was one.
             self._interrupted = "gap" if adjacent or self._is_answered(self._kept.state) else "cut"
 
-    def _end_episode(self, otherwise: End, after: _Row | None = None) -> None:
+    def _end_episode(self, otherwise: End, after: _LoggedStep | None = None) -> None:
         kept, ending = self._kept, self._ending
         if self._last is not None and (kept is None or self._interrupted):
             self._note_gap(self._last)

@@ -11,7 +11,7 @@ from enum import Enum
 from itertools import count, islice
 from typing import Any
 
-from repairrl.traces.blocks import BLOCK_ROWS, Block, Part, Record
+from repairrl.traces.blocks import BLOCK_ROWS, Block, RowFormat, Section
 from repairrl.traces.columns import Columns, Place, is_next
 from repairrl.traces.delimited import is_empty
 from repairrl.traces.episodes import is_flag, is_marker
@@ -21,7 +21,7 @@ _BATCH_LINES = 256
 _NESTED = frozenset((dict, list))
 _PLAIN = frozenset((bool, int, float, str, type(None)))
 
-_Item = tuple[Place, Part, object]
+_Item = tuple[Place, Section, object]
 
 
 def json_blocks(lines: Iterator[str], columns: Columns, opening: str) -> Iterator[Block]:
@@ -29,7 +29,7 @@ def json_blocks(lines: Iterator[str], columns: Columns, opening: str) -> Iterato
 
 
 def listed_blocks(states: Iterable[object], columns: Columns) -> Iterator[Block]:
-    part = Part(0, "unmarked")
+    part = Section(0, "unmarked")
     items = ((f"step {step}", part, _plain_labels(labels, columns)) for step, labels in enumerate(states))
     return _blocks(items, columns, "a dictionary")
 
@@ -50,7 +50,7 @@ def frame_blocks(frame: Any, columns: Columns) -> Iterator[Block]:
         raise columns.error("header", f"the variable {name} is given twice.")
 
     def items() -> Iterator[_Item]:
-        part = Part(0, "stopped")
+        part = Section(0, "stopped")
         for first in range(0, len(frame), BLOCK_ROWS):
             cells = [_series_cells(each.array[first : first + BLOCK_ROWS]) for _, each in series]
             for number, row in enumerate(zip(*cells, strict=True), start=first):
@@ -121,7 +121,7 @@ def _plain(key: str, value: Any, columns: Columns) -> object:
 
 
 def _blocks(items: Iterator[_Item], columns: Columns, expected: str) -> Iterator[Block]:
-    records: dict[tuple[str, ...], Record] = {}
+    records: dict[tuple[str, ...], RowFormat] = {}
     while True:
         rows = []
         for place, part, item in islice(items, BLOCK_ROWS):
@@ -140,7 +140,7 @@ def _blocks(items: Iterator[_Item], columns: Columns, expected: str) -> Iterator
                 names, cells = tuple(flat), tuple(flat.values())
                 if len(records) > _MOST_RECORDS:
                     records.clear()
-                record = records[names] = records.get(names) or Record(columns, place, names, last=True)
+                record = records[names] = records.get(names) or RowFormat(columns, place, names, last=True)
                 state = record.recognise(cells) or record.read(place, cells)
             rows.append((place, state, part, record, cells))
         if not rows:
@@ -164,7 +164,7 @@ def _json_steps(lines: Iterator[str], columns: Columns, opening: str) -> Iterato
     """Each step with its line. A line or the whole file may be an array: an episode, or a list of them."""
     if opening.startswith("[") and not opening.endswith("]"):
         lines = iter(["".join(lines)])
-    first, part = 1, Part(0, "stopped")
+    first, part = 1, Section(0, "stopped")
     while batch := list(islice(lines, _BATCH_LINES if opening.startswith("{") else 1)):
         if items := _objects(batch):
             yield from zip(count(first), [part] * len(items), items, strict=False)
@@ -177,7 +177,7 @@ def _json_steps(lines: Iterator[str], columns: Columns, opening: str) -> Iterato
                     yield place, part, item
                     continue
                 for steps in item if all(isinstance(steps, list) for steps in item) else [item]:
-                    part = Part(part.number + 1, "unmarked" if part.number else "stopped")
+                    part = Section(part.number + 1, "unmarked" if part.number else "stopped")
                     yield from ((place, part, step) for step in steps)
         first += len(batch)
 

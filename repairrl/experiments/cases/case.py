@@ -7,10 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from repairrl.envs._variants import Variant
+from repairrl.envs.variants import Variant
 from repairrl.errors import InputError
 from repairrl.experiments.recorder import Env
-from repairrl.experiments.records import CaseName, Run
+from repairrl.experiments.records import CaseName, RunSettings
 
 Policy = Callable[[Any], Any]
 """Chooses an action for each observation of one episode."""
@@ -42,8 +42,8 @@ class Case:
 
     name: CaseName
     arms: tuple[Arm, ...]
-    make_env: Callable[[Run, Variant], Env]
-    shape_rewards: Callable[[Run, Env], Env]
+    make_env: Callable[[RunSettings, Variant], Env]
+    shape_rewards: Callable[[RunSettings, Env], Env]
     script: Agent
 
     def arm(self, name: str) -> Arm:

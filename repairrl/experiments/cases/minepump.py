@@ -10,12 +10,12 @@ from gymnasium.wrappers import TransformObservation, TransformReward
 
 import repairrl
 from repairrl._support.resources import spec_path
-from repairrl.envs._variants import Variant
 from repairrl.envs.minepump import MinepumpEnv, label_action, label_state
+from repairrl.envs.variants import Variant
 from repairrl.experiments.cases.case import Arm, Case, Policy
 from repairrl.experiments.cases.optimum import Allowed, best_return
 from repairrl.experiments.recorder import Env
-from repairrl.experiments.records import Run
+from repairrl.experiments.records import RunSettings
 
 if TYPE_CHECKING:
     from repairrl.runtime import Shield
@@ -48,7 +48,7 @@ def shield(name: str) -> Shield:
     return synthesize(repairrl.Specification.load(spec_path(name)), [label_action(0), label_action(1)])
 
 
-def _make_env(run: Run, variant: Variant) -> Env:
+def _make_env(run: RunSettings, variant: Variant) -> Env:
     env: Env = MinepumpEnv(variant=variant, observe_pump=run.arm == "continual")
     if run.arm == "none" or run.arm in _CONTROLLERS:
         return env
@@ -72,7 +72,7 @@ def _centred(env: Env) -> Env:
     )
 
 
-def _shape_rewards(run: Run, env: Env) -> Env:
+def _shape_rewards(run: RunSettings, env: Env) -> Env:
     # PPO clips its value and policy gradients together, so it needs returns of about one.
     return TransformReward(env, lambda reward: 0.1 * float(reward)) if run.arm == "continual" else env
 

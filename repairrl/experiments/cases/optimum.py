@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from repairrl.envs import minepump as mine
-from repairrl.envs._variants import Variant, is_deployment
+from repairrl.envs.variants import Variant, is_deployment
 
 Allowed = Callable[[bool, bool], Sequence[bool]]
 """The pump settings to choose from, given whether the previous step had high water and methane."""

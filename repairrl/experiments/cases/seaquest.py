@@ -11,11 +11,11 @@ from gymnasium.wrappers import TransformReward
 
 import repairrl
 from repairrl.envs import seaquest as game
-from repairrl.envs._variants import Variant
+from repairrl.envs.variants import Variant
 from repairrl.errors import UnrealizableError
 from repairrl.experiments.cases.case import Arm, Case, Policy
 from repairrl.experiments.recorder import Env
-from repairrl.experiments.records import Run
+from repairrl.experiments.records import RunSettings
 
 if TYPE_CHECKING:
     from repairrl.runtime import Shield
@@ -102,7 +102,7 @@ def least_change(observation: Any, proposed: int, allowed: Sequence[int]) -> int
     return next((action for action in choices if action in allowed), allowed[0])
 
 
-def _make_env(run: Run, variant: Variant) -> Env:
+def _make_env(run: RunSettings, variant: Variant) -> Env:
     env: Env = game.SeaquestEnv(
         variant=variant,
         observation=run.observation,
@@ -128,7 +128,7 @@ def _make_env(run: Run, variant: Variant) -> Env:
     return shielded
 
 
-def _shape_rewards(run: Run, env: Env) -> Env:
+def _shape_rewards(run: RunSettings, env: Env) -> Env:
     return TransformReward(env, lambda reward: min(float(reward), 1.0))
 
 

@@ -18,7 +18,7 @@ from PIL import Image, ImageDraw
 from repairrl.experiments.cases import minepump, seaquest
 from repairrl.experiments.cases.case import get_case
 from repairrl.experiments.recorder import Env, EpisodeLog
-from repairrl.experiments.records import Run, RunRecord
+from repairrl.experiments.records import RunRecord, RunSettings
 from repairrl.experiments.reporting.tables import ArmResults
 from repairrl.experiments.running.evaluation import evaluate
 from repairrl.experiments.running.settings import Sweep
@@ -75,7 +75,7 @@ def _binned(record: RunRecord, measure: str, edges: NDArray[Any]) -> NDArray[Any
     return np.asarray(totals / np.where(counts, counts, np.nan))
 
 
-def minepump_regions(run: Run) -> bytes:
+def minepump_regions(run: RunSettings) -> bytes:
     """The winning inputs before and after a live repair."""
     repaired = evaluate(run, minepump.CASE.script, 1).shield
     figure = Figure(figsize=(7, 3), layout="constrained")
@@ -96,7 +96,7 @@ def minepump_regions(run: Run) -> bytes:
 class Dive:
     """One deployment episode of the scripted diver: its frames, its path and its last shield."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: RunSettings) -> None:
         self.frames: list[Image.Image] = []
         self.path: list[tuple[int, int]] = []
         self.repaired_at: tuple[int, int] | None = None

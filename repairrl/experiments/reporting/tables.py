@@ -41,7 +41,7 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Row:
+class ResultRow:
     label: str
     seeds: int | None
     cells: tuple[Cell, ...]
@@ -52,7 +52,7 @@ class ResultTable:
     name: str
     title: str
     columns: tuple[str, ...]
-    rows: tuple[Row, ...]
+    rows: tuple[ResultRow, ...]
 
 
 _Columns = dict[str, metrics.Metric]
@@ -103,7 +103,7 @@ def _table(
     results: Sequence[ArmResults],
     train: _Columns,
     evaluation: _Columns,
-    extra: Sequence[Row] = (),
+    extra: Sequence[ResultRow] = (),
 ) -> ResultTable:
     names = (*(f"Train {name}" for name in train), *(f"Eval {name}" for name in evaluation))
     rows = []
@@ -113,7 +113,7 @@ def _table(
         ]
         paper = PUBLISHED[number].get(result.arm.name, [None] * len(names))
         cells = tuple(_cell(*source, figure) for source, figure in zip(sources, paper, strict=True))
-        rows.append(Row(result.arm.label, len(result.eval), cells))
+        rows.append(ResultRow(result.arm.label, len(result.eval), cells))
     return ResultTable(f"table{number}", f"Table {number}: {title}", names, (*rows, *extra))
 
 
@@ -124,12 +124,14 @@ def _cell(records: Sequence[RunRecord], metric: metrics.Metric, paper: float | N
     return Cell(mean, error, paper, digits=1 if metric is metrics.reward else 2)
 
 
-def _exact_rows() -> list[Row]:
+def _exact_rows() -> list[ResultRow]:
     from repairrl.experiments.cases.minepump import exact_returns
 
     train, deployed, blank = exact_returns("training"), exact_returns("deployment"), Cell(None)
     return [
-        Row(label, None, (Cell(train[name], digits=1), blank, Cell(deployed[name], digits=1), blank, blank))
+        ResultRow(
+            label, None, (Cell(train[name], digits=1), blank, Cell(deployed[name], digits=1), blank, blank)
+        )
         for name, label in _EXACT_ROWS.items()
     ]
 
@@ -142,6 +144,6 @@ def _endings(results: Sequence[ArmResults]) -> ResultTable:
         endings = [episode.ending for episode in episodes if episode.fault_seen]
         repairs = sum(len(record.repairs) for record in result.eval)
         counts = (len(episodes), len(endings), *map(endings.count, _ENDINGS), repairs)
-        rows.append(Row(result.arm.label, len(result.eval), tuple(Cell(n, digits=0) for n in counts)))
+        rows.append(ResultRow(result.arm.label, len(result.eval), tuple(Cell(n, digits=0) for n in counts)))
     columns = ("Episodes", "Passed the rate change", *(f"Then ended: {e}" for e in _ENDINGS), "Repairs")
     return ResultTable("endings", "How the evaluation episodes ended", columns, tuple(rows))

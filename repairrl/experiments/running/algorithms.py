@@ -10,7 +10,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
-from repairrl.experiments.records import Run
+from repairrl.experiments.records import RunSettings
 
 
 class _Segmented(BaseAlgorithm):
@@ -34,7 +34,7 @@ class _MaskablePPO(_Segmented, MaskablePPO):
     pass
 
 
-def _dqn(env: VecEnv, run: Run) -> _Segmented:
+def _dqn(env: VecEnv, run: RunSettings) -> _Segmented:
     """Table 3."""
     return _DQN(
         "MlpPolicy",
@@ -56,7 +56,7 @@ def _dqn(env: VecEnv, run: Run) -> _Segmented:
     )
 
 
-def _ppo(env: VecEnv, run: Run) -> _Segmented:
+def _ppo(env: VecEnv, run: RunSettings) -> _Segmented:
     """Table 4. Only the convolutional network gains from a GPU."""
     pixels = run.observation == "pixels"
     return _PPO(
@@ -77,7 +77,7 @@ def _ppo(env: VecEnv, run: Run) -> _Segmented:
     )
 
 
-def _masked_ppo(env: VecEnv, run: Run) -> _Segmented:
+def _masked_ppo(env: VecEnv, run: RunSettings) -> _Segmented:
     return _MaskablePPO(
         "MlpPolicy",
         env,
@@ -99,12 +99,12 @@ _CLASSES: dict[str, type[_Segmented]] = {"dqn": _DQN, "ppo": _PPO, "masked-ppo":
 ENVIRONMENTS = {"dqn": 1, "ppo": 8, "masked-ppo": 25}
 
 
-def new_model(algorithm: str, env: VecEnv, run: Run) -> BaseAlgorithm:
+def new_model(algorithm: str, env: VecEnv, run: RunSettings) -> BaseAlgorithm:
     model = _BUILDERS[algorithm](env, run)
     model.run_steps = run.timesteps
     return model
 
 
-def load_model(algorithm: str, source: Any, run: Run) -> BaseAlgorithm:
+def load_model(algorithm: str, source: Any, run: RunSettings) -> BaseAlgorithm:
     """The model in a path or an open file."""
     return _CLASSES[algorithm].load(source, device="auto" if run.observation == "pixels" else "cpu")

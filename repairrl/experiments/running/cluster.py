@@ -13,13 +13,13 @@ from urllib.parse import urlsplit
 
 from repairrl._support.optional import require
 from repairrl.errors import ToolError
-from repairrl.experiments.running.jobs import Job, perform, save
-from repairrl.experiments.running.sweep import RETRIES, Outcome, describe_failure
+from repairrl.experiments.running.jobs import SweepJob, perform, save
+from repairrl.experiments.running.sweep import RETRIES, EndedJob, describe_failure
 
 _LOOPBACK = ("127.", "localhost:", "[::1]:")
 
 
-def run_on_ray(jobs: Sequence[Job], address: str, workers: int) -> Iterator[Outcome]:
+def run_on_ray(jobs: Sequence[SweepJob], address: str, workers: int) -> Iterator[EndedJob]:
     """`address` is a running cluster's, or "local" for a private one with `workers` processors.
 
     A job whose worker dies is run again, from its checkpoint if the new worker sees the same folder.

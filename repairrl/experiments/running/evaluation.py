@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from repairrl.envs._variants import Variant
+from repairrl.envs.variants import Variant
 from repairrl.experiments.cases.case import Agent, Arm, Policy, get_case
 from repairrl.experiments.recorder import Env, EpisodeLog, RecordEpisodes
-from repairrl.experiments.records import Run, RunRecord
+from repairrl.experiments.records import RunRecord, RunSettings
 
 if TYPE_CHECKING:
     from repairrl.repair.result import Report
@@ -30,7 +30,7 @@ class Evaluation:
 
 
 def evaluate(
-    run: Run,
+    run: RunSettings,
     agent: Agent,
     episodes: int,
     variant: Variant = "deployment",

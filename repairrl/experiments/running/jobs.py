@@ -7,7 +7,7 @@ from pathlib import Path
 
 from repairrl._support.files import make_folder
 from repairrl.experiments.cases.case import Agent, Arm, get_case
-from repairrl.experiments.records import Run, RunRecord
+from repairrl.experiments.records import RunRecord, RunSettings
 from repairrl.experiments.running.evaluation import evaluate, trained_agent
 from repairrl.experiments.running.settings import Sweep
 
@@ -16,8 +16,8 @@ Records = dict[Path, RunRecord]
 
 
 @dataclass(frozen=True)
-class Job:
-    run: Run
+class SweepJob:
+    run: RunSettings
     arms: tuple[Arm, ...]
     episodes: int
     folder: Path
@@ -42,19 +42,19 @@ class Job:
         return all([self.training(), *map(self.evaluation, self.arms)])
 
 
-def jobs_of(sweep: Sweep, folder: Path) -> list[Job]:
+def jobs_of(sweep: Sweep, folder: Path) -> list[SweepJob]:
     """Seed by seed, so that a sweep that is cut short has every arm."""
     users: dict[str, list[Arm]] = {}
     for arm in sweep.chosen_arms:
         users.setdefault(arm.trains_as or arm.name, []).append(arm)
     return [
-        Job(sweep.run(name, seed), tuple(arms), sweep.episodes, folder.absolute())
+        SweepJob(sweep.run(name, seed), tuple(arms), sweep.episodes, folder.absolute())
         for seed in sweep.seeds
         for name, arms in users.items()
     ]
 
 
-def perform(job: Job) -> Records:
+def perform(job: SweepJob) -> Records:
     """Do what is still missing of the job, saving each part as it ends."""
     symbolic = get_case(job.run.case).arm(job.run.arm).algorithm == "symbolic"
     if symbolic:
@@ -78,7 +78,7 @@ def save(records: Records) -> None:
         record.save(path)
 
 
-def _controller(run: Run) -> Agent:
+def _controller(run: RunSettings) -> Agent:
     from repairrl.experiments.cases.minepump import Controller
 
     return lambda env: Controller(run.arm)

@@ -13,13 +13,13 @@ from repairrl._support.files import read_text
 from repairrl.envs.seaquest import FAULT_LEVEL, FAULT_RATE, TANK
 from repairrl.errors import InputError
 from repairrl.experiments.cases.case import Arm, get_case
-from repairrl.experiments.records import CaseName, ObservationKind, Run, Stored, describe
+from repairrl.experiments.records import CaseName, ObservationKind, RunSettings, VersionedFile, describe
 
 Positive = Annotated[StrictInt, Field(gt=0)]
 Seed = Annotated[StrictInt, Field(ge=0, lt=2**32)]
 
 
-class Sweep(Stored):
+class Sweep(VersionedFile):
     """Each arm is trained once for each seed, and evaluated on `episodes` episodes. No `arms` means all."""
 
     case: CaseName
@@ -69,9 +69,9 @@ class Sweep(Stored):
         seeds = f"{len(self.seeds)} seed{'s' * (len(self.seeds) > 1)}"
         return f"{seeds}, {self.timesteps:,} training steps{seen}, {self.episodes} evaluation episodes a seed"
 
-    def run(self, arm: str, seed: int) -> Run:
-        shared = self.model_dump(include=set(Run.model_fields))
-        return Run(arm=arm, seed=seed, **shared)
+    def run(self, arm: str, seed: int) -> RunSettings:
+        shared = self.model_dump(include=set(RunSettings.model_fields))
+        return RunSettings(arm=arm, seed=seed, **shared)
 
 
 def budget(case: CaseName, name: str) -> Sweep:

@@ -10,12 +10,12 @@ from functools import partial
 from repairrl._support import limits
 from repairrl.errors import RepairRLError
 from repairrl.experiments.cases.case import get_case
-from repairrl.experiments.running.jobs import Job, perform
+from repairrl.experiments.running.jobs import SweepJob, perform
 
 RETRIES = 2
 _POLL_SECONDS = 0.1
 
-Outcome = tuple[Job, str | None]
+EndedJob = tuple[SweepJob, str | None]
 """A job that has ended, and what went wrong, if anything."""
 
 # Training steps a second on one core of an AMD EPYC.
@@ -24,7 +24,7 @@ _SPEEDS = {"dqn": 1_100, "masked-ppo": 3_500, "ppo": 1_500, "pixels": 170}
 _logger = logging.getLogger("repairrl")
 
 
-def estimated_seconds(jobs: Sequence[Job], workers: int) -> float:
+def estimated_seconds(jobs: Sequence[SweepJob], workers: int) -> float:
     """Roughly how long the training that is still to do takes without a GPU."""
     seconds = []
     for job in jobs:
@@ -35,10 +35,10 @@ def estimated_seconds(jobs: Sequence[Job], workers: int) -> float:
     return max([sum(seconds) / workers, *seconds])
 
 
-def run_locally(jobs: Sequence[Job], workers: int) -> Iterator[Outcome]:
+def run_locally(jobs: Sequence[SweepJob], workers: int) -> Iterator[EndedJob]:
     """Each job gets a process of its own. One that is killed is started again from its checkpoint."""
     waiting = deque((job, RETRIES) for job in jobs)
-    running: dict[limits.Job[str | None], tuple[Job, int]] = {}
+    running: dict[limits.Job[str | None], tuple[SweepJob, int]] = {}
     try:
         while waiting or running:
             while waiting and len(running) < workers:
@@ -60,7 +60,7 @@ def run_locally(jobs: Sequence[Job], workers: int) -> Iterator[Outcome]:
             process.wait()
 
 
-def _work(job: Job, _: object) -> str | None:
+def _work(job: SweepJob, _: object) -> str | None:
     # The violations that a static arm meets are its results, not news.
     _logger.setLevel(logging.ERROR)
     try:

@@ -21,16 +21,16 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 from threadpoolctl import threadpool_limits
 
 from repairrl._support.files import make_folder, write_atomically
-from repairrl.envs._variants import Variant
+from repairrl.envs.variants import Variant
 from repairrl.errors import InputError
 from repairrl.experiments.cases.case import get_case
 from repairrl.experiments.recorder import Env, EpisodeLog, RecordEpisodes
-from repairrl.experiments.records import Run, RunRecord
+from repairrl.experiments.records import RunRecord, RunSettings
 from repairrl.experiments.running import algorithms
 
 
 def train(
-    run: Run, folder: Path | None = None, on_progress: Callable[[int], None] | None = None
+    run: RunSettings, folder: Path | None = None, on_progress: Callable[[int], None] | None = None
 ) -> tuple[BaseAlgorithm, RunRecord]:
     """Train, or carry on from the checkpoint in `folder`, which ends up with model.zip and training.json."""
     torch.set_num_threads(1)
@@ -67,7 +67,7 @@ def train(
     return model, record
 
 
-def next_segment(run: Run, done: int) -> tuple[Variant, int]:
+def next_segment(run: RunSettings, done: int) -> tuple[Variant, int]:
     """Where the next segment is played, and the step at which it ends."""
     keeps_learning = get_case(run.case).arm(run.arm).keeps_learning
     deployment_from = run.timesteps // 2 if keeps_learning else run.timesteps
@@ -77,7 +77,7 @@ def next_segment(run: Run, done: int) -> tuple[Variant, int]:
     return "deployment", min(end, run.timesteps)
 
 
-def _training_env(run: Run, variant: Variant, log: EpisodeLog) -> Env:
+def _training_env(run: RunSettings, variant: Variant, log: EpisodeLog) -> Env:
     case = get_case(run.case)
     return case.shape_rewards(run, RecordEpisodes(case.make_env(run, variant), log))
 
@@ -102,7 +102,7 @@ def _save(model: BaseAlgorithm, record: RunRecord, folder: Path) -> None:
     write_atomically(folder / "checkpoint.zip", checkpoint.getvalue())
 
 
-def _resume(run: Run, algorithm: str, folder: Path | None) -> tuple[BaseAlgorithm | None, RunRecord]:
+def _resume(run: RunSettings, algorithm: str, folder: Path | None) -> tuple[BaseAlgorithm | None, RunRecord]:
     if folder and (folder / "training.json").exists():
         record = RunRecord.load(folder / "training.json").expect(run, folder)
         return algorithms.load_model(algorithm, folder / "model.zip", run), record

@@ -15,7 +15,7 @@ from repairrl.variables import State
 
 
 @dataclass(frozen=True, slots=True)
-class _Layer:
+class _Attractor:
     """`won` adds to the layer below. In a trap, `rings[i]` grow outward from assumption i.
 
     A layer without rings is one step from the layer below. In a trap the environment keeps the system's
@@ -30,7 +30,7 @@ class _Layer:
 class CounterStrategy:
     """A deterministic winning strategy. Its only memory is which justice assumption it will meet next."""
 
-    def __init__(self, game: Game, layers: Sequence[_Layer]) -> None:
+    def __init__(self, game: Game, layers: Sequence[_Attractor]) -> None:
         self.game = game
         self._layers = layers
         self._first_inputs = game.arena.pick(game.lost_starts(~layers[-1].won), game.inputs)
@@ -127,23 +127,23 @@ class CounterStrategy:
 
 def counter_strategy(game: Game) -> CounterStrategy:
     """The environment's strategy. If it can leave the system without a move, it does so as soon as it can."""
-    layers = [_Layer(~game.legal)]
+    layers = [_Attractor(~game.legal)]
     goals = deque(game.sys_goals)
     while game.lost_starts(~layers[-1].won) == game.arena.false:
         won = layers[-1].won
         wider = won | _forceable(game, won)
-        layers.append(_Layer(wider) if wider != won else _trap(game, won, goals))
+        layers.append(_Attractor(wider) if wider != won else _trap(game, won, goals))
     return CounterStrategy(game, layers)
 
 
-def _trap(game: Game, won: Bdd, goals: deque[Bdd]) -> _Layer:
+def _trap(game: Game, won: Bdd, goals: deque[Bdd]) -> _Attractor:
     """The trap for the next of the system's goals that has one."""
     for _ in range(len(goals)):
         goals.rotate(-1)
         trap = ~achieving(game, goals[-1], ~won)
         if trap != won:
             rings = tuple(_rings(game, won | (trap & met), trap) for met in game.env_goals)
-            return _Layer(trap, rings, goals[-1])
+            return _Attractor(trap, rings, goals[-1])
     raise ValueError("the game is realizable: it has no counter-strategy")
 
 

@@ -12,7 +12,7 @@ from repairrl.repair.assumptions.observations import Observations
 from repairrl.repair.edits.conditions import Condition, Vocabulary
 from repairrl.repair.edits.cost import DOUBT, SYMBOL, choice
 from repairrl.repair.edits.formulas import join
-from repairrl.repair.edits.parts import Alternative, Deletion, Exemption, Hypothesis, Widening, all_of
+from repairrl.repair.edits.parts import Alternative, BoundWidening, Deletion, Exemption, Hypothesis, all_of
 from repairrl.repair.edits.sites import Site
 from repairrl.repair.edits.widening import (
     Shift,
@@ -119,7 +119,9 @@ def site_edits(seen: Observations, vocabulary: Vocabulary, site: Site, sample: S
         bits += SYMBOL + sample.failures * choice(values)
         words = "Its own consequent is widened just enough to admit what was seen."
         stops = _stops(seen, site, shifts)
-        parts: Hypothesis = frozenset([Widening(site, shifts), *(Alternative(site, stop) for stop in stops)])
+        parts: Hypothesis = frozenset(
+            [BoundWidening(site, shifts), *(Alternative(site, stop) for stop in stops)]
+        )
         plain = ScoredEdit(parts, bits + sample.bits(-1), words, sample, bounded=True)
         edits.append(plain)
         outcome = join(Op.OR, [_other_outcome(seen, site, shifts, stops, sample.failed), *stops])

@@ -12,7 +12,7 @@ from repairrl.repair.edits.conditions import Condition
 from repairrl.repair.edits.sites import Bindings, FailedInstance, Reader, Site
 from repairrl.repair.evidence import Evidence
 from repairrl.repair.learning.causes import Sample
-from repairrl.repair.learning.steps import Row, Rows, StepTable, rows_of
+from repairrl.repair.learning.steps import Rows, StepInContext, StepTable, rows_of
 from repairrl.repair.problem import RepairProblem
 from repairrl.spec.evaluate import past_variable
 from repairrl.spec.syntax.nodes import Binder, Constraint, Expr, Op, Unary, Var
@@ -133,7 +133,7 @@ class Observations:
                     if failed := rows & self.table.truth(reader.expand(site.formula, bindings))[1]:
                         yield site, bindings, failed
 
-    def _add_violations(self, rows: list[Row], evidence: Evidence) -> None:
+    def _add_violations(self, rows: list[StepInContext], evidence: Evidence) -> None:
         """Each failure in the evidence gets a row, which counts unless the summary has that step too."""
         declared = [variable for variable in self.reader.spec.variables if variable.owner != "aux"]
         names, inputs = [v.name for v in declared], [v.name for v in declared if v.owner == "env"]
@@ -161,7 +161,7 @@ class Observations:
                     first = t == 0 and window.step < len(window.states)
                     count = int(not again or window in evidence.fresh)
                     numbers[id(states), t] = len(rows)
-                    rows.append(Row(before, states[t], after, first, count, self._latest))
+                    rows.append(StepInContext(before, states[t], after, first, count, self._latest))
                 self._given.setdefault((failure.site, failure.bindings), {})[numbers[id(states), t]] = failure
 
 

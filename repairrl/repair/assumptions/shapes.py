@@ -33,7 +33,7 @@ class _AsIf:
 
 
 @dataclass(frozen=True, slots=True)
-class _Shape:
+class _FaultShape:
     words: str
     bits: float
     terms: Sequence[_AsIf]
@@ -57,16 +57,16 @@ class ShapeFinder:
         for shape in (*self._lost_commands(), *self._delays(), *self._slips()):
             yield from self._fitted(shape)
 
-    def _lost_commands(self) -> Iterator[_Shape]:
+    def _lost_commands(self) -> Iterator[_FaultShape]:
         motion = self._motion
         for b in self._targets:
             words = f"Commands are lost: the world may act as if `{self._name(b)}`, whatever was chosen."
-            yield _Shape(words, choice(len(self._all)), [self._as_if(b, self._all)])
+            yield _FaultShape(words, choice(len(self._all)), [self._as_if(b, self._all)])
         if motion.standstill not in motion.outcomes:
             words = f"Commands are lost: `{format_expr(motion.standstill)}` may hold, whatever was chosen."
-            yield _Shape(words, choice(len(self._all)), [_AsIf(motion.standstill, frozenset(self._all))])
+            yield _FaultShape(words, choice(len(self._all)), [_AsIf(motion.standstill, frozenset(self._all))])
 
-    def _delays(self) -> Iterator[_Shape]:
+    def _delays(self) -> Iterator[_FaultShape]:
         """An episode's first step has no command before it. It may be on time, or act on one left over."""
         words = "Commands are late: the world may act on the command of the step before."
         choices = self._motion.choices
@@ -77,9 +77,9 @@ class ShapeFinder:
             starts = [(self._targets, SYMBOL), *(([b], choice(len(self._all))) for b in self._targets)]
         for first, bits in starts:
             terms = [self._as_if(b, self._all, (late_or_first if b in first else late)[b]) for b in late]
-            yield _Shape(words, bits, terms)
+            yield _FaultShape(words, bits, terms)
 
-    def _slips(self) -> Iterator[_Shape]:
+    def _slips(self) -> Iterator[_FaultShape]:
         every = [(a, b) for a, b in itertools.product(self._all, self._targets) if a != b]
         explains = {
             (a, b): self._sample.failed & self._chosen[a] & self._holds(self._motion.outcomes[b])
@@ -98,14 +98,16 @@ class ShapeFinder:
         if opposites and (sideways := [pair for pair in every if pair not in opposites]):
             yield self._slip("Actions slip: each may act as any other but its opposite.", SYMBOL, sideways)
 
-    def _slip(self, words: str, bits: float, pairs: Collection[tuple[int, int]]) -> _Shape:
-        return _Shape(words, bits, [self._as_if(b, [a for a, to in pairs if to == b]) for b in self._targets])
+    def _slip(self, words: str, bits: float, pairs: Collection[tuple[int, int]]) -> _FaultShape:
+        return _FaultShape(
+            words, bits, [self._as_if(b, [a for a, to in pairs if to == b]) for b in self._targets]
+        )
 
     def _as_if(self, b: int, actions: Collection[int], when: Expr | None = None) -> _AsIf:
         outcomes = self._motion.outcomes
         return _AsIf(outcomes[b], frozenset(a for a in actions if outcomes[a] != outcomes[b]), when)
 
-    def _fitted(self, shape: _Shape) -> Iterator[ScoredEdit]:
+    def _fitted(self, shape: _FaultShape) -> Iterator[ScoredEdit]:
         """The shape alone and under the likeliest conditions, if it explains most of the failures."""
         seen, whole = self._seen, self._sample
         regions = [
@@ -154,20 +156,20 @@ class ShapeFinder:
                 parts = self._parts(shape, cause_of(cause)) | extra
                 yield replace(plain, parts=parts, bits=bits + DOUBT + cause.bits, cause=cause)
 
-    def _latitude(self, shape: _Shape, regions: Sequence[Rows], row: int) -> int:
+    def _latitude(self, shape: _FaultShape, regions: Sequence[Rows], row: int) -> int:
         """How many outcomes the shape adds at one row."""
         outcomes = [term.outcome for term, rows in zip(shape.terms, regions, strict=True) if rows >> row & 1]
         usual = [o for o, rows in zip(self._motion.outcomes, self._chosen, strict=True) if rows >> row & 1]
         return self._motion.latitude(self._arena, outcomes, usual, self._seen.table.rows[row].now)
 
-    def _parts(self, shape: _Shape, cause: Expr | None) -> Hypothesis:
+    def _parts(self, shape: _FaultShape, cause: Expr | None) -> Hypothesis:
         return frozenset(
             Alternative(site, join(Op.AND, [cause, join(Op.OR, options)]) if cause else join(Op.OR, options))
             for site in self._motion.sites
             if (options := list(self._options(shape, site)))
         )
 
-    def _options(self, shape: _Shape, site: Site) -> Iterator[Expr]:
+    def _options(self, shape: _FaultShape, site: Site) -> Iterator[Expr]:
         governed = self._motion.governed(site)
         for term in shape.terms:
             if actions := sorted(term.actions & governed):

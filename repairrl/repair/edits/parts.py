@@ -36,7 +36,7 @@ class Alternative:
 
 
 @dataclass(frozen=True, slots=True)
-class Widening:
+class BoundWidening:
     site: Site
     shifts: frozenset[Shift]
 
@@ -54,7 +54,7 @@ class Deletion:
     site: Site
 
 
-WholeEdit = Widening | Response | Deletion
+WholeEdit = BoundWidening | Response | Deletion
 Part = Exemption | Alternative | WholeEdit
 Hypothesis = frozenset[Part]
 
@@ -77,7 +77,9 @@ def weakened(reader: Reader, site: Site, parts: Collection[Part]) -> Expr:
     own = [part for part in parts if part.site is site]
     if any(isinstance(part, Deletion) for part in own):
         return TRUE
-    expr = widen(reader, site, [shift for part in own if isinstance(part, Widening) for shift in part.shifts])
+    expr = widen(
+        reader, site, [shift for part in own if isinstance(part, BoundWidening) for shift in part.shifts]
+    )
     clauses = [part for part in own if isinstance(part, Exemption)]
     for clause in sorted(clauses, key=lambda clause: sorted(c.text for c in clause.conditions)):
         expr = _except(expr, clause.expr)

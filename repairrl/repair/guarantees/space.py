@@ -10,13 +10,13 @@ from dataclasses import dataclass, field
 from repairrl.repair.edits.conditions import Condition, Vocabulary
 from repairrl.repair.edits.cost import in_units
 from repairrl.repair.edits.parts import (
+    BoundWidening,
     Deletion,
     Exemption,
     Hypothesis,
     Part,
     Response,
     WholeEdit,
-    Widening,
     responses,
 )
 from repairrl.repair.edits.sites import FailedInstance, Reader, Site
@@ -128,9 +128,11 @@ class GuaranteeSpace:
             choices += [Deletion(site), *responses(reader, site)]
         items = self._sites[site].items
         if site.kind not in ("goal", "opaque"):
-            choices += [Widening(site, s) for s in shifts_that_mend(failure, comparisons(reader, site))]
-            shifts = {s for edit in (*items, *choices) if isinstance(edit, Widening) for s in edit.shifts}
-            choices += [Widening(site, spanning(shifts))] if len(shifts) > 2 else []
+            choices += [BoundWidening(site, s) for s in shifts_that_mend(failure, comparisons(reader, site))]
+            shifts = {
+                s for edit in (*items, *choices) if isinstance(edit, BoundWidening) for s in edit.shifts
+            }
+            choices += [BoundWidening(site, spanning(shifts))] if len(shifts) > 2 else []
         for choice in filter(self._allows, choices):
             if choice not in items:
                 items[choice] = self._item(site, choice)
@@ -140,7 +142,7 @@ class GuaranteeSpace:
         match choice:
             case Condition():
                 test, bits, text = choice.expr, choice.bits, f"unless {choice.text}"
-            case Widening():
+            case BoundWidening():
                 test, bits = widen(self._reader, site, choice.shifts), widening_bits(choice.shifts)[0] / 2
                 text = format_expr(test)
             case Response():

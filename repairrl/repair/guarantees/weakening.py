@@ -16,11 +16,11 @@ from repairrl.game.reach import Graph
 from repairrl.game.solver import solve
 from repairrl.repair.edits.conditions import Condition
 from repairrl.repair.edits.parts import (
+    BoundWidening,
     Deletion,
     Exemption,
     Hypothesis,
     WholeEdit,
-    Widening,
     apply,
     weakened,
 )
@@ -153,7 +153,7 @@ class Weakener:
 
         def within(distance: int) -> Hypothesis:
             return frozenset(
-                Widening(site, frozenset(replace(s, amount=distance * int(s.amount)) for s in shifts))
+                BoundWidening(site, frozenset(replace(s, amount=distance * int(s.amount)) for s in shifts))
                 for site, shifts in limits.items()
             )
 
@@ -270,7 +270,7 @@ class Weakener:
             rest = parts - {part}
             if rest and self._wins(rest):
                 parts = rest
-            elif bisect and isinstance(part, Widening):
+            elif bisect and isinstance(part, BoundWidening):
                 parts = rest | {_narrowest(part, rest, self._wins)}
         return parts
 
@@ -278,7 +278,9 @@ class Weakener:
         return apply(self._problem.reader, parts)[self._name]
 
 
-def _narrowest(widening: Widening, rest: Hypothesis, wins: Callable[[Hypothesis], bool]) -> Widening:
+def _narrowest(
+    widening: BoundWidening, rest: Hypothesis, wins: Callable[[Hypothesis], bool]
+) -> BoundWidening:
     """Bisect each widened bound."""
     for shift in sorted(widening.shifts, key=lambda shift: (shift.comparison.path, str(shift.amount))):
         if (shift.comparison.op is Op.EQ and not shift.through) or not isinstance(shift.amount, int):
@@ -296,7 +298,7 @@ def _narrowest(widening: Widening, rest: Hypothesis, wins: Callable[[Hypothesis]
 
 
 def _severity(parts: Hypothesis) -> Severity:
-    kinds = {Widening: Severity.WIDENED, Exemption: Severity.EXCEPTED, Deletion: Severity.POSTPONED}
+    kinds = {BoundWidening: Severity.WIDENED, Exemption: Severity.EXCEPTED, Deletion: Severity.POSTPONED}
     return max(kinds.get(type(part), Severity.POSTPONED) for part in parts)
 
 

@@ -14,8 +14,8 @@ import numpy as np
 from repairrl.repair.edits.cost import DOUBT
 from repairrl.repair.edits.formulas import join, negate, reference
 from repairrl.repair.induction.log import Cube, Log, among, between, cubes_formula, is_number
-from repairrl.repair.induction.outcomes import Outcome, Target
-from repairrl.repair.induction.tree import Rule, Tree, grow, rules_of
+from repairrl.repair.induction.outcomes import Effect, Target
+from repairrl.repair.induction.tree import DecisionRule, Tree, grow, rules_of
 from repairrl.spec.syntax.nodes import Binary, Expr, Op, Temporal, Unary
 from repairrl.spec.syntax.printer import format_expr
 from repairrl.spec.syntax.tree import TRUE, mapped
@@ -115,9 +115,9 @@ def start_draft(log: Log) -> Iterator[Draft]:
         yield Draft("start", Temporal.NONE, TRUE, join(Op.OR, cases), count, evidence)
 
 
-def rule_drafts(log: Log, rules: Sequence[Rule]) -> Iterator[Draft]:
+def rule_drafts(log: Log, rules: Sequence[DecisionRule]) -> Iterator[Draft]:
     """What the cells of an array do under one guard is one assumption."""
-    groups: dict[tuple[str, Expr], list[tuple[Rule, Expr]]] = {}
+    groups: dict[tuple[str, Expr], list[tuple[DecisionRule, Expr]]] = {}
     for rule in rules:
         if (claim := rule.target.formula(rule.outcome, rule.cubes)) != TRUE:
             array = reference(rule.target.variable.name).name
@@ -151,7 +151,7 @@ def _now(expr: Expr) -> Expr:
     return expr.operand if isinstance(expr, Unary) and expr.op is Op.NEXT else mapped(expr, _now)
 
 
-def _verb(rule: Rule) -> str:
+def _verb(rule: DecisionRule) -> str:
     target, base, offsets = rule.target, rule.outcome.base, rule.outcome.offsets
     variable = target.variable
     if not base:
@@ -178,7 +178,7 @@ def _stem(variable: Variable) -> str:
     return variable.name.replace("[", "_").replace("]", "")
 
 
-def tentative_drafts(log: Log, trees: Trees, rules: Sequence[Rule]) -> list[Draft]:
+def tentative_drafts(log: Log, trees: Trees, rules: Sequence[DecisionRule]) -> list[Draft]:
     """Assumptions that fit the logs but that no log could prove, best first within each kind."""
     kinds = (_recurrences(log, trees), _successes(log, rules), _exclusions(log))
     best = (sorted(kind, key=lambda draft: -draft.support)[:_MOST_TENTATIVE] for kind in kinds)
@@ -210,7 +210,7 @@ def _copied(log: Log, target: Target, tree: Tree) -> set[str]:
     return {term.variable.name for rule in rules_of(target, tree, len(log)) for term, _ in rule.outcome.base}
 
 
-def _successes(log: Log, rules: Sequence[Rule]) -> Iterator[Draft]:
+def _successes(log: Log, rules: Sequence[DecisionRule]) -> Iterator[Draft]:
     """A command that usually has one effect does not fail for ever."""
     for rule in rules:
         target, base = rule.target, rule.outcome.base
@@ -220,7 +220,7 @@ def _successes(log: Log, rules: Sequence[Rule]) -> Iterator[Draft]:
             offsets, counts = np.unique(target.residuals(base, rows), return_counts=True)
             count = int(counts.max())
             if count >= _RECURRENCES and 2 * count > len(rows):
-                usual = Outcome(base, (float(offsets[counts.argmax()]),))
+                usual = Effect(base, (float(offsets[counts.argmax()]),))
                 guard, claim = _guard(log, rule.cubes), target.formula(usual, rule.cubes)
                 evidence = f"This was the outcome of {count:,} of {len(rows):,} steps."
                 name = f"{_stem(target.variable)}_{_verb(rule)}_often"

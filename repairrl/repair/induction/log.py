@@ -15,7 +15,7 @@ from repairrl.repair.edits.conditions import Vocabulary
 from repairrl.repair.edits.cost import SYMBOL, choice
 from repairrl.repair.edits.formulas import constant, join, negate, reference
 from repairrl.repair.edits.sites import Reader, Site
-from repairrl.repair.learning.steps import Row, StepTable
+from repairrl.repair.learning.steps import StepInContext, StepTable
 from repairrl.spec import Specification
 from repairrl.spec.syntax.nodes import Binary, Constraint, Expr, Op, Temporal, Unary
 from repairrl.spec.syntax.tree import FALSE, TRUE
@@ -176,7 +176,7 @@ class Log:
         """One row for each state."""
         return StepTable(
             [
-                Row(before, now, after, run.begins and before is None)
+                StepInContext(before, now, after, run.begins and before is None)
                 for run in self.runs
                 for before, now, after in zip(
                     [None, *run.states], run.states, [*run.states[1:], None], strict=False

@@ -33,7 +33,7 @@ _TAIL = 8
 
 
 @dataclass(frozen=True)
-class Term:
+class Regressor:
     """A variable in this step or the next, with its number or else its code at each transition."""
 
     variable: Variable
@@ -56,12 +56,12 @@ class Term:
         return values[first], float(values.span(last)[1]) if isinstance(values, Grid) else values[last]
 
 
-Base = tuple[tuple[Term, float], ...]
+Base = tuple[tuple[Regressor, float], ...]
 """A sum of terms times factors. For a Boolean or an enum it is one variable, which is copied."""
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Effect:
     """The next value is the base plus one of `offsets`, or with `band` plus anything between the two.
 
     A number stops at the ends of its range. A copy has the offset 0, and the opposite of one has 1.
@@ -83,9 +83,9 @@ class Target:
     def __init__(
         self, log: Log, variable: Variable, earlier: Collection[str], settled: Collection[str]
     ) -> None:
-        def term(other: Variable, ahead: bool) -> Term:
+        def term(other: Variable, ahead: bool) -> Regressor:
             column = log.numbers.get(other.name, log.codes[other.name])
-            return Term(other, ahead, column[log.sources + ahead].astype(np.float64))
+            return Regressor(other, ahead, column[log.sources + ahead].astype(np.float64))
 
         def fits(other: Variable) -> bool:
             if variable.kind == "real":
@@ -115,7 +115,7 @@ class Target:
         self._short = bool((self._matrix.round(8) == self._matrix).all())
         self._short &= bool((self.next.column.round(8) == self.next.column).all())
 
-    def fit(self, rows: Integers) -> Outcome:
+    def fit(self, rows: Integers) -> Effect:
         """The outcome under which these transitions cost the fewest bits, its own included."""
         return min((self.around(base, rows) for base in self.bases(rows)), key=lambda outcome: outcome.bits)
 
@@ -140,7 +140,7 @@ class Target:
         inside: Flags = (values > self._bottom) & (values < self._top)
         return inside if base and inside.any() else np.ones(len(rows), dtype=bool)
 
-    def around(self, base: Base, rows: Integers) -> Outcome:
+    def around(self, base: Base, rows: Integers) -> Effect:
         """The narrowest outcome with this base that admits these transitions."""
         residuals, free = self.residuals(base, rows), self.free(base, rows)
         sample, up = residuals[free], self.next.column[rows] == self._top
@@ -157,15 +157,15 @@ class Target:
             spread = float(sample.std()) / self.grain
             each = choice(3 * spread) + choice(24 * spread) / 32 + choice(1 + _TAIL / len(sample))
             bits += len(sample) * each + 2 * choice(len(self.variable.values))
-            return Outcome(base, self._band(base, np.sort(sample)), True, bits)
+            return Effect(base, self._band(base, np.sort(sample)), True, bits)
         values, counts = np.unique(sample, return_counts=True)
         if base and not self._number and (len(values) > 1 or (values[0] and self.variable.kind == "enum")):
-            return Outcome(base, (), bits=math.inf)
+            return Effect(base, (), bits=math.inf)
         # No rate is assumed: each further value is named, and so is its share.
         bits += float(-(counts * np.log2(counts / len(sample))).sum())
         bits += (len(values) - 1) * (SYMBOL + choice(len(sample)) / 2)
         named = 2 * choice(1 + abs(values).max()) if base else choice(len(self.variable.values))
-        outcome = Outcome(base, tuple(values.tolist()), bits=bits + named)
+        outcome = Effect(base, tuple(values.tolist()), bits=bits + named)
         if not self._number:
             return outcome
         if len(sample) < _TAIL and 2 * len(sample) < len(rows):  # The stops hide how far it may move.
@@ -175,7 +175,7 @@ class Target:
         low, high = _with_tails(np.sort(sample)) if len(values) > _TAIL else (values[0], values[-1])
         return replace(outcome, offsets=(low, high), band=True)
 
-    def admits(self, outcome: Outcome, rows: Integers) -> Flags:
+    def admits(self, outcome: Effect, rows: Integers) -> Flags:
         """For a real, a miss by under half a grain does not count."""
         residuals, values = self.residuals(outcome.base, rows), self.next.column[rows]
         low, high = outcome.offsets[0] - self.grain / 2, outcome.offsets[-1] + self.grain / 2
@@ -186,7 +186,7 @@ class Target:
         admitted: Flags = inside | stopped if outcome.base else inside
         return admitted
 
-    def savings(self, outcome: Outcome, rows: Integers) -> float:
+    def savings(self, outcome: Effect, rows: Integers) -> float:
         """The bits that these transitions save, against an outcome that admits every value."""
         size = len(self.variable.values)
         if not outcome.band:
@@ -195,10 +195,10 @@ class Target:
         low, high = (np.clip(base + offset, self._bottom, self._top) for offset in outcome.offsets)
         return float(np.log2(np.maximum(size / ((high - low) / (self.width or 1) + 1), 1)).sum())
 
-    def is_exact(self, outcome: Outcome) -> bool:
+    def is_exact(self, outcome: Effect) -> bool:
         return outcome.offsets[-1] - outcome.offsets[0] <= self.grain / 2
 
-    def formula(self, outcome: Outcome, cubes: Sequence[Cube]) -> Expr:
+    def formula(self, outcome: Effect, cubes: Sequence[Cube]) -> Expr:
         """It leaves some next value in all these situations, or a shield could win by leaving none."""
         name, offsets = reference(self.variable.name), outcome.offsets
         if not outcome.base:
@@ -229,13 +229,13 @@ class Target:
                     past = Binary(Op.EQ, self.own.expr, last)
                 yield join(Op.AND, [past, Binary(Op.EQ, self.next.expr, last)])
 
-    def _codes(self, outcome: Outcome) -> int:
+    def _codes(self, outcome: Effect) -> int:
         values: Sequence[object] = self.variable.values
         ends = (min(max(offset, self._bottom), self._top) for offset in outcome.offsets)
         codes = [values.index(e if self.width else int(e)) if self._number else int(e) for e in ends]
         return between(*codes) if outcome.band else sum(1 << code for code in codes)
 
-    def _term_bits(self, term: Term, factor: float) -> float:
+    def _term_bits(self, term: Regressor, factor: float) -> float:
         named = 0.0 if term == self.own else SYMBOL + choice(2 * len(self._terms))
         return SYMBOL + named + (abs(factor) != 1) * (2 * DOUBT if self.width else DOUBT)
 
@@ -298,7 +298,7 @@ def _with_tails(ordered: Floats) -> tuple[float, float]:
 
 
 def _sum(base: Base) -> Expr:
-    def product(term: Term, factor: float) -> Expr:
+    def product(term: Regressor, factor: float) -> Expr:
         number = int(factor) if factor == int(factor) else factor
         return term.expr if factor == 1 else Binary(Op.MUL, constant(number), term.expr)
 

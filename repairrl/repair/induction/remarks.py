@@ -10,13 +10,13 @@ import numpy as np
 from repairrl.repair.induction.drafts import Trees
 from repairrl.repair.induction.log import Integers, Log
 from repairrl.repair.induction.outcomes import Target
-from repairrl.repair.induction.tree import Rule
+from repairrl.repair.induction.tree import DecisionRule
 
 _RARE = 0.01
 _MOST_PLACES = 3
 
 
-def remarks(log: Log, trees: Trees, rules: Sequence[Rule]) -> Iterator[str]:
+def remarks(log: Log, trees: Trees, rules: Sequence[DecisionRule]) -> Iterator[str]:
     yield from _contradicted(log)
     for target, tree in trees:
         odd = sorted(at for rows in tree.leaves(np.arange(len(log))) for at in _outliers(target, rows))

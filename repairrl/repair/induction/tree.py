@@ -13,7 +13,7 @@ import numpy as np
 
 from repairrl.repair.edits.cost import DOUBT, SYMBOL, surprise
 from repairrl.repair.induction.log import Codes, Cube, Feature, Flags, Floats, Integers, between, is_choice
-from repairrl.repair.induction.outcomes import Outcome, Target
+from repairrl.repair.induction.outcomes import Effect, Target
 from repairrl.spec.syntax.nodes import Op
 
 _DEEPEST = 16
@@ -65,12 +65,12 @@ class Tree:
 
 
 @dataclass(frozen=True)
-class Rule:
+class DecisionRule:
     """In each of these situations, the target has this outcome. `rows` are the transitions that show it."""
 
     target: Target
     cubes: Sequence[Cube]
-    outcome: Outcome
+    outcome: Effect
     rows: Integers
 
 
@@ -81,7 +81,7 @@ def grow(target: Target, size: int) -> Tree:
     return _grown(target, rows, target.fit(rows), 0)
 
 
-def _grown(target: Target, rows: Integers, outcome: Outcome, depth: int) -> Tree:
+def _grown(target: Target, rows: Integers, outcome: Effect, depth: int) -> Tree:
     leaf, best = Tree(outcome.bits), None
     settled = target.is_exact(outcome) and target.free(outcome.base, rows).all()
     if depth == _DEEPEST or outcome.bits < 4 * DOUBT or settled:
@@ -181,7 +181,7 @@ def _n_log_n(counts: Floats) -> Floats:
     return counts * np.log2(np.maximum(counts, 1))
 
 
-def rules_of(target: Target, tree: Tree, size: int) -> list[Rule]:
+def rules_of(target: Target, tree: Tree, size: int) -> list[DecisionRule]:
     """One rule for each outcome that the evidence bears out."""
     rows = np.arange(size)
     overall = sorted((target.around(base, rows) for base in target.bases(rows)), key=lambda each: each.bits)
@@ -192,17 +192,17 @@ def rules_of(target: Target, tree: Tree, size: int) -> list[Rule]:
         if outcome is not None:
             own = [leaf for leaf in leaves if leaf[1] == outcome]
             cubes = _merged([cube for cube, _, _ in own], [c for c, other, _ in leaves if other != outcome])
-            rules.append(Rule(target, cubes, outcome, np.concatenate([rows for _, _, rows in own])))
+            rules.append(DecisionRule(target, cubes, outcome, np.concatenate([rows for _, _, rows in own])))
     return rules
 
 
-def _evident(target: Target, outcome: Outcome, rows: Integers) -> Outcome | None:
+def _evident(target: Target, outcome: Effect, rows: Integers) -> Effect | None:
     return outcome if target.savings(outcome, rows) >= 2 * DOUBT else None
 
 
 def _leaves(
-    target: Target, tree: Tree, cube: Cube, rows: Integers, outcome: Outcome | None
-) -> Iterator[tuple[Cube, Outcome | None, Integers]]:
+    target: Target, tree: Tree, cube: Cube, rows: Integers, outcome: Effect | None
+) -> Iterator[tuple[Cube, Effect | None, Integers]]:
     if tree.split is None:
         yield cube, outcome, rows
         return
@@ -217,7 +217,7 @@ def _leaves(
         yield from _leaves(target, branch, {**cube, feature: codes}, sides[at], kept)
 
 
-def _is_remainder(target: Target, own: Outcome, rows: Integers, outcome: Outcome | None) -> bool:
+def _is_remainder(target: Target, own: Effect, rows: Integers, outcome: Effect | None) -> bool:
     """Whether a branch refuses nothing new, but has a better base than the outcome that it would inherit."""
     if outcome is None or own.base == outcome.base or len(rows) < 4 * DOUBT:
         return False

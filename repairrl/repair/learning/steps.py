@@ -39,7 +39,7 @@ _Column = tuple[Any, NDArray[np.bool_] | bool]
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class StepInContext:
     """A step between its neighbours, which may be unknown. It was seen `count` times in a period."""
 
     before: State | None
@@ -50,7 +50,7 @@ class Row:
     period: int = 0
 
 
-def rows_of(experience: Experience) -> list[Row]:
+def rows_of(experience: Experience) -> list[StepInContext]:
     """One row for each entry of the summary."""
     decoded = _Decoded(experience)
     return [
@@ -61,7 +61,7 @@ def rows_of(experience: Experience) -> list[Row]:
     ]
 
 
-def runs_of(experience: Experience) -> list[tuple[bool, list[Row]]]:
+def runs_of(experience: Experience) -> list[tuple[bool, list[StepInContext]]]:
     """The latest runs, with their steps in order. Each says whether it begins an episode."""
     decoded, runs = _Decoded(experience), []
     for start, known, keys in experience.recent:
@@ -80,15 +80,15 @@ class _Decoded(dict[Hashable, State | None]):
         self[key] = state = self._decode(key)
         return state
 
-    def row(self, triple: Triple, count: int = 1, period: int = 0) -> Row:
+    def row(self, triple: Triple, count: int = 1, period: int = 0) -> StepInContext:
         before, now, after = triple
-        return Row(self[before], self[now] or {}, self[after], before is None, count, period)
+        return StepInContext(self[before], self[now] or {}, self[after], before is None, count, period)
 
 
 class StepTable:
     """Evaluates expanded formulas on these rows. Whatever a row does not show is unknown, never false."""
 
-    def __init__(self, rows: Sequence[Row]) -> None:
+    def __init__(self, rows: Sequence[StepInContext]) -> None:
         self.rows = rows
         self.everything: Rows = (1 << len(rows)) - 1
         self.first = self.where([row.first for row in rows])

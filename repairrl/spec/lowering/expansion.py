@@ -21,7 +21,7 @@ from repairrl.variables import Grid, Side
 
 
 @dataclass(eq=False)
-class _Split(Exception):
+class _CaseSplit(Exception):
     """A term depends on the state. The nearest enclosing formula is expanded once for each case."""
 
     term: Expr
@@ -36,7 +36,7 @@ class Expander(Resolver):
         """A formula or a term."""
         try:
             return self.term(expr, scope)
-        except _Split:
+        except _CaseSplit:
             return self.boolean(expr, scope)
 
     def term(self, expr: Expr, scope: Scope) -> Expr:
@@ -54,7 +54,7 @@ class Expander(Resolver):
     def boolean(self, expr: Expr, scope: Scope) -> Expr:
         try:
             result = self.term(expr, scope)
-        except _Split as split:
+        except _CaseSplit as split:
             # As in Spectra, an index under a past operator is read now: the split goes around the operator.
             if split.is_index and self.in_past:
                 raise
@@ -86,7 +86,7 @@ class Expander(Resolver):
     def decimal(self, expr: Expr, scope: Scope) -> float:
         try:
             result = reals.linear(self.number(expr, scope))
-        except _Split:
+        except _CaseSplit:
             result = None
         if result is None or result.terms:
             raise scope.error(expr, f"'{format_expr(expr)}' must be a constant.")
@@ -96,7 +96,7 @@ class Expander(Resolver):
         foreign = self.foreign
         try:
             result = self.integer(expr, scope)
-        except _Split:
+        except _CaseSplit:
             result = expr
         if not isinstance(result, Const):
             raise scope.error(expr, f"'{format_expr(expr)}' must be a constant.")
@@ -112,10 +112,10 @@ class Expander(Resolver):
         if term not in self.chosen:
             values = arithmetic.possible_values(term, self.variables)
             cases = ((Binary(Op.EQ, term, Const(v)), Const(v)) for v in values)
-            raise _Split(term, _bounded(cases, expr), is_index=True)
+            raise _CaseSplit(term, _bounded(cases, expr), is_index=True)
         return arithmetic.bounds(self.chosen[term], self.variables)[0]
 
-    def _by_cases(self, split: _Split, expr: Expr, scope: Scope) -> Expr:
+    def _by_cases(self, split: _CaseSplit, expr: Expr, scope: Scope) -> Expr:
         branches = []
         try:
             for condition, value in split.cases:
@@ -128,7 +128,7 @@ class Expander(Resolver):
     def _choose(self, term: Expr, cases: Iterable[Case], written: Expr) -> Expr:
         self.foreign = True
         if term not in self.chosen:
-            raise _Split(term, _bounded(cases, written))
+            raise _CaseSplit(term, _bounded(cases, written))
         return self.chosen[term]
 
     def _const(self, expr: Const, scope: Scope) -> Expr:

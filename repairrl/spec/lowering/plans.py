@@ -39,12 +39,12 @@ _MISPLACED_F = "'F' is accepted only as a response under G, as in G(a -> F(b))."
 
 
 @dataclass(frozen=True, slots=True)
-class Survey:
+class Mentions:
     variables: frozenset[tuple[str, bool]]
     operators: frozenset[Op]
 
 
-def survey(expr: Expr) -> Survey:
+def survey(expr: Expr) -> Mentions:
     """The (name, primed) pairs and the operators of an expanded formula, which must be within the limits."""
     variables, operators = set(), set()
     level, size = [expr], 0
@@ -60,7 +60,7 @@ def survey(expr: Expr) -> Survey:
                 operators.add(node.op)
                 below += children(node)
         if not (level := below):
-            return Survey(frozenset(variables), frozenset(operators))
+            return Mentions(frozenset(variables), frozenset(operators))
     raise Fault(None, TOO_DEEP)
 
 
@@ -74,7 +74,7 @@ class Helper:
 
 
 @dataclass(slots=True)
-class Plan:
+class ClausePlan:
     """`variables` exist only for these clauses.
 
     Spectra refuses or misreads the text of a `foreign` plan. A `dialect` one has `F`, reals, or `GF next`.
@@ -110,8 +110,8 @@ class Planner:
             self._fresh[owner, role] = name
         return self._fresh[owner, role]
 
-    def constraint(self, constraint: s.Constraint) -> Plan:
-        plan, expander = Plan(), Expander(self.symbols)
+    def constraint(self, constraint: s.Constraint) -> ClausePlan:
+        plan, expander = ClausePlan(), Expander(self.symbols)
         for name, scope in self._instances(constraint, expander):
             body = constraint.body
             found = scope.namespace.names.get(body.name) if isinstance(body, s.Call) else None
@@ -140,7 +140,7 @@ class Planner:
             if (expander.steps - before + 4) * count > MAX_TERMS:
                 raise Fault(constraint, TOO_LARGE)
 
-    def _formula(self, plan: Plan, name: str, constraint: s.Constraint, body: Expr) -> None:
+    def _formula(self, plan: ClausePlan, name: str, constraint: s.Constraint, body: Expr) -> None:
         temporal = constraint.temporal
         found = survey(body)
         if Op.EVENTUALLY in found.operators:
@@ -162,7 +162,7 @@ class Planner:
         plan.clauses.append(Clause(temporal, body))
 
     def _obligation(
-        self, plan: Plan, name: str, constraint: s.Constraint, guard: list[Expr], goal: Expr
+        self, plan: ClausePlan, name: str, constraint: s.Constraint, guard: list[Expr], goal: Expr
     ) -> None:
         side = constraint.side
         if not (isinstance(goal, Unary) and goal.op is Op.EVENTUALLY):
@@ -175,7 +175,7 @@ class Planner:
             update = conjunction([disjunction([pending, conjunction(guard)]), negation(goal.operand)])
             plan.clauses.append(Clause(Temporal.JUSTICE, negation(self._flag(plan, pending.name, update))))
 
-    def _flag(self, plan: Plan, name: str, update: Expr) -> Var:
+    def _flag(self, plan: ClausePlan, name: str, update: Expr) -> Var:
         """A Boolean that is false at first, and from then on what `update` was a step earlier."""
         clauses = (
             Clause(Temporal.INITIALLY, negation(Var(name))),
@@ -186,7 +186,13 @@ class Planner:
         return Var(name)
 
     def _trigger(
-        self, plan: Plan, name: str, trigger: s.Trigger, temporal: Temporal, expander: Expander, scope: Scope
+        self,
+        plan: ClausePlan,
+        name: str,
+        trigger: s.Trigger,
+        temporal: Temporal,
+        expander: Expander,
+        scope: Scope,
     ) -> None:
         automaton = TriggerBuilder(expander).build(trigger, temporal, scope)
         state = Variable(self.fresh(name, "state"), "aux", range(len(automaton.edges)))
@@ -207,7 +213,7 @@ class Planner:
 
     def _pattern(
         self,
-        plan: Plan,
+        plan: ClausePlan,
         name: str,
         constraint: s.Constraint,
         found: tuple[d.Pattern, Namespace],
@@ -241,14 +247,14 @@ class Planner:
         else:
             plan.helpers.append(Helper(f"{name}.{pattern.name}", tuple(variables), tuple(safety)))
 
-    def tracker(self, declaration: d.MonitorDeclaration | d.Counter, home: Namespace) -> Plan:
+    def tracker(self, declaration: d.MonitorDeclaration | d.Counter, home: Namespace) -> ClausePlan:
         expander, scope = Expander(self.symbols), Scope(home)
         variables = list(expander.declared(declaration, home).cells(declaration.name, "aux"))
         if isinstance(declaration, d.MonitorDeclaration):
             clauses = [Clause(c.temporal, expander.formula(c.body, scope, None)) for c in declaration.clauses]
         else:
             clauses = list(_counter(declaration, variables[0], expander, scope))
-        return Plan(clauses, variables, foreign=expander.foreign)
+        return ClausePlan(clauses, variables, foreign=expander.foreign)
 
 
 def _counter(counter: d.Counter, variable: Variable, expander: Expander, scope: Scope) -> Iterator[Clause]:

@@ -162,9 +162,9 @@ def _below_zero(form: Linear, *, strictly: bool) -> Expr:
             constant += factor * (exact(term.grid.low) + width * (factor > 0))
             if factor > 0:
                 shortfalls[term] = factor * (lower + width - upper)
-    whole = _Inequality(factors, constant, strictly and not shortfalls)
+    whole = _LinearBound(factors, constant, strictly and not shortfalls)
 
-    def in_last(cells: Sequence[CellVar]) -> _Inequality:
+    def in_last(cells: Sequence[CellVar]) -> _LinearBound:
         return replace(whole, constant=constant - sum(shortfalls[cell] for cell in cells)).in_last(cells)
 
     cases = [whole.formula()]
@@ -186,17 +186,17 @@ def _is_last(op: Op, cell: CellVar) -> Expr:
 
 
 @dataclass(frozen=True, slots=True)
-class _Inequality:
+class _LinearBound:
     """A sum of whole numbers times factors, plus a constant, is at most 0 or `strictly` below it."""
 
     factors: Mapping[Expr, Fraction]
     constant: Fraction
     strictly: bool
 
-    def in_last(self, cells: Sequence[CellVar]) -> _Inequality:
+    def in_last(self, cells: Sequence[CellVar]) -> _LinearBound:
         fixed = sum(self.factors[cell] * (len(cell.grid) - 1) for cell in cells)
         rest = {term: factor for term, factor in self.factors.items() if term not in cells}
-        return _Inequality(rest, self.constant + fixed, self.strictly)
+        return _LinearBound(rest, self.constant + fixed, self.strictly)
 
     def formula(self) -> Expr:
         """The same in integers, in a form that is unique but for the order of the terms."""

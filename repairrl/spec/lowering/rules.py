@@ -13,7 +13,7 @@ from repairrl.errors import InputError
 from repairrl.spec.evaluate import fixed, past_variable
 from repairrl.spec.kernel import Formula, Kernel, Rule, RuleKind
 from repairrl.spec.lowering.expansion import Expander
-from repairrl.spec.lowering.plans import Plan, Planner, next_value, next_variables, survey
+from repairrl.spec.lowering.plans import ClausePlan, Planner, next_value, next_variables, survey
 from repairrl.spec.lowering.resolution import Symbols
 from repairrl.spec.lowering.scope import Namespace, Scope, check_declarations
 from repairrl.spec.syntax import declarations as d
@@ -47,7 +47,7 @@ _Side = Literal["assumption", "guarantee", "auxiliary"]
 
 
 @dataclass(eq=False)
-class _Draft:
+class _Pending:
     """A formula before its indirect needs are known. `uses` names the variables of its rules."""
 
     name: str
@@ -64,7 +64,7 @@ class Lowered:
     """One constraint's share of the kernel: its formula, and the auxiliary ones that it needs."""
 
     constraint: Constraint
-    plan: Plan
+    plan: ClausePlan
     formula: Formula
     auxiliaries: tuple[Formula, ...]
     variables: tuple[Variable, ...]
@@ -76,8 +76,8 @@ class Lowering:
     def __init__(self, root: Namespace) -> None:
         self.symbols = Symbols(root)
         self.planner = Planner(self.symbols)
-        self.trackers: dict[str, Plan] = {}
-        self._shared: dict[str, _Draft] = {}
+        self.trackers: dict[str, ClausePlan] = {}
+        self._shared: dict[str, _Pending] = {}
         check_declarations(root)
         self.declared = self._declare(root)
 
@@ -102,9 +102,9 @@ class Lowering:
 
     def _lower(self, constraint: Constraint, line: int) -> Lowered:
         plan = self.planner.constraint(constraint)
-        main = _Draft(constraint.name, constraint.side, line, plan.variables)
+        main = _Pending(constraint.name, constraint.side, line, plan.variables)
         own = {variable.name: main for variable in plan.variables}
-        helpers = [_Draft(helper.name, "auxiliary", line, helper.variables) for helper in plan.helpers]
+        helpers = [_Pending(helper.name, "auxiliary", line, helper.variables) for helper in plan.helpers]
         for draft, helper in zip(helpers, plan.helpers, strict=True):
             self._fill(draft, helper.clauses, constraint)
             own |= {variable.name: draft for variable in helper.variables}
@@ -118,7 +118,7 @@ class Lowering:
         variables = tuple(variable for draft in [main, *needed] for variable in draft.variables)
         return Lowered(constraint, plan, formula, tuple(x.formula for x in needed if x.formula), variables)
 
-    def _closure(self, start: _Draft, own: dict[str, _Draft], given: list[_Draft]) -> list[_Draft]:
+    def _closure(self, start: _Pending, own: dict[str, _Pending], given: list[_Pending]) -> list[_Pending]:
         found = [start, *given]
         seen = set(found)
         for draft in found:
@@ -129,14 +129,14 @@ class Lowering:
                     found.append(definition)
         return found[1:]
 
-    def _definition(self, name: str) -> _Draft | None:
+    def _definition(self, name: str) -> _Pending | None:
         if name not in self._shared and name in self.symbols.trackers:
             declaration, home = self.symbols.trackers[name]
             try:
                 plan = self.planner.tracker(declaration, home)
                 line = declaration.span.line if declaration.span and home is self.symbols.root else 0
                 clash = any(c.name == declaration.name for c in self.symbols.root.module.constraints)
-                draft = _Draft("counter " * clash + declaration.name, "auxiliary", line, plan.variables)
+                draft = _Pending("counter " * clash + declaration.name, "auxiliary", line, plan.variables)
                 self._fill(draft, plan.clauses, declaration)
             except Fault as fault:
                 raise home.source.error(declaration, str(fault)) from None
@@ -144,7 +144,7 @@ class Lowering:
             self._shared.update({variable.name: draft for variable in plan.variables})
         return self._shared.get(name)
 
-    def _fill(self, draft: _Draft, clauses: Iterable[Clause], origin: Node) -> None:
+    def _fill(self, draft: _Pending, clauses: Iterable[Clause], origin: Node) -> None:
         for clause in clauses:
             expr, found = clause.body, survey(clause.body)
             if Op.EVENTUALLY in found.operators:
@@ -210,7 +210,7 @@ class Lowering:
         if expr.op is not Op.PREV and any(later for o in operands for _, later in survey(o).variables):
             raise Fault(None, f"'next' cannot stand under {expr.op.value}, only under PREV.")
         self.symbols.variables[name] = variable = Variable(name, "aux", BOOLEAN)
-        self._shared[name] = draft = _Draft(name, "auxiliary", line, [variable])
+        self._shared[name] = draft = _Pending(name, "auxiliary", line, [variable])
         initial = negation(Var(name)) if expr.op is Op.PREV else Binary(Op.IFF, Var(name), operands[-1])
         step = Binary(Op.IFF, Var(name, True), next_value(expr))
         try:
@@ -220,7 +220,7 @@ class Lowering:
             raise
         return name
 
-    def _check_assumption(self, draft: _Draft, constraint: Constraint) -> None:
+    def _check_assumption(self, draft: _Pending, constraint: Constraint) -> None:
         outputs = {name for name in draft.uses if not self._is_input(name)}
         for rule in draft.rules if outputs else ():
             for name, later in sorted(survey(rule.expr).variables):
@@ -271,7 +271,7 @@ class Lowering:
         return Kernel((*self.declared, *generated.values()), formulas)
 
 
-def _finished(draft: _Draft, needed: list[_Draft], protected: bool = False, priority: int = 0) -> Formula:
+def _finished(draft: _Pending, needed: list[_Pending], protected: bool = False, priority: int = 0) -> Formula:
     needs, defines = tuple(other.name for other in needed), tuple(v.name for v in draft.variables)
     return Formula(
         draft.name, draft.side, tuple(draft.rules), draft.line, needs, defines, protected, priority

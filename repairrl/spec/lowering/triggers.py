@@ -17,40 +17,44 @@ MAX_EDGES = 10_000
 
 
 @dataclass(frozen=True, slots=True)
-class _Term:
+class _Residual:
     """A regular expression in a normal form, which has finitely many derivatives."""
 
     kind: s.RegexKind
-    parts: tuple[_Term, ...] | frozenset[_Term] = ()
+    parts: tuple[_Residual, ...] | frozenset[_Residual] = ()
     letter: int = -1  # The position of a letter's formula. Any step matches -1.
     low: int = 0
     high: int | None = None
 
 
-_EMPTY = _Term("empty")
-_NOTHING = _Term("union", frozenset())
-_ANYTHING = _Term("repetition", (_Term("letter"),))
+_EMPTY = _Residual("empty")
+_NOTHING = _Residual("union", frozenset())
+_ANYTHING = _Residual("repetition", (_Residual("letter"),))
 
 
-def _concatenation(*terms: _Term) -> _Term:
+def _concatenation(*terms: _Residual) -> _Residual:
     parts = tuple(p for t in terms for p in (t.parts if t.kind in ("concatenation", "empty") else (t,)))
     if _NOTHING in parts:
         return _NOTHING
-    return _Term("concatenation", parts) if len(parts) > 1 else parts[0] if parts else _EMPTY
+    return _Residual("concatenation", parts) if len(parts) > 1 else parts[0] if parts else _EMPTY
 
 
-def _combination(kind: s.RegexKind, terms: list[_Term]) -> _Term:
+def _combination(kind: s.RegexKind, terms: list[_Residual]) -> _Residual:
     parts = frozenset(p for t in terms for p in (t.parts if t.kind == kind else (t,)))
     if kind == "intersection" and _NOTHING in parts:
         return _NOTHING
-    return next(iter(parts)) if len(parts) == 1 else _Term(kind, parts)
+    return next(iter(parts)) if len(parts) == 1 else _Residual(kind, parts)
 
 
-def _repetition(term: _Term, low: int, high: int | None) -> _Term:
-    return _EMPTY if high == 0 else _Term("repetition", (term,), low=0 if _nullable(term) else low, high=high)
+def _repetition(term: _Residual, low: int, high: int | None) -> _Residual:
+    return (
+        _EMPTY
+        if high == 0
+        else _Residual("repetition", (term,), low=0 if _nullable(term) else low, high=high)
+    )
 
 
-def _nullable(term: _Term) -> bool:
+def _nullable(term: _Residual) -> bool:
     if term.kind == "repetition":
         return term.low == 0
     inner = map(_nullable, term.parts)
@@ -59,7 +63,7 @@ def _nullable(term: _Term) -> bool:
     return not any(inner) if term.kind == "complement" else term.kind != "letter" and all(inner)
 
 
-def _leading(term: _Term) -> list[_Term]:
+def _leading(term: _Residual) -> list[_Residual]:
     """The parts that can match the first step."""
     parts = list(term.parts)
     if term.kind != "concatenation":
@@ -67,13 +71,13 @@ def _leading(term: _Term) -> list[_Term]:
     return parts[: next((i + 1 for i, part in enumerate(parts) if not _nullable(part)), len(parts))]
 
 
-def _first_letters(term: _Term) -> set[int]:
+def _first_letters(term: _Residual) -> set[int]:
     if term.kind == "letter":
         return {term.letter} - {-1}
     return {letter for part in _leading(term) for letter in _first_letters(part)}
 
 
-def _derivative(term: _Term, holding: set[int]) -> _Term:
+def _derivative(term: _Residual, holding: set[int]) -> _Residual:
     """What must still match after one step, at which just these letters hold."""
     after = [_derivative(part, holding) for part in _leading(term)]
     parts = list(term.parts)
@@ -86,7 +90,7 @@ def _derivative(term: _Term, holding: set[int]) -> _Term:
             fewer = None if term.high is None else term.high - 1
             return _concatenation(after[0], _repetition(parts[0], max(0, term.low - 1), fewer))
         case "complement":
-            return _Term("complement", (after[0],))
+            return _Residual("complement", (after[0],))
         case "empty":
             return _NOTHING
     return _combination(term.kind, after)
@@ -116,7 +120,7 @@ class TriggerBuilder:
             return Automaton(({0: Const(True)},), (0,))
         return self._explore(cause, effect, trigger, scope)
 
-    def _explore(self, cause: _Term, effect: _Term, trigger: s.Trigger, scope: Scope) -> Automaton:
+    def _explore(self, cause: _Residual, effect: _Residual, trigger: s.Trigger, scope: Scope) -> Automaton:
         states = [(False, cause)]
         numbers = {states[0]: 0}
         edges, count = [], 0
@@ -141,7 +145,7 @@ class TriggerBuilder:
             edges.append({target: disjunction(cases) for target, cases in guards.items()})
         return Automaton(tuple(edges), tuple(i for i, (owing, _) in enumerate(states) if not owing))
 
-    def _term(self, expr: Expr, scope: Scope, depth: int) -> _Term:
+    def _term(self, expr: Expr, scope: Scope, depth: int) -> _Residual:
         if depth > MAX_DEPTH:
             raise scope.error(expr, TOO_DEEP)
         if isinstance(expr, s.Name):
@@ -157,9 +161,9 @@ class TriggerBuilder:
         parts = [self._term(operand, scope, depth + 1) for operand in expr.operands]
         if expr.kind in ("union", "intersection"):
             return _combination(expr.kind, parts)
-        return _Term("complement", tuple(parts)) if expr.kind == "complement" else _concatenation(*parts)
+        return _Residual("complement", tuple(parts)) if expr.kind == "complement" else _concatenation(*parts)
 
-    def _named(self, name: s.Name, scope: Scope, depth: int) -> _Term:
+    def _named(self, name: s.Name, scope: Scope, depth: int) -> _Residual:
         regex, home = scope.namespace.names.get(name.name, (None, scope.namespace))
         if not isinstance(regex, d.NamedRegex):
             raise scope.error(
@@ -172,12 +176,12 @@ class TriggerBuilder:
         except Fault as fault:
             raise scope.error(name, str(fault)) from None
 
-    def _letter(self, written: Expr, scope: Scope) -> _Term:
+    def _letter(self, written: Expr, scope: Scope) -> _Residual:
         formula = self._expander.formula(written, scope, None)
         if any(is_past(node) or (isinstance(node, Var) and node.primed) for node in walk(formula)):
             raise scope.error(written, "A regular expression cannot hold 'next' or a past operator.")
         if isinstance(formula, Const):
-            return _Term("letter") if formula.value else _NOTHING
+            return _Residual("letter") if formula.value else _NOTHING
         if formula not in self._letters:
             self._letters.append(formula)
-        return _Term("letter", letter=self._letters.index(formula))
+        return _Residual("letter", letter=self._letters.index(formula))

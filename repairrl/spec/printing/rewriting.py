@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from repairrl.spec.kernel import Kernel
-from repairrl.spec.lowering.plans import Plan
+from repairrl.spec.lowering.plans import ClausePlan
 from repairrl.spec.lowering.rules import Lowered
 from repairrl.spec.lowering.scope import Namespace, nodes
 from repairrl.spec.printing import editing
@@ -22,13 +22,13 @@ from repairrl.spec.syntax.source import UNSUPPORTED, Source, span_of
 from repairrl.variables import Grid
 
 if TYPE_CHECKING:
-    from repairrl.spec.specification import Origin
+    from repairrl.spec.specification import ParsedFile
 
 # Typed by accident, and white space to everyone but Spectra.
 _ODD_SPACE = re.compile(r"[^\S \t\r\n]")
 
 
-def edited_text(origin: Origin, parts: Mapping[str, Lowered]) -> str:
+def edited_text(origin: ParsedFile, parts: Mapping[str, Lowered]) -> str:
     source, module = origin.namespace.source, origin.namespace.module
     dialect = any(part.plan.dialect for part in origin.parts.values())
     patches: list[Patch] = []
@@ -52,7 +52,7 @@ def edited_text(origin: Origin, parts: Mapping[str, Lowered]) -> str:
     return editing.patched(source, patches)
 
 
-def _fits_in_place(plan: Plan) -> bool:
+def _fits_in_place(plan: ClausePlan) -> bool:
     """Whether constraints and Boolean monitors can say it. Spectra is unreliable with other monitors."""
     own = all(
         [v.name for v in h.variables] == [h.name] and h.variables[0].kind == "boolean" for h in plan.helpers
@@ -63,7 +63,7 @@ def _fits_in_place(plan: Plan) -> bool:
     return own and not unnamed and not plan.variables and not any("." in name for name in names)
 
 
-def _spelt_out(origin: Origin, old: s.Constraint, part: Lowered) -> Iterator[Patch]:
+def _spelt_out(origin: ParsedFile, old: s.Constraint, part: Lowered) -> Iterator[Patch]:
     """Replace a constraint's formula by its plan's first clause, and put the rest of the plan below it."""
     source, variables = origin.namespace.source, origin.lowering.symbols.variables
     new = part.constraint
@@ -158,12 +158,12 @@ def _imported(root: Namespace) -> list[tuple[d.Declaration, Namespace]]:
     return sorted(found.values(), key=lambda pair: (pair[1].source.label, span_of(pair[0]).start))
 
 
-def _plans(origin: Origin) -> list[Plan]:
+def _plans(origin: ParsedFile) -> list[ClausePlan]:
     used = {formula.name for part in origin.parts.values() for formula in part.auxiliaries}
     return [plan for name, plan in origin.lowering.trackers.items() if name in used]
 
 
-def is_portable(origin: Origin) -> bool:
+def is_portable(origin: ParsedFile) -> bool:
     root = origin.namespace
     plans = [*_plans(origin), *(part.plan for part in origin.parts.values())]
     statements = [*root.module.statements, *(declaration for declaration, _ in _imported(root))]
@@ -179,7 +179,7 @@ def _plain_spaces(source: Source) -> str:
     return editing.patched(Source(_ODD_SPACE.sub(" ", source.text), source.label), kept)
 
 
-def _needs_flattening(origin: Origin, imported: list[tuple[d.Declaration, Namespace]]) -> bool:
+def _needs_flattening(origin: ParsedFile, imported: list[tuple[d.Declaration, Namespace]]) -> bool:
     root = origin.namespace
     labels = {constraint.label for constraint in root.module.constraints}
     for declaration, _ in imported:
@@ -199,7 +199,7 @@ def _needs_flattening(origin: Origin, imported: list[tuple[d.Declaration, Namesp
     )
 
 
-def portable_text(origin: Origin, kernel: Kernel) -> str:
+def portable_text(origin: ParsedFile, kernel: Kernel) -> str:
     source, module = origin.namespace.source, origin.namespace.module
     imported = _imported(origin.namespace)
     if _needs_flattening(origin, imported):
@@ -218,7 +218,7 @@ def portable_text(origin: Origin, kernel: Kernel) -> str:
     return text.rstrip() + (copies + "\n").replace("\n", source.newline) if copies else text
 
 
-def flat_text(origin: Origin, kernel: Kernel) -> str:
+def flat_text(origin: ParsedFile, kernel: Kernel) -> str:
     """The kernel, under the file's comments: the statements that they stood beside are gone."""
     source = origin.namespace.source
     notes = [comment.text for comment in source.comments(0, len(source.text))]

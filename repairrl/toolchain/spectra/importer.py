@@ -63,7 +63,7 @@ def shield_within(
     return synthesize(spec, listed, solution=whole, ranks=ranks)
 
 
-class _Reader:
+class _DiagramLoader:
     """Rebuilds an export's BDDs in an arena. Variables that `names` lacks are projected away."""
 
     def __init__(self, export: Export, arena: Arena, names: Mapping[str, str]) -> None:
@@ -128,7 +128,7 @@ class Importer:
         self._export, self._arena, self._kernel = export, arena, kernel
         self._names = self._by_name(declared or declared_variables(kernel, reader="person"))
         self._names |= self._by_definition()
-        self._reader = _Reader(export, arena, self._names)
+        self._reader = _DiagramLoader(export, arena, self._names)
 
     def region(self) -> Bdd:
         """The winning region in Spectra's reading: the union of the first guarantee's fixpoints."""
@@ -202,7 +202,7 @@ class Importer:
             return {}
         arena = Arena(kernel)
         arena.declare(replace(like, name=f"@{name}") for name, like in candidates.items())
-        reader = _Reader(self._export, arena, self._names | {name: f"@{name}" for name in candidates})
+        reader = _DiagramLoader(self._export, arena, self._names | {name: f"@{name}" for name in candidates})
         states = arena.domain(arena.variables) & arena.domain(arena.variables, True)
         allowed = {"initial": reader.system(0) & states, "step": reader.system(1) & states}
         definitions = {name: formula for formula in kernel.formulas for name in formula.defines}

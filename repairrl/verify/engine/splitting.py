@@ -54,7 +54,7 @@ class Cases:
         return polish(self.queries[cases[best]], points[best]) if missed[best] <= 0 else None
 
 
-class _Part(NamedTuple):
+class _OpenBox(NamedTuple):
     """An open box, as one row of all the arrays of `Boxes`. It is cut across `axis`, unless that is -1."""
 
     priority: float
@@ -65,12 +65,12 @@ class _Part(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Outcome:
+class _JobResult:
     """What a job found. A `stuck` part is too small to cut, or has a point within rounding of a witness."""
 
     witness: Point | None = None
-    parts: Sequence[_Part] = ()
-    stuck: Sequence[_Part] = ()
+    parts: Sequence[_OpenBox] = ()
+    stuck: Sequence[_OpenBox] = ()
 
 
 class Splitter:
@@ -80,15 +80,15 @@ class Splitter:
         self._cases, self._workers = cases, workers
         self._order, self._jobs, self._bounded = itertools.count(0, -1), 0, 0
         self._random = np.random.default_rng(0)
-        self._stuck: list[_Part] = []
-        self._parts: list[_Part] = []
+        self._stuck: list[_OpenBox] = []
+        self._parts: list[_OpenBox] = []
         by_box = defaultdict(list)
         for case, query in enumerate(cases.queries):
             by_box[query.lower, query.upper].append(case)
         for sharing in by_box.values():
             (row,) = _packed(cases.queries[sharing[0]].box)
             for start in range(0, len(sharing), SHARING):
-                self._add(_Part(-np.inf, 0, row, -1, sharing[start : start + SHARING]))
+                self._add(_OpenBox(-np.inf, 0, row, -1, sharing[start : start + SHARING]))
 
     @property
     def stalled(self) -> bool:
@@ -128,17 +128,17 @@ class Splitter:
                 self._submit()
             if not workers:
                 return None
-            outcome: _Outcome = workers.next_result()
+            outcome: _JobResult = workers.next_result()
             if outcome.witness:
                 return outcome.witness
             self._stuck += outcome.stuck
             for part in outcome.parts:
                 self._add(part)
 
-    def _add(self, part: _Part) -> None:
+    def _add(self, part: _OpenBox) -> None:
         crowded = len(self._parts) * part.row.nbytes > OPEN_BYTES
         heapq.heappush(
-            self._parts, _Part(-np.inf if crowded else part.priority, next(self._order), *part[2:])
+            self._parts, _OpenBox(-np.inf if crowded else part.priority, next(self._order), *part[2:])
         )
 
     def _submit(self) -> None:
@@ -153,7 +153,7 @@ class Splitter:
             self._submit_cuts(batch)
 
     def _submit_cuts(self, batch: int) -> None:
-        taken: list[_Part] = []
+        taken: list[_OpenBox] = []
         pairs = 0
         while self._parts and 2 * len(taken) < batch and pairs < 2 * batch:
             taken.append(heapq.heappop(self._parts))
@@ -176,7 +176,7 @@ class Splitter:
         self._workers.submit(_search, cases, lower, upper, tries, self._jobs)
 
 
-def _bound(cases: Cases, rows: Floats, axes: Indices, open_cases: list[list[int]]) -> _Outcome:
+def _bound(cases: Cases, rows: Floats, axes: Indices, open_cases: list[list[int]]) -> _JobResult:
     """Cut these parts, and bound the halves."""
     network = cases.network
     whole, cut = np.flatnonzero(axes < 0), np.flatnonzero(axes >= 0)
@@ -188,13 +188,13 @@ def _bound(cases: Cases, rows: Floats, axes: Indices, open_cases: list[list[int]
     relaxation = Relaxation(network, boxes)
     left = refute(relaxation, owners, cases.rows[:, case])
     if not len(left.pairs):
-        return _Outcome()
+        return _JobResult()
     owners, case = owners[left.pairs], case[left.pairs]
 
     points = np.vstack([left.corner, (left.lower + left.upper) / 2])
     missed = excess(network, cases.rows[:, np.tile(case, 2)], points)
     if witness := cases.witness(np.tile(case, 2), points, missed):
-        return _Outcome(witness)
+        return _JobResult(witness)
     nearest = missed.reshape(2, -1).min(axis=0)
 
     # Each box shrinks to what its open queries need, and is cut for the one with the lowest bound.
@@ -210,18 +210,18 @@ def _bound(cases: Cases, rows: Floats, axes: Indices, open_cases: list[list[int]
     priority = np.nan_to_num(np.minimum.reduceat(nearest / (nearest - left.least), starts))
     found = _packed(Boxes(lower, upper, relaxation.boxes.low[survivors], relaxation.boxes.high[survivors]))
     parts = [
-        _Part(float(priority[box]), 0, found[box].copy(), int(axes[box]), still.tolist())
+        _OpenBox(float(priority[box]), 0, found[box].copy(), int(axes[box]), still.tolist())
         for box, still in enumerate(np.split(case, starts[1:]))
     ]
-    return _Outcome(None, [*itertools.compress(parts, ~stuck)], [*itertools.compress(parts, stuck)])
+    return _JobResult(None, [*itertools.compress(parts, ~stuck)], [*itertools.compress(parts, stuck)])
 
 
-def _search(cases: Cases, chosen: Indices, lower: Floats, upper: Floats, tries: int, seed: int) -> _Outcome:
+def _search(cases: Cases, chosen: Indices, lower: Floats, upper: Floats, tries: int, seed: int) -> _JobResult:
     """Descend from a promising point of each box, for the query chosen for it."""
     rows, limits = cases.rows[:, chosen], (cases.lower[chosen], cases.upper[chosen])
     starts = evolve(cases.network, rows, lower, upper, tries, np.random.default_rng(seed))
     best, least = descend(cases.network, rows, starts, *limits, (upper - lower) / 50)
-    return _Outcome(cases.witness(chosen, best, least))
+    return _JobResult(cases.witness(chosen, best, least))
 
 
 def _packed(boxes: Boxes) -> Floats:

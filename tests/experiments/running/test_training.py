@@ -1,7 +1,7 @@
 import pytest
 
 from repairrl.errors import InputError
-from repairrl.experiments.records import Run
+from repairrl.experiments.records import RunSettings
 
 torch = pytest.importorskip("torch")
 
@@ -19,7 +19,7 @@ def test_a_resumed_run_equals_an_uninterrupted_one(tmp_path, case, arm, checkpoi
 
     if case == "seaquest":
         pytest.importorskip("ale_py")
-    run = Run(case=case, arm=arm, seed=3, timesteps=total, checkpoint_steps=checkpoint)
+    run = RunSettings(case=case, arm=arm, seed=3, timesteps=total, checkpoint_steps=checkpoint)
     seen = []
 
     def interrupt(steps):
@@ -44,7 +44,7 @@ def test_a_damaged_checkpoint_is_named_and_left_alone(tmp_path):
 
     (tmp_path / "checkpoint.zip").write_bytes(b"PK")
     with pytest.raises(InputError, match="cannot resume"):
-        train(Run(case="minepump", arm="none", seed=0, timesteps=8, checkpoint_steps=8), tmp_path)
+        train(RunSettings(case="minepump", arm="none", seed=0, timesteps=8, checkpoint_steps=8), tmp_path)
     assert (tmp_path / "checkpoint.zip").read_bytes() == b"PK"
 
 
@@ -53,7 +53,7 @@ def test_the_continual_arm_learns_on_in_deployment_and_is_never_overridden():
     from repairrl.experiments.running.evaluation import evaluate, trained_agent
     from repairrl.experiments.running.training import next_segment, train
 
-    run = Run(case="minepump", arm="continual", seed=0, timesteps=2000, checkpoint_steps=800)
+    run = RunSettings(case="minepump", arm="continual", seed=0, timesteps=2000, checkpoint_steps=800)
     assert [next_segment(run, done) for done in (0, 800, 1000, 1600)] == [
         ("training", 800),
         ("training", 1000),
