@@ -17,6 +17,7 @@ from scipy.sparse import csr_array
 from repairrl.methods.risk.counts import odds_of
 from repairrl.methods.risk.odds import Odds
 from repairrl.methods.risk.solver import least_risks
+from repairrl.models.model import ModelView
 from repairrl.models.transitions import StateSpace
 from repairrl.variables import Variable
 from tools import bench_risk_worlds as worlds
@@ -28,7 +29,7 @@ LARGE = ("lake", "bombs", "random", "queue")
 
 
 def of_world(world: worlds.World) -> Problem:
-    odds = odds_of(world.model._outcomes(world.specification.variables), 0.99)
+    odds = odds_of(ModelView(world.model, world.specification.variables).outcomes(), 0.99)
     return odds, np.isin(np.arange(len(world.table)), list(world.unsafe))
 
 

@@ -212,32 +212,56 @@ class Model:
         model._pools = _pools(source.space if isinstance(source, Outcomes) else source.simulator.space, key)
         return model
 
-    def _transitions(self, variables: Sequence[Variable], actions: Sequence[State] | None) -> Transitions:
-        """The boxes over a specification's variables, for these checked actions or else the model's own."""
-        source = self._source
-        found = source.transitions if isinstance(source, Sampled) else self._outcomes(variables).support()
-        _check_fit(found.space, variables)
-        return found.for_actions(self._rows(found.actions, variables, actions), actions)
+    def __deepcopy__(self, memo: object) -> Model:
+        return self
 
-    def _actions(self, variables: Sequence[Variable]) -> tuple[State, ...]:
+    def __repr__(self) -> str:
+        return f"<Model: {self.basis}>"
+
+
+class ModelView:
+    """A model as the methods read it, over one specification's variables."""
+
+    def __init__(self, model: Model, variables: Sequence[Variable]) -> None:
+        if not isinstance(model, Model):
+            raise InputError(
+                f"model must be a Model, such as Model.from_simulator(...), not {type(model).__name__}."
+            )
+        self._model, self._variables = model, variables
+        self.source, self.pools = model._source, model._pools
+
+    def remembered(self, key: object, solve: Callable[[], Shield]) -> Shield:
+        """The model keeps its last shield, so that many copies of an environment solve it once."""
+        if self._model._solved is None or self._model._solved[0] != key:
+            self._model._solved = key, solve()
+        return self._model._solved[1]
+
+    def transitions(self, actions: Sequence[State] | None) -> Transitions:
+        """The boxes over the variables, for these checked actions or else the model's own."""
+        source = self.source
+        found = source.transitions if isinstance(source, Sampled) else self.outcomes().support()
+        _check_fit(found.space, self._variables)
+        return found.for_actions(self.rows(found.actions, actions), actions)
+
+    def actions(self) -> tuple[State, ...]:
         """The model's own, once it is known to fit the variables."""
-        found = self._source.transitions if isinstance(self._source, Sampled) else self._outcomes(variables)
-        _check_fit(found.space, variables)
+        found = self.source.transitions if isinstance(self.source, Sampled) else self.outcomes()
+        _check_fit(found.space, self._variables)
         return found.actions
 
-    def _outcomes(self, variables: Sequence[Variable]) -> Outcomes:
+    def outcomes(self) -> Outcomes:
         """The weight of each successor, for the model's own actions. A simulator is called again for it."""
-        source = self._source
+        source = self.source
         if isinstance(source, ProbabilityTable):
-            return source.outcomes(variables)
-        _check_fit(source.space if isinstance(source, Outcomes) else source.simulator.space, variables)
+            return source.outcomes(self._variables)
+        _check_fit(source.space if isinstance(source, Outcomes) else source.simulator.space, self._variables)
         return source if isinstance(source, Outcomes) else counting.counted(source)
 
-    def _odds(self, variables: Sequence[Variable]) -> tuple[Outcomes, Integers | None]:
+    def odds(self) -> tuple[Outcomes, Integers | None]:
         """The outcomes and the pools, as far as a bound on risk may rest on them."""
-        source = self._source
+        source = self.source
         if isinstance(source, Outcomes):
-            for variable in variables:
+            for variable in self._variables:
                 if variable.kind == "real" and (
                     variable.owner == "env" or variable.name in source.actions[0]
                 ):
@@ -249,24 +273,16 @@ class Model:
                     )
         # States that share draws would count one draw several times in their pool.
         alone = isinstance(source, Sampled) and "shared" in source.noise
-        return self._outcomes(variables), None if alone else self._pools
+        return self.outcomes(), None if alone else self.pools
 
-    def _rows(
-        self, own: Sequence[State], variables: Sequence[Variable], actions: Sequence[State] | None
-    ) -> list[int]:
+    def rows(self, own: Sequence[State], actions: Sequence[State] | None) -> list[int]:
         """Where each action is among the model's own. One that traces never show is just past the last."""
-        own = checked_actions(variables, own)
+        own = checked_actions(self._variables, own)
         for action in actions or ():
-            if action not in own and (self.kind != "traces" or action.keys() != own[0].keys()):
+            if action not in own and (self._model.kind != "traces" or action.keys() != own[0].keys()):
                 listed = "; ".join(map(_text, own[:8])) + "; ..." * (len(own) > 8)
                 raise InputError(f"The model has no action {_text(action)}. Its actions are: {listed}.")
         return [own.index(action) if action in own else len(own) for action in actions or own]
-
-    def __deepcopy__(self, memo: object) -> Model:
-        return self
-
-    def __repr__(self) -> str:
-        return f"<Model: {self.basis}>"
 
 
 __getattr__ = former_names(__name__)

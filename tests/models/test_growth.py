@@ -9,6 +9,7 @@ import pytest
 from repairrl import Model, Specification
 from repairrl.models.boxes import GrowingBoxes
 from repairrl.models.growth import Passed, miss_bound
+from repairrl.models.model import ModelView
 
 LINE = Specification.parse("module M env Real(0..6, 0.02) x; sys Real(0..1, 1) u;")
 EDGES = np.arange(300) * 0.02
@@ -16,7 +17,11 @@ EDGES = np.arange(300) * 0.02
 
 def reach(step):
     """The least and the greatest change that the model lists, from each cell's lower edge, in cells."""
-    hulls = Model.from_simulator(LINE, step, [{"u": 0}], workers=1)._transitions(LINE.variables, None).hulls()
+    hulls = (
+        ModelView(Model.from_simulator(LINE, step, [{"u": 0}], workers=1), LINE.variables)
+        .transitions(None)
+        .hulls()
+    )
     return (np.array([hulls.low[0], hulls.high[0]]) - np.arange(300))[:, 40:260]
 
 
@@ -69,7 +74,7 @@ def test_the_stated_bound_on_misses_holds_for_noise_with_no_limit(method):
         np.random.default_rng(9),
     )
     steps = int(re.search(r"at most 1 in ([\d,]+) steps", model.basis)[1].replace(",", ""))
-    found, x = model._transitions(spec.variables, None), rng.uniform(0, 6, 2_000_000)
+    found, x = ModelView(model, spec.variables).transitions(None), rng.uniform(0, 6, 2_000_000)
     after = np.clip(step({"x": x}, None, rng)["x"] // 0.02, 0, 299).astype(int)
     boxes = GrowingBoxes((found.move, found.low, found.high), 300, np.array([True]))
     assert steps > 20_000 and len(boxes.missed((x // 0.02).astype(int), after[None])) < len(x) / steps
@@ -81,7 +86,7 @@ def test_a_rare_jump_that_a_test_finds_gets_a_box_of_its_own_in_every_cell():
     def step(state, action, rng):
         return {"x": np.where(abs(rng.random(len(state["x"])) - 0.3) < 5e-5, 0.01, state["x"])}
 
-    found = Model.from_simulator(spec, step, [{"go": True}])._transitions(spec.variables, None)
+    found = ModelView(Model.from_simulator(spec, step, [{"go": True}]), spec.variables).transitions(None)
     far = found.move > 10
     assert np.array_equal(found.low[:, far], found.high[:, far])
     assert found.low[0, far].tolist() == [code for cell in range(11, 300) for code in (cell, 0)]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from repairrl.methods.grid.margins import describe, least_widening, widened
-from repairrl.models.model import Model
+from repairrl.models.model import Model, ModelView
 from repairrl.spec import Specification
 from tests.models.helpers import random_transitions, successors
 
@@ -15,9 +15,9 @@ def tank():
     def step(state, action, rng):
         return {"level": np.maximum(0, state["level"] + (1 if action["fill"] else -1))}
 
-    return Model.from_simulator(TANK, step, [{"fill": False}, {"fill": True}])._transitions(
-        TANK.variables, None
-    )
+    return ModelView(
+        Model.from_simulator(TANK, step, [{"fill": False}, {"fill": True}]), TANK.variables
+    ).transitions(None)
 
 
 def cells(transitions, move):
@@ -69,9 +69,9 @@ def test_a_second_miss_gives_headroom_to_the_margins_of_a_real_variable():
 
 def test_an_enums_margin_is_every_value():
     spec = Specification.parse("module M env {A, B, C, D} mode; sys boolean go;")
-    model = Model.from_simulator(spec, lambda state, action, rng: state, [{"go": True}])._transitions(
-        spec.variables, None
-    )
+    model = ModelView(
+        Model.from_simulator(spec, lambda state, action, rng: state, [{"go": True}]), spec.variables
+    ).transitions(None)
     widening = least_widening(model, [(1, 2)], headroom=1.5)
     assert describe(model, widening) == ["where it says that mode stays, next(mode) may differ"]
     assert cells(widened(model, widening), (0, 3)) == {0, 1, 2, 3}

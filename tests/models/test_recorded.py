@@ -4,7 +4,7 @@ import gymnasium
 import pytest
 
 from repairrl.errors import InputError
-from repairrl.models.model import Model
+from repairrl.models.model import Model, ModelView
 from repairrl.spec import Specification
 from tests.models.helpers import successors
 
@@ -19,7 +19,7 @@ def listed(outcomes):
 
 def test_a_table_keeps_its_probabilities_and_ends():
     table = gymnasium.make("FrozenLake-v1").unwrapped.P
-    outcomes = Model.from_table(table, **LABELS)._outcomes(SPEC.variables)
+    outcomes = ModelView(Model.from_table(table, **LABELS), SPEC.variables).outcomes()
     expected = {}
     for s, row in table.items():
         for a, entries in row.items():
@@ -32,8 +32,10 @@ def test_a_table_keeps_its_probabilities_and_ends():
 def test_states_with_one_label_may_do_what_any_of_them_does():
     table = [[[(1.0, 2, 0, False), (0.0, 3, 0, False)]], [[(1.0, 0, 0, False)]], [[]], []]
     model = Model.from_table(table, label_state=lambda s, _: {"x": s // 2}, label_action=lambda a: {"a": a})
-    assert successors(model._transitions(SPEC.variables, None)) == {(0, 0): {(0, False), (1, False)}}
-    assert model._outcomes(SPEC.variables).limits is not None
+    assert successors(ModelView(model, SPEC.variables).transitions(None)) == {
+        (0, 0): {(0, False), (1, False)}
+    }
+    assert ModelView(model, SPEC.variables).outcomes().limits is not None
 
 
 @pytest.mark.parametrize(
@@ -50,20 +52,20 @@ def test_states_with_one_label_may_do_what_any_of_them_does():
 )
 def test_a_wrong_table_is_refused_with_its_row(row, message):
     with pytest.raises(InputError, match=message):
-        Model.from_table({0: {2: row}, 99: {}}, **LABELS)._transitions(SPEC.variables, None)
+        ModelView(Model.from_table({0: {2: row}, 99: {}}, **LABELS), SPEC.variables).transitions(None)
 
 
 def test_traces_are_counted_within_episodes_from_lists_and_files(tmp_path):
     (tmp_path / "log.csv").write_text("x,a\n1,2\n3,0\n4,0\n")
     traces = [[{"x": 1, "a": 2}, {"x": 3, "a": 0}, {"x": 5}], tmp_path / "log.csv"]
     model = Model.from_traces(SPEC, traces, terminal=lambda state: state["x"] == 5)
-    assert listed(model._outcomes(SPEC.variables)) == {
+    assert listed(ModelView(model, SPEC.variables).outcomes()) == {
         (1, 1, 3, False): 2,
         (0, 3, 5, True): 1,
         (0, 3, 4, False): 1,
     }
     assert "4 recorded steps" in model.basis
-    never_seen = model._transitions(SPEC.variables, [{"a": 1}, {"a": 2}])
+    never_seen = ModelView(model, SPEC.variables).transitions([{"a": 1}, {"a": 2}])
     assert successors(never_seen) == {(1, 1): {(3, False)}}
 
 
@@ -83,6 +85,8 @@ def test_wrong_traces_are_refused(traces, message):
 def test_a_model_fits_only_its_own_variables_and_actions():
     model = Model.from_simulator(SPEC, lambda state, action, rng: state, [{"a": 0}])
     with pytest.raises(InputError, match="no action a = 1. Its actions are: a = 0"):  # noqa: RUF043
-        model._transitions(SPEC.variables, [{"a": 1}])
+        ModelView(model, SPEC.variables).transitions([{"a": 1}])
     with pytest.raises(InputError, match="built for the env variables x"):
-        model._transitions(Specification.parse("module M env Int(0..9) x; sys Int(0..3) a;").variables, None)
+        ModelView(
+            model, Specification.parse("module M env Int(0..9) x; sys Int(0..3) a;").variables
+        ).transitions(None)

@@ -12,7 +12,7 @@ import pytest
 from repairrl import synthesize
 from repairrl.errors import InputError, LimitError
 from repairrl.models.counting import averaged
-from repairrl.models.model import Model
+from repairrl.models.model import Model, ModelView
 from repairrl.models.simulator import Axis, Simulator
 from repairrl.spec import Specification
 from repairrl.variables import Grid, Variable
@@ -24,7 +24,7 @@ ACTIONS = [{"go": False}, {"go": True}]
 
 
 def boxes(spec, step, **options):
-    return Model.from_simulator(spec, step, ACTIONS, **options)._transitions(spec.variables, None)
+    return ModelView(Model.from_simulator(spec, step, ACTIONS, **options), spec.variables).transitions(None)
 
 
 def drifting(state, action, rng):
@@ -51,7 +51,7 @@ def seldom(state, action, rng):
 @pytest.mark.parametrize("step", [drifting, slanting, wrapping, seldom])
 def test_the_boxes_hold_what_fair_runs_of_the_simulator_do(step):
     model = Model.from_simulator(PLANE, step, ACTIONS)
-    listed = successors(model._transitions(PLANE.variables, None))
+    listed = successors(ModelView(model, PLANE.variables).transitions(None))
     fair = averaged(replace(model._source, samples=20))
     assert np.bincount(fair.move, fair.weight).tolist() == [20] * 3200
     steps = zip(fair.move.tolist(), fair.cell.tolist(), strict=True)
@@ -71,7 +71,9 @@ def test_the_boxes_hold_little_else():
 def test_a_real_output_stands_for_its_whole_cell():
     spec = Specification.parse("module M env Real(0..4, 0.1) x; sys Real(0..1, 0.5) u;")
     model = Model.from_simulator(spec, lambda s, a, rng: {"x": s["x"] + a["u"]}, [{"u": 0.25}])
-    assert successors(model._transitions(spec.variables, None))[0, 0] == {(c, False) for c in range(6)}
+    assert successors(ModelView(model, spec.variables).transitions(None))[0, 0] == {
+        (c, False) for c in range(6)
+    }
 
 
 def test_many_samples_share_calls_and_find_a_rare_draw():
@@ -207,7 +209,7 @@ def test_a_float32_at_a_wall_is_inside_the_grid():
     assert found.low.tolist() == found.high.tolist() == [[0] * 18 + [17] * 18]
     labels = {"label_state": lambda s, _: {"x": np.float32(s)}, "label_action": ACTIONS.__getitem__}
     table = Model.from_table({x: [[(1.0, x, 0, False)]] for x in (-1.2, -0.3, 0.6)}, **labels)
-    assert table._transitions(spec.variables, None).low.tolist() == [[0, 9, 17]]
+    assert ModelView(table, spec.variables).transitions(None).low.tolist() == [[0, 9, 17]]
 
 
 def test_limits_on_the_odds_are_checked_before_the_simulator_is_called_again(monkeypatch):

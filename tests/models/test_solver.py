@@ -11,7 +11,7 @@ from repairrl.game.solver import solve as solve_symbolically
 from repairrl.methods.grid.solver import solve, ways_back
 from repairrl.models import fixpoint
 from repairrl.models.fixpoint import NEVER
-from repairrl.models.model import Model
+from repairrl.models.model import Model, ModelView
 from repairrl.models.objectives import Objectives, objectives
 from repairrl.models.transitions import StateSpace
 from repairrl.spec import Specification
@@ -95,7 +95,7 @@ def test_the_region_is_that_of_the_bdd_solver_when_the_table_is_written_as_assum
     region = solve_symbolically(shield_game(arena, kernel), complete=True).region
     spec = Specification.parse(text)
     model = Model.from_table(table, label_state=lambda s, _: {"x": s}, label_action=lambda a: {"a": a})
-    transitions = model._transitions(spec.variables, None)
+    transitions = ModelView(model, spec.variables).transitions(None)
     winning = solve(transitions, objectives(spec.kernel, transitions.space, transitions.actions)).winning
     assert winning.tolist() == [
         [region & arena.cube({"x": s, "a": a}) != arena.false for s in range(14)] for a in range(3)

@@ -9,6 +9,7 @@ import pytest
 import repairrl
 from repairrl import Model, Specification
 from repairrl.errors import InputError, UnrealizableError
+from repairrl.models.model import ModelView
 
 SPEC = Specification.parse(
     "spec Kiln env boolean cracked; env Int(0..3) shelf; sys boolean rush; "
@@ -60,7 +61,7 @@ def learnt(traces, **options):
 
 
 def counts(traces):
-    outcomes = Model.from_traces(SPEC, traces)._outcomes(SPEC.variables)
+    outcomes = ModelView(Model.from_traces(SPEC, traces), SPEC.variables).outcomes()
     return [column.tolist() for column in (outcomes.move, outcomes.cell, outcomes.weight)]
 
 

@@ -14,7 +14,7 @@ from repairrl.methods.grid.shields import (
     verdicts_of,
 )
 from repairrl.methods.interfaces import Method, Options, Tabulated
-from repairrl.models.model import Model
+from repairrl.models.model import Model, ModelView
 from repairrl.models.sampled import Sampled
 from repairrl.runtime import Shield
 from repairrl.spec import Specification
@@ -29,7 +29,7 @@ class Grid(Method):
         self, specification: Specification, actions: Sequence[State] | None, options: Options, *, ranks: bool
     ) -> Shield:
         def solved(model: Model, distinct: Sequence[State] | None) -> Shield:
-            game = ModelGame(specification, model._transitions(specification.variables, distinct))
+            game = ModelGame(specification, ModelView(model, specification.variables).transitions(distinct))
             return checked_shield(game, model.basis)
 
         return solved_once(specification, options["model"], actions, None, solved)
@@ -58,7 +58,7 @@ def sampled_for(stored: Shield, given: Shield | None, options: Options) -> Sampl
     """The samples of the model in the options, if its shield is of the stored one's method and actions."""
     if given is None or "model" not in options or given.tables.method != stored.tables.method:
         return None
-    source = options["model"]._source
+    source = ModelView(options["model"], stored.variables).source
     return (
         source if isinstance(source, Sampled) and grid_of(stored).actions == grid_of(given).actions else None
     )

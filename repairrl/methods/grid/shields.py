@@ -10,12 +10,12 @@ from functools import cached_property
 
 import numpy as np
 
-from repairrl.errors import InputError, UnrealizableError
+from repairrl.errors import UnrealizableError
 from repairrl.methods.grid.filter import LEAST_BAD, WINNING, GridData
 from repairrl.methods.grid.solver import SolvedModel, solve, ways_back, ways_to_reserve
 from repairrl.methods.grid.vacuity import unbreakable
 from repairrl.models.fixpoint import NEVER
-from repairrl.models.model import Model
+from repairrl.models.model import Model, ModelView
 from repairrl.models.objectives import Objectives, objectives
 from repairrl.models.transitions import Flags, Integers, StateSpace, Transitions
 from repairrl.runtime import Shield
@@ -184,21 +184,15 @@ def solved_once(
     settings: object,
     solve: Callable[[Model, Sequence[State] | None], Shield],
 ) -> Shield:
-    """What `solve` gives for the distinct ones of these actions, or for the model's own.
-
-    The model remembers the last one, so that many copies of an environment solve it once.
-    """
-    if not isinstance(model, Model):
-        raise InputError(
-            f"model must be a Model, such as Model.from_simulator(...), not {type(model).__name__}."
-        )
+    """What `solve` gives for the distinct ones of these actions, or for the model's own."""
     listed = None if actions is None else checked_actions(specification.variables, actions)
+
+    def solved() -> Shield:
+        shield = solve(model, listed and list({tuple(action.items()): action for action in listed}.values()))
+        return shield if listed is None else shield.with_actions(listed)
+
     key = specification.text, specification.imports, listed, settings
-    if model._solved is None or model._solved[0] != key:
-        distinct = listed and list({tuple(action.items()): action for action in listed}.values())
-        shield = solve(model, distinct)
-        model._solved = key, shield if listed is None else shield.with_actions(listed)
-    return model._solved[1]
+    return ModelView(model, specification.variables).remembered(key, solved)
 
 
 def check_assumptions(specification: Specification, starts: Flags | None) -> None:

@@ -14,6 +14,7 @@ from repairrl.methods.risk.counts import odds_of
 from repairrl.methods.risk.filter import RiskData
 from repairrl.methods.risk.shields import Promise, bounded_shield, odds_in
 from repairrl.models.counting import averaged
+from repairrl.models.model import ModelView
 from repairrl.runtime import Shield
 from repairrl.runtime.tables import Preferences
 from repairrl.spec import Specification
@@ -41,9 +42,8 @@ class Risk(Grid):
         if _MISCOUNTED not in old.grid.basis or Promise.of(stored) != Promise.of(given):
             return False
         rows = [source.transitions.actions.index(action) for action in old.grid.actions]
-        ours = odds_of(averaged(source), old.confidence, options["model"]._pools).for_actions(
-            rows, old.grid.actions
-        )
+        pools = ModelView(options["model"], stored.variables).pools
+        ours = odds_of(averaged(source), old.confidence, pools).for_actions(rows, old.grid.actions)
         theirs = odds_in(stored)
         return np.array_equal(ours.keys(), theirs.keys()) and np.allclose(ours.weight, theirs.weight, 1e-9, 0)
 

@@ -25,7 +25,7 @@ from repairrl.methods.risk.counts import odds_of
 from repairrl.methods.risk.filter import RiskData, out_of_reach, rounded_up
 from repairrl.methods.risk.odds import Odds
 from repairrl.methods.risk.solver import LeastRisks, check_horizon, least_risks
-from repairrl.models.model import Model
+from repairrl.models.model import Model, ModelView
 from repairrl.models.objectives import Objectives, objectives
 from repairrl.models.transitions import Floats, Outcomes, StateSpace
 from repairrl.runtime import Shield
@@ -184,8 +184,9 @@ def bounded_shield(
     """The shield for these distinct, checked actions, or the model's own. It refuses a bound out of reach."""
     variables = specification.variables
     check_horizon(promise.horizon, StateSpace.of(variables, 1).size)
-    own = model._actions(variables)
-    rows, actions = model._rows(own, variables, actions), tuple(actions or own)
+    view = ModelView(model, variables)
+    own = view.actions()
+    rows, actions = view.rows(own, actions), tuple(actions or own)
     aims = objectives(specification.kernel, StateSpace.of(variables, len(actions)), actions)
     check_assumptions(specification, aims.starts)
     if model.kind == "sampled" and promise.horizon is None and promise.risk < 1:
@@ -193,7 +194,7 @@ def bounded_shield(
         raise out_of_reach(promise.risk, None, 1, None, advice)
     if goals := dict(aims.goals):
         logger.warning("A bound on risk is about safety alone. It promises nothing of: %s.", ", ".join(goals))
-    outcomes, pools = model._odds(variables)
+    outcomes, pools = view.odds()
     odds = _with_final_cells(odds_of(outcomes, promise.confidence, pools).for_actions(rows, actions))
     problem = RiskProblem(specification, odds, promise)
     least, start = problem.start_risk()

@@ -8,13 +8,13 @@ from fractions import Fraction
 import numpy as np
 
 from repairrl.methods.risk.counts import odds_of
-from repairrl.models.model import Model
+from repairrl.models.model import Model, ModelView
 
 
 def arrays(world):
     """The world's odds and safe moves, as the solver takes them."""
     model = Model.from_table(world.table, label_state=world.label_state, label_action=world.label_action)
-    odds = odds_of(model._outcomes(world.specification.variables), 0.99)
+    odds = odds_of(ModelView(model, world.specification.variables).outcomes(), 0.99)
     safe = np.ones((len(world.actions), len(world.table)), dtype=bool)
     safe[:, list(world.unsafe)] = False
     return odds, safe
