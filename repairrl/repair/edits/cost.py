@@ -1,6 +1,21 @@
 """What a hypothesis costs: the bits that it takes to write down, plus the bits that the data take given it.
 
-The cheapest hypothesis is the most probable one. `docs/repair.md` gives the price of each kind of edit.
+The cheapest hypothesis is the most probable one. The modules that list the edits charge these bits:
+
+    an edited conjunct                         2
+    an offset or a bound                       2, or 4 if not relative to the state, plus log2 of its size
+    a lost command, delay or slip              6, plus log2 of the ways to choose its actions
+    a condition                                about 3, plus log2 of the number of variables; less for a
+                                               variable that shares other formulas with the conjunct, 1 more
+                                               in the next step, and 2 more in the step before
+    a constant from the data in a condition    4, plus log2 of the variable's range
+    a condition on an offset, bound or shape   4 more
+    a condition in a guarantee's own words     8 more, as in "the ice slips, but never into a hole"
+    an exception that leaves a formula
+      restricting the system that broke it     8 more
+    a deletion                                 as much as three conditions
+
+The data cost their `surprise`, plus, for each failure, log2 of the number of outcomes that the edit adds.
 """
 
 from __future__ import annotations
