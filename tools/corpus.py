@@ -56,16 +56,18 @@ def check_printing(path: Path) -> None:
 
 
 def examine(folder: Path, path: str, spectra: str, options: argparse.Namespace) -> Result:
-    def work(_: object) -> Result:
+    def work(_: object) -> tuple[str, float]:
+        logging.disable(logging.WARNING)
+        preload()
         start = time.process_time()
         if options.printing:
             check_printing(folder / path)
-            return Result(path, spectra, "read", round(time.process_time() - start, 2))
+            return "read", round(time.process_time() - start, 2)
         verdict = DECIDED[not EmbeddedOracle().realizable(Specification.load(folder / path))]
-        return Result(path, spectra, verdict, round(time.process_time() - start, 2))
+        return verdict, round(time.process_time() - start, 2)
 
     try:
-        return run_bounded(work, timeout=options.timeout, memory_mb=options.memory)
+        return Result(path, spectra, *run_bounded(work, timeout=options.timeout, memory_mb=options.memory))
     except LimitError as error:
         return Result(path, spectra, "timeout", note=str(error))
     except InputError as error:
@@ -115,9 +117,6 @@ def main() -> int:
     saved.parent.mkdir(parents=True, exist_ok=True)
     lines = saved.read_text(encoding="utf-8").splitlines() if options.resume and saved.exists() else []
     earlier = {result.path: result for result in (Result(**json.loads(line)) for line in lines)}
-    logging.disable(logging.WARNING)
-    preload()
-    Specification.parse("module Warm")
     results = []
     examined: dict[tuple[bytes, ...], Result] = {}
     with saved.open("a" if options.resume else "w", encoding="utf-8") as file:
