@@ -11,15 +11,11 @@ import sys
 
 from repairrl.errors import LimitError, NoRepairError, RepairRLError
 
-TYPE_CHECKING = False  # Importing `typing` for it would lengthen the time before Ctrl-C is handled.
-if TYPE_CHECKING:
-    import typer
-
 # What a shell reports for a program that SIGINT or SIGPIPE has ended.
 _INTERRUPTED = 130
 _PIPE_CLOSED = 141
 
-# Each is the function of that name in the module of that name.
+# Each is the command of that name in the module of that name. It returns its exit code, or None for 0.
 COMMANDS = (
     "check",
     "synth",
@@ -34,29 +30,6 @@ COMMANDS = (
     "verify",
     "doctor",
 )
-
-
-def _build(arguments: list[str]) -> typer.Typer:
-    import typer
-
-    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-
-    @app.callback(invoke_without_command=True)
-    def repairrl(version: bool = typer.Option(False, "--version", help="Print the version.")) -> None:
-        """Shields for reinforcement learning that repair their own GR(1) specification.
-
-        Exit codes: 0 yes, 1 no, 2 bad input or a missing tool, 3 a limit was reached, 4 a crash.
-        """
-        if version:
-            from importlib.metadata import version as version_of
-
-            print(version_of("repairrl"))
-            raise typer.Exit
-
-    # Only the command that was asked for is imported, to keep start-up short.
-    for name in arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS:
-        app.command(name)(getattr(importlib.import_module(f"repairrl.cli.{name}"), name))
-    return app
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -80,19 +53,34 @@ def main(arguments: list[str] | None = None) -> None:
 def _run(arguments: list[str]) -> int:
     import logging
 
+    import click
+
     logging.basicConfig(format="%(levelname)s: %(message)s")
-    code = 0
+
+    @click.group(context_settings={"show_default": True, "max_content_width": 110})
+    @click.version_option(package_name="repairrl", message="%(version)s")
+    def repairrl() -> None:
+        """Shields for reinforcement learning that repair their own GR(1) specification.
+
+        Exit codes: 0 yes, 1 no, 2 bad input or a missing tool, 3 a limit was reached, 4 a crash.
+        """
+
+    # Only the command that was asked for is imported, to keep start-up short.
+    for name in arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS:
+        command = getattr(importlib.import_module(f"repairrl.cli.{name}"), name)
+        command.short_help = " ".join(
+            (command.help or "").partition("\n\n")[0].split()
+        )  # Click would cut it.
+        repairrl.add_command(command, name)
+    # Click's own `main` would exit with 1, which is an answer, for a closed pipe, an EOFError or Ctrl-C.
     try:
-        _build(arguments)(arguments, prog_name="repairrl")
-    except SystemExit as ending:
-        # Typer exits while it handles an answer or a usage error, and both carry their code. It also exits
-        # with 1 for a closed pipe and for an EOFError, and any library may call sys.exit().
-        cause = ending.__context__
-        if not isinstance(ending.code, int) or (ending.code <= 1 and not hasattr(cause, "exit_code")):
-            if isinstance(cause, BrokenPipeError):
-                return _PIPE_CLOSED
-            raise
-        code = ending.code
+        with repairrl.make_context("repairrl", list(arguments)) as context:
+            code: int = repairrl.invoke(context) or 0
+    except click.exceptions.Exit as ending:
+        code = ending.exit_code
+    except click.UsageError as error:
+        error.show()
+        code = error.exit_code
     print(end="", flush=True)
     return code
 

@@ -2,35 +2,28 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Any
 
-import typer
+import click
 
-from repairrl.cli.common import (
-    JsonOption,
-    MemoryOption,
-    OracleName,
-    OracleOption,
-    SpecArgument,
-    TimeoutOption,
-    print_json,
-)
+from repairrl.cli import common
+from repairrl.cli.common import print_json
 from repairrl.cli.progress import run_with_progress
 
 
+@click.command()
+@common.spec
+@common.oracle
+@click.option("--cross-check", is_flag=True, help="Ask the other oracle too. A disagreement is exit 2.")
+@common.timeout()
+@common.memory
+@common.as_json
 def check(
-    spec: SpecArgument,
-    oracle: OracleOption = OracleName.embedded,
-    cross_check: Annotated[
-        bool, typer.Option("--cross-check", help="Ask the other oracle too. A disagreement is exit 2.")
-    ] = False,
-    timeout: TimeoutOption = None,
-    memory: MemoryOption = None,
-    as_json: JsonOption = False,
-) -> None:
+    spec: Path, oracle: str, cross_check: bool, timeout: float | None, memory: int | None, as_json: bool
+) -> int:
     """Decide whether a specification is realizable, as Spectra reads it. Exit 0 if it is, 1 if not."""
-    first = oracle.value
-    second = next(name.value for name in OracleName if name != oracle) if cross_check else None
+    second = next(name for name in common.ORACLES if name != oracle) if cross_check else None
 
     def work() -> dict[str, Any]:
         from dataclasses import asdict
@@ -41,7 +34,7 @@ def check(
 
         loaded = Specification.load(spec)
         other = get_oracle(second) if second else None
-        return asdict(verdict.check(loaded, oracle=get_oracle(first), cross_check=other))
+        return asdict(verdict.check(loaded, oracle=get_oracle(oracle), cross_check=other))
 
     result = run_with_progress(f"Checking {spec.name}", work, timeout=timeout, memory_mb=memory)
     if as_json:
@@ -51,5 +44,4 @@ def check(
         print(f"{spec}: {word}" + (" (both oracles agree)" if result["confirmed_by"] else ""))
         if not result["realizable"]:
             print("`repairrl explain` shows why.")
-    if not result["realizable"]:
-        raise typer.Exit(1)
+    return 0 if result["realizable"] else 1

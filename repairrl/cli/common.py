@@ -1,41 +1,43 @@
-"""Options and output that the commands share."""
+"""Arguments, options and output that the commands share."""
 
 from __future__ import annotations
 
 import json
-from enum import StrEnum
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import TypeVar
 
-import typer
+import click
 
+Command = TypeVar("Command", bound=Callable[..., object])
 
-class OracleName(StrEnum):
-    embedded = "embedded"
-    spectra = "spectra"
-
-
-class LearnerName(StrEnum):
-    clingo = "clingo"
-    ilasp = "ilasp"
+ORACLES = ("embedded", "spectra")
 
 
-SpecArgument = Annotated[Path, typer.Argument(metavar="SPEC", help="A Spectra specification.")]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
-TimeoutOption = Annotated[
-    float | None,
-    typer.Option("--timeout", metavar="SECONDS", min=0, help="Stop after this long, with exit 3."),
-]
-MemoryOption = Annotated[
-    int | None,
-    typer.Option("--memory", metavar="MB", min=1, help="Stop above this much memory, with exit 3."),
-]
-OracleOption = Annotated[OracleName, typer.Option("--oracle", help="Who decides realizability.")]
-LearnerOption = Annotated[LearnerName, typer.Option("--learner", help="Who solves the learning tasks.")]
-ActionsOption = Annotated[
-    Path | None,
-    typer.Option("--actions", metavar="FILE", help="The outputs of each action, one a row. Default: all."),
-]
+def path_option(*names: str, metavar: str = "FILE", help: str) -> Callable[[Command], Command]:
+    return click.option(*names, type=Path, metavar=metavar, help=help)
+
+
+spec = click.argument("spec", type=Path)
+traces = click.argument("traces", type=Path, nargs=-1, required=True, metavar="TRACE...")
+case = click.argument("case", type=click.Choice(["minepump", "seaquest"]))
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
+actions = path_option("--actions", help="The outputs of each action, one a row. Default: all.")
+new_spec = path_option("--output", "-o", metavar="NEW", help="Where to write it. Without this, only report.")
+oracle = click.option(
+    "--oracle", type=click.Choice(ORACLES), default="embedded", help="Who decides realizability."
+)
+memory = click.option(
+    "--memory", type=click.IntRange(min=1), metavar="MB", help="Stop above this much memory, with exit 3."
+)
+
+
+def timeout(
+    default: float | None = None, help: str = "Stop after this long, with exit 3."
+) -> Callable[[Command], Command]:
+    return click.option(
+        "--timeout", type=click.FloatRange(min=0), default=default, metavar="SECONDS", help=help
+    )
 
 
 def print_json(result: object) -> None:

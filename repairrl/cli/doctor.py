@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import sys
 from contextlib import redirect_stdout
-from typing import Annotated
 
-import typer
+import click
 
-from repairrl.cli.common import JsonOption, print_json
+from repairrl.cli import common
+from repairrl.cli.common import print_json
 
 
-def doctor(
-    build_image: Annotated[
-        bool, typer.Option("--build-image", help="First build the Docker image that runs SPECTRA_JAR.")
-    ] = False,
-    as_json: JsonOption = False,
-) -> None:
+@click.command()
+@click.option("--build-image", is_flag=True, help="First build the Docker image that runs SPECTRA_JAR.")
+@common.as_json
+def doctor(build_image: bool, as_json: bool) -> int:
     """Show which engines and tools are usable, and how to get the rest. Exit 2 if one is broken."""
     from repairrl.toolchain.diagnosis import diagnose
     from repairrl.toolchain.spectra import launcher
@@ -36,5 +34,4 @@ def doctor(
                 for f in findings
             }
         )
-    if any(finding.status == "broken" for finding in findings):
-        raise typer.Exit(2)
+    return 2 if any(finding.status == "broken" for finding in findings) else 0

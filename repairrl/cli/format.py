@@ -4,25 +4,21 @@ from __future__ import annotations
 
 import sys
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from repairrl._support.files import write_atomically
-from repairrl.cli.common import JsonOption, SpecArgument, print_json
+from repairrl.cli import common
+from repairrl.cli.common import path_option, print_json
 from repairrl.cli.outputs import check_output, imported_files
 
 
-def format(
-    spec: SpecArgument,
-    portable: Annotated[
-        bool, typer.Option("--portable", help="Write official Spectra that needs no other file.")
-    ] = False,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write here. It may be SPEC itself.")
-    ] = None,
-    json: JsonOption = False,
-) -> None:
+@click.command()
+@common.spec
+@click.option("--portable", is_flag=True, help="Write official Spectra that needs no other file.")
+@path_option("--output", "-o", help="Write here. It may be SPEC itself.")
+@common.as_json
+def format(spec: Path, portable: bool, output: Path | None, as_json: bool) -> None:
     """Print a specification in a standard layout, with its comments."""
     from repairrl.spec import Specification
 
@@ -33,7 +29,7 @@ def format(
     text = specification.formatted()
     if output is not None:
         write_atomically(output, text)
-    if json:
+    if as_json:
         print_json({"text": text, "portable": specification.portable, "path": output and str(output)})
     elif output is None:
         sys.stdout.buffer.write(text.encode())

@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from repairrl._support.files import write_atomically
-from repairrl.cli.common import JsonOption, print_json
+from repairrl.cli import common
+from repairrl.cli.common import path_option, print_json
 from repairrl.cli.outputs import check_output
 from repairrl.errors import InputError
 
 
-def history(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A wrapper's journal.")],
-    html: Annotated[
-        Path | None,
-        typer.Option("--html", "-o", metavar="FILE", help="Also write it as one self-contained page."),
-    ] = None,
-    as_json: JsonOption = False,
-) -> None:
-    """Print every violation, repair and rollback in a journal."""
+@click.command()
+@click.argument("folder", type=Path, metavar="DIR")
+@path_option("--html", "-o", help="Also write it as one self-contained page.")
+@common.as_json
+def history(folder: Path, html: Path | None, as_json: bool) -> None:
+    """Print every violation, repair and rollback in a wrapper's journal."""
     from repairrl.supervisor.journal.folder import EXPLANATION, INDEX, SHIELD, SPECIFICATION
     from repairrl.supervisor.journal.story import Story
 

@@ -2,35 +2,42 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from pathlib import Path
 
-import typer
+import click
 
-from repairrl.cli.common import ActionsOption, JsonOption, MemoryOption, SpecArgument
+from repairrl.cli import common
 from repairrl.cli.outputs import check_output
 from repairrl.cli.progress import run_with_progress, status_line
-from repairrl.cli.repair import OutputOption, TracesArgument, deliver
+from repairrl.cli.repair import deliver
 from repairrl.errors import LimitError
 
-ExtrapolateOption = Annotated[
-    bool, typer.Option("--extrapolate", help="Trust the assumptions in situations that were never logged.")
-]
-SolvingOption = Annotated[
-    float, typer.Option(metavar="SECONDS", min=0, help="Then leave realizability open, and exit 3.")
-]
 
-
+@click.command()
+@common.spec
+@common.traces
+@common.new_spec
+@common.actions
+@click.option(
+    "--extrapolate", is_flag=True, help="Trust the assumptions in situations that were never logged."
+)
+@common.timeout(60.0, "Then leave realizability open, and exit 3.")
+@common.memory
+@common.as_json
 def learn(
-    spec: SpecArgument,
-    traces: TracesArgument,
-    output: OutputOption = None,
-    actions: ActionsOption = None,
-    extrapolate: ExtrapolateOption = False,
-    timeout: SolvingOption = 60.0,
-    memory: MemoryOption = None,
-    as_json: JsonOption = False,
-) -> None:
-    """Learn assumptions about the world from logs. Exit 1 if no shield exists under them."""
+    spec: Path,
+    traces: tuple[Path, ...],
+    output: Path | None,
+    actions: Path | None,
+    extrapolate: bool,
+    timeout: float | None,
+    memory: int | None,
+    as_json: bool,
+) -> int:
+    """Learn assumptions about the world from logs. Exit 1 if no shield exists under them.
+
+    A TRACE is CSV, JSON Lines or holds_at facts.
+    """
     from repairrl.spec import Specification
     from repairrl.traces.reading import read_actions
 
@@ -51,5 +58,4 @@ def learn(
     else:
         text, report, result = run_with_progress("Learning", work, memory_mb=memory)
     deliver(text, result if as_json else f"{report}\n", original, output)
-    if not result["realizable"]:
-        raise typer.Exit(LimitError.exit_code if result["realizable"] is None else 1)
+    return 0 if result["realizable"] else LimitError.exit_code if result["realizable"] is None else 1

@@ -3,34 +3,41 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
-from repairrl.cli.common import JsonOption, MemoryOption, SpecArgument, TimeoutOption, print_json
+from repairrl.cli import common
+from repairrl.cli.common import path_option, print_json
 from repairrl.cli.progress import run_with_progress
 
-TraceArgument = Annotated[Path, typer.Argument(metavar="TRACE", help="CSV, JSON Lines or holds_at facts.")]
-HiddenOption = Annotated[
-    Path | None,
-    typer.Option("--actions", metavar="FILE", help="The trace may lack the outputs that no action sets."),
-]
-LimitOption = Annotated[
-    int | None,
-    typer.Option(metavar="N", min=1, help="List N violations of each formula. Default: 10; 1000 in JSON."),
-]
 
-
+@click.command()
+@common.spec
+@click.argument("trace", type=Path)
+@path_option("--actions", help="The trace may lack the outputs that no action sets.")
+@click.option(
+    "--limit",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="List N violations of each formula. Default: 10; 1000 in JSON.",
+)
+@common.timeout()
+@common.memory
+@common.as_json
 def monitor(
-    spec: SpecArgument,
-    trace: TraceArgument,
-    actions: HiddenOption = None,
-    limit: LimitOption = None,
-    timeout: TimeoutOption = None,
-    memory: MemoryOption = None,
-    as_json: JsonOption = False,
-) -> None:
-    """List the assumptions and guarantees that a trace breaks. Exit 1 if it breaks an assumption."""
+    spec: Path,
+    trace: Path,
+    actions: Path | None,
+    limit: int | None,
+    timeout: float | None,
+    memory: int | None,
+    as_json: bool,
+) -> int:
+    """List the assumptions and guarantees that a trace breaks. Exit 1 if it breaks an assumption.
+
+    A TRACE is CSV, JSON Lines or holds_at facts.
+    """
     most = limit or (1000 if as_json else 10)
 
     def work() -> tuple[dict[str, Any], list[tuple[int, str]]]:
@@ -57,8 +64,7 @@ def monitor(
         print_json(result)
     else:
         _print(result, lines, most)
-    if _total(result, "assumption"):
-        raise typer.Exit(1)
+    return 1 if _total(result, "assumption") else 0
 
 
 def _print(result: dict[str, Any], lines: list[tuple[int, str]], most: int) -> None:

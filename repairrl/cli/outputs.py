@@ -1,4 +1,4 @@
-"""Checks on the files that a command will write. Workers use them, so this module does not import Typer."""
+"""Checks on the files that a command will write. Workers use them, so this module does not import Click."""
 
 from __future__ import annotations
 

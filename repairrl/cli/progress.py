@@ -27,7 +27,7 @@ def run_with_progress(
     """Run `work` in a worker process, under a `status_line`.
 
     Each process imports what it touches. So `work` does its own imports, names nothing from a module that
-    imports Typer, and returns plain data.
+    imports Click, and returns plain data.
     """
     with status_line(label):
         limit = math.inf if timeout is None else timeout

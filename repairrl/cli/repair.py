@@ -4,80 +4,77 @@ from __future__ import annotations
 
 import logging
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
 from repairrl._support.files import write_atomically
-from repairrl.cli.common import (
-    ActionsOption,
-    JsonOption,
-    LearnerName,
-    LearnerOption,
-    MemoryOption,
-    OracleName,
-    OracleOption,
-    SpecArgument,
-    print_json,
-)
+from repairrl.cli import common
+from repairrl.cli.common import path_option, print_json
 from repairrl.cli.outputs import check_output
 from repairrl.cli.progress import status_line
 
 if TYPE_CHECKING:
     from repairrl.spec import Specification
 
-TracesArgument = Annotated[
-    list[Path], typer.Argument(metavar="TRACE...", help="CSV, JSON Lines or holds_at facts.")
-]
-OutputOption = Annotated[
-    Path | None,
-    typer.Option("--output", "-o", metavar="NEW", help="Where to write it. Without this, only report."),
-]
-ProtectOption = Annotated[
-    list[str] | None, typer.Option(metavar="NAME", help="Never weaken this guarantee. May be repeated.")
-]
-KeepOption = Annotated[
-    bool, typer.Option("--keep-guarantees", help="Try every exception before touching a guarantee.")
-]
-AlternativesOption = Annotated[int, typer.Option(metavar="N", min=0, help="List N runners-up too.")]
-DeadlineOption = Annotated[
-    float, typer.Option(metavar="SECONDS", min=0, help="Then take the best repair so far, or exit 3.")
-]
-TasksOption = Annotated[
-    Path | None,
-    typer.Option(metavar="DIR", help="Only write the learning tasks for ILASP. No external tool is run."),
-]
 
-
+@click.command()
+@common.spec
+@common.traces
+@common.new_spec
+@click.option(
+    "--protect", multiple=True, metavar="NAME", help="Never weaken this guarantee. May be repeated."
+)
+@click.option("--keep-guarantees", is_flag=True, help="Try every exception before touching a guarantee.")
+@click.option(
+    "--alternatives", type=click.IntRange(min=0), default=0, metavar="N", help="List N runners-up too."
+)
+@common.actions
+@click.option(
+    "--learner",
+    type=click.Choice(["clingo", "ilasp"]),
+    default="clingo",
+    help="Who solves the learning tasks.",
+)
+@common.oracle
+@path_option(
+    "--emit-tasks", metavar="DIR", help="Only write the learning tasks for ILASP. No external tool is run."
+)
+@common.timeout(60.0, "Then take the best repair so far, or exit 3.")
+@common.memory
+@common.as_json
 def repair(
-    spec: SpecArgument,
-    traces: TracesArgument,
-    output: OutputOption = None,
-    protect: ProtectOption = None,
-    keep_guarantees: KeepOption = False,
-    alternatives: AlternativesOption = 0,
-    actions: ActionsOption = None,
-    learner: LearnerOption = LearnerName.clingo,
-    oracle: OracleOption = OracleName.embedded,
-    emit_tasks: TasksOption = None,
-    timeout: DeadlineOption = 60.0,
-    memory: MemoryOption = None,
-    as_json: JsonOption = False,
+    spec: Path,
+    traces: tuple[Path, ...],
+    output: Path | None,
+    protect: tuple[str, ...],
+    keep_guarantees: bool,
+    alternatives: int,
+    actions: Path | None,
+    learner: str,
+    oracle: str,
+    emit_tasks: Path | None,
+    timeout: float | None,
+    memory: int | None,
+    as_json: bool,
 ) -> None:
-    """Weaken a specification until it admits the traces. Exit 1 if protected guarantees forbid it."""
+    """Weaken a specification until it admits the traces. Exit 1 if protected guarantees forbid it.
+
+    A TRACE is CSV, JSON Lines or holds_at facts.
+    """
     from repairrl.api import repair_specification
     from repairrl.spec import Specification
     from repairrl.traces.reading import read_actions
 
     original = Specification.load(spec)
     check_output(output, [original, *traces, actions])
-    engines = {} if emit_tasks else {"learner": learner.value, "oracle": oracle.value}
+    engines = {} if emit_tasks else {"learner": learner, "oracle": oracle}
     # The library keeps the limits, in a worker of its own, and takes the best repair so far at either.
     with status_line("Repairing"):
         found = repair_specification(
             original,
             traces,
-            protect=protect or (),
+            protect=protect,
             actions=None if actions is None else read_actions(actions, original.variables),
             keep_guarantees=keep_guarantees,
             alternatives=alternatives,

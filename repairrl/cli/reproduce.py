@@ -6,64 +6,64 @@ import contextlib
 import dataclasses
 import logging
 import sys
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
 from repairrl._support.exits import CRASH_EXIT_CODE
 from repairrl._support.files import make_folder
 from repairrl._support.optional import require
-from repairrl.cli.common import JsonOption, print_json
+from repairrl.cli import common
+from repairrl.cli.common import path_option, print_json
 from repairrl.cli.outputs import check_overwriting
-from repairrl.cli.run import CaseArgument, CaseName, progress_bar, require_training
+from repairrl.cli.run import progress_bar, require_training
 from repairrl.errors import InputError
 
 if TYPE_CHECKING:
+    from repairrl.experiments.records import CaseName
     from repairrl.experiments.running.settings import Sweep
 
 
-class BudgetName(StrEnum):
-    quick = "quick"
-    paper = "paper"
-
-
+@click.command()
+@common.case
+@click.option(
+    "--budget",
+    type=click.Choice(["quick", "paper"]),
+    help="quick (the default) takes 15 to 35 minutes on two cores.",
+)
+@path_option("--settings", help="A sweep of your own, in TOML or JSON.")
+@path_option("--out", metavar="DIR", help="Default: runs/CASE-BUDGET. A sweep there resumes.")
+@click.option("--workers", type=click.IntRange(min=1), help="Runs at a time. Default: one a core.")
+@click.option("--ray", metavar="ADDRESS", help="Run on this Ray cluster; 'local' starts one.")
+@common.as_json
 def reproduce(
-    case: CaseArgument,
-    budget: Annotated[
-        BudgetName | None, typer.Option(help="quick (the default) takes 15 to 35 minutes on two cores.")
-    ] = None,
-    settings: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A sweep of your own, in TOML or JSON.")
-    ] = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Default: runs/CASE-BUDGET. A sweep there resumes.")
-    ] = None,
-    workers: Annotated[int | None, typer.Option(min=1, help="Runs at a time. Default: one a core.")] = None,
-    ray: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster; 'local' starts one.")
-    ] = None,
-    json_output: JsonOption = False,
-) -> None:
+    case: CaseName,
+    budget: str | None,
+    settings: Path | None,
+    out: Path | None,
+    workers: int | None,
+    ray: str | None,
+    as_json: bool,
+) -> int:
     """Train and evaluate every arm of a case study, and write the paper's tables and figures."""
     require_training()
     require("matplotlib", "rl")
-    if case is CaseName.seaquest:
+    if case == "seaquest":
         require("ale_py", "atari")
     from repairrl.experiments.reporting.report import write_report
 
     sweep = _sweep(case, budget, settings)
-    folder = out or Path("runs") / f"{case}-{settings.stem if settings else budget or BudgetName.quick}"
+    folder = out or Path("runs") / f"{case}-{settings.stem if settings else budget or 'quick'}"
     _prepare(sweep, folder, settings)
-    failures = _run(sweep, folder, workers, ray, quiet=json_output)
+    failures = _run(sweep, folder, workers, ray, quiet=as_json)
     # The pictures break an assumption on purpose, which is nothing to warn of.
     logging.disable(logging.WARNING)
     try:
         tables = write_report(sweep, folder)
     finally:
         logging.disable(logging.NOTSET)
-    if json_output:
+    if as_json:
         rows = [dataclasses.asdict(table) for table in tables]
         print_json({"budget": sweep.label, "path": str(folder), "tables": rows, "failures": failures})
     else:
@@ -71,14 +71,14 @@ def reproduce(
         print(f"Tables and pictures: {folder / 'report.html'}")
     if failures:
         print(f"{len(failures)} runs failed. The same command tries them again.", file=sys.stderr)
-        raise typer.Exit(CRASH_EXIT_CODE)
+    return CRASH_EXIT_CODE if failures else 0
 
 
-def _sweep(case: CaseName, name: BudgetName | None, path: Path | None) -> Sweep:
+def _sweep(case: CaseName, name: str | None, path: Path | None) -> Sweep:
     from repairrl.experiments.running.settings import Sweep, budget
 
     if path is None:
-        return budget(case.value, name or BudgetName.quick)
+        return budget(case, name or "quick")
     if name:
         raise InputError("Give --budget or --settings, not both.")
     sweep = Sweep.read(path)

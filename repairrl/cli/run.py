@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import json
 import logging
-from enum import StrEnum
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
 from repairrl._support.files import make_folder, write_atomically
 from repairrl._support.optional import require
-from repairrl.cli.common import JsonOption, print_json
+from repairrl.cli import common
+from repairrl.cli.common import path_option, print_json
 from repairrl.errors import InputError
 
 if TYPE_CHECKING:
@@ -26,74 +26,64 @@ if TYPE_CHECKING:
 _TIMESTEPS = {"minepump": 100_000, "seaquest": 50_000}
 
 
-class CaseName(StrEnum):
-    minepump = "minepump"
-    seaquest = "seaquest"
-
-
-class AgentName(StrEnum):
-    train = "train"
-    random = "random"
-    scripted = "scripted"
-
-
-class ObservationName(StrEnum):
-    features = "features"
-    pixels = "pixels"
-
-
-CaseArgument = Annotated[CaseName, typer.Argument(metavar="CASE", help="minepump or seaquest.")]
 _SHIELDS = (
     "minepump: none, static1, static2, static-star, adaptive, continual. "
     "seaquest: none, naive, static, repaired, adaptive."
 )
 
 
+@click.command()
+@common.case
+@click.option("--shield", default="adaptive", metavar="NAME", help=_SHIELDS)
+@click.option(
+    "--agent",
+    type=click.Choice(["train", "random", "scripted"]),
+    help="Default: train, or random without the rl extra.",
+)
+@click.option(
+    "--timesteps",
+    type=click.IntRange(min=1),
+    help="Training steps. Default: 100,000, and 50,000 for seaquest.",
+)
+@click.option("--episodes", type=click.IntRange(min=1), default=20, help="Deployment episodes.")
+@click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, metavar="N", help="Seeds everything.")
+@click.option(
+    "--observation", type=click.Choice(["features", "pixels"]), default="features", help="Seaquest only."
+)
+@click.option("--fault-level", default=48, help="Seaquest: the oxygen at which the rate changes.")
+@click.option("--fault-rate", default=2, help="Seaquest: the rate from then on.")
+@path_option("--out", metavar="DIR", help="Keep the model, the results and the repair here.")
+@common.as_json
 def run(
-    case: CaseArgument,
-    shield: Annotated[str, typer.Option(metavar="NAME", help=_SHIELDS)] = "adaptive",
-    agent: Annotated[
-        AgentName | None, typer.Option(help="Default: train, or random without the rl extra.")
-    ] = None,
-    timesteps: Annotated[
-        int | None, typer.Option(min=1, help="Training steps. Default: 100,000, and 50,000 for seaquest.")
-    ] = None,
-    episodes: Annotated[int, typer.Option(min=1, help="Deployment episodes.")] = 20,
-    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="Seeds everything.")] = 0,
-    observation: Annotated[ObservationName, typer.Option(help="Seaquest only.")] = ObservationName.features,
-    fault_level: Annotated[int, typer.Option(help="Seaquest: the oxygen at which the rate changes.")] = 48,
-    fault_rate: Annotated[int, typer.Option(help="Seaquest: the rate from then on.")] = 2,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Keep the model, the results and the repair here.")
-    ] = None,
-    json_output: JsonOption = False,
+    case: str,
+    shield: str,
+    agent: str | None,
+    timesteps: int | None,
+    episodes: int,
+    seed: int,
+    out: Path | None,
+    as_json: bool,
+    **world: object,
 ) -> None:
     """Train an agent under a shield, then deploy it where an assumption fails."""
     from repairrl.experiments.cases.case import get_case
     from repairrl.experiments.reporting import metrics
     from repairrl.experiments.running.settings import Sweep
 
-    options = {
-        "case": case.value,
-        "seeds": [seed],
-        "timesteps": timesteps or _TIMESTEPS[case],
-        "observation": observation.value,
-        "fault_level": fault_level,
-        "fault_rate": fault_rate,
-    }
+    options = {"case": case, "seeds": [seed], "timesteps": timesteps or _TIMESTEPS[case], **world}
     settings = Sweep.checked(options, "Wrong option").run(shield, seed)
     if get_case(settings.case).arm(shield).algorithm == "symbolic":
         raise InputError(f"'{shield}' is a controller, which only `repairrl reproduce` runs. {_SHIELDS}")
-    if case is CaseName.seaquest:
+    if case == "seaquest":
         require("ale_py", "atari")
     agent = agent or _default_agent()
     if out:
         make_folder(out)
-    training, evaluation = _play(settings, agent, episodes, out, quiet=json_output)
+    training, evaluation = _play(settings, agent, episodes, out, quiet=as_json)
     result = {
-        "case": case.value,
+        "case": case,
         "shield": shield,
-        "agent": agent.value,
+        "agent": agent,
         "seed": seed,
         "timesteps": training.steps if training else 0,
         "train": metrics.summary(training.episodes if training else ()),
@@ -102,7 +92,7 @@ def run(
     }
     if out:
         _save(out, result, evaluation)
-    if json_output:
+    if as_json:
         print_json(result)
     else:
         _print(result, evaluation)
@@ -121,24 +111,24 @@ def require_training() -> None:
         require(module, "rl")
 
 
-def _default_agent() -> AgentName:
+def _default_agent() -> str:
     if find_spec("stable_baselines3"):
-        return AgentName.train
+        return "train"
     logging.getLogger("repairrl").warning(
         "Deploying a random agent, because training needs the 'rl' extra: pip install '.[rl]'"
     )
-    return AgentName.random
+    return "random"
 
 
 def _play(
-    settings: RunSettings, name: AgentName, episodes: int, out: Path | None, *, quiet: bool
+    settings: RunSettings, name: str, episodes: int, out: Path | None, *, quiet: bool
 ) -> tuple[RunRecord | None, Evaluation]:
     from repairrl.experiments.cases.case import get_case
     from repairrl.experiments.running.evaluation import evaluate, random_agent
 
     training = None
-    agent = random_agent if name is AgentName.random else get_case(settings.case).script
-    if name is AgentName.train:
+    agent = random_agent if name == "random" else get_case(settings.case).script
+    if name == "train":
         agent, training = _train(settings, out, quiet=quiet)
     return training, evaluate(settings, agent, episodes)
 
@@ -174,7 +164,7 @@ def _print(result: dict[str, Any], evaluation: Evaluation) -> None:
             print(f"{label:12}{row['episodes']:9}{figures}")
     deployed = result["eval"]
     endings = ", ".join(f"{ending} {count}" for ending, count in deployed["endings_after_fault"].items())
-    if result["case"] == CaseName.seaquest:
+    if result["case"] == "seaquest":
         print(
             f"Passed the change of oxygen rate: {deployed['fault_seen']}. They ended by: {endings or 'none'}."
         )

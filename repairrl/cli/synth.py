@@ -3,53 +3,42 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from repairrl._support.files import write_atomically
-from repairrl.cli.common import (
-    ActionsOption,
-    JsonOption,
-    MemoryOption,
-    OracleName,
-    OracleOption,
-    SpecArgument,
-    TimeoutOption,
-    print_json,
-)
+from repairrl.cli import common
+from repairrl.cli.common import path_option, print_json
 from repairrl.cli.outputs import check_output
 from repairrl.cli.progress import run_with_progress
 from repairrl.errors import UnrealizableError
 
-OutputOption = Annotated[
-    Path | None,
-    typer.Option("--output", "-o", metavar="FILE", help="Default: SPEC's name with .shield, in this folder."),
-]
-ExportOption = Annotated[
-    Path | None,
-    typer.Option(
-        "--from-export", metavar="DIR", help="Take the winning region from a JIT export of Spectra."
-    ),
-]
-RanksOption = Annotated[
-    bool, typer.Option("--ranks/--no-ranks", help="Include what liveness='enforce' needs.")
-]
 
-
+@click.command()
+@common.spec
+@path_option("--output", "-o", help="Default: SPEC's name with .shield, in this folder.")
+@common.actions
+@click.option("--ranks/--no-ranks", default=True, help="Include what liveness='enforce' needs.")
+@common.oracle
+@path_option(
+    "--from-export", "export", metavar="DIR", help="Take the winning region from a JIT export of Spectra."
+)
+@common.timeout()
+@common.memory
+@common.as_json
 def synth(
-    spec: SpecArgument,
-    output: OutputOption = None,
-    actions: ActionsOption = None,
-    ranks: RanksOption = True,
-    oracle: OracleOption = OracleName.embedded,
-    export: ExportOption = None,
-    timeout: TimeoutOption = None,
-    memory: MemoryOption = None,
-    as_json: JsonOption = False,
-) -> None:
+    spec: Path,
+    output: Path | None,
+    actions: Path | None,
+    ranks: bool,
+    oracle: str,
+    export: Path | None,
+    timeout: float | None,
+    memory: int | None,
+    as_json: bool,
+) -> int:
     """Write a shield file. Exit 1 if the specification has no shield."""
-    path, by_spectra = output or Path(f"{spec.stem}.shield"), oracle is OracleName.spectra
+    path = output or Path(f"{spec.stem}.shield")
     places = [export, export / "jit"] if export else []
     exported = [
         f for place in places for end in (".bdd", "vars.doms", "sizes") for f in place.glob(f"*{end}")
@@ -67,7 +56,7 @@ def synth(
             from repairrl.toolchain.spectra.importer import import_shield
 
             shield = import_shield(specification, export, listed, ranks=ranks)
-        elif by_spectra:
+        elif oracle == "spectra":
             from repairrl.toolchain.spectra.oracle import SpectraOracle
 
             shield = SpectraOracle().synthesize(specification, listed, ranks=ranks)
@@ -82,9 +71,10 @@ def synth(
             print_json({"realizable": False, "path": None, "reason": str(error)})
         else:
             print(error)
-        raise typer.Exit(1) from error
+        return 1
     write_atomically(path, data)
     if as_json:
         print_json({"realizable": True, "path": str(path), "forced_win": forced_win})
     else:
         print(f"Realizable. Wrote the shield to {path}.")
+    return 0

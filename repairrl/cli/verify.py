@@ -7,15 +7,15 @@ import dataclasses
 import sys
 import time
 from collections.abc import Callable, Iterator
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
 from repairrl._support.files import make_folder, write_atomically
 from repairrl._support.optional import require
-from repairrl.cli.common import JsonOption, TimeoutOption, print_json
+from repairrl.cli import common
+from repairrl.cli.common import path_option, print_json
 from repairrl.cli.outputs import check_output, check_overwriting
 from repairrl.errors import InputError, LimitError
 
@@ -28,105 +28,80 @@ _EXIT_CODES = {"unsat": 0, "sat": 1, "unknown": 3}
 _FLIGHT_FILES = ("proof.npz", "result.json", "counterexamples.json", "map.png", "counterexamples.png")
 
 
-class SolverChoice(StrEnum):
-    marabou = "marabou"
-    z3 = "z3"
-
-
-def _flight_option(name: str, help: str, **settings: Any) -> Any:
-    return typer.Option(name, help=help, rich_help_panel="For flight", show_default=False, **settings)
-
-
-def _policy_option(name: str, help: str, metavar: str) -> Any:
-    return typer.Option(name, help=help, metavar=metavar, rich_help_panel="For policy", show_default=False)
-
-
+@click.command()
+@click.argument("target", metavar="policy|flight|NET.onnx")
+@click.argument("property", type=Path, required=False, metavar="[MODEL|PROP.vnnlib]")
+@click.argument("shield", type=Path, required=False)
+@click.option(
+    "--observe",
+    multiple=True,
+    metavar="FORMULAS",
+    help="policy: each number of an observation, as in 'x / 2, speed'.",
+)
+@path_option("--actions", help="policy: the outputs of each action, one a row.")
+@click.option(
+    "--thresholds",
+    multiple=True,
+    metavar="A,B",
+    help="policy: where a continuous action changes its outputs. Once a part.",
+)
+@path_option("--before", metavar="SHIELD", help="policy: show the proved cells lost since this shield.")
+@path_option("--plot", help="policy: draw the cells into this picture.")
+@click.option("--axes", metavar="X,Y", help="policy: the picture's variables.")
+@path_option("--policy", help="flight: an ONNX policy. Default: the shipped one.")
+@click.option("--train", is_flag=True, help="flight: train a new policy first.")
+@click.option("--timesteps", type=click.IntRange(min=1), help="flight: train for this many steps.")
+@click.option("--seed", type=click.IntRange(0, 2**31), help="flight: train with this seed.")
+@click.option(
+    "--resolution", type=float, metavar="FEET", help="flight: height of a flagged cell. Default: 16."
+)
+@path_option("--out", metavar="DIR", help="flight: where to write. Default: runs/flight.")
+@click.option(
+    "--solver",
+    type=click.Choice(["marabou", "z3"]),
+    help="The complete solver. Default: marabou if it is installed.",
+)
+@click.option("--solver-only", is_flag=True, help="NET.onnx: skip the floating-point bounds and search.")
+@path_option("--normalize", help="The saved VecNormalize that the model was trained under.")
+@click.option(
+    "--env", metavar="ID", help="The Gymnasium environment, with the wrappers that the model runs in."
+)
+@click.option("--bare", is_flag=True, help="The inputs and outputs are the file's own, whatever it ran in.")
+@click.option(
+    "--workers", type=click.IntRange(min=1), help="How many processes may work. Default: one for each core."
+)
+@common.timeout()
+@common.as_json
 def verify(
-    target: Annotated[
-        str,
-        typer.Argument(
-            metavar="policy|flight|NET.onnx",
-            help="A policy against a shield, the flight case study, or a network (ONNX or a saved .zip).",
-        ),
-    ],
-    property: Annotated[
-        Path | None,
-        typer.Argument(
-            metavar="[MODEL|PROP.vnnlib]", help="The policy's file, or the network's bad outcome."
-        ),
-    ] = None,
-    shield: Annotated[
-        Path | None, typer.Argument(metavar="[SHIELD]", help="The policy's shield file.")
-    ] = None,
-    observe: Annotated[
-        list[str] | None,
-        _policy_option("--observe", "Each number of an observation, as in 'x / 2, speed'.", "FORMULAS"),
-    ] = None,
-    actions: Annotated[
-        Path | None, _policy_option("--actions", "The outputs of each action, one a row.", "FILE")
-    ] = None,
-    thresholds: Annotated[
-        list[str] | None,
-        _policy_option("--thresholds", "Where a continuous action changes its outputs. Once a part.", "A,B"),
-    ] = None,
-    before: Annotated[
-        Path | None, _policy_option("--before", "Show the proved cells lost since this shield.", "SHIELD")
-    ] = None,
-    plot: Annotated[
-        Path | None, _policy_option("--plot", "Draw the cells into this picture.", "FILE")
-    ] = None,
-    axes: Annotated[str | None, _policy_option("--axes", "The picture's variables.", "X,Y")] = None,
-    solver: Annotated[
-        SolverChoice | None, typer.Option(help="The complete solver. Default: marabou if it is installed.")
-    ] = None,
-    solver_only: Annotated[
-        bool, typer.Option("--solver-only", help="For NET.onnx: skip the floating-point bounds and search.")
-    ] = False,
-    normalize: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="The saved VecNormalize that the model was trained under."),
-    ] = None,
-    env: Annotated[
-        str | None,
-        typer.Option(
-            metavar="ID", help="The Gymnasium environment, with the wrappers that the model runs in."
-        ),
-    ] = None,
-    bare: Annotated[
-        bool, typer.Option("--bare", help="The inputs and outputs are the file's own, whatever it ran in.")
-    ] = False,
-    policy: Annotated[
-        Path | None, _flight_option("--policy", "An ONNX policy. Default: the shipped one.")
-    ] = None,
-    train: Annotated[bool, _flight_option("--train", "Train a new policy first.")] = False,
-    timesteps: Annotated[
-        int | None, _flight_option("--timesteps", "Train for this many steps.", min=1)
-    ] = None,
-    seed: Annotated[int | None, _flight_option("--seed", "Train with this seed.", min=0, max=2**31)] = None,
-    resolution: Annotated[
-        float | None, _flight_option("--resolution", "Height of a flagged cell. Default: 16.", metavar="FEET")
-    ] = None,
-    workers: Annotated[
-        int | None, typer.Option(help="How many processes may work. Default: one for each core.", min=1)
-    ] = None,
-    out: Annotated[Path | None, _flight_option("--out", "Default: runs/flight.", metavar="DIR")] = None,
-    timeout: TimeoutOption = None,
-    as_json: JsonOption = False,
-) -> None:
+    target: str,
+    property: Path | None,
+    shield: Path | None,
+    solver: SolverName | None,
+    solver_only: bool,
+    workers: int | None,
+    timeout: float | None,
+    as_json: bool,
+    **options: Any,
+) -> int:
     """Prove where a network is safe. Exit 0: proved (unsat). 1: a counterexample (sat). 3: unknown.
 
-    `verify policy MODEL SHIELD --observe ...` proves where a policy needs no shield.
+    `verify policy MODEL SHIELD --observe ...` proves where a policy needs no shield. `verify flight` is the
+    flight case study. `verify NET.onnx PROP.vnnlib` looks for the bad outcome of a network, which may be a
+    saved .zip too.
     """
-    name = cast("SolverName | None", solver and solver.value)
-    flight = _FlightOptions(policy, train, timesteps, seed, resolution, workers, out)
-    shielded = _PolicyOptions(observe, actions, thresholds, before, plot, axes)
-    around = _Around(env, normalize, bare)
+
+    def taken(kind: Any) -> Any:
+        return kind(*(options[field.name] for field in dataclasses.fields(kind)))
+
+    flight: _FlightOptions = taken(_FlightOptions)
+    shielded: _PolicyOptions = taken(_PolicyOptions)
+    around: _Around = taken(_Around)
     if target == "policy" and (shield is not None or not Path(target).exists()):
         if property is None or shield is None:
             raise InputError(
                 "Give a model and a shield, as in `verify policy MODEL SHIELD --observe 'x, y'`."
             )
-        _refuse(vars(flight) | {"workers": None}, "flight")
+        _refuse(vars(flight), "flight")
         _refuse({"solver": solver, "solver-only": solver_only}, "NET.onnx PROP.vnnlib")
         certificate = shielded.run(property, shield, around, timeout, workers)
         summary, lines = certificate.to_json(), [str(certificate)]
@@ -135,7 +110,7 @@ def verify(
     elif target == "flight" and property is None:
         _refuse(vars(shielded), "policy")
         _refuse({"solver-only": solver_only, **vars(around)}, "NET.onnx PROP.vnnlib")
-        summary = flight.run(name, timeout)
+        summary = flight.run(solver, timeout, workers)
         lines = list(_flight_lines(summary))
     elif property is None:
         raise InputError(f"Give a property too, as in `verify {target} PROP.vnnlib`, or run `verify flight`.")
@@ -143,21 +118,21 @@ def verify(
         from repairrl.verify import verify_network
 
         _refuse(vars(shielded), "policy")
-        _refuse(vars(flight) | {"workers": None}, "flight")
+        _refuse(vars(flight), "flight")
         with around.opened() as settings:
             settings |= {"solver_only": solver_only, "workers": workers}
-            found = verify_network(target, property, timeout=timeout, solver=name, **settings)
+            found = verify_network(target, property, timeout=timeout, solver=solver, **settings)
         summary = dataclasses.asdict(found)
         lines = list(_network_lines(summary))
     if as_json:
         print_json(summary)
     else:
         print(*lines, sep="\n")
-    raise typer.Exit(_EXIT_CODES[summary["result"]])
+    return _EXIT_CODES[summary["result"]]
 
 
 def _refuse(options: dict[str, object], owner: str) -> None:
-    if given := [key for key, value in options.items() if value is not None and value is not False]:
+    if given := [key for key, value in options.items() if value not in (None, ()) and value is not False]:
         raise InputError(f"--{given[0]} is for `verify {owner}`.")
 
 
@@ -189,9 +164,9 @@ class _Around:
 class _PolicyOptions:
     """The options that only `verify policy` takes."""
 
-    observe: list[str] | None
+    observe: tuple[str, ...]
     actions: Path | None
-    thresholds: list[str] | None
+    thresholds: tuple[str, ...]
     before: Path | None
     plot: Path | None
     axes: str | None
@@ -217,14 +192,12 @@ class _PolicyOptions:
         if self.plot is not None:
             check_output(self.plot, [*files_of(model), path, self.actions, self.before, around.normalize])
             check_picture(self.plot)
-        thresholds: Any = self.thresholds and [
-            [*filter(str.strip, part.split(","))] for part in self.thresholds
-        ]
+        thresholds: Any = [[*filter(str.strip, part.split(","))] for part in self.thresholds]
         with around.opened() as settings:
             certificate = certify(
                 model,
                 shield,
-                observe=self.observe,
+                observe=list(self.observe),
                 actions=None if self.actions is None else read_actions(self.actions, shield.variables),
                 thresholds=thresholds or None,
                 before=self.before,
@@ -246,14 +219,13 @@ class _FlightOptions:
     timesteps: int | None
     seed: int | None
     resolution: float | None
-    workers: int | None
     out: Path | None
 
     @property
     def _trains(self) -> bool:
         return self.train or self.timesteps is not None or self.seed is not None
 
-    def run(self, solver: SolverName | None, timeout: float | None) -> dict[str, Any]:
+    def run(self, solver: SolverName | None, timeout: float | None, workers: int | None) -> dict[str, Any]:
         start = time.monotonic()
         require("matplotlib", "verify")
         from repairrl.verify.engine.solvers import choose_solver
@@ -283,7 +255,7 @@ class _FlightOptions:
                 network,
                 resolution=resolution,
                 solver=solver,
-                workers=self.workers,
+                workers=workers,
                 timeout=left,
                 on_progress=advance,
             )

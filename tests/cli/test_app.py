@@ -7,10 +7,11 @@ import signal
 import subprocess
 import sys
 
+import click
 import pytest
-import typer
 
 from repairrl._support.resources import spec_path
+from repairrl.cli import common
 from repairrl.cli.app import COMMANDS, main
 from repairrl.game import verdict
 
@@ -28,8 +29,12 @@ class Panic(BaseException):
 
 
 def replace_command(monkeypatch, name, error):
-    def command(as_json: bool = typer.Option(False, "--json")):
-        raise error
+    @click.command()
+    @common.as_json
+    def command(as_json):
+        if isinstance(error, BaseException):
+            raise error
+        return error
 
     monkeypatch.setattr(importlib.import_module(f"repairrl.cli.{name}"), name, command)
 
@@ -45,9 +50,9 @@ def test_a_crash_has_its_own_code_in_every_command(name, monkeypatch, capsys):
 @pytest.mark.parametrize(
     ("error", "code"),
     [
-        (typer.Exit(0), 0),
-        (typer.Exit(1), 1),
-        (typer.BadParameter("no"), 2),
+        (None, 0),
+        (1, 1),
+        (click.BadParameter("no"), 2),
         (MemoryError(), 3),
         (EOFError(), 4),
         (OSError(28, "No space left on device"), 4),
@@ -101,14 +106,14 @@ runpy.run_module("repairrl", run_name="__main__")
     return subprocess.run(command, capture_output=True, text=True, timeout=30)
 
 
-@pytest.mark.parametrize("module", ["typer", "repairrl.spec"])
+@pytest.mark.parametrize("module", ["click", "repairrl.spec"])
 @pytest.mark.parametrize("fault", ["ctrl_c()", "disguised()", "Finalized(); time.sleep(60)"])
 def test_ctrl_c_during_an_import_is_quiet(module, fault):
     done = run_with_fault_in_import(module, fault)
     assert (done.returncode, done.stdout, done.stderr.strip()) == (130, "", "")
 
 
-@pytest.mark.parametrize("module", ["typer", "repairrl.cli.format", "repairrl.spec"])
+@pytest.mark.parametrize("module", ["click", "repairrl.cli.format", "repairrl.spec"])
 def test_a_broken_installation_is_a_crash(module):
     done = run_with_fault_in_import(module, "raise ImportError('undefined symbol')")
     assert done.returncode == 4 and "undefined symbol" in done.stderr.splitlines()[-1]
