@@ -16,7 +16,9 @@ from repairrl.cli.outputs import check_output, imported_files
 @click.command()
 @common.spec
 @click.option("--portable", is_flag=True, help="Write official Spectra that needs no other file.")
-@path_option("--output", "-o", help="Write here. It may be SPEC itself.")
+@path_option(
+    "--output", "-o", help="Write here. It may be SPEC itself, unless that would change its variables."
+)
 @common.as_json
 def format(spec: Path, portable: bool, output: Path | None, as_json: bool) -> None:
     """Print a specification in a standard layout, with its comments."""
@@ -25,7 +27,10 @@ def format(spec: Path, portable: bool, output: Path | None, as_json: bool) -> No
     specification = Specification.load(spec)
     check_output(output, imported_files(specification))
     if portable:
+        declared = {variable for variable in specification.variables if variable.owner != "aux"}
         specification = Specification.parse(specification.portable_text(), path=spec)
+        if not declared.issubset(specification.variables):  # Real variables and some names are not kept.
+            check_output(output, [spec])
     text = specification.formatted()
     if output is not None:
         write_atomically(output, text)

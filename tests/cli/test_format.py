@@ -26,3 +26,10 @@ def test_a_mistake_is_exit_2_and_writes_nothing(cli, tmp_path):
     assert outcome.code == 2
     assert "m.spectra:2:7: Unknown name 'oops'" in outcome.stderr
     assert not (tmp_path / "out.spectra").exists()
+
+
+def test_real_variables_are_not_lost_to_a_portable_form_in_place(cli, tmp_path):
+    text = "module M env Real(0..1, 0.25) x; sys boolean s; gar G(x >= 0.5 -> s);"
+    (tmp_path / "m.spectra").write_text(text)
+    assert cli("format", "m.spectra", "--portable", "-o", "m.spectra").code == 2
+    assert (tmp_path / "m.spectra").read_text() == text
