@@ -7,8 +7,7 @@ EXTRAS := rl,atari,verify,ray,docs,dev
 # Benchmarks must solve what they measure, and tests leave your cache of shields alone.
 export REPAIRRL_CACHE := off
 
-.PHONY: demo test lint docs lowest corpus bench \
-	bench-drift bench-learn bench-models bench-repair bench-risk bench-scaling bench-verify reproduce-minepump reproduce-seaquest docker-test
+.PHONY: demo test lint docs lowest corpus bench reproduce-minepump reproduce-seaquest docker-test
 
 demo: $(VENV)/.rl
 	$(BIN)/repairrl run minepump $(ARGS)
@@ -32,34 +31,7 @@ corpus: $(VENV)/.all
 	$(BIN)/python tools/corpus.py $(ARGS)
 
 bench: $(VENV)/.bench
-	$(BIN)/python tools/bench_solver.py $(ARGS)
-	$(BIN)/python tools/bench_monitor.py
-	$(BIN)/python tools/bench_decision.py
-
-bench-repair: $(VENV)/.all
-	$(BIN)/python tools/bench_repair.py
-	$(BIN)/python tools/bench_live_repair.py
-	$(BIN)/python tools/bench_closed_loop.py
-	$(BIN)/python tools/bench_closed_loop.py --generated
-	$(BIN)/python tools/bench_repair_worlds.py
-
-bench-drift: $(VENV)/.rl
-	$(BIN)/python -m tools.bench_drift $(ARGS)
-
-bench-learn: $(VENV)/.rl
-	$(BIN)/python -m tools.bench_learn $(ARGS)
-
-bench-models: $(VENV)/.rl
-	$(BIN)/python -m tools.bench_models $(ARGS)
-
-bench-risk: $(VENV)/.rl
-	$(BIN)/python -m tools.bench_risk $(or $(ARGS),bound step lake ppo drift)
-
-bench-scaling: $(VENV)/.rl
-	$(BIN)/python -m tools.bench_scaling $(ARGS)
-
-bench-verify: $(VENV)/.all
-	$(BIN)/python tools/bench_verify.py $(ARGS)
+	$(BIN)/python -m benchmarks $(ARGS)
 
 reproduce-minepump: $(VENV)/.rl
 	$(BIN)/repairrl reproduce minepump --budget $(BUDGET) $(ARGS)

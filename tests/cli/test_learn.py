@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from tools.learning_systems import systems
+from benchmarks.learn.systems import systems
 
 TANK = systems()[0]
 

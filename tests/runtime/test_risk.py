@@ -8,9 +8,9 @@ from dataclasses import replace
 import pytest
 
 import repairrl
+from benchmarks.risk.worlds import colour_bomb, lake, media_streaming, random_world
 from repairrl.errors import InputError, UnrealizableError
 from tests.methods.risk.helpers import exact_row, exact_within, mean, worst_agent
-from tools.bench_risk_worlds import colour_bomb, lake, media_streaming, random_world
 
 LAKE = lake(4)
 LEFT, DOWN, RIGHT, UP = range(4)

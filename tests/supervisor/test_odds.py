@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import repairrl
+from benchmarks.risk.worlds import TableEnv, lake, media_streaming
 from repairrl.errors import AssumptionViolationError, InputError, UnrealizableError
 from repairrl.supervisor.journal.story import Story
 from tests.methods.risk.helpers import play, worst_agent
-from tools.bench_risk_worlds import TableEnv, lake, media_streaming
 
 CALM, ROUGH, DRY = (replace(lake(4, success, 0.2), steps=8) for success in (0.9, 0.7, 1.0))
 LABELS = {"label_state": CALM.label_state, "label_action": CALM.label_action}

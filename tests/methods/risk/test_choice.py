@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 import repairrl
+from benchmarks.risk.real import Ledge, exceeds, played
 from repairrl import Model, Shield, Specification
 from repairrl.errors import InputError, UnrealizableError
 from repairrl.methods.risk import estimates
 from repairrl.methods.risk.drift import Counts
 from repairrl.methods.risk.shields import odds_in
-from tools.bench_risk_real import Ledge, exceeds, played
 
 PIER = Specification.parse(
     "module Pier env Real(0..1.2, 0.04) x; sys boolean ahead; asm x >= 0.4 & x < 0.6; gar dry: G(x < 1);"

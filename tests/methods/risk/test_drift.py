@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from benchmarks.risk.worlds import colour_bomb, lake
 from repairrl.methods.risk import estimates
 from repairrl.methods.risk.drift import Counts, DriftTest
 from repairrl.methods.risk.odds import totals
 from tests.methods.risk.helpers import arrays
-from tools.bench_risk_worlds import colour_bomb, lake
 
 CALM, ROUGH = (arrays(lake(4, success))[0] for success in (0.9, 0.69))
 ACTION, CELL = np.divmod(CALM.move, 16)

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 import repairrl
+from benchmarks.risk.worlds import TableEnv, lake, media_streaming
 from repairrl import Model, Specification
 from repairrl.errors import InputError, UnrealizableError
 from repairrl.models import counting
 from tests.methods.risk.helpers import exact_within, worst_agent
-from tools.bench_risk_worlds import TableEnv, lake, media_streaming
 
 LAKE, STREAM = lake(4), replace(media_streaming(), start=3)
 

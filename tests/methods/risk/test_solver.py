@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 from scipy.optimize import linprog
 
+from benchmarks.risk.solver import large, solved
+from benchmarks.risk.worlds import colour_bomb, lake, media_streaming, random_world, slow_chain
 from repairrl.errors import LimitError
 from repairrl.methods.risk import iteration
 from repairrl.methods.risk.solver import least_risks
 from tests.methods.risk.helpers import arrays, exact_ever, exact_row, exact_within, mean
-from tools.bench_risk_solver import large, solved
-from tools.bench_risk_worlds import colour_bomb, lake, media_streaming, random_world, slow_chain
 
 WORLDS = [lake(4), lake(8), media_streaming(), *(random_world(seed, 14) for seed in range(12))]
 

@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 
 import repairrl
+from benchmarks.common import ROOT
+from benchmarks.learn.masks import compare
+from benchmarks.learn.systems import systems
 from repairrl import Specification, learn
 from repairrl.envs import minepump
 from repairrl.errors import InputError, LimitError
 from repairrl.synthesis.monitors import build_monitor
-from tools.bench_learn import compare
-from tools.learning_systems import ROOT, systems
 
 SYSTEMS = {system.name: system for system in systems()}
 TANK = SYSTEMS["tank"]

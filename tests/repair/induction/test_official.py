@@ -6,10 +6,10 @@ import re
 import pytest
 
 import repairrl
+from benchmarks.learn.systems import systems
 from repairrl import Specification, learn
 from repairrl.spec.lowering.scope import nodes
 from repairrl.spec.syntax import nodes as s
-from tools.learning_systems import systems
 
 SYSTEMS = [system for system in systems() if system.bare.portable]
 

@@ -1,0 +1,1 @@
+"""Assumptions learnt from logs."""

@@ -1,0 +1,1 @@
+"""Shields on sampled models."""

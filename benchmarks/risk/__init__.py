@@ -1,0 +1,1 @@
+"""Shields with a bound on risk."""

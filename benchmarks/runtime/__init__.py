@@ -1,0 +1,1 @@
+"""What a shield's steps and monitoring cost."""

@@ -1,0 +1,1 @@
+"""How fast specifications are decided."""
