@@ -218,5 +218,7 @@ def main():
         f"{len(shares)} of {arguments.seeds} worlds got a shield, and {over} exceeded the bound. Breaches "
         f"were {low:.0%} to {high:.0%} of the bound, with a median of {middle:.0%}."
     )
+    if not works:
+        return
     bounded, sure = np.mean(works, axis=0)
     print(f"{len(works)} also have a sure shield. An eager agent's mean x: {bounded:.3f}, not {sure:.3f}.")

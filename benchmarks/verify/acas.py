@@ -150,6 +150,8 @@ def main() -> None:
             wrong += not right
             times.append(seconds)
             verdicts.append(verdict)
+    if not times:
+        parser.error(f"no instance has {options.only!r} in its name")
     counts = ", ".join(f"{verdicts.count(verdict)} {verdict}" for verdict in sorted(set(verdicts)))
     print(f"{counts}; {wrong} wrong. CPU: median {statistics.median(times):.2f} s, most {max(times):.2f} s.")
     if ratios:

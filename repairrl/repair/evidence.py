@@ -9,7 +9,7 @@ from repairrl.game.explain.cores import minimal_subset
 from repairrl.game.game import alive_states, assumption_graph, needed, rules, viable_states
 from repairrl.game.reach import Graph
 from repairrl.repair.edits.parts import Deletion, apply
-from repairrl.repair.edits.sites import FailedInstance, Reader
+from repairrl.repair.edits.sites import FailedInstance, SiteReader
 from repairrl.spec import Specification
 from repairrl.spec.kernel import Formula, Kernel
 from repairrl.symbolic.arena import Arena
@@ -68,7 +68,7 @@ class Evidence:
     def __init__(
         self,
         arena: Arena,
-        reader: Reader,
+        reader: SiteReader,
         windows: Sequence[Window],
         current: Specification | None = None,
         *,

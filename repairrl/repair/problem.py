@@ -11,7 +11,7 @@ from repairrl.game.explain.cores import has_justice
 from repairrl.game.game import alive_states, assumption_graph, needed, rules
 from repairrl.repair.edits.conditions import Vocabulary
 from repairrl.repair.edits.parts import Deletion, Hypothesis, Part, apply
-from repairrl.repair.edits.sites import Reader, Site
+from repairrl.repair.edits.sites import Site, SiteReader
 from repairrl.repair.evidence import Evidence
 from repairrl.repair.learning.learner import Learner, TooHardError
 from repairrl.repair.learning.task import LearningTask
@@ -37,7 +37,7 @@ class RepairProblem:
     `unmarked` is the original without the protection that holds for this repair only.
     """
 
-    reader: Reader
+    reader: SiteReader
     realizability: Realizability
     evidence: Evidence
     learner: Learner

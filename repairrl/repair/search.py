@@ -15,7 +15,7 @@ from repairrl.evidence.experience import Experience
 from repairrl.game.oracle import Oracle
 from repairrl.repair.algorithm import Outcome, Search
 from repairrl.repair.best_effort import best_effort
-from repairrl.repair.edits.sites import Reader
+from repairrl.repair.edits.sites import SiteReader
 from repairrl.repair.evidence import Evidence
 from repairrl.repair.explanation import Explainer
 from repairrl.repair.learning.learner import ClingoLearner, Learner
@@ -226,7 +226,7 @@ class _Session:
         jointly: bool,
     ) -> None:
         unmarked, original = original, original.protecting(options.protect) if options.protect else original
-        reader, realizability = Reader(original), Realizability(original, options.actions, options.oracle)
+        reader, realizability = SiteReader(original), Realizability(original, options.actions, options.oracle)
         evidence = Evidence(realizability.arena, reader, windows, options.current, jointly=jointly)
         outputs = {variable.name for variable in original.variables if variable.owner == "sys"}
         hidden = {*options.unrecorded, *(outputs - options.actions[0].keys() if options.actions else ())}

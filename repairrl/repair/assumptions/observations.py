@@ -9,7 +9,7 @@ from operator import or_
 from repairrl.game.game import rules
 from repairrl.game.reach import Graph
 from repairrl.repair.edits.conditions import Condition
-from repairrl.repair.edits.sites import Bindings, FailedInstance, Reader, Site
+from repairrl.repair.edits.sites import Bindings, FailedInstance, Site, SiteReader
 from repairrl.repair.evidence import Evidence
 from repairrl.repair.learning.causes import Sample
 from repairrl.repair.learning.steps import Rows, StepInContext, StepTable, rows_of
@@ -50,7 +50,7 @@ class Observations:
         found = list(self._failures_of(reader, (1 << ordinary) - 1, reader.spec.assumptions))
         if found and current is not None:
             suspects = reduce(or_, (failed for _, _, failed in found))
-            for _, _, refused in self._failures_of(Reader(current), suspects, current.assumptions):
+            for _, _, refused in self._failures_of(SiteReader(current), suspects, current.assumptions):
                 self._valid &= ~refused
         for site, bindings, failed in found:
             if failed := failed & self._valid:
@@ -124,7 +124,7 @@ class Observations:
         return (true | false) & ~idle & self._valid & (self.table.first if site.kind == "initial" else -1)
 
     def _failures_of(
-        self, reader: Reader, among: Rows, constraints: Sequence[Constraint]
+        self, reader: SiteReader, among: Rows, constraints: Sequence[Constraint]
     ) -> Iterator[tuple[Site, Bindings, Rows]]:
         for constraint in constraints if among else ():
             for site in reader.sites(constraint.name):
@@ -172,7 +172,7 @@ class Entailment:
     "unless there was no methane", where the guarantees let the pump run only then.
     """
 
-    def __init__(self, reader: Reader, arena: Arena, failing: Collection[str]) -> None:
+    def __init__(self, reader: SiteReader, arena: Arena, failing: Collection[str]) -> None:
         kernel = reader.spec.kernel
         trusted = [formula for formula in kernel.formulas if formula.name not in failing]
         world = [formula for formula in trusted if formula.side != "guarantee"]

@@ -9,7 +9,7 @@ from functools import cached_property
 from repairrl.errors import InputError
 from repairrl.repair.edits.cost import DOUBT, SYMBOL, choice
 from repairrl.repair.edits.formulas import OPPOSITE, constant, negate, operands, reference
-from repairrl.repair.edits.sites import FailedInstance, Reader, Site
+from repairrl.repair.edits.sites import FailedInstance, Site, SiteReader
 from repairrl.spec.syntax.nodes import (
     ARITHMETIC,
     Binary,
@@ -53,7 +53,9 @@ class Vocabulary:
     exceptions are cheaper if they are about `suspects`, the variables of the assumptions that failed.
     """
 
-    def __init__(self, reader: Reader, hidden: Collection[str] = (), suspects: Collection[str] = ()) -> None:
+    def __init__(
+        self, reader: SiteReader, hidden: Collection[str] = (), suspects: Collection[str] = ()
+    ) -> None:
         self._reader = reader
         self._suspects = set(suspects)
         self.variables = {

@@ -13,7 +13,7 @@ from functools import cached_property
 
 from repairrl.errors import InputError
 from repairrl.repair.edits.formulas import constant, is_true, join, negate, reference
-from repairrl.repair.edits.sites import Reader, Site
+from repairrl.repair.edits.sites import Site, SiteReader
 from repairrl.spec.evaluate import evaluate
 from repairrl.spec.syntax.nodes import Binary, Const, Expr, Junction, Op, Quantified, Unary, Var
 from repairrl.spec.syntax.tree import FALSE, TRUE, children, is_past, mapped, walk
@@ -31,7 +31,7 @@ class Motion:
     `effects[a][i]` is what `sites[i]` says when action number `a` is chosen.
     """
 
-    reader: Reader
+    reader: SiteReader
     sites: tuple[Site, ...]
     moved: tuple[Variable, ...]
     actions: tuple[State, ...]
@@ -99,7 +99,7 @@ class Motion:
         )
 
 
-def motions(reader: Reader, failing: Collection[Site], actions: Sequence[State] | None) -> list[Motion]:
+def motions(reader: SiteReader, failing: Collection[Site], actions: Sequence[State] | None) -> list[Motion]:
     """The groups of assumptions about actions in which one of these sites lies.
 
     Two sites are in one group if they read the same output, or the next value of the same input.
@@ -140,7 +140,7 @@ def _actions(outputs: Sequence[Variable], actions: Sequence[State] | None) -> li
 
 
 def _motion(
-    reader: Reader, sites: tuple[Site, ...], moved: tuple[Variable, ...], actions: Sequence[State]
+    reader: SiteReader, sites: tuple[Site, ...], moved: tuple[Variable, ...], actions: Sequence[State]
 ) -> Motion | None:
     if not 1 < len(actions) <= _MOST_ACTIONS:
         return None
@@ -151,7 +151,7 @@ def _motion(
     return Motion(reader, sites, moved, tuple(actions), effects)
 
 
-def _given(reader: Reader, expr: Expr, action: Mapping[str, bool | int | float | str]) -> Expr:
+def _given(reader: SiteReader, expr: Expr, action: Mapping[str, bool | int | float | str]) -> Expr:
     """The formula in the user's words, with the action's values in place of the outputs."""
     read = reader.variables(expr)
     if is_past(expr) or not any(variable.name in action for variable in read):

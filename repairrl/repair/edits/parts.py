@@ -8,7 +8,7 @@ from functools import partial
 
 from repairrl.repair.edits.conditions import Condition
 from repairrl.repair.edits.formulas import is_true, join, negate, operands
-from repairrl.repair.edits.sites import Reader, Site, rewrite
+from repairrl.repair.edits.sites import Site, SiteReader, rewrite
 from repairrl.repair.edits.widening import Shift, widen
 from repairrl.spec.syntax.nodes import Binary, Constraint, Expr, Junction, Op, Quantified, Temporal, Unary
 from repairrl.spec.syntax.printer import format_expr
@@ -64,7 +64,7 @@ def all_of(conditions: Iterable[Condition]) -> Expr:
     return join(Op.AND, [c.expr for c in sorted(conditions, key=lambda c: (order.index(c.time), c.text))])
 
 
-def apply(reader: Reader, parts: Iterable[Part]) -> dict[str, Constraint | None]:
+def apply(reader: SiteReader, parts: Iterable[Part]) -> dict[str, Constraint | None]:
     """The new form of each constraint that the parts touch, or None for one that is gone."""
     touched: dict[str, list[Part]] = {}
     for part in parts:
@@ -72,7 +72,7 @@ def apply(reader: Reader, parts: Iterable[Part]) -> dict[str, Constraint | None]
     return {name: _edited(reader, own) for name, own in touched.items()}
 
 
-def weakened(reader: Reader, site: Site, parts: Collection[Part]) -> Expr:
+def weakened(reader: SiteReader, site: Site, parts: Collection[Part]) -> Expr:
     """The site's expression under those of these parts that are its own."""
     own = [part for part in parts if part.site is site]
     if any(isinstance(part, Deletion) for part in own):
@@ -88,7 +88,7 @@ def weakened(reader: Reader, site: Site, parts: Collection[Part]) -> Expr:
     return expr
 
 
-def responses(reader: Reader, site: Site) -> Iterator[Response]:
+def responses(reader: SiteReader, site: Site) -> Iterator[Response]:
     """`G(a -> b)` and `G(a -> next(b))` as "after a, b in the end"; `G(p)` as `GF(p)`."""
     constraint = site.constraint
     if site.kind not in ("state", "step") or len(reader.sites(constraint.name)) > 1:
@@ -106,7 +106,7 @@ def responses(reader: Reader, site: Site) -> Iterator[Response]:
         yield Response(site, replace(constraint, temporal=Temporal.JUSTICE))
 
 
-def _edited(reader: Reader, parts: list[Part]) -> Constraint | None:
+def _edited(reader: SiteReader, parts: list[Part]) -> Constraint | None:
     constraint = parts[0].site.constraint
     for part in parts:
         if isinstance(part, Response):
@@ -151,7 +151,7 @@ def _or_else(expr: Expr, other: Expr) -> Expr:
     return join(Op.OR, [expr, other])
 
 
-def _trigger_and_goal(reader: Reader, site: Site) -> tuple[Expr, Expr] | None:
+def _trigger_and_goal(reader: SiteReader, site: Site) -> tuple[Expr, Expr] | None:
     def ahead(expr: Expr) -> bool:
         return reader.looks_ahead(expr, site.binders)
 

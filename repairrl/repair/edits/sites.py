@@ -60,7 +60,7 @@ class Site:
         return expr
 
 
-class Reader:
+class SiteReader:
     """Reads one specification's formulas as they were written: their sites, and their values on traces."""
 
     def __init__(self, spec: Specification) -> None:
@@ -163,7 +163,7 @@ class Reader:
 class FailedInstance:
     """One instance of a site, at a step where it is false."""
 
-    reader: Reader = field(repr=False)
+    reader: SiteReader = field(repr=False)
     site: Site
     bindings: Bindings
     states: Sequence[State]

@@ -10,7 +10,7 @@ from functools import partial
 from repairrl.errors import InputError
 from repairrl.repair.edits.cost import SYMBOL, choice
 from repairrl.repair.edits.formulas import OPPOSITE, constant, join, negate, plus, split_offset
-from repairrl.repair.edits.sites import UNFOLD, FailedInstance, Path, Reader, Site, rewrite
+from repairrl.repair.edits.sites import UNFOLD, FailedInstance, Path, Site, SiteReader, rewrite
 from repairrl.spec.syntax.nodes import Binary, Const, Expr, Junction, Membership, Name, Op, Unary
 from repairrl.spec.syntax.tree import children
 from repairrl.variables import Grid, Value, exact
@@ -51,7 +51,7 @@ class Shift:
     through: bool = False
 
 
-def comparisons(reader: Reader, site: Site) -> list[Comparison]:
+def comparisons(reader: SiteReader, site: Site) -> list[Comparison]:
     """The comparisons in the site's consequent.
 
     Antecedents are left out, and so is whatever a step formula says of the earlier state alone: changing
@@ -140,13 +140,13 @@ def widening_bits(shifts: Iterable[Shift]) -> tuple[float, int]:
     return bits, values
 
 
-def widen(reader: Reader, site: Site, shifts: Iterable[Shift], *, instead: bool = False) -> Expr:
+def widen(reader: SiteReader, site: Site, shifts: Iterable[Shift], *, instead: bool = False) -> Expr:
     """The site's expression with these shifts. With `instead`, an equation admits only its new values."""
     changes = {c.path: partial(_widened, c, own, instead) for c, own in _by_comparison(shifts).items()}
     return rewrite(reader.spec, site.expr, changes)
 
 
-def saturations(reader: Reader, site: Site, shifts: Iterable[Shift]) -> list[Expr]:
+def saturations(reader: SiteReader, site: Site, shifts: Iterable[Shift]) -> list[Expr]:
     """What a new offset does where it would leave the variable's range: the value stops at the end."""
     found = []
     for comparison, own in sorted(_by_comparison(shifts).items(), key=lambda item: item[0].path):

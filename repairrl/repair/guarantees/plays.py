@@ -12,7 +12,7 @@ from repairrl.game.game import alive_states, needed, rules
 from repairrl.game.plays import Play
 from repairrl.game.reach import Graph, rings
 from repairrl.game.solver import Solution, ranks, solve
-from repairrl.repair.edits.sites import FailedInstance, Reader
+from repairrl.repair.edits.sites import FailedInstance, SiteReader
 from repairrl.repair.realizability import Reading, Realizability
 from repairrl.spec import Specification
 from repairrl.spec.kernel import Kernel
@@ -51,7 +51,7 @@ class CounterPlay:
             self._approach(realizability.solution(realizability.original.kernel, reading))
         )
 
-    def excusable(self, reader: Reader) -> list[list[FailedInstance]]:
+    def excusable(self, reader: SiteReader) -> list[list[FailedInstance]]:
         """Sets of failures of the guarantee as first written. Excusing any one set would undo this play."""
         play = self.play
         sites = reader.sites(self._name)

@@ -19,7 +19,7 @@ from repairrl.repair.edits.parts import (
     WholeEdit,
     responses,
 )
-from repairrl.repair.edits.sites import FailedInstance, Reader, Site
+from repairrl.repair.edits.sites import FailedInstance, Site, SiteReader
 from repairrl.repair.edits.widening import comparisons, shifts_that_mend, spanning, widen, widening_bits
 from repairrl.repair.learning.causes import MOST_CLAUSES
 from repairrl.repair.learning.learner import TooHardError
@@ -63,7 +63,7 @@ class GuaranteeSpace:
 
     def __init__(
         self,
-        reader: Reader,
+        reader: SiteReader,
         vocabulary: Vocabulary,
         learn: Callable[[LearningTask], frozenset[int] | None],
         allows: Callable[[Condition | WholeEdit], bool],

@@ -14,7 +14,7 @@ from repairrl.errors import InputError
 from repairrl.repair.edits.conditions import Vocabulary
 from repairrl.repair.edits.cost import SYMBOL, choice
 from repairrl.repair.edits.formulas import constant, join, negate, reference
-from repairrl.repair.edits.sites import Reader, Site
+from repairrl.repair.edits.sites import Site, SiteReader
 from repairrl.repair.learning.steps import StepInContext, StepTable
 from repairrl.spec import Specification
 from repairrl.spec.syntax.nodes import Binary, Constraint, Expr, Op, Temporal, Unary
@@ -138,7 +138,7 @@ class Log:
     """
 
     def __init__(self, spec: Specification, runs: Sequence[Run]) -> None:
-        self.reader, self.runs = Reader(spec), [run for run in runs if run.states]
+        self.reader, self.runs = SiteReader(spec), [run for run in runs if run.states]
         self.states = [state for run in self.runs for state in run.states]
         lengths = np.array([len(run.states) for run in self.runs], dtype=np.int64)
         self._firsts, lasts = np.cumsum(lengths) - lengths, np.cumsum(lengths) - 1
