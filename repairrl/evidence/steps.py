@@ -45,11 +45,11 @@ class BatchMonitor:
     STATE = ("seen",)
 
     def __init__(self, shield: Shield, keys: Keys) -> None:
-        self._shield, self._keys = shield, keys
+        self.shield, self._keys = shield, keys
         self._checker = shield.strategy.checker
         layout = self._layout = self._checker.layout
-        self._transcode = Transcoder(keys, layout, keys.variables)
-        self._hidden = layout.everything & ~layout.mask(keys.variables)
+        self.transcode = Transcoder(keys, layout, keys.variables)
+        self.hidden = layout.everything & ~layout.mask(keys.variables)
         self._final = layout.first << 1  # Marks a step that has inputs alone.
         self._states: dict[int, int] = {}
         self._broken: dict[int, tuple[Finding, ...]] = {}
@@ -65,19 +65,19 @@ class BatchMonitor:
         self._broken = {step: self.broken(step) for step in steps}
 
     def past(self, window: Window) -> Past:
-        return packed_states(self._checker, view_of(window, self._shield.tables))
+        return packed_states(self._checker, view_of(window, self.shield.tables))
 
     def states(self, past: Past, keys: list[int]) -> list[int | None]:
         """The past, followed by these steps with this version's auxiliary variables."""
         states = list(past)
-        if not self._hidden:
-            return states + self._transcode.each(keys)
+        if not self.hidden:
+            return states + self.transcode.each(keys)
         layout, known = self._layout, self._states
         width, before = layout.width, layout.first if past[-1] is None else past[-1] << layout.width
-        for bits in self._transcode.each(keys):
+        for bits in self.transcode.each(keys):
             state = known.get(before | bits)
             if state is None:
-                state = self._checker.complete(before | bits, self._hidden) & layout.everything
+                state = self._checker.complete(before | bits, self.hidden) & layout.everything
                 remember(known, before | bits, state)
             states.append(state)
             before = state << width
@@ -166,6 +166,21 @@ class StepLog:
         self._start, self._context = 0, []
         self.refused, self.untrusted = set(), set()
 
+    def resume(self, start: int, own: Past, pasts: dict[int, Past]) -> None:
+        """The next step is `start`. It follows these states, of the version in force and of those watched."""
+        self.restart()
+        self._start, self._pasts = start, pasts
+        self._context = self._transcode.each(state for state in own[1:] if state is not None)
+
+    @property
+    def pasts(self) -> Mapping[int, Past]:
+        return self._pasts
+
+    @property
+    def is_trusted(self) -> bool:
+        """Whether the next step and its context are true transitions."""
+        return max(self.untrusted, default=-3) < self._start + len(self.states) - 2
+
     def discard(self) -> None:
         self._advance(self._start + len(self.states))
 
@@ -196,7 +211,7 @@ class StepLog:
     def _advance(self, start: int) -> None:
         self._start, self.states, self.final = start, [], False
         self.refused = {step for step in self.refused if step >= start}
-        self.untrusted = {step for step in self.untrusted if step >= start}
+        self.untrusted = {step for step in self.untrusted if step >= start - 2}
 
 
 def sightings(run: Run, original: BatchMonitor) -> Iterator[tuple[Violation, ...]]:
@@ -228,13 +243,21 @@ class Trial:
         pairs = list(zip(steps, current.steps(run.states[run.version], run.final), strict=True))
         if failed := {step for step in set(steps) if earlier.broken(step)}:
             last = max(at for at, step in enumerate(steps) if step in failed)
-            pairs, self._total, self._each = pairs[last + 1 :], 0, Counter()
-        for (old, new), count in Counter(pairs).items():
-            if tested := [
-                n for n in self.names if earlier.admitted_share(n, old) < current.admitted_share(n, new)
-            ]:
-                self._total += count
-                self._each.update(dict.fromkeys(tested, count))
+            pairs = pairs[last + 1 :]
+            self.fail()
+        for pair, count in Counter(pairs).items():
+            self.count(self.tested(earlier, current, *pair), count)
+
+    def fail(self) -> None:
+        self._total, self._each = 0, Counter()
+
+    def tested(self, earlier: BatchMonitor, current: BatchMonitor, old: int, new: int) -> tuple[str, ...]:
+        """The assumptions that a step tests, given as each of the two versions packs it."""
+        return tuple(n for n in self.names if earlier.admitted_share(n, old) < current.admitted_share(n, new))
+
+    def count(self, tested: tuple[str, ...], times: int) -> None:
+        self._total += times * bool(tested)
+        self._each.update(dict.fromkeys(tested, times))
 
     def remaining(self, wait: int) -> int:
         """How many more tests it needs at least. Each assumption must have its share of the `wait`."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import importlib.util
 from collections.abc import Collection
 from typing import Any, Literal
 
@@ -35,8 +36,12 @@ def selected(options: Collection[str], others: Collection[str] = ()) -> str:
     return max((_OPTIONS[option] for option in options), key=list(PACKAGES).index, default=DEFAULT)
 
 
-def part(method: str, name: Literal["filter", "method", "repairer"]) -> Any:
+def part(method: str, name: Literal["filter", "method", "repairer", "batch"]) -> Any:
     """What the module of this name in a method's folder has under the same name in capitals."""
     if method not in PACKAGES:
         raise InputError(f"This shield needs the method {method!r}, which is not registered.")
     return getattr(importlib.import_module(f"{PACKAGES[method]}.{name}"), name.upper())
+
+
+def has_part(method: str, name: str) -> bool:
+    return importlib.util.find_spec(f"{PACKAGES[method]}.{name}") is not None

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
+from repairrl.evidence.batch import BatchLog
 from repairrl.evidence.experience import Experience
-from repairrl.evidence.steps import BATCH, BatchMonitor, Keys, StepLog, Trial, sightings
+from repairrl.evidence.steps import BATCH, BatchMonitor, Keys, Run, StepLog, Trial, sightings
 from repairrl.methods.interfaces import repairer_of
 from repairrl.supervisor.journal.archive import Archive
 from repairrl.supervisor.settings import Settings
 
 # A return may come this share of its wait late, so that a trial that stands still does not slow each step.
 _LATENESS = 1 / 32
+_MOST_LOGGED = 1 << 18
+# A watcher's test takes as long as several steps of a large batch.
+_WATCHER_DELAY = 8
 
 
 class StepEvidence:
@@ -67,13 +73,36 @@ class StepEvidence:
                 self.watcher.add(keys[:-1], keys[1:])
             if not repairs:
                 continue
-            known = len(run.context)
-            self.experience.add(run.start - known, run.context + run.keys, known=known)
-            if 0 in run.states:
-                for violations in sightings(run, self.watched[0]):
-                    self._archive.sightings.add(run.version, violations)
+            self._learn(run)
             for trial in self._trials[self._version]:
                 trial.add(run, self.watched)
+
+    def _learn(self, run: Run) -> None:
+        known = len(run.context)
+        self.experience.add(run.start - known, run.context + run.keys, known=known)
+        if 0 in run.states:
+            for violations in sightings(run, self.watched[0]):
+                self._archive.sightings.add(run.version, violations)
+
+    def batch_log(self, copies: int) -> BatchLog:
+        return BatchLog(self._version, self._archive.shield(self._version), self.keys, self.watched, copies)
+
+    def absorb_batch(self, log: BatchLog, sample: Iterable[int]) -> None:
+        """The watcher and the trials get every step. The learner, which keeps a sample, gets these."""
+        self.steps += len(log)
+        if self.watcher is not None:
+            self.watcher.add(*log.transitions())
+        for trial in self._trials[self._version]:
+            log.test(trial)
+        for copy in sample if self._settings.on_violation == "repair" else ():
+            for run in log.runs(copy):
+                self._learn(run)
+        log.entries.clear()
+
+    def rows(self, copies: int) -> int:
+        """How many steps of each copy a `BatchLog` may hold."""
+        most = _MOST_LOGGED // copies if self.watcher is None else max(BATCH // copies, _WATCHER_DELAY)
+        return min(most, self.batch(copies))
 
     def batch(self, copies: int) -> int:
         """How many steps each copy may log before a return could be due."""

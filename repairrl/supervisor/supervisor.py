@@ -62,6 +62,17 @@ class Supervisor:
     def specification(self) -> Specification:
         return self.versions.archive.specification(self.version)
 
+    @property
+    def is_repairing(self) -> bool:
+        return self._backlog.pending is not None
+
+    @property
+    def has_work(self) -> bool:
+        """Whether `review` has something to do that no one track would tell it of."""
+        evidence = self.versions.evidence
+        due = (evidence.watcher is not None and evidence.watcher.due) or evidence.passed() is not None
+        return due or self.is_repairing or bool(self._backlog.waiting)
+
     def restart(self, track: Track) -> None:
         """Begin an episode. This is when evidence is saved, and other users of the journal are heard."""
         self._withdrawals.end_episode(track)
@@ -97,7 +108,7 @@ class Supervisor:
             ):
                 track.happened().repairing = True
             if track.decision is not None and track.decision.recovering:
-                self.note(track.shield.strategy.filter.recovery(track.decision), track)
+                self.note(track.shield.strategy.filter.recovery(track.decision), track.steps)
             track.eventful = False
 
     def rollback(self, version: int) -> None:
@@ -114,6 +125,8 @@ class Supervisor:
 
     def close(self) -> None:
         self._backlog.abandon()
+        if self.versions.lane is not None:
+            self.versions.lane.gather()
         for track in self.tracks:
             track.finish()
         self.versions.absorb_all()
@@ -128,10 +141,10 @@ class Supervisor:
             error, self._error = self._error, None
             raise error
 
-    def note(self, what: str, track: Track) -> None:
+    def note(self, what: str, step: int) -> None:
         """Log something that may recur on every step."""
         if count := self._tally.add((self.version, what)):
-            logger.warning("%s, at step %d (%d so far).", what, track.steps, count)
+            logger.warning("%s, at step %d (%d so far).", what, step, count)
 
     # Violations
 

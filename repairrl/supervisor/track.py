@@ -9,6 +9,7 @@ from typing import Any
 from repairrl.errors import NoSafeActionError
 from repairrl.evidence.steps import StepLog
 from repairrl.runtime import Decision, Episode, Shield, Violation
+from repairrl.runtime.episode import Memory
 from repairrl.runtime.labels import clipped_labels, flattened
 from repairrl.supervisor.readings import Suspicion, inputs_read
 from repairrl.supervisor.settings import Settings
@@ -116,6 +117,30 @@ class Track:
             self.decision = self._episode.observe(self.inputs)
             self._note(self.decision.violations, complete=False)
             self.eventful = True
+
+    @property
+    def memory(self) -> Memory:
+        return self._episode.memory
+
+    @property
+    def is_ordinary(self) -> bool:
+        """Whether its `memory` says all that there is to know, and nobody waits to hear from it."""
+        decision = self.decision
+        if decision is None or decision.violations or decision.pursuing or decision.stuck:
+            return False
+        return not (self.incidents or self.suspicion or self.events) and self.log.is_trusted
+
+    def take_over(self, memory: Memory, *, judged: bool) -> None:
+        """Go on from an ordinary memory. If `judged`, its final breaches have been given."""
+        self._judged_step, self._doubted = memory.steps if judged else -1, (-1, ())
+        self._unsure_until, settings = 0, self._settings
+        self._episode = Episode(
+            self.shield, memory._replace(observed=None), settings.patience, settings.warn_after
+        )
+        if memory.observed is not None:
+            layout = self.shield.strategy.checker.layout
+            self.inputs = layout.unpack(memory.observed, layout.inputs.names)
+            self.decision = self._episode.observe(self.inputs)
 
     def observe(self, inputs: Mapping[str, Any]) -> None:
         self.decision = None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from repairrl.evidence.steps import StepLog
 from repairrl.runtime.preferences import view_of
@@ -20,6 +20,19 @@ if TYPE_CHECKING:
     from repairrl.repair.result import Repair
 
 
+class Lane(Protocol):
+    """Holds the episodes of some copies, and so many `logged` steps, while their tracks lie idle."""
+
+    @property
+    def logged(self) -> int: ...
+
+    def drain(self) -> None:
+        """Hand the logged steps to the evidence."""
+
+    def gather(self) -> None:
+        """Give each track its episode back."""
+
+
 class Versions:
     """Keeps every track under the version that the journal names. A swap is a journal entry, and no more."""
 
@@ -31,6 +44,7 @@ class Versions:
         self.shield = archive.shield(self.version)
         self.evidence = StepEvidence(archive, settings)
         self.retries = Retries()
+        self.lane: Lane | None = None
         self.tracks = [
             Track(settings, self.version, self.shield, StepLog(self.evidence.keys)) for _ in range(copies)
         ]
@@ -94,12 +108,15 @@ class Versions:
             track.eventful |= self.evidence.watcher is not None and self.evidence.watcher.due
 
     def absorb_all(self) -> None:
+        if self.lane is not None:
+            self.lane.drain()
         for track in self.tracks:
             self.absorb(track)
 
     def now(self) -> int:
         """The number of steps so far, of all copies together."""
-        return self.evidence.steps + sum(len(track.log.states) for track in self.tracks)
+        batched = 0 if self.lane is None else self.lane.logged
+        return self.evidence.steps + batched + sum(len(track.log.states) for track in self.tracks)
 
     def as_evidence(self, window: Window) -> Window:
         """Each repair is learnt from the original, so it needs the original's memory of the past."""
@@ -109,6 +126,8 @@ class Versions:
         history = self.archive.history
         if history.version == self.version:
             return
+        if self.lane is not None:
+            self.lane.gather()
         self.shield = self.archive.shield(history.version)
         self.version = history.version
         self.retries = Retries()

@@ -13,6 +13,8 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
+from repairrl.batch.labels import as_array
+from repairrl.batch.table import some
 from repairrl.errors import InputError
 
 MAX_CHOICES = 65_536
@@ -51,6 +53,14 @@ class Actions(ABC):
         """A copy of a choice's action, which the caller may keep or change."""
         return self.choices[choice].copy()
 
+    def locate_all(self, actions: Any, copies: int) -> NDArray[np.int64] | None:
+        """The choice of each copy's action. None if `locate` has to look at each."""
+        return None
+
+    def actions(self, choices: NDArray[np.int64]) -> NDArray[Any]:
+        """The actions of these choices, in a new array."""
+        raise NotImplementedError
+
     def scores(self, given: Any) -> NDArray[np.float64]:
         """One score for each choice, from what the agent gave."""
         scores = _flat(given)
@@ -82,6 +92,16 @@ class DiscreteActions(Actions):
     def action(self, choice: int) -> int:
         return choice + self._start
 
+    def locate_all(self, actions: Any, copies: int) -> NDArray[np.int64] | None:
+        array = _numbers(actions, copies)
+        if array is None or array.ndim > 1 or array.dtype.kind == "f" or array.dtype == np.uint64:
+            return None
+        choices: NDArray[np.int64] = np.subtract(array, self._start, dtype=np.int64)
+        return None if some(choices.view(np.uint64) >= self._count) else choices
+
+    def actions(self, choices: NDArray[np.int64]) -> NDArray[Any]:
+        return choices + self._start if self._start else choices.copy()
+
     def mask(self, allowed: Sequence[int]) -> NDArray[np.bool_]:
         mask = np.zeros(self._count, dtype=bool)
         mask[list(allowed)] = True
@@ -105,6 +125,7 @@ class FactoredActions(Actions):
         combinations = list(itertools.product(*ranges))
         self._choice_of = {combination: i for i, combination in enumerate(combinations)}
         self.choices = [np.array(c, dtype=space.dtype).reshape(space.shape) for c in combinations]
+        self._all, self._sizes = np.array(self.choices), _ints(sizes)
         # MaskablePPO lays the components' values end to end. Each choice has one slot in each component.
         self._width = int(sizes.sum())
         self._slots = np.array(combinations) - _ints(starts) + np.cumsum([0, *_ints(sizes)[:-1]])
@@ -114,6 +135,17 @@ class FactoredActions(Actions):
         if choice is None:
             raise self._outside(action)
         return self.action(choice), choice
+
+    def locate_all(self, actions: Any, copies: int) -> NDArray[np.int64] | None:
+        if (array := _numbers(actions, copies)) is None or array.size != copies * len(self._sizes):
+            return None
+        steps = array.reshape(copies, -1) - self._all[0].ravel().astype(np.int64)
+        if not ((steps >= 0) & (steps < self._sizes) & (steps == np.floor(steps))).all():
+            return None
+        return np.asarray(np.ravel_multi_index(tuple(steps.T.astype(np.int64)), self._sizes))
+
+    def actions(self, choices: NDArray[np.int64]) -> NDArray[Any]:
+        return self._all.take(choices, axis=0)
 
     def mask(self, allowed: Sequence[int]) -> NDArray[np.bool_]:
         mask = np.zeros(self._width, dtype=bool)
@@ -223,6 +255,14 @@ def _by_component(mask: NDArray[np.int8], sizes: NDArray[Any]) -> Any:
 def _check_size(space: spaces.Space[Any], count: int) -> None:
     if count > MAX_CHOICES:
         raise InputError(f"{space} has {count:,} actions, and a wrapper takes at most {MAX_CHOICES:,}.")
+
+
+def _numbers(actions: Any, copies: int) -> NDArray[Any] | None:
+    try:
+        array = np.asarray(actions) if isinstance(actions, list | tuple) else as_array(actions)
+    except (TypeError, ValueError):
+        return None
+    return array if array.shape[:1] == (copies,) and array.dtype.kind in "biuf" else None
 
 
 def _ints(array: NDArray[Any]) -> list[int]:

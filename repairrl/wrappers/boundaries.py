@@ -18,10 +18,11 @@ from typing import Any
 import numpy as np
 
 from repairrl.runtime import Decision
+from repairrl.runtime.labels import Labels
 from repairrl.wrappers.guard import MASK_KEYS, Guard, Upcoming
 
 Info = dict[str, Any]
-_FINAL_KEYS = ("final_obs", "terminal_observation", "final_observation")
+FINAL_KEYS = ("final_obs", "terminal_observation", "final_observation")
 
 
 @dataclass
@@ -34,7 +35,7 @@ class Start:
 
     observation: Any
     info: Info
-    labels: Mapping[str, Any] | None = None
+    labels: Labels | None = None
     certain: bool = True
     rival: Decision | None = None
 
@@ -45,11 +46,11 @@ class Boundary:
     `after_end` is what the step after an end is, or None if the step that ends an episode also resets it.
     """
 
-    STATE = ("_cut_short", "_frames", "_intact")
+    STATE = ("cut_short", "_frames", "_intact")
 
     def __init__(self, guard: Guard, after_end: Upcoming | None) -> None:
         self._guard, self._after_end = guard, after_end
-        self._cut_short = False
+        self.cut_short = False
         self._frames: tuple[int, int] | None = None
         self._intact: set[tuple[Any, ...]] = set()
 
@@ -71,34 +72,42 @@ class Boundary:
             track.lose_past()
 
     def arrive(
-        self, observation: Any, info: Info, terminated: bool, truncated: bool, reset_info: Info | None = None
+        self,
+        observation: Any,
+        info: Info,
+        terminated: bool,
+        truncated: bool,
+        reset_info: Info | None = None,
+        labels: Labels | None = None,
+        final_labels: Labels | None = None,
     ) -> Start | None:
         """Take in a step. If it began an episode, that start is to `begin` after the supervisor's review.
 
-        `reset_info` goes with a first observation, where that is not in `info`.
+        `reset_info` goes with a first observation, where that is not in `info`. The labels are those of
+        `observation` and of the final one in `info`, if they have been worked out already.
         """
         guard, ended = self._guard, terminated or truncated
         expected = guard.upcoming
-        if expected is not Upcoming.RESET and self._cut_short and truncated:
+        if expected is not Upcoming.RESET and self.cut_short and truncated:
             expected = Upcoming.TRANSITION  # The caller ignores a time limit. A reset would have lifted it.
-        self._cut_short = truncated and not terminated
+        self.cut_short = truncated and not terminated
         was_reset = self._was_reset(info) if reset_info is None else None
-        resets_now = ended and (self._after_end is None or any(key in info for key in _FINAL_KEYS))
+        resets_now = ended and (self._after_end is None or any(key in info for key in FINAL_KEYS))
         guard.upcoming = Upcoming.TRANSITION
         if ended and not resets_now and self._after_end is not None:
             guard.upcoming = self._after_end
         if expected is Upcoming.RESET:
-            return Start(observation, info)
+            return Start(observation, info, labels)
         if resets_now:
             if expected is not Upcoming.TRANSITION:
                 guard.track.lose_past()
-            first = Start(observation, info if reset_info is None else reset_info)
-            return self._end_and_reset(info, first, was_reset)
+            first = Start(observation, info if reset_info is None else reset_info, labels)
+            return self._end_and_reset(info, first, was_reset, final_labels)
         if expected is Upcoming.TRANSITION:
-            guard.see(observation, info)
+            guard.see(observation, info, labels)
             return None
         # A step that only resets never ends an episode.
-        start = self._settle(Start(observation, info), False if ended else was_reset, expected)
+        start = self._settle(Start(observation, info, labels), False if ended else was_reset, expected)
         if start is not None:
             guard.take_back()
         return start
@@ -111,16 +120,17 @@ class Boundary:
             return None
         return now[0] != before[0] or now[1] < before[1]
 
-    def _end_and_reset(self, info: Info, first: Start, was_reset: bool | None) -> Start | None:
+    def _end_and_reset(
+        self, info: Info, first: Start, was_reset: bool | None, labels: Labels | None
+    ) -> Start | None:
         guard = self._guard
-        final = next((info[key] for key in _FINAL_KEYS if info.get(key) is not None), None)
-        final_info = _final_info(info, first)
+        final, final_info = final_of(info, first.info)
         if was_reset is False and final_info is None:
             return self._settle(first, False, Upcoming.LIKELY_RESET)
         if final is not None:
             # ALE gives a final observation without its info, and the labels may need that.
             if final_info is not None:
-                self._see_final(final, final_info, first)
+                self._see_final(final, final_info, first, labels)
             return first
         start = self._settle(first, was_reset, Upcoming.LIKELY_RESET)
         # If this observation could be the final one after all, the reset may be still to come.
@@ -135,7 +145,7 @@ class Boundary:
         if was_reset:
             return start
         guard, track = self._guard, self._guard.track
-        start.labels = guard.label(start.observation, start.info)
+        start.labels = start.labels or guard.label(start.observation, start.info)
         suspicion = track.suspicion
         track.distrust()
         guard.see(start.observation, start.info, start.labels)
@@ -154,22 +164,24 @@ class Boundary:
             track.intersect(anew)
         return None
 
-    def _see_final(self, observation: Any, info: Info, first: Start) -> None:
+    def _see_final(self, observation: Any, info: Info, first: Start, given: Labels | None) -> None:
         """An environment that changes its observation in place has overwritten the final one by now."""
         guard, track = self._guard, self._guard.track
-        final = {"observation": observation, "info": info}
-        same = list(self._unchanged(final, {"observation": first.observation, "info": first.info}, ()))
-        if not same:
-            guard.see(observation, info)
+        if not (same := self.unchanged(observation, info, first)):
+            guard.see(observation, info, given)
             return
-        labels = track.flat(guard.label(observation, info))
-        first.labels = track.flat(guard.label(first.observation, first.info))
+        labels = track.flat(given or guard.label(observation, info))
+        first.labels = track.flat(first.labels or guard.label(first.observation, first.info))
         alike = {name for name, value in labels.items() if np.array_equal(value, first.labels.get(name, ()))}
         # A dictionary that is reused leaves no label as it was, while an array may be one part of several.
         doubtful = alike if any(same) or len(alike) == len(labels) else set()
         guard.see(observation, info, labels)
         if doubtful:
             track.doubt(doubtful)
+
+    def unchanged(self, observation: Any, info: Info, first: Start) -> list[bool]:
+        final = {"observation": observation, "info": info}
+        return list(self._unchanged(final, {"observation": first.observation, "info": first.info}, ()))
 
     def _unchanged(self, final: Any, first: Any, path: tuple[Any, ...]) -> Iterator[bool]:
         """For each part that a reset may have overwritten, whether it is an array, and not a dictionary.
@@ -179,7 +191,7 @@ class Boundary:
         if isinstance(final, tuple | list) and isinstance(first, tuple | list):
             final, first = dict(enumerate(final)), dict(enumerate(first))
         if isinstance(final, Mapping) and isinstance(first, Mapping):
-            keys = [key for key in final if key in first and key not in (*MASK_KEYS, *_FINAL_KEYS)]
+            keys = [key for key in final if key in first and key not in (*MASK_KEYS, *FINAL_KEYS)]
             for key in keys:
                 yield from self._unchanged(final[key], first[key], (*path, key))
             scalars = [key for key in keys if np.isscalar(final[key]) and np.isscalar(first[key])]
@@ -202,12 +214,14 @@ class Boundary:
             yield is_array
 
 
-def _final_info(info: Info, first: Start) -> Info | None:
+def final_of(info: Info, first_info: Info) -> tuple[Any, Info | None]:
+    """The final observation in a step's info, and its own info. Either may be missing."""
+    final = next((info[key] for key in FINAL_KEYS if info.get(key) is not None), None)
     if "final_info" in info:
-        return dict(info["final_info"] or {})
-    if first.info is not info or "terminal_observation" in info:
-        return info
-    return {} if all(key in _FINAL_KEYS for key in info) else None
+        return final, dict(info["final_info"] or {})
+    if first_info is not info or "terminal_observation" in info:
+        return final, info
+    return final, {} if all(key in FINAL_KEYS for key in info) else None
 
 
 def _frames(info: Info) -> tuple[int, int] | None:

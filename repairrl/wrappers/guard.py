@@ -16,7 +16,7 @@ from repairrl.runtime import Decision, Violation
 from repairrl.supervisor.supervisor import Supervisor
 from repairrl.supervisor.track import Events
 from repairrl.variables import State
-from repairrl.wrappers.infos import CONVERSION, convertible, flatten
+from repairrl.wrappers.infos import CONVERSION, finished
 from repairrl.wrappers.options import Options
 from repairrl.wrappers.replacement import Replacer
 from repairrl.wrappers.table import ActionTable, Choices
@@ -61,7 +61,7 @@ class Guard:
     `own` is what the environment's `action_masks()` gives now, or None.
     """
 
-    STATE = ("report", "upcoming", "replacer", "lists_masks", "_observation", "_listed", "_warned_of_label")
+    STATE = ("report", "upcoming", "replacer", "lists_masks", "observation", "_listed", "_warned_of_label")
 
     def __init__(self, supervisor: Supervisor, table: ActionTable, options: Options, copy: int) -> None:
         self.track = supervisor.tracks[copy]
@@ -71,7 +71,7 @@ class Guard:
         self._supervisor = supervisor
         self.table = table
         self._options = options
-        self._observation: Any = None
+        self.observation: Any = None
         self._move: int | State = 0
         self._listed: frozenset[int] | None = None
         self.lists_masks = False
@@ -79,6 +79,15 @@ class Guard:
         is_numbered = table.actions.choices == range(len(table.indices)) and not options.monitor_only
         self._numbered = len(table.indices) if is_numbered else 0
         self._taken_back: dict[str, Any] | None = None
+
+    @property
+    def is_ordinary(self) -> bool:
+        return self.upcoming is Upcoming.TRANSITION and self.track.is_ordinary
+
+    @property
+    def is_unused(self) -> bool:
+        """Whether it has no episode to end."""
+        return self.track.decision is None and not self.track.steps and self.track.events is None
 
     # Observations
 
@@ -90,18 +99,18 @@ class Guard:
     def end_episode(self) -> None:
         """No action will be taken on the latest observation, so what it breaks is reported now."""
         if breaches := self.track.final_breaches():
-            report = self.report = self.report or self._idle_report()
+            report = self.report = self.report or self.idle_report()
             report["broken_guarantees"] = [*dict.fromkeys([*report["broken_guarantees"], *breaches])]
 
     def label(self, observation: Any, info: dict[str, Any]) -> Mapping[str, Any]:
-        return self._options.label_state(observation, info)
+        return self._options.label_state(observation, info)  # type: ignore[misc]
 
     def see(self, observation: Any, info: dict[str, Any], labels: Mapping[str, Any] | None = None) -> None:
-        self._observation = observation
+        self.observation = observation
         if self.lists_masks or "action_mask" in info or "action_masks" in info:
             self._read_masks(observation, info)
         if labels is None:
-            labels = self._options.label_state(observation, info)
+            labels = self._options.label_state(observation, info)  # type: ignore[misc]
         try:
             self.track.observe(labels)
         except InputError as error:
@@ -132,7 +141,7 @@ class Guard:
         if new := [name for name in names if name not in self.track.happened().clipped]:
             self.track.happened().clipped += new
             self._supervisor.note(
-                f"Out of range, and read as the nearest value: {', '.join(new)}", self.track
+                f"Out of range, and read as the nearest value: {', '.join(new)}", self.track.steps
             )
 
     def decision(self) -> Decision:
@@ -206,10 +215,10 @@ class Guard:
     def pass_over(self, action: Any) -> Any:
         """Take an action that the environment will ignore, because it resets on this step."""
         proposed = self.table.actions.locate(action)[0]
-        self.report = self._idle_report(proposed)
+        self.report = self.idle_report(proposed)
         return proposed
 
-    def _idle_report(self, action: Any = None) -> dict[str, Any]:
+    def idle_report(self, action: Any = None) -> dict[str, Any]:
         """For a reset. With no action, the first one stands in, so that the values keep their types."""
         action = self.table.actions.action(0) if action is None else action
         report = {**_REPORT, "proposed": action, "executed": action, "broken_guarantees": []}
@@ -224,20 +233,20 @@ class Guard:
         self.track.incidents, self._taken_back = [], self.report
         self.report["broken_guarantees"] = []  # type: ignore[index]
 
-    def is_penalised(self, report: dict[str, Any]) -> bool:
-        return bool(report["overridden"]) and report is not self._taken_back
+    def is_penalised(self, report: dict[str, Any] | None) -> bool:
+        return bool(report and report["overridden"]) and report is not self._taken_back
 
     def _substitute(
         self, proposed: Any, index: int | None, allowed: Choices, permitted: frozenset[int] | None
     ) -> tuple[Any, int | State] | None:
         """The action in a forbidden one's place, and its move. None if the proposal is to pass."""
         if allowed:
-            return self.replacer.replace(self._observation, proposed, index, allowed)
+            return self.replacer.replace(self.observation, proposed, index, allowed)
         table, fallback = self.table, self._options.fallback
         if fallback is not None:
             action, choice = table.actions.locate(fallback(proposed) if callable(fallback) else fallback)
             if permitted is None or choice in permitted:
-                self._supervisor.note("No action is safe: using the fallback", self.track)
+                self._supervisor.note("No action is safe: using the fallback", self.track.steps)
                 found = self._index_of(action) if choice is None else table.indices[choice]
                 return action, table.label(action)[0] if found is None else found
         # To raise would end the run at each fatal end of an episode, on a step that is meant to reset it.
@@ -319,7 +328,7 @@ class Guard:
 
     def describe(self) -> dict[str, Any]:
         """Finish `report` with where the latest observation leaves the shield, and hand it over."""
-        track, report = self.track, self.report or self._idle_report()
+        track, report = self.track, self.report or self.idle_report()
         decision, self.report = track.decision, None
         if decision is None:
             raise _reset_needed()
@@ -339,9 +348,9 @@ class Guard:
             track.events = None
         if track.shield.protected and self._supervisor.versions.unkept:
             report["repair_failed"] = True
-        if self._options.info == "flat":
-            flatten(report)
-        return convertible(report) if CONVERSION in sys.modules else report
+        if self._options.info == "flat" or CONVERSION in sys.modules:
+            finished(report, flat=self._options.info == "flat")
+        return report
 
 
 def listed_masks(observation: Any, info: Mapping[str, Any]) -> list[Any]:

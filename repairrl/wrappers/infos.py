@@ -5,9 +5,11 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 CONVERSION = "gymnasium.wrappers.array_conversion"
 """The module behind `NumpyToTorch` and its kin. Gymnasium imports it only when one of them is used."""
@@ -29,12 +31,31 @@ def _exempt_from_conversion() -> None:
         sys.modules[CONVERSION].array_conversion.register(kind, lambda value, *_, **__: value)
 
 
-def flatten(report: dict[str, Any]) -> None:
-    """Give each key of a report one shape: a list becomes one string, and so does no goal."""
+class _Shared(list[str]):
+    """A list of names that many reports have in common."""
+
+    def _refuse(self, *_: Any) -> Any:
+        raise TypeError("Many reports share this list. Change a copy of it.")
+
+    append = extend = insert = remove = pop = clear = reverse = sort = _refuse  # type: ignore[assignment]
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+
+def finished(report: dict[str, Any], *, flat: bool) -> dict[str, Any]:
+    """Make a report fit for an array conversion further out. If `flat`, each key gets one shape."""
+    if converts := CONVERSION in sys.modules:
+        _exempt_from_conversion()
     for key, value in report.items():
-        if value.__class__ is list:
-            report[key] = " ".join(value)
-    report["pursuing"] = report["pursuing"] or ""
+        if flat and (value.__class__ is list or key == "pursuing"):
+            value = report[key] = value if isinstance(value, str) else " ".join(value or ())
+        if converts and isinstance(value, str):
+            report[key] = Text(value)
+        elif converts and value.__class__ is list and value:
+            report[key] = [Text(name) for name in value]
+    return report
 
 
 def count(names: str | Sequence[str]) -> int:
@@ -42,35 +63,76 @@ def count(names: str | Sequence[str]) -> int:
     return len(names.split() if isinstance(names, str) else names)
 
 
-def convertible(report: dict[str, Any]) -> dict[str, Any]:
-    """One copy's report, made fit for an array conversion further out."""
-    _exempt_from_conversion()
-    for key, value in report.items():
-        if isinstance(value, str):
-            report[key] = Text(value)
-        elif value.__class__ is list and value:
-            report[key] = [Text(name) for name in value]
-    return report
+class Common:
+    """What the reports of all copies have in common, step after step. Nobody can change it."""
+
+    def __init__(self, report: dict[str, Any], copies: int) -> None:
+        self.report = {key: _Shared(each) if isinstance(each, list) else each for key, each in report.items()}
+        self.columns = {key: _filled(each, copies) for key, each in self.report.items()}
+        self.everywhere = np.ones(copies, bool)
+        for column in (*self.columns.values(), self.everywhere):
+            column.flags.writeable = False
 
 
-def batched(reports: Mapping[int, dict[str, Any]], copies: int) -> dict[str, Any]:
-    """The reports as Gymnasium batches an info: an array for each `key`, and its mask in `_key`."""
-    columns: dict[str, Any] = {}
-    for key in dict.fromkeys(key for report in reports.values() for key in report):
-        given = {copy: report[key] for copy, report in reports.items() if key in report}
-        sample = next(iter(given.values()))
-        if sample is None or isinstance(sample, str | list):
-            column = np.empty(copies, dtype=object)
-            if CONVERSION in sys.modules:
-                _exempt_from_conversion()
-                column = column.view(Texts)
-        else:
-            column = np.zeros((copies, *np.shape(sample)), dtype=np.asarray(sample).dtype)
-        having = np.zeros(copies, dtype=bool)
-        for copy, value in given.items():
-            column[copy], having[copy] = value, True
-        columns[key], columns[f"_{key}"] = column, having
-    return {"shield": columns, "_shield": np.array([copy in reports for copy in range(copies)])}
+@dataclass
+class Reports:
+    """The reports of the copies `having` one. A value is in `each`, else in `columns`, else `common`."""
+
+    having: NDArray[np.bool_]
+    each: Mapping[int, dict[str, Any]]
+    common: Common | None = None
+    columns: dict[str, NDArray[Any]] = field(default_factory=dict)
+
+    def listed(self) -> list[dict[str, Any]]:
+        """A dictionary for each copy."""
+        reports = list(map(dict.copy, [self.common.report if self.common else {}] * len(self.having)))
+        for key, column in self.columns.items():
+            for report, value in zip(reports, column.tolist() if column.ndim == 1 else column, strict=True):
+                report[key] = value
+        for copy, report in self.each.items():
+            reports[copy].update(report)
+        return reports
+
+    def batched(self) -> dict[str, Any]:
+        """As Gymnasium batches an info: an array for each `key`, and its mask in `_key`."""
+        having, columns, masks = self.having, {}, {}
+        if self.common is not None:
+            columns = self.common.columns | self.columns
+            masks = dict.fromkeys(_mask_keys(*columns), self.common.everywhere)
+        # A tensor cannot be read-only.
+        if CONVERSION in sys.modules or np.count_nonzero(having) < len(having):
+            columns = {key: column.copy() for key, column in columns.items()}
+            masks = {key: having.copy() for key in masks}
+            for column in columns.values():
+                column[~having] = None if column.dtype == object else 0
+        for copy, report in self.each.items():
+            for key, value in report.items():
+                if key not in columns:
+                    blank = None if _is_text(value) else np.zeros_like(value)
+                    columns[key], masks[f"_{key}"] = _filled(blank, len(having)), np.zeros(len(having), bool)
+                elif not columns[key].flags.writeable:
+                    columns[key] = columns[key].copy()
+                columns[key][copy] = value
+                if self.common is None:
+                    masks[f"_{key}"][copy] = True
+        return {"shield": columns | masks, "_shield": having}
+
+
+@functools.cache
+def _mask_keys(*keys: str) -> list[str]:
+    return [f"_{key}" for key in keys]
+
+
+def _is_text(value: Any) -> bool:
+    return value is None or isinstance(value, str | list)
+
+
+def _filled(value: Any, copies: int) -> NDArray[Any]:
+    if not _is_text(value):
+        return np.asarray(value)[None].repeat(copies, axis=0)
+    column = np.empty(copies, dtype=object)
+    column.fill(value)
+    return column.view(Texts) if CONVERSION in sys.modules else column
 
 
 def info_of(infos: Mapping[str, Any], copy: int) -> dict[str, Any]:

@@ -22,7 +22,8 @@ InfoForm = Literal["lists", "flat"]
 class Options(Settings):
     """The supervisor's settings, and those about observations and actions. `ShieldWrapper` explains each."""
 
-    label_state: LabelState
+    label_state: LabelState | None = None
+    label_states: Callable[[Any, Any], Mapping[str, Any]] | None = None
     label_action: LabelAction
     replace: Replace = "random"
     scores: Callable[[Any], Any] | None = None
@@ -45,7 +46,9 @@ class Options(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("label_state", "label_action"):
+        if self.label_state is not None and self.label_states is not None:
+            raise InputError("Give label_state or label_states, not both: each says how to label a state.")
+        for name in ("label_state" if self.label_states is None else "label_states", "label_action"):
             if not callable(getattr(self, name)):
                 raise InputError(f"{name} must be a function, not {getattr(self, name)!r}.")
         check_choice("out_of_range", self.out_of_range, ("raise", "clip"))

@@ -2,30 +2,36 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 import random
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from repairrl.batch.table import Flags, Integers
 from repairrl.wrappers.options import Options
 from repairrl.wrappers.table import ActionTable, Choices
 
 logger = logging.getLogger(__name__)
 
 MAX_CACHED = 4096
+_DRAWN_AHEAD = 128
 
 
 class Replacer:
     """One copy of the environment has one, with a random stream of its own."""
 
-    STATE = ("_random", "_warned")
+    STATE = ("_random", "ahead", "_warned")
 
     def __init__(self, table: ActionTable, options: Options, copy: int) -> None:
         self._table = table
         self._options = options
         self._copy = copy
         self._random = random.Random()
+        self.ahead: list[float] = []
+        """Numbers that were drawn for the lane and not used, the next one last."""
         self._nearest_cache: dict[tuple[Choices, int], int] = {}
         self._warned = False
         if options.seed is not None:
@@ -34,6 +40,12 @@ class Replacer:
     def reseed(self, seed: int | None) -> None:
         # A text seed is hashed, so this stream is unrelated to any that the environment makes from `seed`.
         self._random.seed(f"{self._options.seed} {seed} {self._copy}")
+        self.ahead = []
+
+    def draw(self, count: int) -> list[float]:
+        """The next numbers of the stream."""
+        drawn, self.ahead = self.ahead[::-1], []
+        return drawn + list(itertools.starmap(self._random.random, itertools.repeat((), count - len(drawn))))
 
     def replace(
         self, observation: Any, proposed: Any, index: int | None, allowed: Choices
@@ -44,7 +56,7 @@ class Replacer:
             scores = table.actions.scores(self._options.scores(observation))
             choice = allowed[int(np.argmax(np.nan_to_num(scores[list(allowed)], nan=-np.inf)))]
         elif how == "random":
-            choice = allowed[int(self._random.random() * len(allowed))]
+            choice = allowed[int((self.ahead.pop() if self.ahead else self._random.random()) * len(allowed))]
         elif callable(how):
             offered = [table.actions.action(each) for each in allowed]
             answer, place = table.actions.locate(how(observation, proposed, offered))
@@ -52,12 +64,12 @@ class Replacer:
             if found is not None and table.is_among(allowed, place, found):
                 return answer, found
             self._warn_of(answer)
-            choice = self._nearest(proposed, index, allowed)
+            choice = self.nearest(proposed, index, allowed)
         else:
-            choice = self._nearest(proposed, index, allowed)
+            choice = self.nearest(proposed, index, allowed)
         return table.actions.action(choice), table.indices[choice]
 
-    def _nearest(self, proposed: Any, index: int | None, allowed: Choices) -> int:
+    def nearest(self, proposed: Any, index: int | None, allowed: Choices) -> int:
         if not isinstance(proposed, int):
             return self._search(proposed, index, allowed)
         choice = self._nearest_cache.get((allowed, proposed))
@@ -85,3 +97,24 @@ class Replacer:
                 "action is used instead, now and whenever this happens again.",
                 answer,
             )
+
+
+class Draws:
+    """The next numbers of many replacers' streams, drawn ahead so that they can be taken as an array."""
+
+    def __init__(self, replacers: Sequence[Replacer]) -> None:
+        self._replacers = replacers
+        self._numbers = np.empty((len(replacers), _DRAWN_AHEAD))
+        self._used = np.full(len(replacers), _DRAWN_AHEAD)
+
+    def peek(self, copies: Integers) -> Any:
+        for copy in copies[self._used[copies] == _DRAWN_AHEAD].tolist():
+            self._numbers[copy], self._used[copy] = self._replacers[copy].draw(_DRAWN_AHEAD), 0
+        return self._numbers.take(copies * _DRAWN_AHEAD + self._used[copies])
+
+    def use(self, copies: Flags) -> None:
+        self._used += copies
+
+    def give_back(self, copy: int) -> None:
+        self._replacers[copy].ahead += self._numbers[copy, self._used[copy] :][::-1].tolist()
+        self._used[copy] = _DRAWN_AHEAD

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from repairrl.spec import Specification
     from repairrl.supervisor.journal.history import Failure
 
-Arrival = tuple[Any, Info, bool, bool, Info | None]
+Arrival = tuple[Any, ...]
 """What a step returned for one copy: the arguments of `Boundary.arrive`."""
 
 
@@ -66,10 +66,13 @@ class Shielded(Portable):
         masks = None if self._read_masks is None else self._read_masks()
         return [None] * len(self._guards) if masks is None else masks
 
-    def _offered(self) -> list[Choices]:
-        for guard in self._guards:
-            guard.decision()  # Before a reset, the environment may be in no state to give a mask.
-        return [guard.offered(own) for guard, own in zip(self._guards, self._own_masks(), strict=True)]
+    def _offered(self, copies: Sequence[int]) -> list[Choices]:
+        for copy in copies:
+            self._guards[
+                copy
+            ].decision()  # Before a reset, the environment may be in no state to give a mask.
+        own = self._own_masks()
+        return [self._guards[copy].offered(own[copy]) for copy in copies]
 
     def _narrowed(self, infos: Mapping[int, Info]) -> dict[int, Info]:
         """For each copy whose info has a mask, that mask without the actions that the shield forbids."""
@@ -80,36 +83,34 @@ class Shielded(Portable):
             for copy, info in having.items()
         }
 
-    def _reset(self, starts: Mapping[int, Start]) -> dict[int, dict[str, Any]]:
-        """Take in a call of `reset()`. Gives the report of each copy that it concerned."""
+    def _reset(self, starts: Mapping[int, Start]) -> None:
+        """Take in a call of `reset()`."""
         for copy in starts:
             self._guards[copy].report, self._guards[copy].upcoming = None, Upcoming.TRANSITION
         self._begin(starts)
-        return {copy: self._guards[copy].describe() for copy in starts}
 
-    def _advance(self, arrivals: Sequence[Arrival]) -> dict[int, dict[str, Any]]:
-        """Take in a step of every copy. Gives each copy's report.
+    def _advance(self, arrivals: Mapping[int, Arrival]) -> None:
+        """Take in a step of these copies.
 
         All copies look before any repairs, so each reports what it saw and one repair serves them all. A
         final observation is dealt with before the next episode's first.
         """
-        stepped = [copy for copy, guard in enumerate(self._guards) if guard.upcoming is not Upcoming.RESET]
+        stepped = [copy for copy in arrivals if self._guards[copy].upcoming is not Upcoming.RESET]
         try:
-            found = [each.arrive(*arrival) for each, arrival in zip(self._boundaries, arrivals, strict=True)]
+            found = {copy: self._boundaries[copy].arrive(*arrival) for copy, arrival in arrivals.items()}
         except BaseException:
             self._lose_sight(range(len(self._guards)))
             raise
-        starts = {copy: start for copy, start in enumerate(found) if start is not None}
+        starts = {copy: start for copy, start in found.items() if start is not None}
         try:
             self._review(stepped)
         except BaseException:
             self._lose_sight(starts)
             raise
-        for guard, (_, _, terminated, truncated, _) in zip(self._guards, arrivals, strict=True):
+        for copy, (_, _, terminated, truncated, *_) in arrivals.items():
             if terminated or truncated:
-                guard.end_episode()
+                self._guards[copy].end_episode()
         self._begin(starts)
-        return {copy: guard.describe() for copy, guard in enumerate(self._guards)}
 
     def _begin(self, starts: Mapping[int, Start]) -> None:
         if not starts:

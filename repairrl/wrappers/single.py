@@ -162,7 +162,8 @@ class ShieldWrapper(Shielded, gymnasium.Wrapper[Any, Any, Any, Any], RecordConst
         observation, info = self.env.reset(seed=seed, options=options)
         if seed is not None:
             self._guard.replacer.reseed(seed)
-        report = self._reset({0: Start(observation, info)})[0]
+        self._reset({0: Start(observation, info)})
+        report = self._guard.describe()
         self._supervisor.raise_deferred()
         return observation, {**info, **self._narrowed({0: info}).get(0, {}), "shield": report}
 
@@ -184,11 +185,11 @@ class ShieldWrapper(Shielded, gymnasium.Wrapper[Any, Any, Any, Any], RecordConst
         executed = guard.take(action) if self._is_plain else self._act(action)
         observation, reward, terminated, truncated, info = self.env.step(executed)
         if terminated or truncated or guard.upcoming is not _TRANSITION:
-            report = self._advance([(observation, info, bool(terminated), bool(truncated), None)])[0]
+            self._advance({0: (observation, info, bool(terminated), bool(truncated))})
         else:
             guard.see(observation, info)
             supervisor.review(supervisor.tracks)
-            report = guard.describe()
+        report = guard.describe()
         supervisor.raise_deferred()
         if self._settings.penalty and guard.is_penalised(report):
             reward = float(reward) - self._settings.penalty
@@ -227,7 +228,7 @@ class ShieldWrapper(Shielded, gymnasium.Wrapper[Any, Any, Any, Any], RecordConst
         return self._actions.sample_mask(self._choices())
 
     def _choices(self) -> Choices:
-        return self._guard.offered() if self._is_plain else self._offered()[0]
+        return self._guard.offered() if self._is_plain else self._offered([0])[0]
 
     def close(self) -> None:
         """Close the environment, stop any repair in the background, and save the journal."""

@@ -5,7 +5,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import SyncVectorEnv
 
 import repairrl
-from repairrl.wrappers.infos import batched
+from repairrl.wrappers.infos import Reports
 from tests.wrappers.ledge import FROM_INFO, JUMP, LABELS, STAY, WALK, Ledge, shield
 
 SLIPPING = [WALK, WALK, JUMP, WALK]
@@ -18,7 +18,7 @@ def test_reports_are_batched_as_gymnasium_would():
     expected = {}
     for copy, report in reports.items():
         expected = envs._add_info(expected, {"shield": report}, copy)
-    found = batched(reports, 3)
+    found = Reports(np.array([True, False, True]), reports).batched()
     found["shield"] = {key: np.asarray(column) for key, column in found["shield"].items()}
     assert data_equivalence(found, expected, exact=True)
 

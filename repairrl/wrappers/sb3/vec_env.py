@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+from gymnasium.vector.utils import concatenate, create_empty_array
 from numpy.typing import NDArray
 
 from repairrl._support.optional import require
@@ -14,7 +16,9 @@ from repairrl.methods.shields import ShieldSource
 from repairrl.wrappers import stack
 from repairrl.wrappers.batch import ShieldedBatch
 from repairrl.wrappers.boundaries import Info, Start
+from repairrl.wrappers.infos import Reports
 from repairrl.wrappers.options import Options
+from repairrl.wrappers.sights import Arrivals
 
 require("stable_baselines3", "rl")
 
@@ -32,14 +36,16 @@ MASKS = "action_masks"
 class ShieldVecEnv(ShieldedBatch, VecEnvWrapper):
     """One shield for all copies of a stable-baselines3 `VecEnv`.
 
-    It works as `ShieldWrapper` does, and one repair serves every copy. The labelling functions see one copy
-    at a time, as `venv` gives it, so put `VecNormalize` and `VecFrameStack` outside this wrapper. MaskablePPO
+    It works as `ShieldWrapper` does, and one repair serves every copy. The labels are of what `venv`
+    gives, so put `VecNormalize` and `VecFrameStack` outside this wrapper. MaskablePPO
     finds the masks through any outer wrapper.
 
     Args:
         venv: The vector environment.
         specification: The path of a Spectra or shield file, a `Specification` or a `Shield`.
-        **options: The keyword arguments of `ShieldWrapper`. `label_state` and `label_action` are required.
+        **options: The keyword arguments of `ShieldWrapper`. `label_action` is required, and so is either
+            `label_state`, which sees one copy at a time, or the much faster `label_states`. That goes from
+            the whole batch's observations and the list of infos to an array for each `env` variable.
 
     Raises:
         InputError: If an argument is wrong, or the action space cannot be shielded.
@@ -86,12 +92,9 @@ class ShieldVecEnv(ShieldedBatch, VecEnvWrapper):
         self._reseed(vars(self._base).get("_seeds") or [None] * self.num_envs, copies)
         observations = self.venv.reset()
         infos = self._last_reset_infos = self._reset_infos()
-        reports = self._reset({copy: Start(_row(observations, copy), infos[copy]) for copy in copies})
-        masks = self._narrowed(dict(enumerate(infos)))
-        self.reset_infos = [
-            {**infos[copy], **masks.get(copy, {}), "shield": reports[copy]} for copy in copies
-        ]
-        self._supervisor.raise_deferred()
+        seen = self._sights(self.observation_space, observations, infos)
+        reports = self._start(seen, copies)
+        self.reset_infos = _with_reports(infos, self._own_masks_in(seen, reports), reports)
         return observations
 
     def step_async(self, actions: NDArray[Any]) -> None:
@@ -99,19 +102,17 @@ class ShieldVecEnv(ShieldedBatch, VecEnvWrapper):
 
     def step_wait(self) -> VecEnvStepReturn:
         observations, rewards, dones, infos = self.venv.step_wait()
-        firsts = self._first_infos(infos, [copy for copy, done in enumerate(dones) if done])
-        reports = self._advance(
-            [
-                (_row(observations, copy), info, copy in firsts, False, firsts.get(copy))
-                for copy, info in enumerate(infos)
-            ]
+        ended = np.flatnonzero(dones).tolist()
+        step, firsts = (
+            self._sights(self.observation_space, observations, infos),
+            self._first_infos(infos, ended),
         )
-        masks = self._narrowed(dict(enumerate(infos)) | firsts)
+        arrivals = Arrivals(step, dones, np.zeros(self.num_envs, bool), firsts)
+        reports, rewards = self._arrive(arrivals, rewards)
+        masks = self._own_masks_in(arrivals.seen, reports)
         for copy, info in firsts.items():
             self.reset_infos[copy] = {**info, **masks.pop(copy, {})}
-        self._supervisor.raise_deferred()
-        infos = [{**info, **masks.get(copy, {}), "shield": reports[copy]} for copy, info in enumerate(infos)]
-        return observations, self._penalise(rewards, reports), dones, infos
+        return observations, rewards, dones, _with_reports(infos, masks, reports)
 
     def has_attr(self, attr_name: str) -> bool:
         return attr_name == MASKS or super().has_attr(attr_name)
@@ -125,16 +126,33 @@ class ShieldVecEnv(ShieldedBatch, VecEnvWrapper):
         self, method_name: str, *method_args: Any, indices: VecEnvIndices = None, **method_kwargs: Any
     ) -> list[Any]:
         if method_name == MASKS:
-            own, copies = self._own_masks(), self._get_indices(indices)
-            return [self._actions.mask(self._guards[copy].offered(own[copy])) for copy in copies]
+            copies = np.arange(self.num_envs)[list(self._get_indices(indices))]
+            return list(self._masks(set(copies.tolist()))[copies])
         if method_name == "step":
             raise InputError('env_method("step") would take an action past the shield. Call step() instead.')
         results = super().env_method(method_name, *method_args, indices=indices, **method_kwargs)
         if method_name == "reset":
-            pairs = zip(self._get_indices(indices), results, strict=True)
-            self._reset({copy % self.num_envs: Start(*result) for copy, result in pairs})
-            self._supervisor.raise_deferred()
+            self._reset_some([copy % self.num_envs for copy in self._get_indices(indices)], results)
         return results
+
+    def _reset_some(self, copies: list[int], results: Sequence[tuple[Any, Info]]) -> None:
+        """The rows of the copies that were not reset hold their latest observations, if there are any."""
+        self._gather()
+        seen, starts = self._lane.seen, {c: Start(*result) for c, result in zip(copies, results, strict=True)}
+        if self._settings.label_states is not None:
+            rows = [
+                starts.get(copy) or (seen.start(copy) if seen else starts[copies[0]])
+                for copy in range(self.num_envs)
+            ]
+            space: Any = self.observation_space
+            empty: Any = create_empty_array(space, self.num_envs)
+            batch = concatenate(space, [row.observation for row in rows], empty)
+            seen = self._sights(space, batch, [row.info for row in rows])
+            starts = {copy: seen.start(copy) for copy in copies}
+        self._reset(starts)
+        for copy in copies:
+            self._guards[copy].describe()
+        self._supervisor.raise_deferred()
 
     def close(self) -> None:
         try:
@@ -165,9 +183,8 @@ class ShieldVecEnv(ShieldedBatch, VecEnvWrapper):
         }
 
 
-def _row(observations: Any, copy: int) -> Any:
-    if isinstance(observations, Mapping):
-        return {key: values[copy] for key, values in observations.items()}
-    if isinstance(observations, tuple):
-        return tuple(values[copy] for values in observations)
-    return observations[copy]
+def _with_reports(infos: Sequence[Info], masks: Mapping[int, Info], reports: Reports) -> list[Info]:
+    merged = [{**info, "shield": report} for info, report in zip(infos, reports.listed(), strict=True)]
+    for copy, narrowed in masks.items():
+        merged[copy].update(narrowed)
+    return merged

@@ -1,0 +1,148 @@
+"""A batch gives the masks, actions, rewards and reports that its copies would get one at a time."""
+
+import itertools
+import os
+import random
+import re
+import shutil
+from collections import Counter
+from functools import cache, partial
+
+import pytest
+
+import repairrl
+from repairrl.errors import UnrealizableError
+from repairrl.evidence.experience import Experience
+from repairrl.supervisor.journal.sightings import Sightings
+from repairrl.synthesis.shields import synthesize
+from tests.batch.twins import MODES, Lawful, Tabular, compare, wrapped
+from tests.generators import random_actions, random_spec
+
+FIRST = int(os.environ.get("FIRST", 0))
+OPTIONS = [
+    {},
+    {"replace": "nearest", "info": "flat"},
+    {"penalty": 0.5, "warn_after": 2},
+    {"monitor_only": True},
+    {"replace": lambda observation, proposed, allowed: allowed[int(observation.sum()) % len(allowed)]},
+    {"fallback": None},
+    {"on_violation": "raise"},
+]
+MOVES = [(0, -1), (1, 0), (0, 1), (-1, 0)]
+
+
+@cache
+def written(seed):
+    for attempt in range(300):
+        spec = random_spec(f"{seed}/{attempt}", max_states=200)
+        actions = random_actions(f"{seed}/{attempt}", spec)
+        if len(actions) < 2 or not re.search(r"asm a\d: (G\(|alw)(?!.* F\()", spec.text):
+            continue
+        try:
+            shield = synthesize(spec, actions)
+        except UnrealizableError:
+            continue
+        if shield.forced_win is None:
+            return shield, partial(Lawful, shield)
+    raise AssertionError(seed)
+
+
+def table_of(rng, size, holes, slip):
+    def outcomes(row, col, move):
+        for chance, (down, right) in [(1 - slip, move), (slip, rng.choice(MOVES))][
+            : 2 - (rng.random() < 0.5)
+        ]:
+            cell = min(max(row + down, 0), size - 1), min(max(col + right, 0), size - 1)
+            yield chance, cell[0] * size + cell[1], 0, cell in holes
+
+    table = {}
+    for row, col in itertools.product(range(size), repeat=2):
+        rows = [list(outcomes(row, col, move)) for move in MOVES]
+        rows = [[(chance / sum(each[0] for each in row), *rest) for chance, *rest in row] for row in rows]
+        stays = [[(1.0, row * size + col, 0, True)]] * 4
+        table[row * size + col] = dict(enumerate(stays if (row, col) in holes else rows))
+    return table
+
+
+@cache
+def modelled(seed, risky):
+    for attempt in range(300):
+        rng = random.Random(f"{seed}/{attempt}")
+        size = rng.choice([4, 5])
+        holes = rng.sample(list(itertools.product(range(size), repeat=2))[1:], 3)
+        spec = repairrl.Specification.parse(
+            f"module Lake env Int(0..{size - 1}) row; env Int(0..{size - 1}) col; sys Int(0..3) move;"
+            "asm start: row = 0 & col = 0;"
+            + "".join(f"gar dry{at}: G(!(row = {r} & col = {c}));" for at, (r, c) in enumerate(holes))
+            + ("" if risky or seed % 2 else "gar home: GF(row = 0);")
+        )
+        table = table_of(rng, size, holes, 0.25)
+        model = repairrl.Model.from_table(
+            table,
+            label_state=lambda cell, info: {"row": cell // size, "col": cell % size},  # noqa: B023
+            label_action=lambda action: {"move": action},
+        )
+        bound = {"risk": rng.choice([0.1, 0.3, 1]), "horizon": rng.choice([None, 6, 30])} if risky else {}
+        try:
+            shield = repairrl.synthesize(spec, model=model, **bound)
+        except UnrealizableError:
+            continue
+        return shield, partial(Tabular, shield, table)
+    raise AssertionError(seed)
+
+
+KINDS = {"written": written, "grid": partial(modelled, risky=False), "risk": partial(modelled, risky=True)}
+
+
+def twins_for(kind, seed, mode, drift, **options):
+    shield, world = KINDS[kind](seed)
+    if seed % 4 == 0 and kind != "risk":
+        options |= {"liveness": "enforce", "patience": 3}
+    make = partial(world, drift=drift)
+    return [wrapped(make, shield, mode, batched=batched, **options) for batched in (True, False)]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_under_one_version(kind):
+    seen = Counter()
+    for seed, (mode, chosen) in enumerate(itertools.product(MODES, OPTIONS), FIRST):
+        options = {"on_violation": "warn", **chosen}
+        print(seed, mode, options)
+        seen += compare(twins_for(kind, seed, mode, 0.06 * (seed % 3 != 1), **options), mode, seed, 30)
+    assert seen["lane"] > 0.6 * seen["steps"]
+    assert min(seen["overridden"], seen["violations"], seen["broken_guarantees"]) > 0
+
+
+@pytest.mark.parametrize("kind", ["written", "grid"])
+def test_through_live_repairs(kind, monkeypatch):
+    # These are samples, which the two take at other times. Without them both must make the same repairs.
+    monkeypatch.setattr(Experience, "add", lambda *_, **__: None)
+    monkeypatch.setattr(Sightings, "add", lambda *_: None)
+    seen = Counter()
+    for seed, mode in enumerate(MODES, FIRST):
+        print(seed, mode)
+        twins = twins_for(kind, seed, mode, 0.015)
+        seen += compare(twins, mode, seed, 30)
+        assert twins[0].specification.text == twins[1].specification.text
+    assert seen["repaired"] and seen["lane"] > 0.5 * seen["steps"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_across_swaps_between_repaired_versions(kind, tmp_path):
+    seen = Counter()
+    for seed in range(FIRST, FIRST + 6):
+        mode, folders = MODES[seed % len(MODES)], [tmp_path / f"{seed}{name}" for name in "ab"]
+        print(seed, mode)
+        first = twins_for(kind, seed, mode, 0.02, journal=folders[0])[0]
+        compare([first], mode, seed, 30)
+        first.close()
+        shutil.copytree(*folders)
+        options = {"on_violation": "warn"}
+        twins = [twins_for(kind, seed, mode, 0.01, journal=folders[at], **options)[at] for at in (0, 1)]
+
+        def swap(step, twins=twins, versions=first.version + 1):
+            for envs in twins if step % 12 == 11 else ():
+                envs.rollback(step // 12 * 5 % versions)
+
+        seen += compare(twins, mode, seed, 40, swap)
+    assert seen["version"] > 100 and seen["lane"] > 0.6 * seen["steps"]
