@@ -53,7 +53,7 @@ class Table:
         """
         words: list[Integers] = []
         for part, shift in zip(parts, self._shifts, strict=True):
-            words.append(part if shift is None else words.pop() << shift | part)
+            words.append(np.asarray(part, np.int64) if shift is None else words.pop() << shift | part)
         slots = self._hashed(words) if self._keys else words[0]
         values: Integers = self._values.take(slots)
         missed = self._keys[0].take(slots) != words[0] if self._keys else values == UNKNOWN

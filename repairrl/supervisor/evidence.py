@@ -13,7 +13,7 @@ from repairrl.supervisor.settings import Settings
 
 # A return may come this share of its wait late, so that a trial that stands still does not slow each step.
 _LATENESS = 1 / 32
-_MOST_LOGGED = 1 << 18
+_MOST_LOGGED = 1 << 15
 # A watcher's test takes as long as several steps of a large batch.
 _WATCHER_DELAY = 8
 
