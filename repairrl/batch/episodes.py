@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from repairrl.batch.filter import Floats, NoBatchError, StepKeys, batch_filter
-from repairrl.batch.table import WORD, Flags, Integers, Table
+from repairrl.batch.table import WORD, Flags, Integers, Table, least, some
 from repairrl.runtime import Decision, Episode, Shield
 from repairrl.runtime.actions import ActionSet
 from repairrl.runtime.diagrams import NONE
@@ -16,8 +17,8 @@ from repairrl.runtime.episode import Memory
 from repairrl.runtime.filter import FilterWithMemory
 from repairrl.runtime.preferences import RepairedStrategy
 
-ECHOED, VIOLATED = -1, -2
-"""In place of an answer's number: the inputs only echo an earlier violation, or break an assumption."""
+UNUSUAL, VIOLATED = -1, -2
+"""In place of an answer's number. The second says that nothing is unusual but a newly broken assumption."""
 
 ANSWER_BITS = 24
 _MOST_MASK_ENTRIES = 1 << 18
@@ -48,6 +49,18 @@ class Memories(NamedTuple):
         for ours, theirs in zip(arrays, others, strict=True):
             ours[..., copies] = theirs
         return Memories(*arrays)
+
+
+class ByAction:
+    """A table by answer and action. It grows with the answers, so that its keys stay short."""
+
+    def __init__(self, episodes: Episodes, actions: int) -> None:
+        self._episodes, self._action_bits, self._bits = episodes, actions.bit_length(), 0
+
+    def get(self, answers: Integers, actions: Integers, fill: Callable[[int], int], live: Flags) -> Integers:
+        if (bits := len(self._episodes.masks).bit_length()) > self._bits:
+            self._table, self._bits = Table(bits + 2, self._action_bits), bits + 2
+        return self._table.get([answers, actions], fill, live)
 
 
 class Episodes:
@@ -82,14 +95,14 @@ class Episodes:
         verdicts = [*self.filter.widths, *(width for _, own in self._advisers for width in own.widths)]
         action, ranks = len(strategy.codes).bit_length(), [len(goals).bit_length()] * len(self._guarantees)
         self._numbers, self._met = Table(*self._keys.widths, *verdicts), Table(bits)
-        self._settled, self._finals = Table(2, action), Table(*self._keys.widths)
+        self._settled, self._finals = ByAction(self, len(strategy.codes)), Table(*self._keys.widths)
         self._chosen, self._broken = (Table(*self._keys.widths, ANSWER_BITS, action, *ranks) for _ in "ab")
         self.answers: dict[ActionSet, int] = {}
         self.decisions: list[Decision] = []
         self._breaches: list[tuple[str, ...]] = [()]
         # The rows at the end are for the negative numbers.
         self.masks = np.ones((3, len(strategy.codes)), bool)
-        self.winning, self.recovering, self.stuck, self.harmless = np.zeros((4, 3), bool)
+        self.winning, self.recovering, self.stuck, self.harmful = np.zeros((4, 3), bool)
 
     @property
     def full(self) -> bool:
@@ -126,8 +139,8 @@ class Episodes:
         own = np.array([self.filter.packed(m.own, m.steps) for m in each], float)
         live = ~np.isnan(own) & np.array([m.observed is not None for m in each])
         arrays = steps, older, old, last, waits.reshape(-1, len(each)), own, inputs, steps, own
-        memories, alarmed = self.observe(Memories(*arrays), inputs, live)
-        return memories, alarmed | (memories.answers < 0) | ~live
+        memories = self.observe(Memories(*arrays), inputs, live)
+        return memories, (memories.answers < 0) | ~live
 
     def restart(self, memories: Memories, copies: Flags) -> Memories:
         steps, older, old, last, waits, *rest = memories
@@ -135,30 +148,29 @@ class Episodes:
         steps[copies], last[copies] = 0, self._keys.none
         return Memories(steps, older, old, last, waits * ~copies if len(waits) else waits, *rest)  # type: ignore[arg-type]
 
-    def observe(self, memories: Memories, inputs: Integers, live: Flags) -> tuple[Memories, Flags]:
-        """Also gives the copies with a wrong label, a due clock, or something that the filter must see to."""
-        steps, last, alarmed = memories.steps, memories.last, inputs < 0
-        inputs = np.maximum(inputs, 0)
+    def observe(self, memories: Memories, inputs: Integers, live: Flags) -> Memories:
+        """A wrong label is `UNUSUAL`, and so is a due clock, or anything that the filter must see to."""
+        steps, last, first, alarms = memories.steps, memories.last, memories.steps == 0, []
+        if least(inputs) < 0:
+            alarms, inputs = [inputs < 0], np.maximum(inputs, 0)
         verdicts, pending, unusual = self.filter.observe(inputs, steps, memories.own)
-        if unusual is not None:
-            alarmed |= unusual
         for adviser, own in self._advisers:
             verdicts = [*verdicts, *own.observe(adviser.state(inputs), steps, memories.own).verdicts]  # type: ignore[arg-type]
-        for row, reaches, limit in self._alarms:
-            alarmed |= reaches(memories.waits[row], limit)
-        live = live & ~alarmed
-        if (fits := self.filter.fits(last, inputs)) is not None:
-            unfit = np.logical_and(steps, ~fits)
-            live = live & ~unfit
-        observed = Memories(*memories[:6], inputs, memories.answers, pending)
-        answers = self._numbers.get(
-            [*self._keys(last, inputs), *verdicts], partial(self._answer, observed), live
-        )
-        if fits is not None:
-            answers[unfit] = VIOLATED
+        alarms += [] if unusual is None else [unusual]
+        alarms += [reaches(memories.waits[row], limit) for row, reaches, limit in self._alarms]
+        refused = [(UNUSUAL, copies) for copies in alarms if some(copies)]
+        fits = self.filter.fits(last, inputs)
+        if fits is not None and np.count_nonzero(fits := fits | first) < len(fits):
+            refused.insert(0, (VIOLATED, ~fits))
+        for _, copies in refused:
+            live = live & ~copies
+        key = [*self._keys(last, inputs, first), *verdicts]
+        answers = self._numbers.get(key, lambda at: self._answer(memories._replace(inputs=inputs), at), live)
+        for number, copies in refused:
+            answers[copies] = number
         if len(self.answers) > len(self.decisions):
             self._tabulate()
-        return Memories(*memories[:6], inputs, answers, pending), alarmed
+        return Memories(*memories[:6], inputs, answers, pending)
 
     def _answer(self, memories: Memories, copy: int) -> int:
         own, step = self._strategy.filter, self._step(memories, copy)
@@ -168,13 +180,11 @@ class Episodes:
         else:
             allowed = self._strategy.answer(step, own.verdict(step))
         if allowed.findings:
-            return ECHOED if all(finding.echo for finding in allowed.findings) else VIOLATED
+            return UNUSUAL if all(finding.echo for finding in allowed.findings) else VIOLATED
         return self.answers.setdefault(allowed, len(self.answers))
 
     def _tabulate(self) -> None:
         self._sets = list(self.answers)
-        if (bits := len(self._sets).bit_length()) > len(self.decisions).bit_length():
-            self._settled = Table(max(bits, 2), len(self._strategy.codes).bit_length())
         new, promises = self._sets[len(self.decisions) :], not self.shield.best_effort
         self.decisions += (decisions := [each.decision for each in new])
         columns: dict[str, Any] = {
@@ -182,7 +192,7 @@ class Episodes:
             "winning": [decision.in_winning_region for decision in decisions],
             "recovering": [decision.recovering for decision in decisions],
             "stuck": [decision.stuck for decision in decisions],
-            "harmless": [promises and each.compliant is not NONE for each in new],
+            "harmful": [not promises or each.compliant is NONE for each in new],
         }
         for name, rows in columns.items():
             setattr(self, name, np.insert(getattr(self, name), -3, rows, axis=0))
@@ -195,15 +205,16 @@ class Episodes:
         A state is negative if its step breaks an assumption.
         """
         settle = partial(self._settle, memories, actions)
-        outputs, breaches = self._settled.get([memories.answers, actions], settle, live), {}
-        if len(copies := (live & (outputs < 0)).nonzero()[0]):
+        outputs, breaches = self._settled.get(memories.answers, actions, settle, live) * live, {}
+        if least(outputs) < 0:
+            copies = (outputs < 0).nonzero()[0]
             few, taken = memories.of(copies), actions[copies]
             urgency = np.argsort(-few.waits[self._guarantees], axis=0, kind="stable")
             key = [*self._whole_keys(few.last, few.inputs), few.answers, taken, *urgency]
             commit = cache(partial(self._commit, few, taken))
             outputs[copies] = self._chosen.get(key, lambda at: commit(at)[0])
             breaches = self._named(copies, self._broken.get(key, lambda at: commit(at)[1]))
-        return memories.inputs | outputs * live, breaches
+        return memories.inputs | outputs, breaches
 
     def _settle(self, memories: Memories, actions: Integers, copy: int) -> int:
         allowed, code = self._sets[memories.answers[copy]], self._strategy.codes[actions[copy]]
@@ -233,7 +244,7 @@ class Episodes:
 
     def final_breaches(self, memories: Memories, ended: Flags) -> dict[int, tuple[str, ...]]:
         """As `Episode.final_breaches`, for those of the ended copies that have any."""
-        if not len(copies := (ended & ~self.harmless.take(memories.answers)).nonzero()[0]):
+        if not len(copies := (ended & self.harmful.take(memories.answers)).nonzero()[0]):
             return {}
 
         def broken(at: int) -> int:

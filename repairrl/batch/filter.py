@@ -83,7 +83,8 @@ class StepKeys:
         self.none, self.widths = 1 << width, (bits, width)
         self._before, self._now = reads >> width & (1 << bits) - 1 | self.none, reads & self.none - 1
 
-    def __call__(self, before: Integers, now: Integers) -> list[Integers]:
+    def __call__(self, before: Integers, now: Integers, first: Flags | None = None) -> list[Integers]:
         if self._now != self.none - 1:
-            now = np.where(before == self.none, now, now & self._now)
+            now, whole = now & self._now, now
+            np.putmask(now, before == self.none if first is None else first, whole)
         return [before & self._before, now]

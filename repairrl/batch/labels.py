@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,6 +16,8 @@ from repairrl.variables import Grid, Variable
 
 Columns = dict[str, NDArray[Any]]
 """Labels by name, with a row for each copy. An array variable may have one name, and more axes."""
+
+_TWO_TO_THE_52 = np.array(2.0**52).view(np.uint64)
 
 
 def as_array(values: Any) -> NDArray[Any]:
@@ -55,10 +58,9 @@ class BatchPacker:
         packed = np.zeros(copies, np.int64)
         for name, coder in self._coders.items():
             if (column := _column(columns, name)) is None:
-                return packed - 1
-            packed |= (
-                coder.codes(column) << self._offsets[name] if self._offsets[name] else coder.codes(column)
-            )
+                return np.full(copies, -1)
+            codes, offset = coder.codes(column), self._offsets[name]
+            packed = packed | codes << offset if offset else codes
         return packed
 
 
@@ -93,7 +95,8 @@ class _Coder:
             return self._cells(values, column if kind == "f" else column.astype(float))
         if self._kind in ("integer", "boolean") and (kind in "bi" or (kind == "u" and column.itemsize < 8)):
             codes: Integers = np.subtract(column, values[0], dtype=np.int64)
-            codes[codes.view(np.uint64) >= len(values)] = -1
+            if (wrapped := codes.view(np.uint64)).item(wrapped.argmax()) >= len(values):
+                codes[wrapped >= len(values)] = -1
             return codes
         if kind == "f" and column.itemsize <= 8:
             return self._of_floats(column)
@@ -104,15 +107,23 @@ class _Coder:
         return np.fromiter(map(self._code, labels), np.int64, len(labels))
 
     def _cells(self, grid: Grid, column: NDArray[Any]) -> Integers:
-        # A float is within one rounding of the decimal that it counts as, and the quotient within a few more.
+        # A float is within one rounding of the decimal that it counts as, and its place within a few more.
         rounding = (2.0**-10, 2.0**-23, 2.0**-49)[column.itemsize // 4]
-        margin = rounding * max(-grid.low, grid.high, 1e-4) / grid.width
-        top = (grid.high - grid.low) / grid.width
-        places = np.fmin(np.fmax(np.subtract(column, grid.low, dtype=float) / grid.width, 0), top)
-        codes: Integers = (places + margin).astype(np.int64)
-        doubtful = (places - codes <= margin) | (places >= top - margin)
-        if len(at := doubtful.nonzero()[0]):
-            codes[at] = self._of_floats(column[at])
+        bits = math.floor(math.log2(grid.width / (2 * rounding * max(-grid.low, grid.high, 1e-4))))
+        if bits < 1:
+            return self._of_floats(column)
+        # The places get so many bits after the point. Beside 2^52, a float's own bits are a whole number.
+        scale = 2**bits / grid.width
+        floats = column.astype(float)
+        floats -= grid.low
+        floats *= scale
+        floats += 2.0**52
+        places = floats.view(np.uint64) - _TWO_TO_THE_52
+        codes, fractions = places.view(np.int64) >> bits, places & np.uint64(2**bits - 1)
+        top = round((grid.high - grid.low) * scale) - 1
+        if np.count_nonzero(fractions) < len(places) or places.item(places.argmax()) >= top:
+            doubtful = ((fractions == 0) | (places >= top)).nonzero()[0]
+            codes[doubtful] = self._of_floats(column[doubtful])
         return codes
 
     def _of_floats(self, column: NDArray[Any]) -> Integers:

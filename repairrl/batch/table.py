@@ -17,6 +17,7 @@ WORD = 62
 """The bits that a number in an array may have."""
 
 UNKNOWN = -3
+"""Less than any value in a table."""
 
 _MOST_KEYS = 1 << 17
 _MOST_SLOT_BITS = 17
@@ -26,6 +27,11 @@ _GOLDEN_RATIO = np.int64(0x9E3779B97F4A7C15 - (1 << 64))
 def some(flags: Flags) -> bool:
     """As `flags.any()`, in a third of the time."""
     return bool(np.count_nonzero(flags))
+
+
+def least(values: Integers) -> int:
+    """As `values.min()`, in a third of the time."""
+    return int(values.item(values.argmin()))
 
 
 class Table:
@@ -56,11 +62,12 @@ class Table:
             words.append(np.asarray(part, np.int64) if shift is None else words.pop() << shift | part)
         slots = self._hashed(words) if self._keys else words[0]
         values: Integers = self._values.take(slots)
+        if not self._keys and least(values) != UNKNOWN:
+            return values
         missed = self._keys[0].take(slots) != words[0] if self._keys else values == UNKNOWN
         for keys, word in zip(self._keys[1:], words[1:], strict=True):
             missed |= keys.take(slots) != word
-        places = (missed if wanted is None else missed & wanted).nonzero()[0]
-        if len(places):
+        if some(missed) and len(places := (missed if wanted is None else missed & wanted).nonzero()[0]):
             words, slots = [word[places] for word in words], slots[places]
             values[places] = self._values[slots] = self._recalled(words, places, fill)
             for keys, word in zip(self._keys, words, strict=False):

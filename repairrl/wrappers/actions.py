@@ -14,7 +14,6 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from repairrl.batch.labels import as_array
-from repairrl.batch.table import some
 from repairrl.errors import InputError
 
 MAX_CHOICES = 65_536
@@ -58,7 +57,7 @@ class Actions(ABC):
         return None
 
     def actions(self, choices: NDArray[np.int64]) -> NDArray[Any]:
-        """The actions of these choices, in a new array."""
+        """The actions of these choices."""
         raise NotImplementedError
 
     def scores(self, given: Any) -> NDArray[np.float64]:
@@ -96,11 +95,12 @@ class DiscreteActions(Actions):
         array = _numbers(actions, copies)
         if array is None or array.ndim > 1 or array.dtype.kind == "f" or array.dtype == np.uint64:
             return None
-        choices: NDArray[np.int64] = np.subtract(array, self._start, dtype=np.int64)
-        return None if some(choices.view(np.uint64) >= self._count) else choices
+        choices = array.astype(np.int64) - self._start if self._start else array.astype(np.int64)
+        wrapped = choices.view(np.uint64)
+        return choices if wrapped.item(wrapped.argmax()) < self._count else None
 
     def actions(self, choices: NDArray[np.int64]) -> NDArray[Any]:
-        return choices + self._start if self._start else choices.copy()
+        return choices + self._start if self._start else choices
 
     def mask(self, allowed: Sequence[int]) -> NDArray[np.bool_]:
         mask = np.zeros(self._count, dtype=bool)

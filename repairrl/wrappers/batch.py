@@ -33,6 +33,8 @@ class ShieldedBatch(Shielded):
 
     def _gather(self) -> None:
         self._lane.gather()
+        for copy in range(len(self._guards)):
+            self._lane.draws.give_back(copy)
 
     def action_masks(self) -> NDArray[np.bool_]:
         """Which actions the shield and the environment allow now, with one row for each copy.
@@ -68,10 +70,7 @@ class ShieldedBatch(Shielded):
         return offers + self._offered(outside), places
 
     def _reseed(self, seeds: Sequence[int | None], copies: Sequence[int]) -> None:
-        for copy in copies:
-            if seeds[copy] is not None:
-                self._lane.draws.give_back(copy)
-                self._guards[copy].replacer.reseed(seeds[copy])
+        self._lane.draws.reseed({copy: seeds[copy] for copy in copies if seeds[copy] is not None})
 
     def _sights(self, space: spaces.Space[Any], observations: Any, infos: Any) -> Sights:
         return Sights(space, observations, infos, self._settings.label_states and self._label)
@@ -111,6 +110,8 @@ class ShieldedBatch(Shielded):
         except BaseException:
             self._lose_sight(copies)
             raise
+        for copy in starts:
+            lane.draws.give_back(copy)
         due = [copy for copy in starts if guards[copy].upcoming in (Upcoming.LIKELY_RESET, Upcoming.RESET)]
         self._reset(starts)
         for copy in due if twice else ():
@@ -126,12 +127,12 @@ class ShieldedBatch(Shielded):
             self._lose_sight(range(len(self._guards)))
             raise
         self._advance(each)
-        penalised = lane.penalised.copy()
-        for copy in each if self._settings.penalty else ():
-            penalised[copy] = self._guards[copy].is_penalised(self._guards[copy].report)
-        reports = self._conclude(arrivals.seen, np.ones(len(penalised), bool))
         if not self._settings.penalty:
-            return reports, rewards
+            return self._conclude(arrivals.seen, lane.everywhere), rewards
+        penalised = lane.penalised.copy()
+        for copy in each:
+            penalised[copy] = self._guards[copy].is_penalised(self._guards[copy].report)
+        reports = self._conclude(arrivals.seen, lane.everywhere)
         if hasattr(rewards, "new_tensor"):
             return reports, rewards - rewards.new_tensor(penalised) * self._settings.penalty
         kind = np.result_type(np.asarray(rewards), np.float32)

@@ -99,7 +99,7 @@ class Reports:
         if self.common is not None:
             columns = self.common.columns | self.columns
             masks = dict.fromkeys(_mask_keys(*columns), self.common.everywhere)
-        # A tensor cannot be read-only.
+        # The shared arrays cannot be blanked, or made into tensors.
         if CONVERSION in sys.modules or np.count_nonzero(having) < len(having):
             columns = {key: column.copy() for key, column in columns.items()}
             masks = {key: having.copy() for key in masks}
@@ -115,7 +115,7 @@ class Reports:
                 columns[key][copy] = value
                 if self.common is None:
                     masks[f"_{key}"][copy] = True
-        return {"shield": columns | masks, "_shield": having}
+        return {"shield": columns | masks, "_shield": having.copy()}
 
 
 @functools.cache

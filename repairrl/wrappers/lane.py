@@ -8,14 +8,15 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from repairrl.batch.episodes import ANSWER_BITS, VIOLATED, Episodes, Memories
+from repairrl.batch.episodes import VIOLATED, ByAction, Episodes, Memories
 from repairrl.batch.filter import NoBatchError
 from repairrl.batch.labels import BatchPacker
-from repairrl.batch.table import Flags, Integers, Table, some
+from repairrl.batch.table import Flags, Integers, least, some
 from repairrl.runtime.episode import Memory
 from repairrl.supervisor.supervisor import Supervisor
 from repairrl.wrappers.boundaries import Boundary
@@ -28,6 +29,7 @@ from repairrl.wrappers.table import Choices
 
 # The learner is shown the steps of so many copies, in turn. Before a repair it gets about so many more steps.
 _SAMPLED_COPIES, _SAMPLED_STEPS = 8, 1 << 14
+_AT_RANDOM, _BY_GUARD = -1, -2
 
 
 class Lane:
@@ -46,6 +48,7 @@ class Lane:
         self._supervisor, self._versions, self._options = supervisor, supervisor.versions, options
         self._guards, self._boundaries, self._after_end = guards, boundaries, after_end
         self._table, self._copies = guards[0].table, len(guards)
+        self.everywhere, self._nowhere = np.ones(len(guards), bool), np.zeros(len(guards), bool)
         self._indices = np.array(self._table.indices)
         self.draws = Draws([guard.replacer for guard in guards])
         self.inside, self._ended, self._cut_short, self._intact, self.penalised = np.zeros(
@@ -88,7 +91,7 @@ class Lane:
             self._packer, self._has_arrays = BatchPacker(versions.shield.strategy.checker.layout), True
             blank = self._episodes.memories([Memory(0, (None,) * 3, {}, versions.shield.start().memory.own)])
             self._memories = blank[0].of(np.zeros(self._copies, np.int64))
-            self._nearest = Table(ANSWER_BITS, len(self._indices).bit_length())
+            self._substitutes = ByAction(self._episodes, len(self._indices))
         return self._has_arrays
 
     # Between the lane and the guards
@@ -155,52 +158,54 @@ class Lane:
             self._check_out(self.inside)
             return
         episodes, answers, options = self._episodes, self._memories.answers, self._options
-        self._resets = self._ended & (self._after_end is Upcoming.RESET)
-        acting = self.inside & ~self._resets
-        forbidden = acting & ~episodes.masks.take(
-            answers * episodes.masks.shape[1] + self._indices.take(proposed)
-        )
-        by_hand = options.scores is not None or callable(options.replace)
-        unusual = forbidden if by_hand else forbidden & episodes.stuck.take(answers)
-        substitutes, self._replaced = proposed.copy(), (forbidden & ~unusual).nonzero()[0]
-        if len(self._replaced):
-            substitutes[self._replaced] = self._substitutes(self._replaced, proposed[self._replaced])
-        executed = proposed if options.monitor_only else substitutes
-        self._states, broken = episodes.complete(
-            self._memories, self._indices.take(executed), acting & ~unusual
-        )
-        self._check_out(unusual | (self._states < 0))
-        self._chosen = proposed, executed, substitutes, forbidden & self.inside, broken
+        self._resets = self._ended if self._after_end is Upcoming.RESET else self._nowhere
+        acting, substitutes = self.inside & ~self._resets, proposed.copy()
+        found = self._substitutes.get(answers, proposed, partial(self._substitute, answers, proposed), acting)
+        np.putmask(substitutes, acting, found)
+        forbidden = substitutes != proposed
+        if least(substitutes) < 0:
+            self._check_out(substitutes == _BY_GUARD)
+            copies, acting = (substitutes == _AT_RANDOM).nonzero()[0], acting & self.inside
+            counts = episodes.masks.take(answers[copies], axis=0).T.take(self._indices, axis=0).cumsum(axis=0)
+            substitutes[copies] = (counts <= self.draws.peek(copies) * counts[-1]).sum(axis=0)
+            substitutes = np.maximum(substitutes, 0)
+        executed = proposed.copy() if options.monitor_only else substitutes
+        states, broken = episodes.complete(self._memories, self._indices.take(executed), acting)
+        if least(states) < 0:
+            self._check_out(states < 0)
+            states = np.maximum(states, 0)
+        self._chosen = proposed, executed, substitutes, forbidden & self.inside, states, broken
 
-    def _substitutes(self, copies: Integers, proposed: Integers) -> Integers:
-        answers = self._memories.answers[copies]
-        if self._options.replace == "random":
-            counts = self._episodes.masks.take(answers, axis=0).T.take(self._indices, axis=0).cumsum(axis=0)
-            return np.asarray((counts <= self.draws.peek(copies) * counts[-1]).sum(axis=0))
-
-        def nearest(at: int) -> int:
-            action, index = self._table.actions.action(proposed.item(at)), self._table.indices[proposed[at]]
-            return self._guards[0].replacer.nearest(action, index, self._allowed(answers[at]))
-
-        return self._nearest.get([answers, proposed], nearest)
+    def _substitute(self, answers: Integers, proposed: Integers, copy: int) -> int:
+        """The choice that serves for a copy's proposal, or else how to find it."""
+        allowed, choice, options = self._allowed(answers.item(copy)), proposed.item(copy), self._options
+        if choice in allowed:
+            return choice
+        if not allowed or options.scores is not None or callable(options.replace):
+            return _BY_GUARD
+        if options.replace == "random":
+            return _AT_RANDOM if len(allowed) > 1 else allowed[0]
+        action = self._table.actions.action(choice)
+        return self._guards[copy].replacer.nearest(action, self._table.indices[choice], allowed)
 
     def commit(self) -> Any:
         """The actions to execute, with any action for the copies outside. None if that is all of them."""
         if not self._holds_any:
             return None
-        proposed, executed, substitutes, forbidden, self._broken = self._chosen
-        episodes, actions, states = self._episodes, self._table.actions.actions, np.maximum(self._states, 0)
-        if self._options.replace == "random":
+        proposed, executed, substitutes, forbidden, states, self._broken = self._chosen
+        episodes, actions, options = self._episodes, self._table.actions.actions, self._options
+        if options.replace == "random":
             self.draws.use(forbidden)
         self._log.add(self._memories, states, self.inside, self._resets)
-        self._memories = episodes.commit(self._memories, states, self.inside)
-        self._memories, self._is_observed = episodes.restart(self._memories, self._resets), False
-        self.penalised = forbidden & (not self._options.monitor_only)
+        self._memories, self._is_observed = episodes.commit(self._memories, states, self.inside), False
+        if some(self._resets):
+            self._memories = episodes.restart(self._memories, self._resets)
+        self.penalised = forbidden & False if options.monitor_only else forbidden
         self._acted = {"proposed": actions(proposed), "executed": actions(executed), "allowed": ~forbidden}
-        self._acted["overridden"] = self.penalised.copy()
-        if self._options.monitor_only:
+        self._acted["overridden"] = self.penalised
+        if options.monitor_only:
             self._acted["would_execute"] = actions(substitutes)
-        return actions(executed)
+        return self._acted["executed"].copy()
 
     def _allowed(self, answer: int) -> Choices:
         return self._table.allowed(self._episodes.decisions[answer].mask)
@@ -228,30 +233,29 @@ class Lane:
         inputs = firsts = self._packer.pack(arrivals.seen.labels, self._copies)
         if arrivals.final is not None:
             inputs = np.where(ended, self._packer.pack(arrivals.final.labels, self._copies), firsts)
-        memories, unusual = episodes.observe(self._memories, inputs, self.inside)
-        odd, restarts = memories.answers < 0, None
+        memories = begun = episodes.observe(self._memories, inputs, self.inside)
+        unusual, restarts = memories.answers < 0, None
         if self._after_end is None:
             unusual |= self._may_be_overwritten(arrivals, ended & self.inside, inputs ^ firsts)
             restarts = ended
-        elif self._after_end is Upcoming.RESET:
-            unusual |= ended & self._resets
-        else:  # What may have been a reset was one if it is no possible transition, and a possible start.
+        elif self._after_end is not Upcoming.RESET:
+            # What may have been a reset was one if it is no possible transition, and a possible start.
             restarts = self._ended & ~ended & (memories.answers == VIOLATED)
-            odd = (odd | self._ended) & ~restarts
+            unusual = (unusual | self._ended) & ~restarts
         if self._after_end is not None and arrivals.final is not None:
             unusual |= ended
-        # A stuck copy is an error only once it has to act, but that error names its labels.
-        unusual |= odd | episodes.stuck.take(memories.answers) & ~ended
-        begun = memories
+        if some(episodes.stuck):  # It is an error only once the copy has to act, but that names its labels.
+            unusual |= episodes.stuck.take(memories.answers) & ~ended
         if restarts is not None:
             begun, failed = self._begun(memories, firsts, restarts & self.inside & ~unusual)
             unusual |= failed
-        self._check_out(unusual)
+        if some(unusual):
+            self._check_out(unusual)
         self._finish(memories, ended & self.inside)
         if restarts is not None and some(restarts := restarts & self.inside):
             self._close(memories, restarts)
         self._memories, self._is_observed, self.seen = begun, True, arrivals.seen
-        self._ended, self._cut_short = ended & (self._after_end is not None), arrivals.cut_short
+        self._ended, self._cut_short = ended if self._after_end else ended & False, arrivals.cut_short
         return self.outside
 
     def _close(self, memories: Memories, copies: Flags) -> None:
@@ -295,8 +299,8 @@ class Lane:
         if not len(copies := starting.nonzero()[0]):
             return memories, failed
         episodes, every = self._episodes, starting[copies]
-        new, alarmed = episodes.observe(episodes.restart(memories.of(copies), every), inputs[copies], every)
-        failed[copies] = alarmed | (new.answers < 0) | episodes.stuck.take(new.answers)
+        new = episodes.observe(episodes.restart(memories.of(copies), every), inputs[copies], every)
+        failed[copies] = (new.answers < 0) | episodes.stuck.take(new.answers)
         return memories.updated(copies, new), failed
 
     def _may_be_overwritten(self, arrivals: Arrivals, closing: Flags, changes: Integers) -> Flags:
@@ -328,7 +332,7 @@ class Lane:
 
     def serve(self, having: Flags) -> None:
         """Give the supervisor the turn that a track's step would have. One of these copies reports on it."""
-        if not some(copies := having & self.inside):
+        if not some(copies := having & self.inside if self._outside else having):
             return
         if len(self._log.entries) >= self._versions.evidence.rows(self._copies):
             self.drain(_SAMPLED_COPIES)
@@ -367,7 +371,8 @@ class Lane:
             common |= dict(zip(("version", "repair_failed", "repairing"), state, strict=False))
             self._common = {state: Common(finished(common, flat=flat), self._copies)}
         winning = episodes.winning.take(memories.answers)
-        self._note_recovery(having & self.inside & (recovering := episodes.recovering.take(memories.answers)))
+        if some(recovering := episodes.recovering.take(memories.answers)):
+            self._note_recovery(having & self.inside & recovering)
         columns = {**self._acted, "in_winning_region": winning, "recovering": recovering}
         columns |= episodes.filter.details(memories.pending, memories.steps)
         broken = {

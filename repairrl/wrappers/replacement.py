@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import logging
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,10 +42,12 @@ class Replacer:
         self._random.seed(f"{self._options.seed} {seed} {self._copy}")
         self.ahead = []
 
-    def draw(self, count: int) -> list[float]:
-        """The next numbers of the stream."""
-        drawn, self.ahead = self.ahead[::-1], []
-        return drawn + list(itertools.starmap(self._random.random, itertools.repeat((), count - len(drawn))))
+    def draw(self, skipped: int, count: int) -> list[float]:
+        """So many numbers of the stream, after some that nobody needs."""
+        ahead = self.ahead[::-1]
+        self.ahead = ahead[skipped + count :][::-1]
+        stream = itertools.chain(ahead, itertools.starmap(self._random.random, itertools.repeat(())))
+        return list(itertools.islice(stream, skipped, skipped + count))
 
     def replace(
         self, observation: Any, proposed: Any, index: int | None, allowed: Choices
@@ -100,21 +102,34 @@ class Replacer:
 
 
 class Draws:
-    """The next numbers of many replacers' streams, drawn ahead so that they can be taken as an array."""
+    """The streams of many replacers, as arrays. Numbers are drawn ahead, but only once one is needed."""
 
     def __init__(self, replacers: Sequence[Replacer]) -> None:
         self._replacers = replacers
         self._numbers = np.empty((len(replacers), _DRAWN_AHEAD))
         self._used = np.full(len(replacers), _DRAWN_AHEAD)
+        self._seeds: dict[int, int | None] = {}
+
+    def reseed(self, seeds: Mapping[int, int | None]) -> None:
+        """It takes effect by `give_back` at the latest."""
+        self._seeds.update(seeds)
+        self._used[list(seeds)] = _DRAWN_AHEAD
 
     def peek(self, copies: Integers) -> Any:
-        for copy in copies[self._used[copies] == _DRAWN_AHEAD].tolist():
-            self._numbers[copy], self._used[copy] = self._replacers[copy].draw(_DRAWN_AHEAD), 0
+        for copy in copies[self._used[copies] >= _DRAWN_AHEAD].tolist():
+            self._numbers[copy], self._used[copy] = self._draw(copy, _DRAWN_AHEAD), 0
         return self._numbers.take(copies * _DRAWN_AHEAD + self._used[copies])
 
     def use(self, copies: Flags) -> None:
         self._used += copies
 
     def give_back(self, copy: int) -> None:
+        """Leave the replacer as it would be if it had made every choice itself."""
+        self._draw(copy, 0)
         self._replacers[copy].ahead += self._numbers[copy, self._used[copy] :][::-1].tolist()
         self._used[copy] = _DRAWN_AHEAD
+
+    def _draw(self, copy: int, count: int) -> list[float]:
+        if copy in self._seeds:
+            self._replacers[copy].reseed(self._seeds.pop(copy))
+        return self._replacers[copy].draw(max(0, self._used.item(copy) - _DRAWN_AHEAD), count)

@@ -95,7 +95,7 @@ KINDS = {"written": written, "grid": partial(modelled, risky=False), "risk": par
 
 
 def twins_for(kind, seed, mode, drift, **options):
-    shield, world = KINDS[kind](seed)
+    shield, world = KINDS[kind](FIRST + (seed - FIRST) % 17)
     if seed % 4 == 0 and kind != "risk":
         options |= {"liveness": "enforce", "patience": 3}
     make = partial(world, drift=drift)

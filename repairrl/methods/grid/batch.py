@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from repairrl.batch.filter import BatchFilter, Floats, Observed
-from repairrl.batch.table import Flags, Integers, Table
+from repairrl.batch.table import Flags, Integers, Table, least
 from repairrl.methods.grid.filter import ListedCells
 from repairrl.runtime.strategy import Strategy
 
@@ -54,8 +54,8 @@ class GridBatch(BatchFilter):
     def fits(self, before: Integers, inputs: Integers) -> Flags:
         rows = self.rows(before)
         moves = rows * self.grid.cells + self.cells(before)
-        if self._has_one_box:
-            return self._within(moves, inputs) | (rows < 0)
+        if self._has_one_box and least(rows) >= 0:
+            return self._within(moves, inputs)
         moves[fits := rows < 0] = 0
         first, beyond = moves + self._starts.take(moves), moves + 1 + self._starts.take(moves + 1)
         copies = np.arange(len(moves)).repeat(beyond - first)
@@ -65,16 +65,17 @@ class GridBatch(BatchFilter):
 
     def _within(self, boxes: Integers, inputs: Integers) -> Flags:
         """Subtracting packed states borrows across the end of some variable just if one's code is less."""
-        low, high = self._corners.take(boxes, axis=0).T.astype(np.int64, order="C")
-        borrows = (low ^ inputs ^ inputs - low) | (inputs ^ high ^ high - inputs)
-        return np.equal(borrows & self._ends, 0)
+        corners = self._corners.take(boxes, axis=0)
+        low, high, now = corners[:, 0].copy(), corners[:, 1].copy(), inputs.astype(corners.dtype)
+        within: Flags = ((low ^ now ^ now - low) | (now ^ high ^ high - now)) & self._ends == 0
+        return within
 
     @cached_property
     def _corners(self) -> NDArray[Any]:
         """Each box's least and greatest inputs, packed. What leaves the grid counts as on its edge."""
         grid, sizes = self.grid, [size for _, _, size in self.grid.axes]
         cells = (np.arange(len(self._starts) - 1) % grid.cells).repeat(np.diff(self._starts) + 1)
-        corners = np.zeros((len(cells), 2), np.min_scalar_type(-self._ends))
+        corners = np.zeros((len(cells), 2), np.min_scalar_type(-1 - self._ends))
         for axis, codes in enumerate(np.unravel_index(cells, sizes)):
             for side, changes in enumerate((grid.tables.low, grid.tables.high)):
                 ends = (codes + np.asarray(changes)[axis :: len(sizes)]).clip(0, sizes[axis] - 1)

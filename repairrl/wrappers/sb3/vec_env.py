@@ -84,6 +84,7 @@ class ShieldVecEnv(ShieldedBatch, VecEnvWrapper):
         seeds = self.venv.seed(seed)
         if "_seeds" not in vars(self._base):
             self._reseed([seed] * self.num_envs, range(self.num_envs))
+            self._gather()
         return seeds
 
     def reset(self) -> VecEnvObs:
