@@ -6,6 +6,7 @@ were a step. So whatever is doubtful is an error.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -16,16 +17,25 @@ from repairrl.traces.columns import Columns, Place, folded, is_blank, truth, who
 Ending = Literal["terminated", "truncated", "done"]
 """What flags say of an episode's end: the world ended it, a time limit did, or one of the two."""
 
-_ENVIRONMENT_NAMES = ("env_id", "env_idx", "env_index", "device_id", "entity_id", "sensor_id", "machine_id")
-_EPISODE_NAMES = ("episode", "episode_id", "episode_index", "ep", "trace", "trace_id")
-_STEP_NAMES = ("step", "timestep", "time_step")
-_START_NAMES = ("episode_start", "episode_starts", "is_first")
-_TERMINATED_NAMES = ("terminated", "termination", "terminations")
-# Older programs set these at a time limit too.
-_TERMINAL_NAMES = ("terminal", "terminals", "is_terminal")
-_TRUNCATED_NAMES = ("truncated", "truncation", "truncations", "timeouts", "timelimit.truncated")
-_END_NAMES = (*_TERMINATED_NAMES, *_TERMINAL_NAMES, *_TRUNCATED_NAMES, "done", "dones", "is_last")
-_ALL_NAMES = frozenset((*_ENVIRONMENT_NAMES, *_EPISODE_NAMES, *_STEP_NAMES, *_START_NAMES, *_END_NAMES))
+_NUMBER = "(id|idx|index|i|no|nr|num|number)"
+_FLAG = "(is|has|was)?(env|ep|episode)?(is)?({})(flag)?"
+_NAMES = (
+    ("environment", "env(ironment)?(id|idx|index)"),
+    ("environment", "(device|entity|sensor|machine)id"),
+    ("episode", "episode(id|index)?"),
+    ("episode", f"(current|{_NUMBER})?(ep|episode){_NUMBER}?|eps(id|idx)"),
+    ("episode", "(trace|traj|trajectory)(id|idx|index|num|number)|trace"),
+    ("step", "(time)?step"),
+    ("step", "(ep|episode)(time)?step|step(idx|index|inepisode)"),
+    ("start", _FLAG.format("(ep|episode)starts?|(new|startof)episode|isfirst(step)?")),
+    ("terminated", _FLAG.format("terminated|terminations?")),
+    ("terminal", _FLAG.format("terminals?")),  # Older programs set these at a time limit too.
+    ("truncated", _FLAG.format("(timelimit)?truncated|truncations?|timeouts")),
+    ("done", _FLAG.format("dones?|(ep|episode|game)(over|end|ended)|endofepisode|islast(step)?")),
+)
+"""What a column marks, by its name in lower case and without separators. An earlier name outranks a later."""
+
+_ENDS = ("terminated", "terminal", "truncated", "done")
 _MOST_LABELS = 10_000
 
 
@@ -41,38 +51,42 @@ class Markers:
 
     def ending(self, raised: Sequence[str]) -> Ending:
         """What it means that these of the `ends` are true, and the others false."""
-        true = set(map(_key, raised))
-        if true.intersection(_TERMINATED_NAMES):
-            return "terminated"
-        if true.intersection(_TERMINAL_NAMES):
-            return "done"
-        denied = set(map(_key, self.ends)).intersection((*_TERMINATED_NAMES, *_TERMINAL_NAMES))
-        return "truncated" if denied or true.intersection(_TRUNCATED_NAMES) else "done"
+        true = set(map(_role, raised))
+        if true & {"terminated", "terminal"}:
+            return "terminated" if "terminated" in true else "done"
+        denied = set(map(_role, self.ends)) & {"terminated", "terminal"}
+        return "truncated" if denied or "truncated" in true else "done"
+
+
+@lru_cache(maxsize=4096)
+def _rank(name: str) -> int | None:
+    key = re.sub(r"[\s_.#?-]", "", folded(name))
+    ranks = (rank for rank, (_, pattern) in enumerate(_NAMES) if re.fullmatch(pattern, key))
+    # A "time step" is as likely to be a duration.
+    return None if re.fullmatch("time[ .]step", folded(name)) else next(ranks, None)
+
+
+def _role(name: str) -> str | None:
+    return None if (rank := _rank(name)) is None else _NAMES[rank][0]
 
 
 @lru_cache(maxsize=4096)
 def is_marker(name: str, *, nested: bool = False) -> bool:
     """Whether this key says where episodes begin. A `step` in a nested object may count anything."""
-    return _key(name) in _ALL_NAMES and not (nested and _key(name) in _STEP_NAMES)
+    return _role(name) is not None and not (nested and _role(name) == "step")
 
 
 def is_flag(name: str) -> bool:
-    return _key(name) in _START_NAMES or _key(name) in _END_NAMES
-
-
-def _key(name: str) -> str:
-    # "Episode ID" is `episode_id`, but "time step" is as likely to be a duration.
-    key = folded(name).replace(" ", "_")
-    return folded(name) if key in _STEP_NAMES else key
+    return _role(name) in ("start", *_ENDS)
 
 
 @lru_cache(maxsize=64)
 def find_markers(names: tuple[str, ...]) -> Markers:
     """The markers among the names of the columns that are no variable's."""
-    keys = [(_key(name), name) for name in names if is_marker(name)]
+    ranked = sorted(filter(is_marker, names), key=lambda name: _rank(name) or 0)
     found = [
-        tuple(name for wanted in known for key, name in keys if key == wanted)
-        for known in (_ENVIRONMENT_NAMES, _EPISODE_NAMES, _STEP_NAMES, _START_NAMES, _END_NAMES)
+        tuple(name for name in ranked if _role(name) in roles)
+        for roles in (["environment"], ["episode"], ["step"], ["start"], _ENDS)
     ]
     environment, episode, step = (next(iter(some), None) for some in found[:3])
     return Markers(environment, episode, step, found[3], found[4])

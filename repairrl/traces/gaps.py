@@ -28,14 +28,15 @@ result of its last step is missing: at a gap, where a recording stopped, or wher
 class Run:
     """Consecutive steps, of which the last may lack its outputs. A real keeps the number that was logged.
 
-    The first is number `step` of its `episode`. For each state, `places` says where it stands in `source`,
-    and `times` has its device and its date, if a clock tells every row apart. While a trace is being read,
-    `end` is None on a piece of a run that the next piece continues.
+    The first is number `step` of its `episode`, and number `row` of the sorted rows. For each state, `places`
+    says where it stands in `source`, and `times` has its device and its date, if a clock tells every row
+    apart. While a trace is being read, `end` is None on a piece of a run that the next piece continues.
     """
 
     source: str
     episode: int = 0
     step: int = 0
+    row: int = 0
     end: End | None = None
     states: list[State] = field(default_factory=list)
     places: list[Place] = field(default_factory=list)
@@ -97,7 +98,7 @@ class Cutter:
         self._ending: Ending | None = None
         self._flagged: tuple[Place, str, int] | None = None
         self._interrupted: End | None = None
-        self.gaps = self.unfinished = self._rows = self._copies = self._hours = 0
+        self.gaps = self.unfinished = self._rows = self._row = self._copies = self._hours = 0
         self._first_gap: Place = 0
         self._blanks: Counter[str] = Counter()
         self._never_false = {name for name in columns.required if columns.variables[name].kind == "boolean"}
@@ -170,7 +171,7 @@ class Cutter:
         cells = block.places, block.states, block.parts, following, steps, times
         for at, until in pairwise([*sorted(at for at in odd if at < size), size]):
             row = _LoggedStep._make([column[at] for column in cells])
-            relabelled = self._relabelled(block, markers, at)
+            relabelled, self._row = self._relabelled(block, markers, at), self._rows - size + at
             if (
                 self._take(row, waits[at], ends.get(at), relabelled=relabelled, starts=at in starts)
                 and at in ends
@@ -311,7 +312,7 @@ class Cutter:
         if self._run is None:
             if self._position and not self._shuffled:
                 self._note_gap(row)
-            self._run = Run(self._columns.source, self._episode, self._position)
+            self._run = Run(self._columns.source, self._episode, self._position, self._row)
         if not self._is_answered(state):
             state = {name: state[name] for name in self._columns.inputs}
         self._extend([state], [row.place], [row.time])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, groupby
 from operator import attrgetter
 from pathlib import Path
@@ -26,6 +26,8 @@ TraceSource = StrPath | Iterable[Any]
 
 Traces = StrPath | Iterable[TraceSource]
 """One file or DataFrame, or a list of traces."""
+
+Tap = Callable[[Iterable[Block]], Iterable[Block]]
 
 
 class Trace:
@@ -58,8 +60,8 @@ class Trace:
             self._kept, self.source = list(self.pieces()), None
         return self
 
-    def pieces(self) -> Iterator[Run]:
-        """The runs, of which a long one comes in several pieces."""
+    def pieces(self, tap: Tap = iter) -> Iterator[Run]:
+        """The runs, of which a long one comes in several pieces. The sorted rows pass through `tap`."""
         if self._kept is not None:
             yield from self._kept
             return
@@ -72,7 +74,7 @@ class Trace:
         notes: list[str] = []
         survey, blocks = in_order(chain([first], blocks), columns, notes)
         cutter = Cutter(survey, columns)
-        yield from cutter.pieces(blocks)
+        yield from cutter.pieces(tap(blocks))
         self.gaps, self.notes, self._unjudged = cutter.gaps, [*notes, *cutter.notes()], []
         if columns.absent and not self.is_list:
             names = ", ".join(columns.absent)
@@ -88,11 +90,11 @@ class Trace:
             return file_blocks(self.source, columns)
         return (listed_blocks if self.is_list else frame_blocks)(self.source, columns)
 
-    def runs(self, most: int | None = None) -> Iterator[Run]:
+    def runs(self, most: int | None = None, tap: Tap = iter) -> Iterator[Run]:
         """The trace cut at its resets and its gaps. The reading stops once it is past `most` states."""
         run, size = None, 0
-        for piece in self.pieces():
-            run = run or Run(piece.source, piece.episode, piece.step)
+        for piece in self.pieces(tap):
+            run = run or Run(piece.source, piece.episode, piece.step, piece.row)
             run.states += piece.states
             run.places += piece.places
             run.times += piece.times

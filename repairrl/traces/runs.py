@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from functools import partial
 from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
 
 from repairrl.errors import LimitError
+from repairrl.traces.blocks import Block
 from repairrl.traces.columns import located
 from repairrl.traces.gaps import Run
 from repairrl.traces.reading import Trace, Traces, traces_of
 from repairrl.traces.repeats import steps_of, without_repeats
+from repairrl.traces.resets import copying, unmarked_resets
 from repairrl.variables import Variable
 
 MOST_STEPS = 1_000_000
@@ -35,10 +38,12 @@ def given_runs(
     """
     read: list[list[Run]] = []
     earlier: dict[object, tuple[Trace, list[Run]]] = {}
+    doubtful: list[tuple[list[Block], list[Run]]] = []
     notes: list[str] = []
     steps = copies = 0
     for trace in traces_of(traces, variables, optional):
-        runs = list(trace.runs(MOST_STEPS - steps if learning else None))
+        rows: list[Block] = []
+        runs = list(trace.runs(MOST_STEPS - steps if learning else None, partial(copying, rows)))
         steps += sum(len(run.states) for run in runs)
         if learning and steps > MOST_STEPS:
             raise too_long(trace.name)
@@ -49,6 +54,10 @@ def given_runs(
         earlier[key] = trace, runs  # Holding the source keeps its identity from being used again.
         read.append(runs)
         notes += trace.notes
+        # A log that shows how its episodes end has said where they do.
+        if runs and sum(run.end == "final" for run in runs) < 2:
+            doubtful.append((rows, runs))
+    notes += unmarked_resets(doubtful, variables)
     runs = [run for some in read for run in some]
     for some in (*read, runs):
         _mark_time_limits(some)
