@@ -33,9 +33,9 @@ def test_the_bound_holds_against_an_agent_that_sees_the_exact_state():
 def last_step_risk(step, x, spec=PIER, actions=WAYS, samples=20_000):
     """What the shield charges for the last action at x, where the first costs nothing."""
     model = Model.from_simulator(spec, step, actions, samples=samples, out_of_range="clip", workers=1)
-    episode = repairrl.synthesize(spec, model=model, risk=0.999, horizon=1).start()
-    episode.observe({"x": x})
-    return episode._costs.least + episode._costs.ascending[-1]
+    strategy = repairrl.synthesize(spec, model=model, risk=0.999, horizon=1).strategy
+    costs = strategy.filter.price(strategy.checker.layout.inputs.pack({"x": x}), 1)
+    return costs.least + costs.ascending[-1]
 
 
 def slipping(chance):
