@@ -5,21 +5,18 @@
 Most outputs of a real specification are monitors: the state and the next inputs leave them one value at most.
 For such an output `exists` and `forall` agree, so it is handed to the environment's side. There the inputs
 can be quantified before the monitors' definitions bring in the current state, which keeps the diagrams small.
-
-If the system's rules make the diagrams large all the same, the states are split into cases.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from repairrl.symbolic.arena import Arena
 from repairrl.symbolic.bdd import Bdd
-from repairrl.symbolic.cases import cases
 from repairrl.symbolic.relation import Conjunct, Relation, grouped, is_small, readers_of, whole
 
 _MONITOR_BITS = 12
-_LARGE_NODES, _LARGE_GROWTH = 20_000, 16
+_LARGE_NODES = 20_000
 
 
 class Predecessor:
@@ -36,12 +33,11 @@ class Predecessor:
     ) -> None:
         self._arena = arena
         self._stuck = arena.false
-        self._latest: dict[Bdd, tuple[Bdd, Bdd]] = {}
-        self._finer_cases: Callable[[], list[tuple[Bdd, Relation]]] | None = None
+        self._latest = arena.false, arena.false
         single = whole(arena, sys_steps)
         if single is not None:
             self._env = Relation(arena, env_steps, inputs)
-            self._cases = [(arena.true, Relation(arena, [single], outputs))]
+            self._answers = Relation(arena, [single], outputs)
             return
         parts = grouped(arena, sys_steps, frozenset(outputs))
         checks = [part for part in parts if part.reads.isdisjoint(outputs)]
@@ -51,35 +47,23 @@ class Predecessor:
         monitors, choices, free = _split(arena, parts, frozenset(outputs), checked)
         fixed = [bit for bit in outputs if bit not in free]
         self._env = Relation(arena, [*env_steps, *(part.function for part in monitors)], [*inputs, *fixed])
-        self._cases = [(arena.true, Relation(arena, choices, free))]
-        self._finer_cases = lambda: [
-            (case, Relation(arena, rules, free)) for case, rules in cases(arena, choices, states)
-        ]
+        self._answers = Relation(arena, choices, free)
         # What does not depend on the target is settled once: where a check fails, or a monitor has no value.
         self._stuck = _stuck(arena, Relation(arena, env_steps, inputs), inputs, [*monitors, *checks], fixed)
 
     def __call__(self, target: Bdd) -> Bdd:
-        size, lost, later = self._arena.engine.size, self._stuck, self._arena.prime(target)
-        for case, answers in self._cases:
-            unanswerable = ~answers.product(later)
-            if (nodes := size(unanswerable)) <= _LARGE_NODES:
-                lost |= case & self._env.product(unanswerable)
-            elif self._finer_cases and nodes > _LARGE_GROWTH * size(target):
-                self._cases, self._finer_cases = self._finer_cases(), None
-                return self(target)
-            else:
-                lost |= case & self._playable_by_difference(case, unanswerable)
-        return ~lost
+        unanswerable = ~self._answers.product(self._arena.prime(target))
+        large = self._arena.engine.size(unanswerable) > _LARGE_NODES
+        return ~(self._stuck | (self._playable_by_difference if large else self._env.product)(unanswerable))
 
-    def _playable_by_difference(self, case: Bdd, moves: Bdd) -> Bdd:
+    def _playable_by_difference(self, moves: Bdd) -> Bdd:
         """As a fixpoint shrinks, the environment's winning moves only grow, and the last ones are few."""
-        size, false = self._arena.engine.size, self._arena.false
-        before, known = self._latest.get(case, (false, false))
+        size, (before, known) = self._arena.engine.size, self._latest
         if before | moves == moves and 2 * size(new := moves & ~before) < size(moves):
             states = known | self._env.product(new)
         else:
             states = self._env.product(moves)
-        self._latest[case] = moves, states
+        self._latest = moves, states
         return states
 
 

@@ -9,7 +9,7 @@ from repairrl.game.game import shield_game, spectra_game
 from repairrl.game.reach import cheaply_reachable, reachable
 from repairrl.game.solver import is_realizable, ranks, solve
 from repairrl.spec import Specification
-from repairrl.symbolic import cases, sifting
+from repairrl.symbolic import sifting
 from repairrl.symbolic.arena import Arena
 from tests.generators import random_actions, random_spec, random_text
 from tests.naive import NaiveGame, endless, listed
@@ -67,17 +67,12 @@ def test_the_methods_for_large_games_give_the_same_answers(engine, reading, as_i
 
 
 @pytest.mark.parametrize("reading", READINGS)
-def test_cases_and_differences_give_the_naive_region(engine, reading, as_if_large, monkeypatch):
+def test_differences_give_the_naive_region(engine, reading, as_if_large, monkeypatch):
     monkeypatch.setattr(predecessor, "_LARGE_NODES", 0)
-    monkeypatch.setattr(predecessor, "_LARGE_GROWTH", 0)
-    counts = Counter()
     for seed in SEEDS:
-        monkeypatch.setattr(cases, "MOST_CASES", (2, 32)[seed % 2])
         naive, region, _ = expected(seed, reading)
         game = symbolic(seed, reading)
         assert listed(game.arena, naive, solve(game, complete=True).region) == region, random_spec(seed).text
-        counts[len(game._predecessor._cases)] += 1
-    assert counts.total() - counts[0] - counts[1] >= 20, "too few games were split to prove much"
 
 
 def test_a_predecessor_by_difference_equals_a_fresh_one(engine, as_if_large, monkeypatch):
