@@ -19,7 +19,7 @@ from gymnasium.vector.utils import batch_space
 import repairrl
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-COPIES, STEPS, SINGLE_STEPS, ROUNDS = 1024, 500, 5000, 7
+COPIES, STEPS, SINGLE_STEPS, ROUNDS = 1024, 500, 3000, 5
 PUSHES = [{"push": "LEFT"}, {"push": "RIGHT"}]
 LAKE = """module SlipperyLake
 env Int(0..3) row; env Int(0..3) col; sys Int(0..3) move;

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from repairrl.batch.filter import Floats, NoBatchError, StepKeys, batch_filter
-from repairrl.batch.table import WORD, Flags, Integers, Table, least, some
+from repairrl.batch.table import WORD, Flags, Integers, Table, least
 from repairrl.runtime import Decision, Episode, Shield
 from repairrl.runtime.actions import ActionSet
 from repairrl.runtime.diagrams import NONE
@@ -18,10 +19,10 @@ from repairrl.runtime.filter import FilterWithMemory
 from repairrl.runtime.preferences import RepairedStrategy
 
 UNUSUAL, VIOLATED = -1, -2
-"""In place of an answer's number. The second says that nothing is unusual but a newly broken assumption."""
+"""In place of an answer's number: a wrong label or an echo of a violation, and a new violation."""
 
 ANSWER_BITS = 24
-_MOST_MASK_ENTRIES = 1 << 18
+_MOST_ANSWERS, _MOST_MASK_ENTRIES = 1 << 14, 1 << 23
 
 
 class Memories(NamedTuple):
@@ -66,7 +67,7 @@ class ByAction:
 class Episodes:
     """Takes memories and gives new ones. Wherever it is an argument, `live` has the copies that count.
 
-    `answers` has the action sets met so far. `masks` and the arrays of flags have a row for each.
+    `answers` numbers the action sets met so far, each with a mask. The arrays have a row for each.
     """
 
     def __init__(self, shield: Shield, patience: int | None, warn_after: int | None) -> None:
@@ -97,7 +98,9 @@ class Episodes:
         self._numbers, self._met = Table(*self._keys.widths, *verdicts), Table(bits)
         self._settled, self._finals = ByAction(self, len(strategy.codes)), Table(*self._keys.widths)
         self._chosen, self._broken = (Table(*self._keys.widths, ANSWER_BITS, action, *ranks) for _ in "ab")
-        self.answers: dict[ActionSet, int] = {}
+        self._intersections = Table(ANSWER_BITS, ANSWER_BITS)
+        self.answers: dict[tuple[ActionSet, tuple[bool, ...]], int] = {}
+        self._sets: list[ActionSet] = []
         self.decisions: list[Decision] = []
         self._breaches: list[tuple[str, ...]] = [()]
         # The rows at the end are for the negative numbers.
@@ -107,7 +110,7 @@ class Episodes:
     @property
     def full(self) -> bool:
         """Whether it has kept so much that a new one should take its place."""
-        return self.masks.size > _MOST_MASK_ENTRIES or len(self._breaches) > 1024
+        return len(self.masks) + len(self._breaches) > _MOST_ANSWERS or self.masks.size > _MOST_MASK_ENTRIES
 
     # One copy
 
@@ -139,8 +142,8 @@ class Episodes:
         own = np.array([self.filter.packed(m.own, m.steps) for m in each], float)
         live = ~np.isnan(own) & np.array([m.observed is not None for m in each])
         arrays = steps, older, old, last, waits.reshape(-1, len(each)), own, inputs, steps, own
-        memories = self.observe(Memories(*arrays), inputs, live)
-        return memories, (memories.answers < 0) | ~live
+        memories, unusual = self.observe(Memories(*arrays), inputs, live)
+        return memories, unusual | ~live
 
     def restart(self, memories: Memories, copies: Flags) -> Memories:
         steps, older, old, last, waits, *rest = memories
@@ -148,17 +151,14 @@ class Episodes:
         steps[copies], last[copies] = 0, self._keys.none
         return Memories(steps, older, old, last, waits * ~copies if len(waits) else waits, *rest)  # type: ignore[arg-type]
 
-    def observe(self, memories: Memories, inputs: Integers, live: Flags) -> Memories:
-        """A wrong label is `UNUSUAL`, and so is a due clock, or anything that the filter must see to."""
-        steps, last, first, alarms = memories.steps, memories.last, memories.steps == 0, []
+    def observe(self, memories: Memories, inputs: Integers, live: Flags) -> tuple[Memories, Flags]:
+        """Also gives the unusual copies: with no answer, a due clock, or a warning from the filter."""
+        steps, last, first, refused = memories.steps, memories.last, memories.steps == 0, []
         if least(inputs) < 0:
-            alarms, inputs = [inputs < 0], np.maximum(inputs, 0)
-        verdicts, pending, unusual = self.filter.observe(inputs, steps, memories.own)
+            refused, inputs = [(UNUSUAL, inputs < 0)], np.maximum(inputs, 0)
+        verdicts, pending, alarmed = self.filter.observe(inputs, steps, memories.own)
         for adviser, own in self._advisers:
             verdicts = [*verdicts, *own.observe(adviser.state(inputs), steps, memories.own).verdicts]  # type: ignore[arg-type]
-        alarms += [] if unusual is None else [unusual]
-        alarms += [reaches(memories.waits[row], limit) for row, reaches, limit in self._alarms]
-        refused = [(UNUSUAL, copies) for copies in alarms if some(copies)]
         fits = self.filter.fits(last, inputs)
         if fits is not None and np.count_nonzero(fits := fits | first) < len(fits):
             refused.insert(0, (VIOLATED, ~fits))
@@ -166,11 +166,13 @@ class Episodes:
             live = live & ~copies
         key = [*self._keys(last, inputs, first), *verdicts]
         answers = self._numbers.get(key, lambda at: self._answer(memories._replace(inputs=inputs), at), live)
+        self._tabulate()
         for number, copies in refused:
             answers[copies] = number
-        if len(self.answers) > len(self.decisions):
-            self._tabulate()
-        return Memories(*memories[:6], inputs, answers, pending)
+        unusual = answers < 0 if alarmed is None else alarmed | (answers < 0)
+        for row, reaches, limit in self._alarms:
+            unusual |= reaches(memories.waits[row], limit)
+        return Memories(*memories[:6], inputs, answers, pending), unusual
 
     def _answer(self, memories: Memories, copy: int) -> int:
         own, step = self._strategy.filter, self._step(memories, copy)
@@ -181,18 +183,35 @@ class Episodes:
             allowed = self._strategy.answer(step, own.verdict(step))
         if allowed.findings:
             return UNUSUAL if all(finding.echo for finding in allowed.findings) else VIOLATED
-        return self.answers.setdefault(allowed, len(self.answers))
+        return self.answers.setdefault((allowed, allowed.decision.mask), len(self.answers))
+
+    def intersect(self, ours: Integers, theirs: Integers) -> Integers:
+        """Answers that allow only what the others allow too, where that leaves an action."""
+
+        def both(at: int) -> int:
+            mask = tuple((self.masks[ours[at]] & self.masks[theirs[at]]).tolist())
+            key = self._sets[ours[at]], mask
+            return self.answers.setdefault(key, len(self.answers)) if True in mask else ours.item(at)
+
+        answers = self._intersections.get([ours, theirs], both)
+        self._tabulate()
+        return answers
 
     def _tabulate(self) -> None:
-        self._sets = list(self.answers)
-        new, promises = self._sets[len(self.decisions) :], not self.shield.best_effort
-        self.decisions += (decisions := [each.decision for each in new])
+        if len(self.answers) == len(self.decisions):
+            return
+        sets, masks = zip(*list(self.answers)[len(self.decisions) :], strict=True)
+        self._sets += sets
+        promises = not self.shield.best_effort
+        self.decisions += (
+            decisions := [replace(each.decision, mask=mask) for each, mask in zip(sets, masks, strict=True)]
+        )
         columns: dict[str, Any] = {
             "masks": [decision.mask for decision in decisions],
             "winning": [decision.in_winning_region for decision in decisions],
             "recovering": [decision.recovering for decision in decisions],
             "stuck": [decision.stuck for decision in decisions],
-            "harmful": [not promises or each.compliant is NONE for each in new],
+            "harmful": [not promises or each.compliant is NONE for each in sets],
         }
         for name, rows in columns.items():
             setattr(self, name, np.insert(getattr(self, name), -3, rows, axis=0))

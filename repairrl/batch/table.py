@@ -57,6 +57,8 @@ class Table:
 
         A key that is not `wanted` gets any value of the table, or `UNKNOWN`.
         """
+        if not len(parts[0]):
+            return np.zeros(0, np.int64)
         words: list[Integers] = []
         for part, shift in zip(parts, self._shifts, strict=True):
             words.append(np.asarray(part, np.int64) if shift is None else words.pop() << shift | part)

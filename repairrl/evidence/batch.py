@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy as clone
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -11,12 +12,14 @@ import numpy as np
 from repairrl.batch.episodes import Memories
 from repairrl.batch.filter import StepKeys, batch_filter
 from repairrl.batch.table import Flags, Integers, Table
-from repairrl.evidence.steps import BatchMonitor, Keys, Past, Run, StepLog, Trial
+from repairrl.evidence.steps import BATCH, BatchMonitor, Keys, Past, Run, StepLog, Trial
 from repairrl.runtime import Shield
 from repairrl.runtime.labels import Transcoder
 from repairrl.variables import Window
 
 _IN_FORCE = -1
+# The learner is shown the steps of so many copies at a time. Before a repair it gets so many more steps.
+_SAMPLED_COPIES, _SAMPLED_STEPS = 8, 1 << 14
 
 
 class _Entry(NamedTuple):
@@ -77,8 +80,11 @@ class BatchLog:
         self._version = version
         self._keys: Callable[[Any], Any] = Transcoder(shield.strategy.checker.layout, keys, keys.variables)
         self._watched = {number: _Watched(monitor, copies) for number, monitor in watched.items()}
-        self._spare = StepLog(keys)
-        self._spare.follow(version, shield, watched, Window(-1, ()))
+        self._blank = StepLog(keys)
+        self._blank.follow(version, shield, watched, Window(-1, ()))
+        self._growing: dict[int, StepLog] = {}
+        self._interrupted: set[int] = set()
+        self._copies, self._turn, self._age = copies, 0, 0
         self._tested: dict[int, Table] = {}
         self._names: dict[tuple[str, ...], int] = {}
 
@@ -121,27 +127,35 @@ class BatchLog:
                 entry.logged[copy] = False
                 run.append(entry)
         chains = {_IN_FORCE: memories[1:4], **{number: each.past for number, each in self._watched.items()}}
-        self._fill(
-            log, copy, memories.steps.item(copy) - len(run), run[-1].states if run else chains, run[::-1]
-        )
+        _resume(log, copy, memories.steps.item(copy) - len(run), run[-1].states if run else chains)
+        _extend(log, copy, run[::-1])
+        self._interrupted.add(copy)
 
-    def runs(self, copy: int) -> Iterator[Run]:
-        """All that is logged of one copy."""
+    def sample(self, *, thorough: bool) -> Iterator[Run]:
+        """The runs of a few copies, which take turns. If `thorough`, of many, and none is left to grow."""
+        many = _SAMPLED_STEPS // len(self.entries) if thorough and self.entries else 0
+        count = min(max(_SAMPLED_COPIES, many), self._copies)
+        for at in range(self._turn, self._turn + count):
+            yield from self._runs(at % self._copies)
+        self._age += len(self.entries)
+        if thorough or self._age >= BATCH:
+            for log in self._growing.values():
+                yield from log.drain()
+            self._growing, self._interrupted, self._turn, self._age = {}, set(), self._turn + count, 0
+
+    def _runs(self, copy: int) -> Iterator[Run]:
+        if copy in self._interrupted and copy in self._growing:
+            yield from self._growing.pop(copy).drain()
+        self._interrupted.discard(copy)
         entries = [entry for entry in self.entries if entry.logged[copy]]
         ends = [at for at, entry in enumerate(entries, 1) if entry.final[copy] or at == len(entries)]
         for start, end in pairwise([0, *ends]):
-            first = entries[start]
-            self._fill(self._spare, copy, first.steps.item(copy), first.states, entries[start:end])
-            yield from self._spare.drain()
-
-    def _fill(self, log: StepLog, copy: int, start: int, chains: Any, run: Sequence[_Entry]) -> None:
-        pasts: dict[int, Past] = {
-            number: tuple(chain[at].item(copy) if at + start >= 3 else None for at in range(3))
-            for number, chain in chains.items()
-        }
-        log.resume(start, pasts.pop(_IN_FORCE), pasts)
-        log.states = [entry.states[_IN_FORCE][3].item(copy) for entry in run]
-        log.final = bool(run) and run[-1].final.item(copy)
+            if (log := self._growing.get(copy)) is None:
+                log = self._growing[copy] = clone(self._blank)
+                _resume(log, copy, entries[start].steps.item(copy), entries[start].states)
+            _extend(log, copy, entries[start:end])
+            if log.final:
+                yield from self._growing.pop(copy).drain()
 
     def _steps(self, number: int) -> tuple[Any, ...]:
         """For the logged steps in order: a version's states on both sides, `final`, and their numbers."""
@@ -158,7 +172,7 @@ class BatchLog:
         """As `Trial.add`."""
         earlier, current = self._watched[trial.version], self._watched[self._version]
         old, new = self._steps(trial.version)[:3], self._steps(self._version)[:3]
-        if len(failed := earlier.broken(*old).nonzero()[0]):
+        if len(old[0]) and len(failed := earlier.broken(*old).nonzero()[0]):
             trial.fail()
             old, new = (tuple(each[failed[-1] + 1 :] for each in side) for side in (old, new))
 
@@ -172,3 +186,16 @@ class BatchLog:
         counts = np.bincount(self._tested[trial.version].get([old[0], new[0]], tested))
         for names, count in zip(self._names, counts.tolist(), strict=False):
             trial.count(names, count)
+
+
+def _resume(log: StepLog, copy: int, start: int, chains: Mapping[int, Any]) -> None:
+    pasts: dict[int, Past] = {
+        number: tuple(chain[at].item(copy) if at + start >= 3 else None for at in range(3))
+        for number, chain in chains.items()
+    }
+    log.resume(start, pasts.pop(_IN_FORCE), pasts)
+
+
+def _extend(log: StepLog, copy: int, run: Sequence[_Entry]) -> None:
+    log.states += [entry.states[_IN_FORCE][3].item(copy) for entry in run]
+    log.final = bool(run) and run[-1].final.item(copy)

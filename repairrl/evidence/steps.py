@@ -169,7 +169,7 @@ class StepLog:
     def resume(self, start: int, own: Past, pasts: dict[int, Past]) -> None:
         """The next step is `start`. It follows these states, of the version in force and of those watched."""
         self.restart()
-        self._start, self._pasts = start, pasts
+        self._start, self._pasts, self.states = start, pasts, []
         self._context = self._transcode.each(state for state in own[1:] if state is not None)
 
     @property

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 from repairrl.evidence.batch import BatchLog
 from repairrl.evidence.experience import Experience
 from repairrl.evidence.steps import BATCH, BatchMonitor, Keys, Run, StepLog, Trial, sightings
@@ -15,7 +13,7 @@ from repairrl.supervisor.settings import Settings
 _LATENESS = 1 / 32
 _MOST_LOGGED = 1 << 15
 # A watcher's test takes as long as several steps of a large batch.
-_WATCHER_DELAY = 8
+_WATCHER_DELAY = 16
 
 
 class StepEvidence:
@@ -87,16 +85,15 @@ class StepEvidence:
     def batch_log(self, copies: int) -> BatchLog:
         return BatchLog(self._version, self._archive.shield(self._version), self.keys, self.watched, copies)
 
-    def absorb_batch(self, log: BatchLog, sample: Iterable[int]) -> None:
-        """The watcher and the trials get every step. The learner, which keeps a sample, gets these."""
+    def absorb_batch(self, log: BatchLog, *, thorough: bool) -> None:
+        """The watcher and the trials get every step. The learner keeps a sample anyway, and so gets one."""
         self.steps += len(log)
-        if self.watcher is not None:
+        if self.watcher is not None and log.entries:
             self.watcher.add(*log.transitions())
-        for trial in self._trials[self._version]:
+        for trial in self._trials[self._version] if log.entries else ():
             log.test(trial)
-        for copy in sample if self._settings.on_violation == "repair" else ():
-            for run in log.runs(copy):
-                self._learn(run)
+        for run in log.sample(thorough=thorough) if self._settings.on_violation == "repair" else ():
+            self._learn(run)
         log.entries.clear()
 
     def rows(self, copies: int) -> int:

@@ -130,10 +130,11 @@ class Track:
             return False
         return not (self.incidents or self.suspicion or self.events) and self.log.is_trusted
 
-    def take_over(self, memory: Memory, *, judged: bool) -> None:
+    def take_over(self, memory: Memory, *, judged: bool, unsure_until: int) -> None:
         """Go on from an ordinary memory. If `judged`, its final breaches have been given."""
         self._judged_step, self._doubted = memory.steps if judged else -1, (-1, ())
-        self._unsure_until, settings = 0, self._settings
+        self._unsure_until, settings = unsure_until, self._settings
+        self.log.untrusted.update(range(memory.steps, unsure_until + 2 if unsure_until else 0))
         self._episode = Episode(
             self.shield, memory._replace(observed=None), settings.patience, settings.warn_after
         )
@@ -162,8 +163,11 @@ class Track:
 
     def lose_past(self) -> None:
         """The steps before this one may not be the true ones, so what remembers them may be wrong too."""
-        remembers = any(variable.owner == "aux" for variable in self.shield.variables)
-        self.distrust(3 if remembers else 1)
+        self.distrust(self.lost_steps)
+
+    @property
+    def lost_steps(self) -> int:
+        return 3 if any(variable.owner == "aux" for variable in self.shield.variables) else 1
 
     def doubt(self, names: Collection[str]) -> None:
         """These inputs of the latest observation may be false. Only a violation without them is evidence."""

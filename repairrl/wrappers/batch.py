@@ -72,7 +72,7 @@ class ShieldedBatch(Shielded):
     def _reseed(self, seeds: Sequence[int | None], copies: Sequence[int]) -> None:
         self._lane.draws.reseed({copy: seeds[copy] for copy in copies if seeds[copy] is not None})
 
-    def _sights(self, space: spaces.Space[Any], observations: Any, infos: Any) -> Sights:
+    def _sights(self, space: Any, observations: Any, infos: Any) -> Sights:
         return Sights(space, observations, infos, self._settings.label_states and self._label)
 
     def _label(self, observations: Any, infos: Any) -> Columns:

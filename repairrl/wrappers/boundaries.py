@@ -156,6 +156,8 @@ class Boundary:
         restarts = expected is Upcoming.LIKELY_RESET if _fits(onward) == _fits(anew) else _fits(anew)
         if restarts:
             track.decision, track.suspicion = None, suspicion
+            for warning in onward.warnings:  # They are about a step that was never taken.
+                track.happened().warnings.remove(warning)
             start.certain = _fits(anew) and not both
             start.rival = onward if both else None
             return start

@@ -27,13 +27,11 @@ from repairrl.wrappers.replacement import Draws
 from repairrl.wrappers.sights import Arrivals, Sights
 from repairrl.wrappers.table import Choices
 
-# The learner is shown the steps of so many copies, in turn. Before a repair it gets about so many more steps.
-_SAMPLED_COPIES, _SAMPLED_STEPS = 8, 1 << 14
 _AT_RANDOM, _BY_GUARD = -1, -2
 
 
 class Lane:
-    """`inside` has the copies that it holds. `after_end` is as for `Boundary`."""
+    """It holds the copies `inside`, and none once it `is_closed`. `after_end` is as for `Boundary`."""
 
     _episodes: Episodes
 
@@ -48,18 +46,20 @@ class Lane:
         self._supervisor, self._versions, self._options = supervisor, supervisor.versions, options
         self._guards, self._boundaries, self._after_end = guards, boundaries, after_end
         self._table, self._copies = guards[0].table, len(guards)
-        self.everywhere, self._nowhere = np.ones(len(guards), bool), np.zeros(len(guards), bool)
         self._indices = np.array(self._table.indices)
         self.draws = Draws([guard.replacer for guard in guards])
-        self.inside, self._ended, self._cut_short, self._intact, self.penalised = np.zeros(
-            (5, len(guards)), bool
-        )
-        self.is_closed = self._is_observed = self._has_arrays = False
+        self.everywhere, self._nowhere = np.ones(len(guards), bool), np.zeros(len(guards), bool)
+        self.inside, self._outside = self._nowhere.copy(), set(range(len(guards)))
+        self.is_closed = self._has_arrays = False
         self._watched: object = None
-        self.seen: Sights | None = None
-        self._outside, self._sampled = set(range(len(guards))), 0
-        self._acted: dict[str, Any] = {}
         self._common: dict[object, Common] = {}
+        # What each copy's guard, boundary and track would know of its episode.
+        self.seen: Sights | None = None
+        self._is_observed = False
+        self._ended, self._cut_short, self._intact, self.penalised = np.zeros((4, len(guards)), bool)
+        self._unsure = np.zeros(len(guards), np.int64)
+        # The reports on the step under way.
+        self._acted: dict[str, Any] = {}
         self._broken: dict[int, tuple[str, ...]] = {}
         self._versions.lane = self
 
@@ -100,8 +100,11 @@ class Lane:
         for copy in (copies & self.inside).nonzero()[0].tolist():
             guard, ended = self._guards[copy], self._ended.item(copy)
             memory = self._episodes.memory(self._memories, copy, observed=self._is_observed)
-            guard.track.take_over(memory, judged=ended)
             self._log.hand_over(copy, guard.track.log, self._memories)
+            guard.track.take_over(memory, judged=ended, unsure_until=self._unsure.item(copy))
+            if self._is_observed and self._unsure[copy] and not memory.steps:
+                guard.track.intersect(self._episodes.decisions[self._memories.answers[copy]])
+            self._unsure[copy] = 0
             guard.upcoming = self._after_end if ended and self._after_end else Upcoming.TRANSITION
             guard.observation = self.seen and self.seen.observation(copy)
             guard.report = self._report(copy) if self._acted or copy in self._broken else None
@@ -135,14 +138,9 @@ class Lane:
         self._check_out(self.inside)
         self.drain()
 
-    def drain(self, sample: int | None = None) -> None:
-        if self._has_arrays and self._log.entries:
-            count = min(
-                self._copies, sample or max(_SAMPLED_COPIES, _SAMPLED_STEPS // len(self._log.entries))
-            )
-            copies = [(self._sampled + at) % self._copies for at in range(count)]
-            self._sampled = copies[-1] + 1
-            self._versions.evidence.absorb_batch(self._log, copies)
+    def drain(self) -> None:
+        if self._has_arrays:
+            self._versions.evidence.absorb_batch(self._log, thorough=True)
 
     @property
     def logged(self) -> int:
@@ -197,6 +195,7 @@ class Lane:
         if options.replace == "random":
             self.draws.use(forbidden)
         self._log.add(self._memories, states, self.inside, self._resets)
+        self._distrust()
         self._memories, self._is_observed = episodes.commit(self._memories, states, self.inside), False
         if some(self._resets):
             self._memories = episodes.restart(self._memories, self._resets)
@@ -206,6 +205,13 @@ class Lane:
         if options.monitor_only:
             self._acted["would_execute"] = actions(substitutes)
         return self._acted["executed"].copy()
+
+    def _distrust(self) -> None:
+        """Learn nothing from the step just logged where it, or its context, may not be a true transition."""
+        if self._after_end is Upcoming.LIKELY_RESET:
+            self._log.entries[-1].logged[(self._unsure > 0) & (self._memories.steps < self._unsure + 2)] = (
+                False
+            )
 
     def _allowed(self, answer: int) -> Choices:
         return self._table.allowed(self._episodes.decisions[answer].mask)
@@ -233,14 +239,13 @@ class Lane:
         inputs = firsts = self._packer.pack(arrivals.seen.labels, self._copies)
         if arrivals.final is not None:
             inputs = np.where(ended, self._packer.pack(arrivals.final.labels, self._copies), firsts)
-        memories = begun = episodes.observe(self._memories, inputs, self.inside)
-        unusual, restarts = memories.answers < 0, None
+        memories, unusual = episodes.observe(self._memories, inputs, self.inside)
+        begun, restarts = memories, None
         if self._after_end is None:
             unusual |= self._may_be_overwritten(arrivals, ended & self.inside, inputs ^ firsts)
             restarts = ended
         elif self._after_end is not Upcoming.RESET:
-            # What may have been a reset was one if it is no possible transition, and a possible start.
-            restarts = self._ended & ~ended & (memories.answers == VIOLATED)
+            restarts = self._ended & ~ended & self._seem_resets(memories.answers)
             unusual = (unusual | self._ended) & ~restarts
         if self._after_end is not None and arrivals.final is not None:
             unusual |= ended
@@ -253,17 +258,28 @@ class Lane:
             self._check_out(unusual)
         self._finish(memories, ended & self.inside)
         if restarts is not None and some(restarts := restarts & self.inside):
-            self._close(memories, restarts)
+            self._close(memories, begun, restarts)
         self._memories, self._is_observed, self.seen = begun, True, arrivals.seen
         self._ended, self._cut_short = ended if self._after_end else ended & False, arrivals.cut_short
         return self.outside
 
-    def _close(self, memories: Memories, copies: Flags) -> None:
+    def _seem_resets(self, onward: Integers) -> Flags:
+        """As `Boundary._settle`, for observations that are possible starts, and have these answers if not."""
+        has_trials = len(self._versions.evidence.watched) > 1
+        if self._after_end is Upcoming.LIKELY_RESET and self._options.patience is None and not has_trials:
+            return np.asarray((onward == VIOLATED) | (onward >= 0))
+        return np.asarray(onward == VIOLATED)
+
+    def _close(self, memories: Memories, begun: Memories, copies: Flags) -> None:
         """These copies have begun anew: after a final observation, or on a step that was really a reset."""
         if self._after_end is None:
             self._log.add_finals(memories, copies)
             return
         self._log.end_with_last(copies)
+        self._unsure[copies] = 0
+        if len(either := (copies & (memories.answers >= 0)).nonzero()[0]):
+            begun.answers[either] = self._episodes.intersect(begun.answers[either], memories.answers[either])
+            self._unsure[either] = self._guards[0].track.lost_steps
         self.penalised = self.penalised & ~copies
         self._broken = {copy: names for copy, names in self._broken.items() if not copies[copy]}
 
@@ -284,6 +300,8 @@ class Lane:
         self._check_out(failed)
         self._finish(self._memories, going & ~failed & ~self._ended)
         self._log.add_finals(self._memories, going & ~failed)
+        self._distrust()
+        self._unsure[copies] = 0
         self._admit([copy for copy in fresh if not failed[copy]])
         self._memories, self._is_observed, self.seen, self._ended = begun, True, seen, self._ended & ~copies
         return [copy for copy in self.outside if copies[copy]]
@@ -299,8 +317,8 @@ class Lane:
         if not len(copies := starting.nonzero()[0]):
             return memories, failed
         episodes, every = self._episodes, starting[copies]
-        new = episodes.observe(episodes.restart(memories.of(copies), every), inputs[copies], every)
-        failed[copies] = (new.answers < 0) | episodes.stuck.take(new.answers)
+        new, unusual = episodes.observe(episodes.restart(memories.of(copies), every), inputs[copies], every)
+        failed[copies] = unusual | episodes.stuck.take(new.answers)
         return memories.updated(copies, new), failed
 
     def _may_be_overwritten(self, arrivals: Arrivals, closing: Flags, changes: Integers) -> Flags:
@@ -335,7 +353,7 @@ class Lane:
         if not some(copies := having & self.inside if self._outside else having):
             return
         if len(self._log.entries) >= self._versions.evidence.rows(self._copies):
-            self.drain(_SAMPLED_COPIES)
+            self._versions.evidence.absorb_batch(self._log, thorough=False)
         if self._options.journal is not None and (self._memories.steps[copies] == 0).any():
             self._versions.save()
             self._versions.catch_up()

@@ -23,7 +23,7 @@ _FOR_GUARDS = frozenset((*MASK_KEYS, "episode_frame_number"))
 class Sights:
     """`space` is that of one copy's observations, and `infos` are a list or a batched dictionary."""
 
-    space: spaces.Space[Any]
+    space: Any
     observations: Any
     infos: Any
     label: Callable[[Any, Any], Columns] | None
@@ -129,20 +129,25 @@ def _is_dense(rows: Any) -> bool:
     return hasattr(rows, "dtype") and getattr(rows.dtype, "kind", "") != "O"
 
 
-def _row(space: spaces.Space[Any], batch: Any, copy: int) -> Any:
+def _part(space: Any, key: str) -> Any:
+    return space.get(key) if isinstance(space, spaces.Dict) else None
+
+
+def _row(space: Any, batch: Any, copy: int) -> Any:
     if hasattr(batch, "shape"):
         return batch[copy]
-    if isinstance(space, spaces.Dict):
-        return {key: _row(space.get(key, space), part, copy) for key, part in batch.items()}
+    if isinstance(batch, Mapping):
+        return {key: _row(_part(space, key), part, copy) for key, part in batch.items()}
     if isinstance(space, spaces.Tuple):
         return tuple(_row(*pair, copy) for pair in zip(space, batch, strict=True))
     return batch[copy]
 
 
-def _with_rows(space: spaces.Space[Any] | None, batch: Any, copies: Sequence[int], rows: Any) -> Any:
-    if isinstance(space, spaces.Dict):
+def _with_rows(space: Any, batch: Any, copies: Sequence[int], rows: Any) -> Any:
+    if isinstance(batch, Mapping):
         return {
-            k: _with_rows(space.get(k), part, copies, [row[k] for row in rows]) for k, part in batch.items()
+            k: _with_rows(_part(space, k), part, copies, [row[k] for row in rows])
+            for k, part in batch.items()
         }
     if isinstance(space, spaces.Tuple):
         parts = enumerate(zip(space, batch, strict=True))

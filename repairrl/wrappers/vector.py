@@ -94,7 +94,9 @@ class ShieldVectorEnv(ShieldedBatch, VectorWrapper):
     def _see(self, observations: Any, infos: Any) -> Sights:
         self._observations = observations
         return self._sights(
-            self.env.single_observation_space, observations, infos if infos is not None else []
+            getattr(self.env, "single_observation_space", None),
+            observations,
+            infos if infos is not None else [],
         )
 
     def _really_reset(self, chosen: list[int], before: Any, seen: Sights) -> list[int]:

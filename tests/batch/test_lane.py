@@ -301,3 +301,14 @@ def test_stable_baselines3_resets_one_copy_and_asks_for_one_mask():
         alike(twins, lambda envs: envs.env_method("action_masks", indices=[-1, step % 5]))
 
     assert compare(twins, "sb3", 0, 30, meddle)["lane"] > 100
+
+
+def test_the_learner_gets_true_runs_that_are_as_long_as_episodes():
+    run(envs := tanks(2000), 130, share=0.7)
+    experience = envs._supervisor.versions.evidence.experience
+    assert max(len(keys) for _, _, keys in experience.recent) == 41
+    envs._gather()
+    triples = [triple for counts in experience.periods for triple in counts if triple[1] is not None]
+    for before, after in ((experience.decode(each) for each in triple[1:]) for triple in triples):
+        assert after["level"] == (before["level"] + 1) * before["open"]
+    assert len(triples) > 40 and envs._supervisor.versions.now() == 2000 * 130 + 6500

@@ -1,7 +1,6 @@
 """A batch gives the masks, actions, rewards and reports that its copies would get one at a time."""
 
 import itertools
-import os
 import random
 import re
 import shutil
@@ -13,12 +12,12 @@ import pytest
 import repairrl
 from repairrl.errors import UnrealizableError
 from repairrl.evidence.experience import Experience
+from repairrl.evidence.steps import Trial
 from repairrl.supervisor.journal.sightings import Sightings
 from repairrl.synthesis.shields import synthesize
 from tests.batch.twins import MODES, Lawful, Tabular, compare, wrapped
 from tests.generators import random_actions, random_spec
 
-FIRST = int(os.environ.get("FIRST", 0))
 OPTIONS = [
     {},
     {"replace": "nearest", "info": "flat"},
@@ -95,7 +94,7 @@ KINDS = {"written": written, "grid": partial(modelled, risky=False), "risk": par
 
 
 def twins_for(kind, seed, mode, drift, **options):
-    shield, world = KINDS[kind](FIRST + (seed - FIRST) % 17)
+    shield, world = KINDS[kind](seed % 17)
     if seed % 4 == 0 and kind != "risk":
         options |= {"liveness": "enforce", "patience": 3}
     make = partial(world, drift=drift)
@@ -105,9 +104,8 @@ def twins_for(kind, seed, mode, drift, **options):
 @pytest.mark.parametrize("kind", KINDS)
 def test_under_one_version(kind):
     seen = Counter()
-    for seed, (mode, chosen) in enumerate(itertools.product(MODES, OPTIONS), FIRST):
+    for seed, (mode, chosen) in enumerate(itertools.product(MODES, OPTIONS)):
         options = {"on_violation": "warn", **chosen}
-        print(seed, mode, options)
         seen += compare(twins_for(kind, seed, mode, 0.06 * (seed % 3 != 1), **options), mode, seed, 30)
     assert seen["lane"] > 0.6 * seen["steps"]
     assert min(seen["overridden"], seen["violations"], seen["broken_guarantees"]) > 0
@@ -119,8 +117,7 @@ def test_through_live_repairs(kind, monkeypatch):
     monkeypatch.setattr(Experience, "add", lambda *_, **__: None)
     monkeypatch.setattr(Sightings, "add", lambda *_: None)
     seen = Counter()
-    for seed, mode in enumerate(MODES, FIRST):
-        print(seed, mode)
+    for seed, mode in enumerate(MODES):
         twins = twins_for(kind, seed, mode, 0.015)
         seen += compare(twins, mode, seed, 30)
         assert twins[0].specification.text == twins[1].specification.text
@@ -130,9 +127,8 @@ def test_through_live_repairs(kind, monkeypatch):
 @pytest.mark.parametrize("kind", KINDS)
 def test_across_swaps_between_repaired_versions(kind, tmp_path):
     seen = Counter()
-    for seed in range(FIRST, FIRST + 6):
+    for seed in range(6):
         mode, folders = MODES[seed % len(MODES)], [tmp_path / f"{seed}{name}" for name in "ab"]
-        print(seed, mode)
         first = twins_for(kind, seed, mode, 0.02, journal=folders[0])[0]
         compare([first], mode, seed, 30)
         first.close()
@@ -146,3 +142,46 @@ def test_across_swaps_between_repaired_versions(kind, tmp_path):
 
         seen += compare(twins, mode, seed, 40, swap)
     assert seen["version"] > 100 and seen["lane"] > 0.6 * seen["steps"]
+
+
+def test_tables_that_are_full_begin_anew(monkeypatch):
+    monkeypatch.setattr("repairrl.batch.episodes._MOST_ANSWERS", 9)
+    for seed, mode in enumerate(MODES):
+        assert compare(twins_for("risk", seed, mode, 0, on_violation="warn"), mode, seed, 20)["lane"]
+
+
+def test_risks_that_the_solver_prices_by_layers(monkeypatch):
+    monkeypatch.setattr("repairrl.methods.risk.batch._BY_LAYERS", range(1 << 30))
+    monkeypatch.setattr("tests.batch.twins.DIGITS", 9)
+    seen = Counter()
+    for seed, mode in enumerate(MODES * 2):
+        seen += compare(twins_for("risk", seed, mode, 0, on_violation="warn"), mode, seed, 30)
+    assert seen["overridden"] > 50 and seen["lane"] > 0.8 * seen["steps"]
+
+
+@pytest.mark.parametrize("kind", ["written", "grid"])
+def test_trials_fail_and_count_on_the_same_steps(kind, monkeypatch):
+    monkeypatch.setattr(Experience, "add", lambda *_, **__: None)
+    monkeypatch.setattr(Sightings, "add", lambda *_: None)
+    heard, seen = [], Counter()
+    monkeypatch.setattr(Trial, "fail", lambda trial: heard.append((trial, None)))
+    monkeypatch.setattr(Trial, "count", lambda trial, names, times: heard.extend([(trial, names)] * times))
+    for seed, mode in enumerate(["next", "same", "sb3"], 1):
+        twins = twins_for(kind, seed, mode, 0.03, restore_after=10**6)
+
+        def listen(step, twins=twins, swaps=[]):  # noqa: B006
+            found = []
+            for versions in (envs._supervisor.versions for envs in twins):
+                versions.absorb_all()
+                ours = [trial for trials in versions.evidence._trials.values() for trial in trials]
+                said = [(trial.version, names) for trial, names in heard if trial in ours]
+                failed = {version for version, names in said if names is None}
+                found.append((failed, Counter(each for each in said if each[0] not in failed)))
+            # An episode's end on the step of a swap may count for either version.
+            swaps.append(len(twins[0]._supervisor.history.entries))
+            assert found[0] == found[1] or len(set(swaps[-2:])) > 1
+            seen.update(failed=len(failed), counted=found[0][1].total())
+            heard.clear()
+
+        compare(twins, mode, seed, 40, listen)
+    assert seen["failed"] and seen["counted"] > 100

@@ -101,11 +101,17 @@ def wrapped(make, shield, mode, *, batched, copies=5, **options):
     return repairrl.ShieldVectorEnv(outer(envs), shield, **options)
 
 
+DIGITS = 400
+"""Floats are compared to so many digits."""
+
+
 def plain(value):
     if isinstance(value, dict):
         return {key: plain(each) for key, each in value.items()}
     if isinstance(value, np.ndarray):
-        return str(value.dtype), [plain(each) for each in value] if value.dtype == object else value.tolist()
+        return str(value.dtype), plain(value.tolist())
+    if isinstance(value, float):
+        return round(value, DIGITS)
     return [plain(each) for each in value] if isinstance(value, list | tuple) else value
 
 

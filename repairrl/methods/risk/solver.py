@@ -6,6 +6,7 @@ move is at most its own bound. Then the bounds are a supermartingale under those
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -76,6 +77,13 @@ def least_risks(odds: Odds, safe: Flags, horizon: int | None) -> LeastRisks:
     return LeastRisks(least, safest, breached, usable, means.above(values).reshape(usable.shape))
 
 
+def move_risks(odds: Odds, usable: Flags, breached: Flags) -> Callable[[Floats], Floats]:
+    """From each cell's least risk to that after each move, with a row for each action."""
+    boxes = _Boxes(odds, breached)
+    means = _means(odds, usable, boxes)
+    return lambda least: _unscaled(means.above(boxes.valued(least) * _SCALE)).reshape(usable.shape)
+
+
 class _Boxes:
     """The columns that entries lead to: the cells, a breach, a safe end, and then each distinct box."""
 
@@ -117,7 +125,11 @@ def _best(means: Means, values: Floats, usable: Flags) -> tuple[Floats, Integers
     for action in range(1, len(rows)):  # This is several times as fast as argmin along the short axis.
         safest += (action - safest) * (rows[action] < least)
         np.minimum(least, rows[action], out=least)
-    return np.where(least > 0, np.clip(least, TINY * _SCALE, _SCALE) / _SCALE, 0), safest
+    return _unscaled(least), safest
+
+
+def _unscaled(risks: Floats) -> Floats:
+    return np.where(risks > 0, np.clip(risks, TINY * _SCALE, _SCALE) / _SCALE, 0)
 
 
 def _means(odds: Odds, usable: Flags, boxes: _Boxes) -> Means:

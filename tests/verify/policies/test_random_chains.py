@@ -157,6 +157,11 @@ def random_chain(seed):
     venv = vec_env.DummyVecEnv([make] * int(random.integers(1, 3)))
     copies, stacked = venv.envs, "Stack" in str(venv.envs[0])
     if place == "vector":
+        if seed % 2:
+            del labels["label_state"]
+            labels["label_states"] = lambda _, infos: {
+                name: [info["state"][name] for info in infos] for name in infos[0]["state"]
+            }
         venv = repairrl.ShieldVecEnv(venv, worlds.SPECIFICATION, **labels)
     normalizers = []
     for _ in range(random.integers(3)):

@@ -7,11 +7,14 @@ import pickle
 import sys
 import types
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
 import gymnasium
+import numpy as np
+from gymnasium.vector.utils import concatenate, create_empty_array
 
 from repairrl.verify.readers.classes import LIBRARIES, is_a, overridden
 from repairrl.verify.readers.wrappers.stages import SHIELDS
@@ -48,8 +51,18 @@ class Hollow(gymnasium.Env[Any, Any]):
 def labels_of(layer: Any) -> tuple[Any, Any] | None:
     """A shield's `label_state` and `label_action`. None for another layer."""
     if is_a(layer, *SHIELDS):
-        return layer._settings.label_state, layer._settings.label_action
+        label = layer._settings.label_state
+        if label is None:
+            label = partial(_label_one, layer._settings.label_states, layer.observation_space, layer.num_envs)
+        return label, layer._settings.label_action
     return layer.labels if isinstance(layer, Labelling) else None
+
+
+def _label_one(label_states: Any, space: Any, copies: int, observation: Any, info: Any) -> dict[str, Any]:
+    """What a `ShieldVecEnv` reads if every copy shows this."""
+    empty: Any = create_empty_array(space, copies)
+    labels = label_states(concatenate(space, [observation] * copies, empty), [info] * copies)
+    return {name: column[0] for name, column in labels.items() if np.ndim(column)}
 
 
 def packed(value: Any, *, to_play: bool, hollow: Sequence[Any] = ()) -> bytes:
