@@ -22,8 +22,10 @@ from repairrl.verify.policies.deployments import Deployment, deployments_of
 from repairrl.verify.policies.masks import Masks, space_of
 from repairrl.verify.policies.observer import Observe
 from repairrl.verify.policies.prover import Prover
+from repairrl.verify.readers.classes import is_a
 from repairrl.verify.readers.models import read_model
 from repairrl.verify.readers.wrappers.chains import chains_of
+from repairrl.verify.readers.wrappers.training import check_lone_policy
 
 COUNTEREXAMPLES = 100
 CROSS_CHECKS = 64
@@ -109,7 +111,10 @@ def certify(
         space_of(earlier)
     if earlier is not None and tuple(v for v in earlier.variables if v.owner == "env") != variables:
         raise InputError("The shield before must have the same env variables, in the same order.")
-    chains = chains_of(read_model(policy, as_policy=True), env, normalize, bare=bare)
+    model = read_model(policy, as_policy=True)
+    if is_a(policy, "BasePolicy") and env is None and normalize is None and not bare:
+        check_lone_policy(policy, model.origin)
+    chains = chains_of(model, env, normalize, bare=bare)
     copies = deployments_of(chains, current, observe, thresholds, as_listed=listed is not None)
     seconds = math.inf if timeout is None else timeout
 
@@ -197,6 +202,11 @@ class _Run:
             )
         if not proved.any():
             return False, "No cell is proved, so the policy needs the shield."
+        if any(copy.is_training for copy in self._copies):
+            return False, (
+                "Keep the shield: VecNormalize is training, so every step changes the statistics that the "
+                "proof rests on. Set its training = False, and certify again."
+            )
         if not masks.stays_winning:
             return False, "Keep the shield: the assumptions admit a start or a step that does not win."
         if (proved == masks.winning).all():

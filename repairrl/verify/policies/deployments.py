@@ -77,7 +77,7 @@ class Deployment:
             raise InputError(
                 f"The network has {front.size} inputs{through}, and observe has {len(self.observer)}."
             )
-        self.paddings = front.paddings
+        self.paddings, self.is_training = front.paddings, chain.is_training(self._start)
         self.observer.stack(front.depth, front.size, front.frames)
         integers = observations.whole_numbers(front.space, boxes=True)
         for place in range(len(self.observer)):
@@ -102,10 +102,14 @@ class Deployment:
             )
         if not names:
             return "No wrapper changes the observations or the actions."
-        frozen = " VecNormalize's statistics stay as they are now, by training = False." * (
-            "VecNormalize" in names
-        )
-        return f"Only these wrappers change the observations or the actions: {', '.join(names)}.{frozen}"
+        text = f"Only these wrappers change the observations or the actions: {', '.join(names)}."
+        if self.is_training:
+            text += " VecNormalize has its present statistics, which its next step changes: it is training."
+        elif "VecNormalize" in names:
+            text += " VecNormalize keeps these statistics: it must run with training = False."
+        if read := ", ".join(self._chain.constants.names):
+            text += f" What they read keeps the value that it has now: {read}."
+        return text
 
     def compare(self) -> None:
         """Refuse what the environment's own observations show to be misread, or misdescribed by `observe`."""
@@ -121,7 +125,7 @@ class Deployment:
                 raise InputError(f"observe does not agree with the wrapper's label_state: {miss}.")
         elif chain.layers and chain.shield is None:
             self._refuse_written_out()
-        elif self.model.origin.is_whole_model and not (chain.layers or chain.bare or self._wrapped.names):
+        elif self.model.origin.space is not None and not (chain.layers or chain.bare or self._wrapped.names):
             self._refuse_signs_of_wrappers()
 
     def check_whole(self, codes: Integers) -> None:
@@ -221,7 +225,7 @@ class Deployment:
         return not all(np.isin(p.astype("f"), np.asarray(front.real(p), "f")).all() for p in points)
 
     def _refuse_signs_of_wrappers(self) -> None:
-        """A saved model keeps its spaces and its last observations, which rescaling wrappers show in."""
+        """A policy keeps its spaces, and a saved model its last observations. Rescaling shows in them."""
         origin, observer = self.model.origin, self.observer
         remedy = "If it ran in wrappers, give them with env= or --env. If not, pass bare=True or --bare."
         (low, high), (floor, ceiling) = observer.ranges, observations.bounds(origin.space)

@@ -156,6 +156,26 @@ class Scoring(gymnasium.Wrapper):
         return float(np.linalg.norm(observation))
 
 
+class Casting(gymnasium.Wrapper):
+    def step(this, action):
+        action = int(action)
+        seen, reward, *rest = this.env.step(action=np.int64(action))
+        return seen, this.doubled(reward, seen), *rest
+
+    def doubled(me, reward, seen):
+        return 2 * reward
+
+
+class Smudging(gymnasium.Wrapper):
+    def step(this, action):
+        result = this.env.step(action)
+        this.smudge(result[0])
+        return result
+
+    def smudge(me, seen):
+        seen[0] *= seen[0] < 2.0999
+
+
 class Doubled(wrappers.RescaleObservation):
     def observation(self, observation):
         return (2 * super().observation(observation)).astype(self.observation_space.dtype)
@@ -185,6 +205,7 @@ def timed():
         (lambda: Tweaked(Jumps()), "Tweaked: it has its own observation"),
         (lambda: Overruling(Jumps()), "Overruling: it has a step that may change"),
         (lambda: Scribbling(Jumps()), "Scribbling: it has a step that may change"),
+        (lambda: Smudging(Jumps()), "Smudging: it has a step that may change"),
         (lambda: Restarting(Jumps()), "Restarting: it has a reset that may change"),
         (lambda: Lagging(vec_env.DummyVecEnv([Jumps])), "Lagging: it has a step_wait that may change"),
         (patched, "TimeLimit: it has had its step replaced"),
@@ -220,6 +241,7 @@ def test_what_cannot_be_read_is_refused_by_name(env, message):
     [
         lambda: Scoring(wrappers.RecordEpisodeStatistics(wrappers.NormalizeReward(Jumps()))),
         lambda: Rewarding(vec_env.DummyVecEnv([Jumps])),
+        lambda: Casting(Jumps()),
         lambda: Doubled(Jumps(), -1, 1),
         lambda: transformed(lambda s: np.array([abs(s[0]), 10 * s[1], np.maximum(s[2], s[0])], np.float32)),
         lambda: transformed(lambda s: np.tanh(np.append(s[1:], s[0]) @ np.eye(3)[::-1])),
@@ -229,6 +251,11 @@ def test_what_cannot_be_read_is_refused_by_name(env, message):
 def test_users_own_wrappers_are_applied(env):
     model = agent(env())
     assert_holds_in_the_loop(certify(model), model)
+
+
+def test_a_cast_changes_a_continuous_action():
+    with pytest.raises(InputError, match="Casting: it has a step that may change the action"):
+        certify(agent(Casting(Jumps("box", True))), thresholds=THRESHOLDS)
 
 
 def test_copies_that_differ_are_all_proved():
@@ -301,6 +328,40 @@ def test_observe_is_what_the_labels_say_that_it_is():
         certify(lawful(), "v, x, gear", env=shielded(swapped()))
 
 
+@pytest.mark.parametrize("source", ["observations", "infos", "copies"])
+def test_a_labelling_for_the_whole_batch_is_read_for_each_copy(source):
+    def shielded(wrapper):
+        worlds = [Jumps(), Jumps()]
+
+        def label_states(seen, infos):
+            if source == "observations":
+                return {
+                    "x": seen[:, 0],
+                    "v": seen[:, 1].clip(0, 0.299),
+                    "gear": seen[:, 2].astype(int),
+                    "n": 2,
+                }
+            states = [info["state"] for info in infos] if source == "infos" else [w.state for w in worlds]
+            return {name: [state[name] for state in states] for name in states[0]}
+
+        for world in worlds:
+            world.reset(seed=0)
+        venv = vec_env.DummyVecEnv([lambda world=world: wrapper(world) for world in worlds])
+        return repairrl.ShieldVecEnv(
+            venv, SPECIFICATION, label_states=label_states, label_action=LABELS["label_action"]
+        )
+
+    def swapped(env):
+        return wrappers.TransformObservation(env, lambda s: np.array([s[0], s[1], 2 - s[2]]), None)
+
+    assert certify(lawful(), env=shielded(Monitor)).needs_no_shield
+    assert certify(lawful(), env=shielded(swapped)).needs_no_shield == (source == "observations")
+    with pytest.raises(InputError, match="does not agree"):
+        certify(lawful(), "v, x, gear", env=shielded(Monitor))
+    if source == "observations":
+        assert certify(lawful(), env=shielded(Counting)).needs_no_shield
+
+
 def test_a_wrappers_labels_say_which_action_is_which():
     labels = LABELS | {"label_action": lambda action: {"push": ("COAST", "LEFT", "RIGHT")[action]}}
     assert not certify(lawful(), env=repairrl.ShieldWrapper(Jumps(), SPECIFICATION, **labels)).proved.all()
@@ -338,10 +399,10 @@ def test_the_comparison_catches_a_constant_that_changes():
     class Drifting(Jumps):
         def __init__(self):
             super().__init__()
-            self.offset = np.zeros(3, "f")
+            self.offset, self.drifting = np.zeros(3, "f"), "offset"
 
         def step(self, action):
-            self.offset += 0.1
+            getattr(self, self.drifting)[:] += 0.1  # No reading of the source shows which array this is.
             return super().step(action)
 
     offset = (env := Drifting()).offset
@@ -407,6 +468,42 @@ def test_a_saved_model_is_refused_only_if_it_lacks_statistics(algorithm, scaled,
         env.save(tmp_path / "statistics.pkl")
     found = certify(path, "x, v - 0.1", normalize=tmp_path / "statistics.pkl" if scaled else None)
     assert (found.proved == own.proved).all()
+
+
+def test_statistics_that_still_change_keep_the_shield(tmp_path):
+    venv = vec_env.VecNormalize(vec_env.DummyVecEnv([Jumps]))
+    venv.save(path := tmp_path / "statistics.pkl")
+    for options in ({"env": venv}, {"normalize": venv}, {"env": venv, "normalize": path}):
+        found = certify(lawful(), **options)
+        assert (found.proved == found.winning).all() and not found.needs_no_shield
+        assert "training = False" in found.reason and "it is training" in found.conditions[-1]
+    venv.training = False
+    for options in ({"env": venv}, {"normalize": path}):
+        found = certify(lawful(), **options)
+        assert found.needs_no_shield and "must run with training = False" in found.conditions[-1]
+
+
+def test_a_policy_without_its_model_is_refused_where_a_wrapper_shows():
+    def alone(env):
+        policy = agent(env).policy
+        return type(policy)(policy.observation_space, policy.action_space, lambda _: 0.0, net_arch=[2])
+
+    scaled = agent(vec_env.VecNormalize(vec_env.DummyVecEnv([Jumps])))
+    for policy, message in [
+        (scaled.policy, "runs under VecNormalize"),
+        (alone(frozen(Jumps(), 1)), "as NormalizeObservation makes them"),
+        (
+            alone(wrappers.RescaleObservation(Jumps(), -1, 1)),
+            "does not fit number . of its observation space",
+        ),
+    ]:
+        with pytest.raises(InputError, match=message):
+            certify(policy)
+        assert certify(policy, bare=True).winning.any()
+    assert (certify(scaled.policy, env=scaled.env).proved == certify(scaled).proved).all()
+    (unbounded := Jumps()).observation_space = spaces.Box(-np.inf, np.inf, (3,))
+    for model in (agent(unbounded), agent(vec_env.VecNormalize(make_vec_env(Jumps), norm_obs=False))):
+        assert (certify(model.policy).proved == certify(model).proved).all()
 
 
 def test_a_saved_model_with_statistics_for_one_frame(tmp_path):

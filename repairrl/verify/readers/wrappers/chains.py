@@ -20,6 +20,7 @@ from repairrl.verify.readers.classes import is_a
 from repairrl.verify.readers.wrappers import training
 from repairrl.verify.readers.wrappers.cloning import labels_of
 from repairrl.verify.readers.wrappers.composing import Front, before, behind, executed
+from repairrl.verify.readers.wrappers.constants import Constants
 from repairrl.verify.readers.wrappers.copies import layers_of_copies
 from repairrl.verify.readers.wrappers.fitting import finishing, fitting, implied_stack
 from repairrl.verify.readers.wrappers.playing import Moment, played
@@ -77,7 +78,7 @@ def chains_of(model: LoadedModel, env: object, normalize: object, *, bare: bool)
     has_own = any(is_a(layer, *training.NORMALIZERS) for layer in copies[0])
     if not bare and normalizer is None and not has_own:
         training.check_unnormalized(model.origin, has_env=env is not None)
-    return [Chain(model, layers, normalizer, bare=bare) for layers in copies]
+    return [Chain(model, layers, normalizer, copy, bare=bare) for copy, layers in enumerate(copies)]
 
 
 class Chain:
@@ -86,9 +87,13 @@ class Chain:
     `shield` is the place of the outermost shield. `normalizer` stands in for the outermost one of its kind.
     """
 
-    def __init__(self, model: LoadedModel, layers: list[Any], normalizer: Any, *, bare: bool) -> None:
+    def __init__(
+        self, model: LoadedModel, layers: list[Any], normalizer: Any, copy: int, *, bare: bool
+    ) -> None:
         self._model, self.layers, self._normalizer, self.bare = model, layers, normalizer, bare
         self.shield = next((place for place, layer in enumerate(layers) if labels_of(layer)), None)
+        self._label = next((labels[0] for layer in layers if (labels := labels_of(layer, copy))), None)
+        self.constants = Constants(layers)
         self.end = max(len(layers) - 1, 0)
         kinds = [name for name in training.NORMALIZERS if is_a(normalizer, name)]
         own = [place for place, layer in enumerate(layers) if is_a(layer, *kinds)]
@@ -107,9 +112,10 @@ class Chain:
         """Whether the shield's labels come from its observation alone, so that no wrapper in it matters."""
         assert self.shield is not None
         self._stage(self.shield)  # A subclass of the shield itself must pass everything on.
-        label, _ = labels_of(self.layers[self.shield]) or (None, None)
         seen = [moment.seen[self.shield] for episode in self.episodes for moment in episode]
-        return bool(seen) and all(reads_only(label, observation) for observation in seen)
+        return bool(seen) and all(
+            reads_only(self._label, observation, self.constants) for observation in seen
+        )
 
     @property
     def shield_sees_own_observations(self) -> bool:
@@ -117,6 +123,11 @@ class Chain:
             return not self._stages(self.end, self.shield or 0)
         except InputError:
             return False
+
+    def is_training(self, start: int) -> bool:
+        """Whether a VecNormalize between the policy and that layer still updates its statistics."""
+        layers = self._normalizer, *self.layers[:start]
+        return any(is_a(layer, "VecNormalize") and layer.norm_obs and layer.training for layer in layers)
 
     def space_at(self, start: int) -> Any:
         """Of layers that give the same observations, the outermost says what their space is."""
@@ -126,7 +137,7 @@ class Chain:
 
     @functools.cached_property
     def episodes(self) -> list[list[Moment]]:
-        return played(self.layers, self.shield)
+        return played(self.layers, self.shield, self._label)
 
     def wrapped(self, start: int, last: int, *, padded: int = 0, continuous: bool = False) -> Wrapped:
         """The policy from the observations that layer `start` gives to the action that layer `last` gets.
@@ -146,7 +157,7 @@ class Chain:
             model = behind(front, model)
         else:
             front = Front(space, [])
-        actions = [stage for layer in self.layers[:last] if (stage := action_stage(layer))]
+        actions = [stage for layer in self.layers[:last] if (stage := action_stage(layer, self.constants))]
         box = self.layers[0].action_space if self.layers else None
         if isinstance(box, spaces.Box):
             if model.head and model.head.rule != "value":
@@ -206,7 +217,9 @@ class Chain:
     def _stage(self, place: int) -> Stage | None:
         if place not in self._read:
             is_replaced = place == self._replaced
-            self._read[place] = self._normalizing() if is_replaced else observation_stage(self.layers[place])
+            self._read[place] = (
+                self._normalizing() if is_replaced else observation_stage(self.layers[place], self.constants)
+            )
         return self._read[place]
 
     def _normalizing(self) -> Stage | None:

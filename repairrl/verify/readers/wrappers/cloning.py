@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import io
+import marshal
 import pickle
 import sys
 import types
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
 import gymnasium
 import numpy as np
-from gymnasium.vector.utils import concatenate, create_empty_array
 
 from repairrl.verify.readers.classes import LIBRARIES, is_a, overridden
 from repairrl.verify.readers.wrappers.stages import SHIELDS
+from repairrl.wrappers.labellings import labellings
 
 # A clone must write no file, open no window and start no repair.
 _LEFT_OUT = ("Monitor", "RecordVideo", "HumanRendering", "RenderCollection", "PassiveEnvChecker")
@@ -27,6 +27,7 @@ _SELF_CONTAINED = {
     *(*LIBRARIES, "numpy", "scipy", "torch", "cloudpickle", "typing_extensions", "mujoco", "ale_py"),
     *("abc", "builtins", "collections", "copy", "copyreg", "dataclasses", "enum", "functools", "itertools"),
     *("logging", "math", "operator", "_operator", "random", "_random", "time", "types", "typing", "warnings"),
+    "marshal",
 }
 
 
@@ -48,21 +49,11 @@ class Hollow(gymnasium.Env[Any, Any]):
         raise NotImplementedError
 
 
-def labels_of(layer: Any) -> tuple[Any, Any] | None:
-    """A shield's `label_state` and `label_action`. None for another layer."""
+def labels_of(layer: Any, copy: int = 0) -> tuple[Any, Any] | None:
+    """A shield's `label_state` and `label_action`, for one copy. None for another layer."""
     if is_a(layer, *SHIELDS):
-        label = layer._settings.label_state
-        if label is None:
-            label = partial(_label_one, layer._settings.label_states, layer.observation_space, layer.num_envs)
-        return label, layer._settings.label_action
+        return labellings(layer, copy)
     return layer.labels if isinstance(layer, Labelling) else None
-
-
-def _label_one(label_states: Any, space: Any, copies: int, observation: Any, info: Any) -> dict[str, Any]:
-    """What a `ShieldVecEnv` reads if every copy shows this."""
-    empty: Any = create_empty_array(space, copies)
-    labels = label_states(concatenate(space, [observation] * copies, empty), [info] * copies)
-    return {name: column[0] for name, column in labels.items() if np.ndim(column)}
 
 
 def packed(value: Any, *, to_play: bool, hollow: Sequence[Any] = ()) -> bytes:
@@ -88,6 +79,11 @@ def packed(value: Any, *, to_play: bool, hollow: Sequence[Any] = ()) -> bytes:
                 if labels := labels_of(part):
                     return Labelling, (part.env,), {"labels": labels}
                 return gymnasium.Wrapper, (part.env,)
+            if type(part) is np.ndarray and type(base := part.base) is np.ndarray and _is_plain(base):
+                offset = part.ctypes.data - base.ctypes.data  # Pickle would part a view from its array.
+                return np.ndarray, (part.shape, part.dtype, base, offset, part.strides)
+            if isinstance(part, types.CodeType):  # cloudpickle would forget where its source is.
+                return marshal.loads, (marshal.dumps(part),)
             if is_a(part, "Shielded"):
                 raise pickle.PicklingError(f"it uses a {type(part).__name__}")
             if to_play and isinstance(part, types.ModuleType):
@@ -102,6 +98,10 @@ def packed(value: Any, *, to_play: bool, hollow: Sequence[Any] = ()) -> bytes:
         for module in registered:
             cloudpickle.unregister_pickle_by_value(module)
     return buffer.getvalue()
+
+
+def _is_plain(array: Any) -> bool:
+    return bool(array.flags.c_contiguous and array.size and not array.dtype.hasobject)
 
 
 def unpacked(content: bytes) -> Any:

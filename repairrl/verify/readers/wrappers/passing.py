@@ -11,6 +11,9 @@ import textwrap
 import types
 from typing import Any
 
+import numpy as np
+from gymnasium import Env, spaces
+
 from repairrl.verify.readers.wrappers.tracing import Unreadable
 
 _STEPS = ("step", "step_async", "step_wait")
@@ -18,6 +21,9 @@ _REPEATING = (ast.For, ast.While, ast.Lambda, ast.FunctionDef, ast.ListComp, ast
 _CHANGING_METHODS = {"fill", "sort", "put", "resize", "partition", "update", "pop", "clear", "setdefault"}
 _CHANGING_FUNCTIONS = {"copyto", "put", "place", "putmask", "shuffle", "nan_to_num", "fill_diagonal", "at"}
 _VIEWS = {"reshape", "ravel", "view", "squeeze", "transpose", "asarray", "values", "items", "get"}
+_READING = {"copy", "astype", "tolist", "shape", "float", "int", "len", "abs", "min", "max", "sum", "uniform"}
+# Each gives the same action of a Discrete space.
+_CASTS = ("{}", "int({})", "np.int64({})", "{}.item()", "int({}.item())", "np.asarray({}).item()")
 _MAY_CHANGE = "may change the observation or the action"
 
 
@@ -26,7 +32,7 @@ def passes_on(function: Any, method: str, layer: Any, *, in_tuple: bool) -> bool
 
     Returns whether that call goes through `super()`. `in_tuple` says that the observation comes with more.
     """
-    tree = _parsed(function)
+    tree = parsed(function, is_method=True)
     parents = {child: node for node in ast.walk(tree) for child in ast.iter_child_nodes(node)}
     uses = [node for node in ast.walk(tree) if _is_move(node)]
     call = parents[uses[0]] if len(uses) == 1 else None
@@ -39,7 +45,17 @@ def passes_on(function: Any, method: str, layer: Any, *, in_tuple: bool) -> bool
             raise Unreadable(f"does not take exactly one {method} of the environment")
 
     actions = [argument.arg for argument in tree.args.args[1:2] if method in _STEPS]
-    if method in _STEPS and [ast.unparse(argument) for argument in call.args] != actions:
+    casts = _CASTS if isinstance(layer.action_space, spaces.Discrete) and isinstance(layer, Env) else ("{}",)
+
+    def is_action(node: ast.AST) -> bool:
+        return ast.unparse(node) in (cast.format(name) for cast in casts for name in actions)
+
+    renamed = [
+        node.targets[0] for node in tree.body if isinstance(node, ast.Assign) and is_action(node.value)
+    ]
+    actions += [node.id for node in renamed if isinstance(node, ast.Name)]
+    given = [*call.args, *(keyword.value for keyword in call.keywords)]
+    if method in _STEPS and [*map(is_action, given)] != [True] * bool(actions):
         raise Unreadable("may change the action")
     whole, seen = _results(parents[call], in_tuple)
     for node in ast.walk(tree):
@@ -48,8 +64,9 @@ def passes_on(function: Any, method: str, layer: Any, *, in_tuple: bool) -> bool
             value = node.value.elts[0] if is_tuple else node.value  # type: ignore[union-attr]
             if not isinstance(value, ast.Name) or value.id != (seen if is_tuple else whole):
                 raise Unreadable("may change the observation")
-    stores = [n.id for n in ast.walk(tree) if isinstance(n, ast.Name) and not isinstance(n.ctx, ast.Load)]
-    if any(name in stores for name in actions) or stores.count(whole or seen) > 1:
+    others = [node for node in ast.walk(tree) if isinstance(node, ast.Name) and node not in renamed]
+    stores = [node.id for node in others if not isinstance(node.ctx, ast.Load)]
+    if {*stores, whole or seen} & {*actions} or stores.count(whole or seen) > 1:
         raise Unreadable(_MAY_CHANGE)
     # An element of a flat observation is a copy. A vector environment's observations have a row each.
     is_flat = seen and not hasattr(layer, "num_envs") and len(layer.observation_space.shape or ()) == 1
@@ -58,13 +75,37 @@ def passes_on(function: Any, method: str, layer: Any, *, in_tuple: bool) -> bool
     return is_super
 
 
-def _parsed(function: Any) -> ast.FunctionDef:
+def only_reads(node: ast.AST, parents: dict[ast.AST, ast.AST]) -> bool:
+    """Whether the use of a value plainly neither changes it nor hands it to anything that could."""
+    match parent := parents[node]:
+        case _ if not isinstance(getattr(node, "ctx", ast.Load()), ast.Load):
+            return False
+        case ast.Subscript(value=inner) if inner is node:
+            return only_reads(parent, parents)
+        case ast.List() | ast.Tuple():
+            return only_reads(parent, parents)
+        case ast.Attribute(attr=word):
+            return word in _READING
+        case ast.Call(function, arguments) if function is not node:
+            word, is_numpy = (text := ast.unparse(function)).rpartition(".")[2], text.startswith("np.")
+            is_input = is_numpy and node in arguments[: getattr(vars(np).get(word), "nin", 3)]  # Not `out`.
+            return word in _READING or (is_input and word not in _CHANGING_FUNCTIONS | _VIEWS)
+    return isinstance(parent, ast.BinOp | ast.UnaryOp | ast.Compare | ast.Subscript | ast.If)
+
+
+def parsed(function: Any, *, is_method: bool) -> ast.FunctionDef:
+    """A method's first parameter is renamed to `self`."""
     try:
         tree = ast.parse(textwrap.dedent(inspect.getsource(function.__code__))).body[0]
     except (OSError, TypeError, AttributeError, SyntaxError):
         tree = None
     if not isinstance(tree, ast.FunctionDef):
         raise Unreadable("has no source to read")
+    if is_method and (parameters := [*tree.args.posonlyargs, *tree.args.args]):
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Name) and node.id == parameters[0].arg:
+                node.id = "self"
+        tree.args.posonlyargs, tree.args.args, parameters[0].arg = [], parameters, "self"
     return tree
 
 
@@ -115,7 +156,7 @@ def _check_calls(
         if not isinstance(callee, types.FunctionType) or callee in path:
             continue
         if any(given) or by_name or (is_method and callee.__module__ == function.__module__):
-            inner = _parsed(callee)
+            inner = parsed(callee, is_method=is_method and inspect.getattr_static(owner, word) is callee)
             parameters = [argument.arg for argument in inner.args.args if argument.arg != "self"]
             passed = {name for name, is_given in zip(parameters, given, strict=False) if is_given}
             kept = {name for name in names if name.startswith("self.")}

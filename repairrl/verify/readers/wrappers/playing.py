@@ -16,7 +16,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from repairrl.verify.readers.wrappers.cloning import labels_of, packed, unpacked
+from repairrl.verify.readers.wrappers.cloning import packed, unpacked
+from repairrl.verify.readers.wrappers.constants import Constants
 from repairrl.verify.readers.wrappers.copies import layers_of_copies
 from repairrl.verify.readers.wrappers.stages import Stage, observation_stage
 
@@ -35,7 +36,7 @@ class Moment:
     labels: Any
 
 
-def played(layers: Sequence[Any], shield: int | None) -> list[list[Moment]]:
+def played(layers: Sequence[Any], shield: int | None, label: Any) -> list[list[Moment]]:
     """Episodes of random actions. None at all if the environment cannot be cloned or played."""
     top = next((place for place, layer in enumerate(layers) if isinstance(layer, gymnasium.Env)), None)
     if top is None or layers[-1].render_mode == "human":
@@ -43,9 +44,12 @@ def played(layers: Sequence[Any], shield: int | None) -> list[list[Moment]]:
     episodes: list[list[Moment]] = []
     try:
         with _own_random_streams(), warnings.catch_warnings(action="ignore"):
-            labelling = None if shield is None else labels_of(layers[shield])
-            env, label = unpacked(packed((layers[top], labelling and labelling[0]), to_play=True))
-            inside = [] if shield is None else [observation_stage(layer) for layer in layers[shield:top]]
+            env, label = unpacked(packed((layers[top], label), to_play=True))
+            inside = (
+                []
+                if shield is None
+                else [observation_stage(each, Constants([])) for each in layers[shield:top]]
+            )
             _play(env, top, shield, label, inside, episodes)
     except Exception as error:  # the user's code can raise anything
         logger.info("A copy of the environment could not be played: %r", error)

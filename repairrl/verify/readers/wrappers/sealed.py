@@ -14,12 +14,13 @@ import dis
 import math
 import types
 from collections.abc import Iterator, Mapping
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import gymnasium
 import numpy as np
 
 from repairrl.verify.readers.wrappers import tracing
+from repairrl.verify.readers.wrappers.constants import Constants
 from repairrl.verify.readers.wrappers.tracing import Traced, Unreadable
 
 _CONSTANTS = (type(None), type(...), int, float, str, slice, range, np.generic)
@@ -37,20 +38,26 @@ _FORBIDDEN = {
 }
 
 
-def sealed_method(wrapper: object, name: str) -> Any:
-    return getattr(_StandIn(wrapper, type(wrapper).__name__, wrapper), name)
+class _Scope(NamedTuple):
+    wrapper: object
+    constants: Constants
 
 
-def reads_only(function: Any, argument: Any) -> bool:
+def sealed_method(wrapper: object, name: str, constants: Constants) -> Any:
+    return getattr(_StandIn(wrapper, type(wrapper).__name__, _Scope(wrapper, constants)), name)
+
+
+def reads_only(function: Any, argument: Any, constants: Constants) -> bool:
     """Whether a function of an observation and its info uses nothing but the observation, on this one."""
+    scope = _Scope(None, constants)
     try:
-        _StandIn(function, "", None)(copy.deepcopy(argument), _StandIn(object(), "info", None))
+        _StandIn(function, "", scope)(copy.deepcopy(argument), _StandIn(object(), "info", scope))
     except Exception:  # the user's code can raise anything
         return False
     return True
 
 
-def _sealed(value: Any, name: str, wrapper: object) -> Any:
+def _sealed(value: Any, name: str, scope: _Scope) -> Any:
     if isinstance(value, _CONSTANTS) or any(value is each for each in _PURE):
         return value
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
@@ -58,11 +65,11 @@ def _sealed(value: Any, name: str, wrapper: object) -> Any:
         frozen.flags.writeable = False
         return frozen
     if type(value) in (tuple, list):
-        parts = (_sealed(part, name, wrapper) for part in value)
+        parts = (_sealed(part, name, scope) for part in value)
         return tuple(parts) if isinstance(value, tuple) else _FixedList(parts)
     if type(value) in (dict, collections.OrderedDict):
-        return types.MappingProxyType({key: _sealed(part, name, wrapper) for key, part in value.items()})
-    return _StandIn(value, name, wrapper)
+        return types.MappingProxyType({key: _sealed(part, name, scope) for key, part in value.items()})
+    return _StandIn(value, name, scope)
 
 
 def _refuse_change(*_: Any, **__: Any) -> NoReturn:
@@ -77,33 +84,34 @@ class _FixedList(list[Any]):
 class _StandIn:
     """Stands for any other object, which the code reached as `name`."""
 
-    _parts: tuple[Any, str, object]
+    _parts: tuple[Any, str, _Scope]
 
-    def __init__(self, target: Any, name: str, wrapper: object) -> None:
-        vars(self)["_parts"] = target, name, wrapper
+    def __init__(self, target: Any, name: str, scope: _Scope) -> None:
+        vars(self)["_parts"] = target, name, scope
 
     __setattr__ = __delattr__ = __setitem__ = _refuse_change
 
     def __getattr__(self, attribute: str) -> Any:
-        target, name, wrapper = self._parts
+        target, name, scope = self._parts
         if attribute.startswith("__array"):
             raise AttributeError(attribute)
         if attribute == "dtype" and isinstance(target, type | np.dtype):  # NumPy asks this of any dtype.
             return np.dtype(target)
-        is_other = isinstance(target, gymnasium.Env) and target is not wrapper
+        is_other = isinstance(target, gymnasium.Env) and target is not scope.wrapper
         is_unknown = isinstance(target, types.ModuleType) and target not in _MODULES
         if (is_other and attribute not in _OF_ENVIRONMENTS) or is_unknown or attribute == "np_random":
             raise Unreadable(f"reads {name}.{attribute}, which may change")
         found = getattr(type(target), attribute, None)
         if isinstance(found, property) and not found.fget.__module__.startswith("gymnasium."):
-            return _function(found.fget, wrapper, target)(self)
-        return _sealed(getattr(target, attribute), f"{name}.{attribute}", wrapper)
+            return _function(found.fget, scope, target)(self)
+        scope.constants.read(target, attribute, value := getattr(target, attribute), f"{name}.{attribute}")
+        return _sealed(value, f"{name}.{attribute}", scope)
 
     def __getitem__(self, key: Any) -> Any:
-        target, name, wrapper = self._parts
+        target, name, scope = self._parts
         if not isinstance(target, gymnasium.Space):
             raise Unreadable(f"reads {name}, which may change")
-        return _sealed(target[key], name, wrapper)  # type: ignore[index]
+        return _sealed(target[key], name, scope)  # type: ignore[index]
 
     def __bool__(self) -> bool:
         raise Unreadable(f"branches on {self._parts[1]}, which may change")
@@ -116,7 +124,7 @@ class _StandIn:
         )
 
     def __call__(self, *args: Any, **kw: Any) -> Any:
-        target, name, wrapper = self._parts
+        target, name, scope = self._parts
         is_type = isinstance(target, type) and issubclass(target, np.generic)
         if is_type or isinstance(target, np.ufunc) or any(target is each for each in tracing.FUNCTIONS):
             return tracing.call(target, *map(_plain, args), **{key: _plain(v) for key, v in kw.items()})
@@ -130,10 +138,10 @@ class _StandIn:
         if getattr(target, "__module__", None) == "math":
             return target(*args)
         if isinstance(target, types.MethodType) and isinstance(target.__func__, types.FunctionType):
-            owner = _StandIn(target.__self__, name.rpartition(".")[0], wrapper)
-            return _function(target.__func__, wrapper, target.__self__)(owner, *args, **kw)
+            owner = _StandIn(target.__self__, name.rpartition(".")[0], scope)
+            return _function(target.__func__, scope, target.__self__)(owner, *args, **kw)
         if isinstance(target, types.FunctionType):
-            return _function(target, wrapper)(*args, **kw)
+            return _function(target, scope)(*args, **kw)
         raise Unreadable(f"calls {name}")
 
 
@@ -152,26 +160,31 @@ def _copied(value: Any, *, deep: bool) -> Any:
     return value.moved(np.copy) if isinstance(value, Traced) else copy.deepcopy(value)
 
 
-def _function(function: Any, wrapper: object, owner: object = None) -> Any:
+def _function(function: Any, scope: _Scope, owner: object = None) -> Any:
     """The function with stand-ins for its globals, its closure and its defaults."""
     code, names = function.__code__, {}
     known = vars(builtins) | function.__globals__
+
+    def variable(name: str, value: Any) -> Any:
+        scope.constants.read(function, name, value, name)
+        return _sealed(value, name, scope)
+
     for instruction in _instructions(code):
         if instruction.opname in _FORBIDDEN:
             raise Unreadable(_FORBIDDEN[instruction.opname])
         if instruction.opname == "STORE_DEREF" and instruction.argval in code.co_freevars:
             _refuse_change()
         if instruction.opname == "LOAD_GLOBAL" and instruction.argval in known:
-            names[instruction.argval] = _sealed(known[instruction.argval], instruction.argval, wrapper)
+            names[instruction.argval] = variable(instruction.argval, known[instruction.argval])
     closed = dict(
         zip(code.co_freevars, (cell.cell_contents for cell in function.__closure__ or ()), strict=True)
     )
     if "__class__" in closed:
-        names["super"] = lambda *_: _StandIn(super(closed["__class__"], owner), "super()", wrapper)
-    cells = tuple(types.CellType(_sealed(value, name, wrapper)) for name, value in closed.items())
-    defaults = _sealed(function.__defaults__, "a default", wrapper)
+        names["super"] = lambda *_: _StandIn(super(closed["__class__"], owner), "super()", scope)
+    cells = tuple(types.CellType(variable(name, value)) for name, value in closed.items())
+    defaults = function.__defaults__ and variable("a default", function.__defaults__)
     sealed = types.FunctionType(code, names | {"__builtins__": builtins}, None, defaults, cells)
-    sealed.__kwdefaults__ = dict(_sealed(function.__kwdefaults__ or {}, "a default", wrapper))
+    sealed.__kwdefaults__ = function.__kwdefaults__ and dict(variable("a default", function.__kwdefaults__))
     return sealed
 
 

@@ -21,6 +21,7 @@ from repairrl.errors import InputError
 from repairrl.verify.readers import observations
 from repairrl.verify.readers.classes import is_a, library_name, overridden
 from repairrl.verify.readers.graph import standardized
+from repairrl.verify.readers.wrappers.constants import Constants
 from repairrl.verify.readers.wrappers.passing import passes_on
 from repairrl.verify.readers.wrappers.sealed import sealed_method
 from repairrl.verify.readers.wrappers.tracing import Traced, Unreadable, call
@@ -36,6 +37,7 @@ _PASSING = {
 _REPEATING = ("StickyAction", "RepeatAction", "StickyActionEnv")
 _BATCHES = ("DummyVecEnv", "SubprocVecEnv")
 _HELPERS = ("normalize_obs", "_normalize_obs", "transpose_observations", "transpose_image")
+_STATISTICS = ("obs_rms", "update_running_mean", "training", "norm_obs")
 _REMEDY = "To verify the policy on what it is given itself, pass bare=True or --bare."
 
 
@@ -67,7 +69,7 @@ def reading(name: str) -> Iterator[None]:
         raise InputError(f"Unsupported wrapper {name}: it {cause}. {_REMEDY}") from error
 
 
-def observation_stage(layer: Any) -> Stage | None:
+def observation_stage(layer: Any, constants: Constants) -> Stage | None:
     """None if the layer leaves observations alone."""
     if is_a(layer, *_REPEATING) and not overridden(layer, ("step", "reset")):
         return None
@@ -75,19 +77,21 @@ def observation_stage(layer: Any) -> Stage | None:
         kind = _kind(layer)
         if kind in (None, "ActionWrapper"):
             return None
+        for attribute in _STATISTICS if is_a(layer, "NormalizeObservation", "VecNormalize") else ():
+            constants.read(layer, attribute, None, f"its {attribute}")
         if kind == "ObservationWrapper" and is_a(layer, "NormalizeObservation"):
             return normalizing(layer)
         if kind == "ObservationWrapper":
-            return Stage(name, sealed_method(layer, "observation"), layer.observation)
+            return Stage(name, sealed_method(layer, "observation", constants), layer.observation)
         return _LIBRARY_STAGES[kind or ""](layer)
 
 
-def action_stage(layer: Any) -> Stage | None:
+def action_stage(layer: Any, constants: Constants) -> Stage | None:
     """None if the layer leaves actions alone."""
     with reading(name := type(layer).__name__):
         if _kind(layer) != "ActionWrapper":
             return None
-        return Stage(name, sealed_method(layer, "action"), layer.action)
+        return Stage(name, sealed_method(layer, "action", constants), layer.action)
 
 
 def normalizing(layer: Any) -> Stage | None:

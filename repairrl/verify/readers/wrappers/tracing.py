@@ -257,5 +257,6 @@ FUNCTIONS = (
         np.prod,
         np.sum,
         np.where,
+        np.shape,
     ),
 )

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import math
 import os
 import pickle
+from dataclasses import replace
 from statistics import NormalDist
 from typing import Any
 
@@ -17,6 +20,7 @@ from repairrl.verify.network import Floats, Origin
 from repairrl.verify.readers import observations
 from repairrl.verify.readers.classes import is_a
 from repairrl.verify.readers.gzipped import read_unzipped
+from repairrl.verify.readers.wrappers.copies import layers_of_copies
 
 NORMALIZERS = ("VecNormalize", "NormalizeObservation")
 # How seldom normalised observations may look as raw as a model's do, if it is to be accepted. An on-policy
@@ -36,6 +40,8 @@ def normalizer_of(normalize: object) -> Any:
             found = pickle.loads(content)
         except Exception as error:  # unpickling can raise anything
             raise InputError(f"{normalize}: not a file that VecNormalize.save wrote: {error}") from error
+        if is_a(found, "VecNormalize"):
+            found.training = False  # A file's statistics stay. The conditions say how it must be run.
     while not is_a(found, *NORMALIZERS):
         if not is_a(found, "Wrapper", "VecEnvWrapper"):
             raise InputError(
@@ -65,6 +71,28 @@ def check_unnormalized(origin: Origin, *, has_env: bool) -> None:
             "This model's observations are unbounded, as NormalizeObservation makes them, and it has no "
             "environment. Give that with env= or --env. If it had no such wrapper, pass bare=True or --bare."
         )
+
+
+def check_lone_policy(policy: Any, origin: Origin) -> None:
+    """Refuse a `model.policy` that is given no statistics, but shows that it needs some.
+
+    It does not refer to its model, so that is looked for among the live objects. The model's wrappers are not
+    applied, since `observe` may have them written out.
+    """
+    from stable_baselines3.common.base_class import BaseAlgorithm
+
+    models = [each for each in gc.get_objects() if BaseAlgorithm in type(each).__mro__]
+    layers = []
+    for model in (each for each in models if vars(each).get("policy") is policy):
+        with contextlib.suppress(InputError):  # It has no environment, or none that can be read.
+            layers += layers_of_copies(model.env)[0]
+    for layer in layers:
+        if is_a(layer, *NORMALIZERS) and vars(layer).get("norm_obs", True):
+            raise InputError(
+                f"This policy's model runs under {type(layer).__name__}, which the policy does not hold. "
+                "Pass the model itself, or env=model.env. If observe is already normalised, pass bare=True."
+            )
+    check_unnormalized(replace(origin, is_whole_model=True), has_env=bool(layers))
 
 
 def rows_of(space: spaces.Space[Any], batch: Any) -> Floats:
