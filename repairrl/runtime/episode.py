@@ -58,7 +58,7 @@ class Episode(RecentStates):
         >>> import repairrl
         >>> shield = repairrl.synthesize("examples/lake.spectra")
         >>> episode = shield.start()
-        >>> episode.step({"row": 0, "col": 0}, {"allowed": "RIGHT"}).overridden
+        >>> episode.step({"row": 0, "col": 0}, {"move": "RIGHT"}).overridden
         False
         >>> episode.observe({"row": 0, "col": 1}).mask  # Left, down, right and up.
         (True, False, True, True)
@@ -220,7 +220,7 @@ class Episode(RecentStates):
         return (*(violation for violation in broken if violation.side == "assumption"), *breaches)
 
     def final_breaches(self) -> tuple[Violation, ...]:
-        """Checker the observed step as an episode's last, on which no action is taken. It changes nothing.
+        """Judge the observed step as an episode's last, on which no action is taken. It changes nothing.
 
         Returns:
             The original guarantees that its inputs break, whatever the action would have been.
