@@ -1,6 +1,7 @@
 """Decodes ONNX files, and has ONNX Runtime run them or their single nodes.
 
-This does not import the `onnx` package, which takes longer than most proofs: docs/results.md has the figure.
+This uses the `onnx` package's protobuf module alone, which loads in 0.03 s. `import onnx` takes 0.9 to 1.5 s
+of CPU (onnx 1.24.0, nearly all of it in ml_dtypes 0.7.0), which is longer than most proofs.
 """
 
 from __future__ import annotations
