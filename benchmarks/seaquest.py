@@ -14,8 +14,8 @@ import gymnasium
 
 import repairrl
 from benchmarks.common import argument_parser, print_heading, print_row
-from repairrl.envs import _seaquest_views as views
 from repairrl.envs import seaquest as game
+from repairrl.envs import seaquest_views as views
 from repairrl.experiments.cases.seaquest import CASE, least_change, shield
 from repairrl.experiments.records import ObservationKind
 from repairrl.experiments.reporting import metrics

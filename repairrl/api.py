@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from repairrl._support.files import StrPath
+from repairrl._support.files import StrPath, make_folder
 from repairrl._support.limits import run_bounded
 from repairrl.engines import get_learner, get_oracle
 from repairrl.errors import InputError
@@ -311,9 +311,6 @@ def _loaded(specification: SpecificationSource) -> Specification:
 
 def _prepare_folder(folder: Path) -> None:
     """No task may replace a file, which could be one of the inputs, or lie among those of another repair."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{folder}: cannot make this folder: {error.strerror}") from error
+    make_folder(folder)
     if any(folder.glob("task_*.las")):
         raise InputError(f"{folder} already holds learning tasks. Give an empty or a new folder.")

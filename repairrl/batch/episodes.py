@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from repairrl.batch.filter import Floats, NoBatchError, StepKeys, batch_filter
-from repairrl.batch.table import WORD, Flags, Integers, Table, least
+from repairrl.batch.table import WORD, Flags, HashTable, Integers, least
 from repairrl.runtime import Decision, Episode, Shield
 from repairrl.runtime.actions import ActionSet
 from repairrl.runtime.diagrams import NONE
@@ -60,7 +60,7 @@ class ByAction:
 
     def get(self, answers: Integers, actions: Integers, fill: Callable[[int], int], live: Flags) -> Integers:
         if (bits := len(self._episodes.masks).bit_length()) > self._bits:
-            self._table, self._bits = Table(bits + 2, self._action_bits), bits + 2
+            self._table, self._bits = HashTable(bits + 2, self._action_bits), bits + 2
         return self._table.get([answers, actions], fill, live)
 
 
@@ -95,10 +95,12 @@ class Episodes:
         self._goal_bits = strategy.goal_bits if len(clocks) == len(goals) else -1
         verdicts = [*self.filter.widths, *(width for _, own in self._advisers for width in own.widths)]
         action, ranks = len(strategy.codes).bit_length(), [len(goals).bit_length()] * len(self._guarantees)
-        self._numbers, self._met = Table(*self._keys.widths, *verdicts), Table(bits)
-        self._settled, self._finals = ByAction(self, len(strategy.codes)), Table(*self._keys.widths)
-        self._chosen, self._broken = (Table(*self._keys.widths, ANSWER_BITS, action, *ranks) for _ in "ab")
-        self._intersections = Table(ANSWER_BITS, ANSWER_BITS)
+        self._numbers, self._met = HashTable(*self._keys.widths, *verdicts), HashTable(bits)
+        self._settled, self._finals = ByAction(self, len(strategy.codes)), HashTable(*self._keys.widths)
+        self._chosen, self._broken = (
+            HashTable(*self._keys.widths, ANSWER_BITS, action, *ranks) for _ in "ab"
+        )
+        self._intersections = HashTable(ANSWER_BITS, ANSWER_BITS)
         self.answers: dict[tuple[ActionSet, tuple[bool, ...]], int] = {}
         self._sets: list[ActionSet] = []
         self.decisions: list[Decision] = []

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from repairrl.batch.table import Integers, Table
+from repairrl.batch.table import HashTable, Integers
 from repairrl.errors import InputError
 from repairrl.runtime.labels import Layout, checked
 from repairrl.variables import Grid, Variable
@@ -83,7 +83,7 @@ class _Coder:
 
     def __init__(self, variable: Variable) -> None:
         self._variable, self._kind = variable, variable.kind
-        self._floats: dict[np.dtype[Any], Table] = {}
+        self._floats: dict[np.dtype[Any], HashTable] = {}
 
     def codes(self, column: NDArray[Any]) -> Integers:
         values, kind = self._variable.values, column.dtype.kind
@@ -128,7 +128,7 @@ class _Coder:
 
     def _of_floats(self, column: NDArray[Any]) -> Integers:
         if column.dtype not in self._floats:
-            self._floats[column.dtype] = Table(64)
+            self._floats[column.dtype] = HashTable(64)
         bits = column.astype(float).view(np.int64)
         return self._floats[column.dtype].get([bits], lambda at: self._code(column[at]))
 

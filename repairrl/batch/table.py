@@ -34,7 +34,7 @@ def least(values: Integers) -> int:
     return int(values.item(values.argmin()))
 
 
-class Table:
+class HashTable:
     """From keys to integers. A key has several parts, each of so many bits.
 
     A dictionary has the entries. In front of it, each slot of an array has the last key that hashed to it.

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from repairrl._support.optional import require
 from repairrl._support.resources import render
-from repairrl.envs import _seaquest_views as views
+from repairrl.envs import seaquest_views as views
 from repairrl.envs.variants import Variant, is_deployment
 from repairrl.errors import InputError
 from repairrl.variables import Value

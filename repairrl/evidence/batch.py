@@ -11,8 +11,8 @@ import numpy as np
 
 from repairrl.batch.episodes import Memories
 from repairrl.batch.filter import StepKeys, batch_filter
-from repairrl.batch.table import Flags, Integers, Table
-from repairrl.evidence.steps import BATCH, BatchMonitor, Keys, Past, Run, StepLog, Trial
+from repairrl.batch.table import Flags, HashTable, Integers
+from repairrl.evidence.steps import BATCH, BatchMonitor, Excerpt, Keys, Past, StepLog, Trial
 from repairrl.runtime import Shield
 from repairrl.runtime.labels import Transcoder
 from repairrl.variables import Window
@@ -40,7 +40,7 @@ class _Watched:
         self.keys = StepKeys(self.width, self.width + 1, checker.later_bits)
         self._inputs = checker.layout.mask(checker.layout.inputs.names)
         self.past: tuple[Integers, ...] = (np.zeros(copies, np.int64),) * 3
-        self._states, self._broken = Table(*self.keys.widths), Table(*self.keys.widths, 1)
+        self._states, self._broken = HashTable(*self.keys.widths), HashTable(*self.keys.widths, 1)
 
     def advance(self, steps: Integers, keys: Any, logged: Flags) -> tuple[Integers, ...]:
         before = np.where(steps, self.past[2], self.keys.none)
@@ -85,7 +85,7 @@ class BatchLog:
         self._growing: dict[int, StepLog] = {}
         self._interrupted: set[int] = set()
         self._copies, self._turn, self._age = copies, 0, 0
-        self._tested: dict[int, Table] = {}
+        self._tested: dict[int, HashTable] = {}
         self._names: dict[tuple[str, ...], int] = {}
 
     def __len__(self) -> int:
@@ -131,7 +131,7 @@ class BatchLog:
         _extend(log, copy, run[::-1])
         self._interrupted.add(copy)
 
-    def sample(self, *, thorough: bool) -> Iterator[Run]:
+    def sample(self, *, thorough: bool) -> Iterator[Excerpt]:
         """The runs of a few copies, which take turns. If `thorough`, of many, and none is left to grow."""
         many = _SAMPLED_STEPS // len(self.entries) if thorough and self.entries else 0
         count = min(max(_SAMPLED_COPIES, many), self._copies)
@@ -143,7 +143,7 @@ class BatchLog:
                 yield from log.drain()
             self._growing, self._interrupted, self._turn, self._age = {}, set(), self._turn + count, 0
 
-    def _runs(self, copy: int) -> Iterator[Run]:
+    def _runs(self, copy: int) -> Iterator[Excerpt]:
         if copy in self._interrupted and copy in self._growing:
             yield from self._growing.pop(copy).drain()
         self._interrupted.discard(copy)
@@ -182,7 +182,7 @@ class BatchLog:
             return self._names.setdefault(names, len(self._names))
 
         if trial.version not in self._tested:
-            self._tested[trial.version] = Table(earlier.width + 1, current.width + 1)
+            self._tested[trial.version] = HashTable(earlier.width + 1, current.width + 1)
         counts = np.bincount(self._tested[trial.version].get([old[0], new[0]], tested))
         for names, count in zip(self._names, counts.tolist(), strict=False):
             trial.count(names, count)

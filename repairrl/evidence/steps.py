@@ -119,7 +119,7 @@ class BatchMonitor:
 
 
 @dataclass(frozen=True)
-class Run:
+class Excerpt:
     """Consecutive true transitions, from step `start` of an episode, taken under `version`.
 
     `context` has the keys of up to two steps before them. `states` has, for each watched version, the last
@@ -184,7 +184,7 @@ class StepLog:
     def discard(self) -> None:
         self._advance(self._start + len(self.states))
 
-    def drain(self) -> Iterator[Run]:
+    def drain(self) -> Iterator[Excerpt]:
         first, keys = self._start, self._transcode.each(self.states)
         states = {
             version: monitor.states(self._pasts[version], keys) for version, monitor in self._watched.items()
@@ -197,7 +197,7 @@ class StepLog:
             start, context = gap + 1, self._context if gap < 0 else []
             if start < end:
                 parts = {version: each[start : end + 3] for version, each in states.items()}
-                yield Run(
+                yield Excerpt(
                     self._version,
                     first + start,
                     context,
@@ -214,7 +214,7 @@ class StepLog:
         self.untrusted = {step for step in self.untrusted if step >= start - 2}
 
 
-def sightings(run: Run, original: BatchMonitor) -> Iterator[tuple[Violation, ...]]:
+def sightings(run: Excerpt, original: BatchMonitor) -> Iterator[tuple[Violation, ...]]:
     """The new ways in which the run broke the original assumptions and kept those in force."""
     states = run.states[0]
     steps = original.steps(states, run.final)
@@ -237,7 +237,7 @@ class Trial:
         self._total = 0
         self._each: Counter[str] = Counter()
 
-    def add(self, run: Run, watched: Mapping[int, BatchMonitor]) -> None:
+    def add(self, run: Excerpt, watched: Mapping[int, BatchMonitor]) -> None:
         earlier, current = watched[self.version], watched[run.version]
         steps = earlier.steps(run.states[self.version], run.final)
         pairs = list(zip(steps, current.steps(run.states[run.version], run.final), strict=True))

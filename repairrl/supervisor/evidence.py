@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from repairrl.evidence.batch import BatchLog
 from repairrl.evidence.experience import Experience
-from repairrl.evidence.steps import BATCH, BatchMonitor, Keys, Run, StepLog, Trial, sightings
+from repairrl.evidence.steps import BATCH, BatchMonitor, Excerpt, Keys, StepLog, Trial, sightings
 from repairrl.methods.interfaces import repairer_of
 from repairrl.supervisor.journal.archive import Archive
 from repairrl.supervisor.settings import Settings
@@ -75,7 +75,7 @@ class StepEvidence:
             for trial in self._trials[self._version]:
                 trial.add(run, self.watched)
 
-    def _learn(self, run: Run) -> None:
+    def _learn(self, run: Excerpt) -> None:
         known = len(run.context)
         self.experience.add(run.start - known, run.context + run.keys, known=known)
         if 0 in run.states:

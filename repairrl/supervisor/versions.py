@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from repairrl.repair.result import Repair
 
 
-class Lane(Protocol):
+class EpisodeHolder(Protocol):
     """Holds the episodes of some copies, and so many `logged` steps, while their tracks lie idle."""
 
     @property
@@ -44,7 +44,7 @@ class Versions:
         self.shield = archive.shield(self.version)
         self.evidence = StepEvidence(archive, settings)
         self.retries = Retries()
-        self.lane: Lane | None = None
+        self.lane: EpisodeHolder | None = None
         self.tracks = [
             Track(settings, self.version, self.shield, StepLog(self.evidence.keys)) for _ in range(copies)
         ]

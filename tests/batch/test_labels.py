@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from repairrl.batch.labels import BatchPacker, columns_of
-from repairrl.batch.table import Table
+from repairrl.batch.table import HashTable
 from repairrl.errors import InputError
 from repairrl.runtime.labels import Layout
 from repairrl.variables import BOOLEAN, Grid, Variable
@@ -74,7 +74,7 @@ def test_tensors_and_arrays_given_whole():
 
 @pytest.mark.parametrize("widths", [(3, 4), (20, 30), (40, 40, 5)])
 def test_a_table_works_out_each_key_once_and_forgets_when_full(widths, monkeypatch):
-    rng, table, asked = np.random.default_rng(0), Table(*widths), []
+    rng, table, asked = np.random.default_rng(0), HashTable(*widths), []
     keys = np.array([rng.integers(1 << width, size=3000) for width in widths])
 
     def look_up(parts):

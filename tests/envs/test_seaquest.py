@@ -5,7 +5,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 from repairrl._support.resources import spec_path
-from repairrl.envs import _seaquest_views as views
+from repairrl.envs import seaquest_views as views
 from repairrl.envs.seaquest import ACTIONS, SeaquestEnv, label_action, specification_text, steer
 from repairrl.spec import Specification
 from repairrl.synthesis.monitors import build_monitor

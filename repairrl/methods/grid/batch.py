@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from repairrl.batch.filter import BatchFilter, Floats, Observed
-from repairrl.batch.table import Flags, Integers, Table, least
+from repairrl.batch.table import Flags, HashTable, Integers, least
 from repairrl.methods.grid.filter import ListedCells
 from repairrl.runtime.strategy import Strategy
 
@@ -20,7 +20,7 @@ class GridBatch(BatchFilter):
         assert isinstance(strategy.checker.dynamics, ListedCells)
         self.grid = grid = strategy.checker.dynamics
         self._lowest = (grid.outputs & -grid.outputs).bit_length() - 1
-        self._rows = Table(grid.outputs.bit_length() - self._lowest)
+        self._rows = HashTable(grid.outputs.bit_length() - self._lowest)
         self._starts = np.asarray(grid.tables.starts)
         self._ends = sum(mask + 1 << offset for offset, mask, _ in grid.axes)
         self._has_one_box = not self._starts.any()

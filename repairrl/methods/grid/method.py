@@ -24,7 +24,7 @@ from repairrl.variables import State
 _UNTESTED = "for each cell and action: it is evidence, not proof."
 
 
-class Grid(Method):
+class GridMethod(Method):
     def solve(
         self, specification: Specification, actions: Sequence[State] | None, options: Options, *, ranks: bool
     ) -> Shield:
@@ -64,4 +64,4 @@ def sampled_for(stored: Shield, given: Shield | None, options: Options) -> Sampl
     )
 
 
-METHOD = Grid()
+METHOD = GridMethod()

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from repairrl.batch.filter import Floats, NoBatchError, Observed
-from repairrl.batch.table import Integers, Table
+from repairrl.batch.table import HashTable, Integers
 from repairrl.methods.grid.batch import GridBatch
 from repairrl.methods.risk.filter import Budget, RiskFilter
 from repairrl.methods.risk.shields import odds_in
@@ -69,7 +69,7 @@ class RiskBatch(GridBatch):
         return _Layers(self.strategy) if len(self._risk.least) * len(self._bits) in _BY_LAYERS else None
 
     def _forget(self) -> None:
-        self._places = Table(self.grid.cells.bit_length(), (self._risk.horizon or 0).bit_length(), 1)
+        self._places = HashTable(self.grid.cells.bit_length(), (self._risk.horizon or 0).bit_length(), 1)
         self._prices, self._count = np.zeros((2 + len(self._bits), 256)), 0
 
     def _priced(self, inputs: Integers, cells: Integers, left: Integers, first: Any) -> Floats:

@@ -48,7 +48,7 @@ class Counts:
 
 
 @dataclass(frozen=True)
-class Pattern:
+class SlipPattern:
     kind: int
     number: int
 
@@ -98,7 +98,7 @@ class Slips:
         """The sum over each pattern's slips."""
         return totals(self.patterns[2].ravel(), np.tile(amounts, len(FEATURES)))
 
-    def describe(self, pattern: Pattern) -> str:
+    def describe(self, pattern: SlipPattern) -> str:
         """Such as "RIGHT slips 31% of the time, not 10%"."""
         odds, features = self.odds, FEATURES[pattern.kind]
         members = members_of(odds, pattern)
@@ -120,7 +120,7 @@ def pattern_numbers(odds: Odds) -> Integers:
     return np.array([0 * cell, action, change, change * len(odds.actions) + action, cell, odds.keys()])
 
 
-def members_of(odds: Odds, pattern: Pattern) -> Flags:
+def members_of(odds: Odds, pattern: SlipPattern) -> Flags:
     return np.asarray(pattern_numbers(odds)[pattern.kind] == pattern.number)
 
 
@@ -232,4 +232,4 @@ class DriftTest:
         evidence = np.maximum(seen - (RATIOS - 1) * most, (1 - 1 / RATIOS) * least - seen).max(axis=1)
         excess = evidence - self._levels[kinds]
         best = excess.argmax()
-        return float(excess[best]), partial(slips.describe, Pattern(int(kinds[best]), int(numbers[best])))
+        return float(excess[best]), partial(slips.describe, SlipPattern(int(kinds[best]), int(numbers[best])))

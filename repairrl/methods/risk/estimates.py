@@ -14,7 +14,7 @@ import numpy as np
 from repairrl.methods.risk.drift import (
     FEATURES,
     Counts,
-    Pattern,
+    SlipPattern,
     Slips,
     action_name,
     change_words,
@@ -151,12 +151,12 @@ def _editable(odds: Odds) -> Odds:
     )
 
 
-def _drifted(slips: Slips) -> list[Pattern]:
+def _drifted(slips: Slips) -> list[SlipPattern]:
     """The patterns that explain the steps best, one after another, each with a price for being chosen."""
     kinds, numbers, place = slips.patterns
     seen, due = slips.summed(slips.seen), slips.trials * slips.odds.weight
     price = _PRICE + np.log(np.bincount(kinds))[kinds]
-    patterns: list[Pattern] = []
+    patterns: list[SlipPattern] = []
     labels, fitted = np.zeros(len(due), dtype=np.int64), due
     while len(patterns) <= _MOST_PATTERNS:
         expected = np.maximum(slips.summed(fitted), _LEAST)
@@ -164,7 +164,7 @@ def _drifted(slips: Slips) -> list[Pattern]:
         best = int(gains.argmax())
         if patterns and gains[best] <= 0:
             break
-        patterns.append(Pattern(int(kinds[best]), int(numbers[best])))
+        patterns.append(SlipPattern(int(kinds[best]), int(numbers[best])))
         labels = 2 * labels + (place[kinds[best]] == best)
         ratios = totals(labels, slips.seen) / np.maximum(totals(labels, due), _LEAST)
         fitted = due * np.where(labels > 0, ratios[labels], 1)

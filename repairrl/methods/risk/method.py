@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from repairrl.methods.grid.method import Grid, sampled_for
+from repairrl.methods.grid.method import GridMethod, sampled_for
 from repairrl.methods.grid.shields import grid_of, solved_once
 from repairrl.methods.interfaces import Method, Options
 from repairrl.methods.risk.counts import odds_of
@@ -24,7 +24,7 @@ from repairrl.variables import State
 _MISCOUNTED = "the bound on risk holds with a confidence of"
 
 
-class Risk(Grid):
+class RiskMethod(GridMethod):
     def solve(
         self, specification: Specification, actions: Sequence[State] | None, options: Options, *, ranks: bool
     ) -> Shield:
@@ -57,4 +57,4 @@ class Risk(Grid):
         return stored
 
 
-METHOD = Risk()
+METHOD = RiskMethod()

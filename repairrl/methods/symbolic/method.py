@@ -15,7 +15,7 @@ from repairrl.variables import State
 logger = logging.getLogger(__name__)
 
 
-class Symbolic(Method):
+class SymbolicMethod(Method):
     def solve(
         self, specification: Specification, actions: Sequence[State] | None, options: Options, *, ranks: bool
     ) -> Shield:
@@ -53,4 +53,4 @@ class Symbolic(Method):
         return with_preferences(stored, specification_of(stored), original, specification_of(original))
 
 
-METHOD = Symbolic()
+METHOD = SymbolicMethod()
