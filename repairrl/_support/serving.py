@@ -27,7 +27,7 @@ _PR_SET_PDEATHSIG = 1
 _deadline = math.inf
 
 
-class Job(NamedTuple):
+class Errand(NamedTuple):
     """A pickled function of `report`, with what may have changed in the caller since the worker started."""
 
     work: bytes
@@ -44,7 +44,7 @@ def seconds_left() -> float:
 
 
 def serve(handle: int, parent: int, from_main_thread: bool) -> NoReturn:
-    """The worker's whole life. It answers each job with "started", reports, logs and an outcome."""
+    """The worker's whole life. It answers each errand with "started", reports, logs and an outcome."""
     try:
         _end_with(parent, from_main_thread)
         kind = getattr(multiprocessing.connection, "PipeConnection", multiprocessing.connection.Connection)
@@ -64,15 +64,15 @@ def serve(handle: int, parent: int, from_main_thread: bool) -> NoReturn:
         os._exit(1)
 
 
-def _answer(job: Job, send: Callable[[str, object], None]) -> None:
+def _answer(errand: Errand, send: Callable[[str, object], None]) -> None:
     global _deadline
     try:
         try:
-            _take_on(job)
-            work = pickle.loads(job.work)
+            _take_on(errand)
+            work = pickle.loads(errand.work)
             send("started", None)
-            _deadline = time.monotonic() + job.seconds
-            _set_alarm(job.seconds + _OVERTIME_SECONDS)
+            _deadline = time.monotonic() + errand.seconds
+            _set_alarm(errand.seconds + _OVERTIME_SECONDS)
             result = work(lambda payload: send("report", payload))
         finally:
             _set_alarm(0)
@@ -89,14 +89,14 @@ def _answer(job: Job, send: Callable[[str, object], None]) -> None:
         send("error", _portable(ordinary.with_traceback(error.__traceback__)))
 
 
-def _take_on(job: Job) -> None:
-    if job.folder is not None:
-        os.chdir(job.folder)
-    if os.environ != job.environment:
+def _take_on(errand: Errand) -> None:
+    if errand.folder is not None:
+        os.chdir(errand.folder)
+    if os.environ != errand.environment:
         os.environ.clear()
-        os.environ.update(job.environment)
-    sys.path[:] = job.path
-    logging.getLogger("repairrl").setLevel(job.log_level)
+        os.environ.update(errand.environment)
+    sys.path[:] = errand.path
+    logging.getLogger("repairrl").setLevel(errand.log_level)
 
 
 def _set_alarm(seconds: float) -> None:

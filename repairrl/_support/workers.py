@@ -25,7 +25,7 @@ from typing import TYPE_CHECKING, Any
 
 from repairrl._support.exits import CRASH_EXIT_CODE
 from repairrl._support.packing import packed
-from repairrl._support.serving import Job, seconds_left
+from repairrl._support.serving import Errand, seconds_left
 from repairrl.errors import LimitError, RepairRLError, ToolError
 
 if TYPE_CHECKING:
@@ -129,17 +129,17 @@ class Worker:
         with contextlib.suppress(OSError):
             folder = str(Path.cwd())
         level = logging.getLogger("repairrl").getEffectiveLevel()
-        job = Job(work, min(timeout, seconds_left()), folder, dict(os.environ), sys.path, level or 1)
+        errand = Errand(work, min(timeout, seconds_left()), folder, dict(os.environ), sys.path, level or 1)
         self._unanswered += 1
         try:
-            self._connection.send(job)
+            self._connection.send(errand)
         except ConnectionError:
             raise self._death(timeout) from None
 
     def _follow(
         self, timeout: float, memory_mb: int | None, on_report: Report, on_tick: Callable[[], None]
     ) -> Any:
-        """Pass reports and logs on until the last job is answered, or meets a limit."""
+        """Pass reports and logs on until the last errand is answered, or meets a limit."""
         deadline, started = time.monotonic() + _START_SECONDS, False
         watched: list[psutil.Process] = []
         next_tick = next_census = 0.0

@@ -36,7 +36,7 @@ class Outcome:
 
 
 class Search:
-    """Produces repairs in the order of their cost, which is the tuple (implausible, loss, severity, bits).
+    """Produces repairs in stages: plausible ones first, then by least loss, severity and bits.
 
     Before the first, it hands worse ones to `secure`, each better than the last, in case time runs out.
     With `every`, repairs that lose to the first are worked out too. Unless `wishful`, no implausible edit
