@@ -1,7 +1,7 @@
 """What `ShieldWrapper` adds to a single step, for each method of synthesis.
 
 A random agent's episodes are recorded once, with their labels, and played back with and without a shield.
-Times are CPU time, the best of several rounds. *Cold* is the first pass of a shield that has just been loaded.
+Times are CPU time, the best of several rounds. *Cold* is the first pass of a shield just loaded.
 """
 
 import logging
