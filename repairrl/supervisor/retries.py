@@ -22,31 +22,31 @@ class Retries:
     few times.
     """
 
-    STATE = ("_tried", "_failures", "_skips", "_latest")
+    STATE = ("_tried", "failures", "_skips", "_latest")
 
     def __init__(self) -> None:
         self._tried: set[Hashable] = set()
-        self._failures: Counter[Hashable] = Counter()
+        self.failures: Counter[Hashable] = Counter()
         self._skips: Counter[Hashable] = Counter()
         self._latest: tuple[Window | None, Hashable] | None = None
 
     def failed(self, violations: Sequence[Violation | ViolationRecord], window: Window | None = None) -> None:
         names = _names(violations)
         self._tried.add(signature(violations))
-        self._skips[names] = 10 ** self._failures[names] - 1
-        self._failures[names] += 1
+        self._skips[names] = 10 ** self.failures[names] - 1
+        self.failures[names] += 1
         self._latest = window, names
 
     @property
     def unresolved(self) -> bool:
         """Whether a repair has failed for a step that has not turned out to be a wrong reading."""
-        return any(self._failures.values())
+        return any(self.failures.values())
 
     def forgive(self, window: Window) -> None:
         """The step was a wrong reading. If its repair failed, that must not delay the next repair."""
         if self._latest is not None and self._latest[0] == window:
             names, self._latest = self._latest[1], None
-            self._failures[names] -= 1
+            self.failures[names] -= 1
             self._skips[names] = 0
 
     def tried(self, violations: Sequence[Violation]) -> bool:

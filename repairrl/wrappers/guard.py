@@ -346,7 +346,8 @@ class Guard:
         if track.events is not None:
             report.update(vars(track.events))
             track.events = None
-        if track.shield.protected and self._supervisor.versions.unkept:
+        versions = self._supervisor.versions
+        if (track.best_effort or versions.retries.failures) and versions.unkept:
             report["repair_failed"] = True
         if self._options.info == "flat" or CONVERSION in sys.modules:
             finished(report, flat=self._options.info == "flat")

@@ -28,7 +28,7 @@ _OPENERS = re.compile(
 )
 
 # Lark's cache is a pickle, so it lies beside the bytecode, which is trusted as much, and in no shared folder.
-_CACHE = Path(__file__).with_name("__pycache__") / f"spectra.{sys.implementation.cache_tag}.lark"
+_CACHE = Path(__file__).with_name("__pycache__") / f"spectra.{sys.implementation.cache_tag}.lalr"
 
 
 @functools.cache
