@@ -54,10 +54,8 @@ class Versions:
     @property
     def unkept(self) -> list[str]:
         """The protected guarantees that are not promised: given up, or resting on a false assumption."""
-        shield = self.shield
-        if not shield.protected or not (shield.best_effort or self.retries.unresolved):
-            return []
-        return [name for name in shield.protected if self.retries.unresolved or name in shield.best_effort]
+        shield, unresolved = self.shield, self.retries.unresolved
+        return [name for name in shield.protected if unresolved or name in shield.best_effort]
 
     @contextlib.contextmanager
     def exclusive(self) -> Iterator[None]:
