@@ -133,6 +133,20 @@ def record_methods():
         write(wrappers, {name: lambda env: worlds.events_of(env, 60) for name in wrappers})
 
 
+def record_wrappers():
+    """Wrappers alone, for a format that no recorded release wrote. Each has had a live repair."""
+    found = {"symbolic": stepped(repairrl.ShieldWrapper(Tank(), load("tank"), seed=0, **LABELS))}
+    for name, options, world in on_models():
+        found[name] = stepped(repairrl.ShieldWrapper(world, load("level"), **options, **LABELS))
+        while not found[name].version:
+            worlds.events_of(found[name], 7)
+    vector = gymnasium.vector.SyncVectorEnv([Tank, Tank])
+    labels = {"label_states": worlds.label_state, "label_action": worlds.label_action}
+    pairs = np.array([[1, 0], [0, 0], [0, 1]])
+    found["batch"] = stepped(repairrl.ShieldVectorEnv(vector, load("tank"), **labels), pairs)
+    write(found, dict.fromkeys(found, worlds.behaviour_of_wrapper))
+
+
 def record_method(options, world):
     spec = load("level")
     shield = repairrl.synthesize(spec, **options)

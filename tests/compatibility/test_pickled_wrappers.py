@@ -1,6 +1,8 @@
+import json
 import pickle
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -71,3 +73,14 @@ def test_a_weakened_guarantee_stays_weakened(load, expected):
     while not truncated:
         *_, truncated, info = env.step(0)
     assert info["is_success"] and env.version == 1
+
+
+@pytest.mark.parametrize("name", ["symbolic", "grid", "risk", "batch"])
+def test_a_repaired_wrapper_of_format_3_goes_on_as_it_would_have(name):
+    folder = Path(__file__).parent / "wrappers-3"
+    env = pickle.loads((folder / f"{name}.pickle").read_bytes())
+    again = pickle.loads(pickle.dumps(env))
+    expected = json.loads((folder / "expected.json").read_text())[name]
+    assert expected["before"]["version"] > 0 and expected["before"]["repairs"]
+    assert worlds.behaviour_of_wrapper(env) == expected
+    assert worlds.behaviour_of_wrapper(again) == expected
