@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import io
 import site
@@ -9,7 +10,7 @@ import sys
 import sysconfig
 import threading
 from pathlib import Path
-from types import FunctionType, ModuleType
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -21,39 +22,37 @@ _registering = threading.Lock()
 
 def packed(work: object) -> bytes:
     """The user's own modules go by value: imported again, they would lose what was set in them since."""
-    buffer = io.BytesIO()
-    with _registering:
-        pickler = _Pickler(buffer)
-        try:
-            pickler.dump(work)
-        except Exception as error:
-            raise InputError(
-                f"A limit is kept by working in another process, and this work cannot be sent to one: {error}"
-            ) from error
-        finally:
-            for module in pickler.registered:
-                cloudpickle.unregister_pickle_by_value(module)
-    return buffer.getvalue()
+    try:
+        return ModulePickler().dumps(work)
+    except Exception as error:
+        raise InputError(
+            f"A limit is kept by working in another process, and this work cannot be sent to one: {error}"
+        ) from error
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file)
-        self.registered: list[ModuleType] = []
+class ModulePickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Pickles one value, and with it the code of the modules that go `by_value`."""
+
+    def __init__(self) -> None:
+        self._buffer, self._registered = io.BytesIO(), contextlib.ExitStack()
+        super().__init__(self._buffer)
+
+    def dumps(self, value: object) -> bytes:
+        with _registering, self._registered:
+            self.dump(value)
+        return self._buffer.getvalue()
+
+    def by_value(self, name: str, module: ModuleType) -> bool:
+        return _is_users(getattr(module, "__file__", None)) and module.__name__ == name
 
     def reducer_override(self, value: object) -> Any:
-        if not isinstance(value, type | FunctionType | ModuleType):
+        if not isinstance(value, type | FunctionType | BuiltinFunctionType | ModuleType):
             return NotImplemented
         name = value.__name__ if isinstance(value, ModuleType) else value.__module__
         module = sys.modules.get(name)
-        if (
-            module is not None
-            and _is_users(getattr(module, "__file__", None))
-            and module.__name__ == name
-            and name not in cloudpickle.list_registry_pickle_by_value()
-        ):
+        if module and self.by_value(name, module) and name not in cloudpickle.list_registry_pickle_by_value():
             cloudpickle.register_pickle_by_value(module)
-            self.registered.append(module)
+            self._registered.callback(cloudpickle.unregister_pickle_by_value, module)
         return super().reducer_override(value)
 
 

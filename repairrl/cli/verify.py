@@ -262,8 +262,8 @@ class _FlightOptions:
         return {**write_report(proof, out), "path": str(out)}
 
     def _network(self, timeout: float | None, start: float) -> Network:
+        from repairrl.verify.engine.workers import run_in_worker
         from repairrl.verify.flight.policy import TIMESTEPS, load_policy, train_policy
-        from repairrl.verify.worker import run_in_worker
 
         if not self._trains:
             return load_policy(self.policy)

@@ -5,12 +5,11 @@ from __future__ import annotations
 import gzip
 import io
 import re
-import zlib
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
-from repairrl._support.files import StrPath, read_text
+from repairrl._support.files import StrPath, read_text, trying_to
 from repairrl.errors import InputError
 from repairrl.traces.blocks import Block, Section
 from repairrl.traces.columns import Columns
@@ -24,16 +23,12 @@ _FACT = re.compile(r"\s*(not_)?holds_at\s*\(\s*([^\s,]+)\s*,\s*(\d{1,9})\s*(?:,\
 
 def file_blocks(path: StrPath, columns: Columns) -> Iterator[Block]:
     try:
-        with Path(path).open("rb") as file:
+        with trying_to("read it", path), Path(path).open("rb") as file:
             zipped = file.peek(2).startswith(_GZIP)
             with io.TextIOWrapper(
                 gzip.GzipFile(fileobj=file) if zipped else file, "utf-8-sig", newline=""
             ) as lines:
                 yield from _parse(lines, columns)
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise InputError(f"{path}: the gzip file is damaged or cut short: {error}") from error
-    except OSError as error:
-        raise InputError(f"{path}: cannot read it: {error.strerror}") from error
     except UnicodeDecodeError as error:
         if Path(path).is_file() and not zipped:
             read_text(path)  # It names the line, which a stream that is decoded in blocks cannot.

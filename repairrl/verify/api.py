@@ -5,26 +5,23 @@ from __future__ import annotations
 import itertools
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 
 from repairrl._support.files import StrPath
+from repairrl._support.limits import check_timeout
 from repairrl.errors import InputError, LimitError
 from repairrl.verify.engine.decide import decide
 from repairrl.verify.engine.query import Query
 from repairrl.verify.engine.solvers import Answer, Satisfiability, SolverName, choose_solver
-from repairrl.verify.engine.workers import worker_count
+from repairrl.verify.engine.workers import run_in_worker, worker_count
 from repairrl.verify.network import Floats, LoadedModel, Network
 from repairrl.verify.readers.models import is_onnx, read_model
 from repairrl.verify.readers.vnnlib import MAX_CASES, parse_vnnlib, read_property
-from repairrl.verify.worker import run_in_worker
-
-T = TypeVar("T")
 
 CROSS_CHECKS = 16
 
@@ -105,12 +102,8 @@ def verify_network(
     """
     start = time.monotonic()
     chosen, count = choose_solver(solver), worker_count(workers)
-    if timeout is not None and not timeout >= 0:
-        raise InputError(f"The time limit must be zero or more seconds, not {timeout}.")
+    check_timeout(timeout)
     text, source = read_property(property)
-
-    def bounded(work: Callable[[], T]) -> T:
-        return run_in_worker(lambda _: work(), timeout=timeout, since=start)
 
     def answer(network: Network, whole: Mapping[int, tuple[int, int]]) -> tuple[Answer, list[Floats]]:
         queries = parse_vnnlib(text, network, source)
@@ -119,16 +112,17 @@ def verify_network(
         centres = [(query.box.lower[0] + query.box.upper[0]) / 2 for query in queries[:CROSS_CHECKS]]
         return decide(queries, chosen, solver_only=solver_only, workers=count), centres
 
-    def of_file() -> Verification:
+    def of_file(_: object) -> Verification:
         loaded = _read(model, None, None, bare)
         return _cross_checked(loaded, *answer(loaded.network, loaded.whole), start)
 
     try:
         if is_onnx(model) and normalize is None and env is None:
-            return bounded(of_file)
+            return run_in_worker(of_file, timeout=timeout, since=start)
         # The user's model and environment stay in this process.
         loaded = _read(model, env, normalize, bare)
-        return _cross_checked(loaded, *bounded(partial(answer, loaded.network, loaded.whole)), start)
+        work = partial(answer, loaded.network, loaded.whole)
+        return _cross_checked(loaded, *run_in_worker(lambda _: work(), timeout=timeout, since=start), start)
     except LimitError as error:
         return Verification("unknown", str(error), time.monotonic() - start)
 

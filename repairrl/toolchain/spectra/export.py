@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from repairrl._support.files import StrPath, read_text
+from repairrl._support.files import StrPath, read_bytes, read_text
 from repairrl.errors import InputError
 from repairrl.spec.printing.official import SELECTORS, module_name
 
@@ -83,10 +83,7 @@ def _locate(folder: Path, module: str) -> str:
 def _read_domains(path: Path) -> dict[str, Domain]:
     from javaobj.v2.main import loads
 
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{path}: cannot read it: {error.strerror}") from error
+    data = read_bytes(path)
     domains: dict[str, Domain] = {}
     first = 0
     try:

@@ -1,12 +1,13 @@
-"""Shares jobs among the processor's cores."""
+"""Runs proofs in worker processes, where a limit can stop a native solver and the cores share the jobs."""
 
 from __future__ import annotations
 
 import contextlib
+import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from queue import SimpleQueue
@@ -14,11 +15,14 @@ from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
+from repairrl._support.limits import Report, check_timeout, run_bounded
+from repairrl._support.optional import require
 from repairrl._support.packing import packed
-from repairrl._support.workers import Worker, WorkerCrashError, cores
+from repairrl._support.workers import Worker, WorkerCrashError, cores, out_of_time
 from repairrl.errors import InputError, LimitError
 
 Shared = TypeVar("Shared")
+T = TypeVar("T")
 
 # Most questions are settled sooner than other processes would start to help.
 ALONE_SECONDS = 0.2
@@ -31,6 +35,29 @@ def worker_count(workers: int | None) -> int:
     if workers is not None and workers < 1:
         raise InputError(f"There must be at least one worker, not {workers}.")
     return workers or cores()
+
+
+def run_in_worker(
+    work: Callable[[Report], T], *, timeout: float | None, since: float, on_report: Report | None = None
+) -> T:
+    """Like `run_bounded`, with `timeout` counted from the `time.monotonic()` reading `since`."""
+    require("threadpoolctl", "verify")
+    check_timeout(timeout)
+    deadline = math.inf if timeout is None else since + timeout
+    try:
+        left = max(0.0, deadline - time.monotonic())
+        return run_bounded(partial(_on_one_thread, work), timeout=left, on_report=on_report)
+    except LimitError:
+        if timeout is None or time.monotonic() < deadline:
+            raise
+        raise out_of_time(timeout) from None
+
+
+def _on_one_thread(work: Callable[[Report], T], report: Report) -> T:
+    from threadpoolctl import threadpool_limits
+
+    with threadpool_limits(1):  # the matrices are small: more threads only spin
+        return work(report)
 
 
 class Workers(Generic[Shared]):
@@ -83,6 +110,17 @@ class Workers(Generic[Shared]):
 
     def next_result(self) -> Any:
         return self._queue.popleft()()
+
+    def map(
+        self, job: Callable[..., T], calls: Iterable[Sequence[object]], *, eager: bool = False
+    ) -> Iterator[T]:
+        """The result of each call, in order. Unless `eager`, a call is drawn only when a worker needs it."""
+        for arguments in calls:
+            self.submit(job, *arguments)
+            while not (self.hungry or (eager and self.parallel)):
+                yield self.next_result()
+        while self._queue:
+            yield self.next_result()
 
     def _start(self) -> None:
         beginning = packed(partial(_begin, self._shared))

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from repairrl._support.files import StrPath, write_atomically
+from repairrl._support.files import StrPath, read_bytes, write_atomically
 from repairrl.errors import InputError
 from repairrl.verify.engine.solvers import Satisfiability
 from repairrl.verify.flight.cells import Cells, Status
@@ -91,16 +91,15 @@ class FlightProof:
     def load(path: StrPath) -> FlightProof:
         """Read a saved proof, or the one in a folder that `repairrl verify flight` wrote."""
         file = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
+        stream = io.BytesIO(read_bytes(file))
         try:
-            with file.open("rb") as stream, np.lib.npyio.NpzFile(stream) as arrays:
+            with np.lib.npyio.NpzFile(stream) as arrays:
                 header = json.loads(arrays["header"].item())
                 if header["version"] > VERSION:
                     raise ValueError(f"it has version {header['version']}, which needs a newer RepairRL")
                 layers = (Layer(arrays[f"weight{i}"], arrays[f"bias{i}"]) for i in range(header["layers"]))
                 cells = Cells(*(arrays[field.name] for field in fields(Cells)))
                 return FlightProof(Network(tuple(layers)), cells, *(header[name] for name in _SETTINGS))
-        except OSError as error:
-            raise InputError(f"{file}: cannot read it: {error.strerror}") from error
         except (ValueError, KeyError, TypeError, zipfile.BadZipFile, zlib.error) as error:
             raise InputError(f"{file}: cannot read it as a flight proof: {error}") from error
 

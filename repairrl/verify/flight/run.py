@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import time
-from collections import deque
 from collections.abc import Callable
 
 from repairrl._support.limits import Report
 from repairrl.errors import InputError, LimitError
 from repairrl.verify.engine.solvers import SolverName, choose_solver
-from repairrl.verify.engine.workers import Workers, worker_count
+from repairrl.verify.engine.workers import Workers, run_in_worker, worker_count
 from repairrl.verify.flight.cells import Cells, Status
 from repairrl.verify.flight.geometry import DOMAIN
 from repairrl.verify.flight.policy import load_policy
 from repairrl.verify.flight.proof import FlightProof
 from repairrl.verify.flight.refine import Refiner
 from repairrl.verify.network import Network
-from repairrl.verify.worker import run_in_worker
 
 RESOLUTION = 16.0
 # The top of the tree is built first. Each cell that it leaves open is one job.
@@ -55,18 +53,19 @@ def verify_flight(
             raise LimitError(f"Stopped at {MAX_NODES // 2:,} cells. Choose a coarser resolution.")
 
     def work(report: Report) -> None:
-        _share_out(refiner, top, jobs, count, report)
+        boxes = zip(top.lower[jobs], top.upper[jobs], strict=True)
+        with Workers(refiner, count) as pool:
+            # Jobs differ much in length. All are queued, lest a worker wait for a long one to be collected.
+            for finished in zip(jobs, pool.map(Refiner.refine, boxes, eager=True), strict=True):
+                report(finished)
 
     limit = None
     try:
         run_in_worker(work, timeout=timeout, since=start, on_report=collect)
     except LimitError as error:
-        timed_out = timeout is not None and time.monotonic() >= start + timeout
-        limit = (
-            "Stopped at the time limit, so the cells not yet reached are unknown."
-            if timed_out
-            else str(error)
-        )
+        limit = str(error)
+        if timeout is not None and time.monotonic() >= start + timeout:
+            limit = "Stopped at the time limit, so the cells not yet reached are unknown."
     cells = top.grafted(dict(sorted(done.items())))
     return FlightProof(network, cells, resolution, refiner.solver, time.monotonic() - start, limit)
 
@@ -75,15 +74,3 @@ def check_resolution(resolution: float) -> float:
     if not 2 <= resolution <= 200:
         raise InputError(f"The resolution must be from 2 to 200 feet, not {resolution}.")
     return resolution
-
-
-def _share_out(refiner: Refiner, top: Cells, jobs: list[int], workers: int, report: Report) -> None:
-    waiting = deque(jobs)
-    with Workers(refiner, workers) as pool:
-        for job in jobs:
-            # Jobs differ much in length, so many are queued, lest a worker wait for a long one to be
-            # collected.
-            while waiting and (pool.hungry or pool.parallel):
-                node = waiting.popleft()
-                pool.submit(Refiner.refine, top.lower[node], top.upper[node])
-            report((job, pool.next_result()))

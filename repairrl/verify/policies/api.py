@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from repairrl._support.files import StrPath
+from repairrl._support.limits import check_timeout
 from repairrl._support.optional import require
 from repairrl.errors import InputError
 from repairrl.models.transitions import Flags, Integers
@@ -95,8 +96,7 @@ def certify(
         ({'proved': 1.0, 'unsafe': 0.0, 'unknown': 0.0}, True)
     """
     start = time.monotonic()
-    if timeout is not None and not timeout >= 0:
-        raise InputError(f"The time limit must be zero or more seconds, not {timeout}.")
+    check_timeout(timeout)
     require("threadpoolctl", "verify")
     from threadpoolctl import threadpool_limits
 

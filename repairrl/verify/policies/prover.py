@@ -33,7 +33,7 @@ UNEXPLAINED = 0.01
 
 
 @dataclass(frozen=True, eq=False)
-class _Task:
+class _Policy:
     """What every job needs. It holds nothing of the user's model, so it can go to another process."""
 
     network: Network
@@ -67,7 +67,7 @@ class Prover:
     def __init__(
         self, network: Network, observer: Observer, rule: ActionRule, space: StateSpace, deadline: float
     ) -> None:
-        self._task, self._rule = _Task(network, observer, rule.rows), rule
+        self._policy, self._rule = _Policy(network, observer, rule.rows), rule
         self._space, self._deadline = space, deadline
         self._job = BATCHES_A_JOB * batch_size(network, rule.rows.constants.size)
         self.possible = np.ones((rule.rows.constants.shape[1], space.size), bool)
@@ -76,12 +76,12 @@ class Prover:
         self.limit: str | None = None
 
     def run(self, winning: Flags, allowed: Flags, workers: int | None) -> None:
-        with Workers(self._task, workers) as self._workers, np.errstate(all="ignore"):
+        with Workers(self._policy, workers) as self._workers, np.errstate(all="ignore"):
             self._rule_out_in_blocks(winning)
             self._refine(np.flatnonzero(winning & (self.possible & ~allowed).any(axis=0)), allowed)
 
     def _rule_out_in_blocks(self, winning: Flags) -> None:
-        shape, observer = self._space.shape, self._task.observer
+        shape, observer = self._space.shape, self._policy.observer
         needed = [winning.reshape(shape)]
         while needed[-1].size > 1:
             needed.append(_coarser(needed[-1]))
@@ -96,7 +96,7 @@ class Prover:
         self.possible = possible.reshape(self._space.size, -1).T.copy()
 
     def _refine(self, cells: Integers, allowed: Flags) -> None:
-        observer, codes = self._task.observer, self._space.codes(cells)
+        observer, codes = self._policy.observer, self._space.codes(cells)
         # From here on, a part's cell is a place in `cells`.
         parts = _Parts(
             np.arange(len(cells)), *observer.box(codes, codes), (self.possible & ~allowed).T[cells]
@@ -131,7 +131,7 @@ class Prover:
 
     def _replay(self, cells: Integers, states: Floats, clear: Flags, allowed: Flags) -> None:
         """Near a tie the model gets one observation at a time, as in use: a batch rounds otherwise."""
-        observations, actions = self._task.observer.at(states), np.full(len(cells), -1)
+        observations, actions = self._policy.observer.at(states), np.full(len(cells), -1)
         batches = np.array_split(np.flatnonzero(clear), 1 + len(cells) // 8192)
         for batch in filter(len, [*batches, *np.flatnonzero(~clear)[:, None]]):
             if clear[batch[0]] or not self._out_of_time():
@@ -143,14 +143,8 @@ class Prover:
     def _map(self, job: Callable[..., Any], *columns: Any) -> Iterator[tuple[slice, Any]]:
         """The job's result on each slice of the columns, for as long as there is time."""
         slices = [slice(start, start + self._job) for start in range(0, len(columns[0]), self._job)]
-        submitted = 0
-        for part in slices:
-            while submitted < len(slices) and self._workers.hungry and not self._out_of_time():
-                self._workers.submit(job, *(column[slices[submitted]] for column in columns))
-                submitted += 1
-            if not self._workers:
-                return
-            yield part, self._workers.next_result()
+        calls = ([column[part] for column in columns] for part in slices if not self._out_of_time())
+        return zip(slices, self._workers.map(job, calls), strict=False)
 
     def _out_of_time(self) -> bool:
         if time.monotonic() >= self._deadline:
@@ -171,40 +165,42 @@ def _best_of_each(cells: Integers, leads: Floats) -> Integers:
 
 
 def _bound(
-    task: _Task, lower: Floats, upper: Floats, actions: Flags, *, blames: bool = False
+    policy: _Policy, lower: Floats, upper: Floats, actions: Flags, *, blames: bool = False
 ) -> tuple[Flags, Floats]:
     """The actions that cannot be ruled out on each box of observations, and each input's blame for that."""
     left, blame = np.zeros(actions.shape, bool), np.zeros(lower.shape)
-    size = batch_size(task.network, task.rows.constants.size)
+    size = batch_size(policy.network, policy.rows.constants.size)
     for start in range(0, len(lower), size):
         part = slice(start, start + size)
         relaxation = Relaxation(
-            task.network, Boxes.around(task.network, lower[part], upper[part]), float32=True
+            policy.network, Boxes.around(policy.network, lower[part], upper[part]), float32=True
         )
         owners, action = np.nonzero(actions[part])
-        remainder = refute(relaxation, owners, task.rows[:, action])
+        remainder = refute(relaxation, owners, policy.rows[:, action])
         left[start + owners[remainder.pairs], action[remainder.pairs]] = True
         if blames:
             owners, action = owners[remainder.pairs], action[remainder.pairs]
             # Where an action's conditions cancel in their mixture, as those of an interval do, its blame
             # explains nothing. The inputs that move each condition alone then decide.
-            swing = np.abs(relaxation.planes(owners, task.rows[:, action]).slopes).sum(axis=0)
+            swing = np.abs(relaxation.planes(owners, policy.rows[:, action]).slopes).sum(axis=0)
             np.add.at(
                 blame, start + owners, remainder.blame + UNEXPLAINED * swing * relaxation.radius[owners]
             )
     return left, blame
 
 
-def _rule_out(task: _Task, lower: Floats, upper: Floats, actions: Flags) -> Flags:
-    return _bound(task, *task.observer.around(lower, upper), actions)[0]
+def _rule_out(policy: _Policy, lower: Floats, upper: Floats, actions: Flags) -> Flags:
+    return _bound(policy, *policy.observer.around(lower, upper), actions)[0]
 
 
-def _examine(task: _Task, parts: _Parts, codes: Integers) -> tuple[Flags, Integers, Floats, Floats, Flags]:
+def _examine(
+    policy: _Policy, parts: _Parts, codes: Integers
+) -> tuple[Flags, Integers, Floats, Floats, Flags]:
     """For each part: the actions left, where to cut it, its worst sample and a forbidden action's lead there.
 
     The last result says whether that sample is so near to such an action that no cut can lead to a proof.
     """
-    observer, random = task.observer, np.random.default_rng(0)
+    observer, random = policy.observer, np.random.default_rng(0)
     states, leads = parts.lower.copy(), np.full(len(parts), -np.inf)
     for corner in range(1 + CORNERS * bool(observer.continuous)):
         open_ = np.flatnonzero(leads <= CLEAR_LEAD)
@@ -212,26 +208,26 @@ def _examine(task: _Task, parts: _Parts, codes: Integers) -> tuple[Flags, Intege
         points = observer.inside(
             parts.lower[open_] * (1 - share) + parts.upper[open_] * share, codes[open_].T
         )
-        lead = np.where(parts.actions[open_], _leads(task, observer.at(points)), -np.inf).max(axis=1)
+        lead = np.where(parts.actions[open_], _leads(policy, observer.at(points)), -np.inf).max(axis=1)
         better = lead > leads[open_]
         states[open_[better]], leads[open_[better]] = points[better], lead[better]
 
     actions, axes, hopeless = parts.actions.copy(), np.zeros(len(parts), int), np.zeros(len(parts), bool)
     open_ = np.flatnonzero(leads <= CLEAR_LEAD)
     lower, upper = parts.lower[open_], parts.upper[open_]
-    actions[open_], blame = _bound(task, *observer.around(lower, upper), actions[open_], blames=True)
+    actions[open_], blame = _bound(policy, *observer.around(lower, upper), actions[open_], blames=True)
     if observer.continuous:
         axes[open_] = observer.hardest_axis(lower, upper, blame)
     open_ = open_[actions[open_].any(axis=1)]
-    hopeless[open_] = _rule_out(task, states[open_], states[open_], actions[open_]).any(axis=1)
+    hopeless[open_] = _rule_out(policy, states[open_], states[open_], actions[open_]).any(axis=1)
     return actions, axes, states, leads, hopeless
 
 
-def _leads(task: _Task, observations: Floats) -> Floats:
+def _leads(policy: _Policy, observations: Floats) -> Floats:
     """For each point and action, how well its conditions are met, relative to the size of the outputs."""
-    outputs = task.network(observations)
-    worst = np.full((len(outputs), task.rows.constants.shape[1]), -np.inf)
-    for factors, constants in zip(task.rows.of_outputs, task.rows.constants, strict=True):
+    outputs = policy.network(observations)
+    worst = np.full((len(outputs), policy.rows.constants.shape[1]), -np.inf)
+    for factors, constants in zip(policy.rows.of_outputs, policy.rows.constants, strict=True):
         np.maximum(worst, outputs @ factors.T + constants, out=worst)
     leads: Floats = -worst / np.maximum(1, np.abs(outputs).max(axis=1, keepdims=True, initial=0))
     return leads

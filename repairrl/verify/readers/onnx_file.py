@@ -17,9 +17,8 @@ import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
-from repairrl._support.files import StrPath
+from repairrl._support.files import StrPath, read_bytes
 from repairrl.errors import InputError, ToolError
-from repairrl.verify.readers.gzipped import read_unzipped
 
 if TYPE_CHECKING:
     import onnx
@@ -104,7 +103,7 @@ def check_nodes(nodes: Iterable[onnx.NodeProto], model: onnx.ModelProto) -> None
 
 def _parsed(path: StrPath) -> onnx.ModelProto:
     model: onnx.ModelProto = _schema().ModelProto()
-    content = read_unzipped(path)
+    content = read_bytes(path)
     try:
         model.ParseFromString(content)
     except Exception as error:  # protobuf's DecodeError

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,7 +14,7 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.save_util import load_from_zip_file
 from torch import nn
 
-from repairrl._support.files import StrPath
+from repairrl._support.files import StrPath, read_bytes
 from repairrl.errors import InputError
 from repairrl.verify.network import Floats, LoadedModel
 from repairrl.verify.readers.graph import AffineGraph
@@ -54,9 +54,9 @@ def _whole_model(policy: BasePolicy, attributes: Mapping[str, Any]) -> LoadedMod
 
 def _saved_policy(path: StrPath) -> tuple[BasePolicy, dict[str, Any]]:
     """Also the attributes of the model."""
+    file = io.BytesIO(read_bytes(path))
     try:
-        with Path(path).open("rb") as file:
-            data, weights, _ = load_from_zip_file(file, device="cpu")
+        data, weights, _ = load_from_zip_file(file, device="cpu")
         assert data is not None, "it has no data"
         settings = data["policy_kwargs"] | ({"use_sde": True} if data.get("use_sde") else {})
         with torch.random.fork_rng(devices=()):  # A new policy draws its first weights.
@@ -64,8 +64,6 @@ def _saved_policy(path: StrPath) -> tuple[BasePolicy, dict[str, Any]]:
                 data["observation_space"], data["action_space"], lambda _: 0.0, **settings
             )
         policy.load_state_dict(weights["policy"])
-    except OSError as error:
-        raise InputError(f"{path}: cannot read it: {error.strerror}") from error
     except Exception as error:  # unpickling can raise anything
         raise InputError(f"{path}: not a model that stable-baselines3 saved: {error}") from error
     return policy, data

@@ -10,11 +10,10 @@ import re
 from dataclasses import dataclass, field
 from fractions import Fraction
 
-from repairrl._support.files import StrPath, read_text
+from repairrl._support.files import StrPath, is_gzipped, read_bytes, read_text
 from repairrl.errors import InputError
 from repairrl.verify.engine.query import Inequality, Query
 from repairrl.verify.network import Network
-from repairrl.verify.readers.gzipped import is_gzipped, read_unzipped
 
 logger = logging.getLogger(__name__)
 
@@ -48,19 +47,19 @@ def read_property(property: StrPath) -> tuple[str, str]:
     if isinstance(property, str) and "(declare-" in property:
         return property, "the property"
     if is_gzipped(property):  # a byte that is not UTF-8 is harmless in a comment, and refused elsewhere
-        return read_unzipped(property).decode("utf-8-sig", "replace"), os.fspath(property)
+        return read_bytes(property).decode("utf-8-sig", "replace"), os.fspath(property)
     return read_text(property), os.fspath(property)
 
 
 def parse_vnnlib(text: str, network: Network, source: str = "the property") -> list[Query]:
     """The queries whose disjunction is the property. Messages name the text as `source`."""
     try:
-        return _Reader(network, source).read(text)
+        return _PropertyReader(network, source).read(text)
     except RecursionError:
         raise InputError(f"{source}: a formula is nested too deeply.") from None
 
 
-class _Reader:
+class _PropertyReader:
     def __init__(self, network: Network, source: str) -> None:
         self.network, self.source = network, source
         self.variables: dict[str, int] = {}

@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import gymnasium
 import numpy as np
 
+from repairrl._support.packing import ModulePickler
 from repairrl.verify.readers.classes import LIBRARIES, is_a, overridden
 from repairrl.verify.readers.wrappers.stages import SHIELDS
 from repairrl.wrappers.labellings import labellings
@@ -58,46 +58,38 @@ def labels_of(layer: Any, copy: int = 0) -> tuple[Any, Any] | None:
 
 def packed(value: Any, *, to_play: bool, hollow: Sequence[Any] = ()) -> bytes:
     """`to_play` takes the user's modules by value, and fails if the clone could reach outside itself."""
-    registered = []
+    return _ClonePickler(to_play, hollow).dumps(value)
 
-    def admit(name: str) -> None:
-        module = sys.modules.get(name)
-        if module is None or name in ("__main__", "__mp_main__") or name.partition(".")[0] in _SELF_CONTAINED:
-            return
+
+class _ClonePickler(ModulePickler):
+    def __init__(self, to_play: bool, hollow: Sequence[Any]) -> None:
+        super().__init__()
+        self._to_play, self._hollow = to_play, hollow
+
+    def by_value(self, name: str, module: types.ModuleType) -> bool:
+        package = name.partition(".")[0]
+        if not self._to_play or name in ("__main__", "__mp_main__") or package in _SELF_CONTAINED:
+            return False
         folders = set(Path(getattr(module, "__file__", None) or "site-packages").parts)
-        if folders & {"site-packages", "dist-packages"} or name.partition(".")[0] in sys.stdlib_module_names:
+        if folders & {"site-packages", "dist-packages"} or package in sys.stdlib_module_names:
             raise pickle.PicklingError(f"it uses {name}")
-        if name not in cloudpickle.list_registry_pickle_by_value():
-            cloudpickle.register_pickle_by_value(module)
-            registered.append(module)
+        return True
 
-    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-        def reducer_override(self, part: Any) -> Any:
-            if any(part is each for each in hollow):
-                return Hollow, (part.observation_space, part.action_space, hasattr(part, "action_masks"))
-            if is_a(part, "ShieldWrapper", *_LEFT_OUT) and not overridden(part, ("step", "reset")):
-                if labels := labels_of(part):
-                    return Labelling, (part.env,), {"labels": labels}
-                return gymnasium.Wrapper, (part.env,)
-            if type(part) is np.ndarray and type(base := part.base) is np.ndarray and _is_plain(base):
-                offset = part.ctypes.data - base.ctypes.data  # Pickle would part a view from its array.
-                return np.ndarray, (part.shape, part.dtype, base, offset, part.strides)
-            if isinstance(part, types.CodeType):  # cloudpickle would forget where its source is.
-                return marshal.loads, (marshal.dumps(part),)
-            if is_a(part, "Shielded"):
-                raise pickle.PicklingError(f"it uses a {type(part).__name__}")
-            if to_play and isinstance(part, types.ModuleType):
-                admit(part.__name__)
-            elif to_play and isinstance(part, type | types.FunctionType | types.BuiltinFunctionType):
-                admit(part.__module__ or "builtins")
-            return super().reducer_override(part)
-
-    try:
-        Pickler(buffer := io.BytesIO()).dump(value)
-    finally:
-        for module in registered:
-            cloudpickle.unregister_pickle_by_value(module)
-    return buffer.getvalue()
+    def reducer_override(self, part: Any) -> Any:
+        if any(part is each for each in self._hollow):
+            return Hollow, (part.observation_space, part.action_space, hasattr(part, "action_masks"))
+        if is_a(part, "ShieldWrapper", *_LEFT_OUT) and not overridden(part, ("step", "reset")):
+            if labels := labels_of(part):
+                return Labelling, (part.env,), {"labels": labels}
+            return gymnasium.Wrapper, (part.env,)
+        if type(part) is np.ndarray and type(base := part.base) is np.ndarray and _is_plain(base):
+            offset = part.ctypes.data - base.ctypes.data  # Pickle would part a view from its array.
+            return np.ndarray, (part.shape, part.dtype, base, offset, part.strides)
+        if isinstance(part, types.CodeType):  # cloudpickle would forget where its source is.
+            return marshal.loads, (marshal.dumps(part),)
+        if is_a(part, "Shielded"):
+            raise pickle.PicklingError(f"it uses a {type(part).__name__}")
+        return super().reducer_override(part)
 
 
 def _is_plain(array: Any) -> bool:

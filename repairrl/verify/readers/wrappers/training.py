@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from repairrl._support.files import read_bytes
 from repairrl._support.optional import require
 from repairrl.errors import InputError
 from repairrl.verify.network import Floats, Origin
 from repairrl.verify.readers import observations
 from repairrl.verify.readers.classes import is_a
-from repairrl.verify.readers.gzipped import read_unzipped
 from repairrl.verify.readers.wrappers.copies import layers_of_copies
 
 NORMALIZERS = ("VecNormalize", "NormalizeObservation")
@@ -35,7 +35,7 @@ def normalizer_of(normalize: object) -> Any:
     found: Any = normalize
     if isinstance(normalize, str | os.PathLike):
         require("stable_baselines3", "rl")
-        content = read_unzipped(normalize)
+        content = read_bytes(normalize)
         try:
             found = pickle.loads(content)
         except Exception as error:  # unpickling can raise anything
