@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,6 +20,7 @@ from repairrl.runtime.labels import Labels, flattened, suggestion
 from repairrl.variables import Grid, Variable, format_value
 
 if TYPE_CHECKING:
+    from matplotlib.artist import Artist
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
@@ -73,7 +75,6 @@ def plot_shield(
     """
     require("matplotlib", "rl")
     from matplotlib.figure import Figure
-    from matplotlib.patches import Patch
 
     if not 0 < len(shield.actions) <= MOST_PANELS:
         raise InputError(f"A plot needs a shield that was synthesised for 1 to {MOST_PANELS} actions.")
@@ -91,16 +92,43 @@ def plot_shield(
         panel = figure.add_subplot(rows, columns, place)
         draw_cells(panel, cells, _inputs(shield)[x], _inputs(shield)[y], [colour for _, colour in _LEGEND])
         panel.set_title(", ".join(f"{name} = {format_value(value)}" for name, value in action.items()))
-    shown = [Patch(color=_LEGEND[code][1], label=_LEGEND[code][0]) for code in np.unique(categories)]
-    figure.legend(handles=shown, loc="outside lower center", ncols=len(shown), frameon=False)
+    add_legend(figure, dict(_LEGEND[code] for code in np.unique(categories)))
     if shield.model_basis is not None:
         figure.suptitle(shield.model_basis, fontsize="small", wrap=True)
     if path is not None:
-        try:
-            figure.savefig(path, dpi=150)
-        except (OSError, ValueError) as error:
-            raise InputError(f"{path}: cannot write the picture: {error}") from error
+        save(figure, path)
     return figure
+
+
+def add_legend(figure: Figure, colours: Mapping[str, str], *lines: Artist, columns: int = 0) -> None:
+    """Below the figure, a patch for each label, and then any lines. By default they are in one row."""
+    from matplotlib.patches import Patch
+
+    handles = [*(Patch(color=colour, label=label) for label, colour in colours.items()), *lines]
+    figure.legend(handles=handles, loc="outside lower center", ncols=columns or len(handles), frameon=False)
+
+
+def save(figure: Figure, path: StrPath, format: str | None = None) -> None:
+    try:
+        figure.savefig(path, dpi=150, format=format)
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path}: cannot write the picture: {error}") from error
+
+
+def png(figure: Figure) -> bytes:
+    file = io.BytesIO()
+    figure.savefig(file, format="png", dpi=110)
+    return file.getvalue()
+
+
+def check_axes(inputs: Collection[str], names: Sequence[str]) -> None:
+    """Refuse names, of axes and in `at`, that are not each another of a shield's inputs."""
+    for name in names:
+        if name not in inputs:
+            hint = f" Did you mean {close}?" if (close := suggestion(name, inputs)) else ""
+            raise InputError(f"{name!r} is not an env variable of the shield.{hint}")
+        if names.count(name) > 1:
+            raise InputError(f"{name} can be on one axis or in at=, but not in two places.")
 
 
 def draw_cells(panel: Axes, categories: Integers, x: Variable, y: Variable, colours: Sequence[str]) -> None:
@@ -145,14 +173,8 @@ def allowed_array(shield: Shield, names: Sequence[str], at: Labels | None = None
     """
     inputs, strategy = _inputs(shield), shield.strategy
     layout = strategy.checker.layout
-    for name in [*names, *flattened(at or {}, layout.variables)]:
-        if name not in inputs:
-            hint = f" Did you mean {close}?" if (close := suggestion(name, inputs)) else ""
-            raise InputError(f"{name!r} is not an env variable of the shield.{hint}")
-    bits, free = layout.pack_known(at or {})
-    shown = layout.mask(set(names))
-    if len(set(names)) < len(names) or shown & ~free:
-        raise InputError("Each variable can be on one axis or in at=, but not in two places.")
+    check_axes(inputs, [*names, *flattened(at or {}, layout.variables)])
+    (bits, free), shown = layout.pack_known(at or {}), layout.mask(names)
     space = StateSpace.of([inputs[name] for name in names], len(strategy.codes))
     if (table := method_of(shield).tabulated(shield)) is not None:
         moves = table.winning.reshape(-1, *(len(v.values) for v in inputs.values()))

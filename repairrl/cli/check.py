@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from repairrl.cli import common
-from repairrl.cli.common import print_json
+from repairrl.cli.common import answer
 from repairrl.cli.progress import run_with_progress
 
 
@@ -16,12 +16,9 @@ from repairrl.cli.progress import run_with_progress
 @common.spec
 @common.oracle
 @click.option("--cross-check", is_flag=True, help="Ask the other oracle too. A disagreement is exit 2.")
-@common.timeout()
-@common.memory
+@common.limits()
 @common.as_json
-def check(
-    spec: Path, oracle: str, cross_check: bool, timeout: float | None, memory: int | None, as_json: bool
-) -> int:
+def check(spec: Path, oracle: str, cross_check: bool, as_json: bool, **limits: Any) -> int:
     """Decide whether a specification is realizable, as Spectra reads it. Exit 0 if it is, 1 if not."""
     second = next(name for name in common.ORACLES if name != oracle) if cross_check else None
 
@@ -36,12 +33,8 @@ def check(
         other = get_oracle(second) if second else None
         return asdict(verdict.check(loaded, oracle=get_oracle(oracle), cross_check=other))
 
-    result = run_with_progress(f"Checking {spec.name}", work, timeout=timeout, memory_mb=memory)
-    if as_json:
-        print_json(result)
-    else:
-        word = "realizable" if result["realizable"] else "unrealizable"
-        print(f"{spec}: {word}" + (" (both oracles agree)" if result["confirmed_by"] else ""))
-        if not result["realizable"]:
-            print("`repairrl explain` shows why.")
+    result = run_with_progress(f"Checking {spec.name}", work, **limits)
+    word = "realizable" if result["realizable"] else "unrealizable"
+    told = f"{spec}: {word}" + (" (both oracles agree)" if result["confirmed_by"] else "")
+    answer(as_json, result, [told] if result["realizable"] else [told, "`repairrl explain` shows why."])
     return 0 if result["realizable"] else 1

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import click
 
@@ -27,9 +27,6 @@ new_spec = path_option("--output", "-o", metavar="NEW", help="Where to write it.
 oracle = click.option(
     "--oracle", type=click.Choice(ORACLES), default="embedded", help="Who decides realizability."
 )
-memory = click.option(
-    "--memory", type=click.IntRange(min=1), metavar="MB", help="Stop above this much memory, with exit 3."
-)
 
 
 def timeout(
@@ -40,5 +37,14 @@ def timeout(
     )
 
 
-def print_json(result: object) -> None:
-    print(json.dumps(result))
+def limits(*default_and_help: Any) -> Callable[[Command], Command]:
+    """`--timeout` and `--memory`, under the names that the library has for them."""
+    help = "Stop above this much memory, with exit 3."
+    memory = click.option("--memory", "memory_mb", type=click.IntRange(min=1), metavar="MB", help=help)
+    return lambda command: timeout(*default_and_help)(memory(command))
+
+
+def answer(as_json: bool, result: object, lines: Iterable[str] = ()) -> None:
+    """Print the result as JSON, or else the lines that tell it."""
+    for line in [json.dumps(result)] if as_json else lines:
+        print(line)

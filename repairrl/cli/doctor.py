@@ -8,7 +8,7 @@ from contextlib import redirect_stdout
 import click
 
 from repairrl.cli import common
-from repairrl.cli.common import print_json
+from repairrl.cli.common import answer
 
 
 @click.command()
@@ -22,16 +22,10 @@ def doctor(build_image: bool, as_json: bool) -> int:
     if build_image:
         with redirect_stdout(sys.stderr):
             print(f"Built the image {launcher.build_image()}.")
-    findings = []
-    for finding in diagnose():
-        findings.append(finding)
+    findings = {}
+    for tool in diagnose():
+        findings[tool.name] = {"available": tool.status == "ok", "status": tool.status, "detail": tool.detail}
         if not as_json:
-            print(f"{finding.name:<9}{finding.status:<9}" + finding.detail.replace("\n", "\n" + " " * 18))
-    if as_json:
-        print_json(
-            {
-                f.name: {"available": f.status == "ok", "status": f.status, "detail": f.detail}
-                for f in findings
-            }
-        )
-    return 2 if any(finding.status == "broken" for finding in findings) else 0
+            print(f"{tool.name:<9}{tool.status:<9}" + tool.detail.replace("\n", "\n" + " " * 18))
+    answer(as_json, findings)
+    return 2 if any(finding["status"] == "broken" for finding in findings.values()) else 0

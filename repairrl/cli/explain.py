@@ -10,8 +10,8 @@ import click
 
 from repairrl._support.files import write_atomically
 from repairrl.cli import common
-from repairrl.cli.common import path_option, print_json
-from repairrl.cli.outputs import check_output
+from repairrl.cli.common import answer, path_option
+from repairrl.cli.files import load
 from repairrl.cli.progress import run_with_progress
 
 
@@ -20,37 +20,24 @@ from repairrl.cli.progress import run_with_progress
 @path_option("--dot", "--graphviz", "dot", help="Write the environment's play for Graphviz.")
 @common.actions
 @common.oracle
-@common.timeout()
-@common.memory
+@common.limits()
 @common.as_json
 def explain(
-    spec: Path,
-    dot: Path | None,
-    actions: Path | None,
-    oracle: str,
-    timeout: float | None,
-    memory: int | None,
-    as_json: bool,
+    spec: Path, dot: Path | None, actions: Path | None, oracle: str, as_json: bool, **limits: Any
 ) -> int:
     """Show why a specification is unrealizable (exit 1), or what its realizability rests on (exit 0)."""
 
-    def work() -> tuple[bool, str | dict[str, Any], str | None]:
+    def work() -> tuple[dict[str, Any], str]:
         from repairrl import api
-        from repairrl.spec import Specification
-        from repairrl.traces.reading import read_actions
 
-        loaded = Specification.load(spec)
-        check_output(dot, [loaded, actions])
-        outputs = None if actions is None else read_actions(actions, loaded.variables)
-        found = api.explain(loaded, actions=outputs, oracle=oracle)
-        return found.realizable, found.to_json() if as_json else str(found), found.to_dot() if dot else None
+        specification, listed = load(spec, actions, dot)
+        found = api.explain(specification, actions=listed, oracle=oracle)
+        return found.to_json(), str(found)
 
-    realizable, told, drawing = run_with_progress(
-        f"Explaining {spec.name}", work, timeout=timeout, memory_mb=memory
-    )
-    if dot and drawing:
-        write_atomically(dot, drawing)
+    result, told = run_with_progress(f"Explaining {spec.name}", work, **limits)
+    if dot and result["dot"]:
+        write_atomically(dot, result["dot"])
     elif dot:
         logging.getLogger(__name__).warning("The environment has no winning play, so %s is not written.", dot)
-    (print_json if as_json else print)(told)
-    return 0 if realizable else 1
+    answer(as_json, result, [told])
+    return 0 if result["realizable"] else 1

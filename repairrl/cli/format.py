@@ -9,8 +9,8 @@ import click
 
 from repairrl._support.files import write_atomically
 from repairrl.cli import common
-from repairrl.cli.common import path_option, print_json
-from repairrl.cli.outputs import check_output, imported_files
+from repairrl.cli.common import answer, path_option
+from repairrl.cli.files import check_output, imported_files
 
 
 @click.command()
@@ -34,7 +34,6 @@ def format(spec: Path, portable: bool, output: Path | None, as_json: bool) -> No
     text = specification.formatted()
     if output is not None:
         write_atomically(output, text)
-    if as_json:
-        print_json({"text": text, "portable": specification.portable, "path": output and str(output)})
-    elif output is None:
+    answer(as_json, {"text": text, "portable": specification.portable, "path": output and str(output)})
+    if output is None and not as_json:
         sys.stdout.buffer.write(text.encode())

@@ -8,8 +8,8 @@ import click
 
 from repairrl._support.files import write_atomically
 from repairrl.cli import common
-from repairrl.cli.common import path_option, print_json
-from repairrl.cli.outputs import check_output
+from repairrl.cli.common import answer, path_option
+from repairrl.cli.files import check_output
 from repairrl.errors import InputError
 
 
@@ -32,7 +32,4 @@ def history(folder: Path, html: Path | None, as_json: bool) -> None:
     story = Story.read(folder)
     if html is not None:
         write_atomically(html, story.html())
-    if as_json:
-        print_json(story.to_json())
-    else:
-        print(story.text(), end="")
+    answer(as_json, story.to_json(), [story.text().removesuffix("\n")])

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import click
 
+from repairrl._support.limits import run_bounded
 from repairrl.cli import common
-from repairrl.cli.outputs import check_output
-from repairrl.cli.progress import run_with_progress, status_line
+from repairrl.cli.files import load
+from repairrl.cli.progress import status_line
 from repairrl.cli.repair import deliver
 from repairrl.errors import LimitError
 
@@ -21,8 +22,7 @@ from repairrl.errors import LimitError
 @click.option(
     "--extrapolate", is_flag=True, help="Trust the assumptions in situations that were never logged."
 )
-@common.timeout(60.0, "Then leave realizability open, and exit 3.")
-@common.memory
+@common.limits(60.0, "Then leave realizability open, and exit 3.")
 @common.as_json
 def learn(
     spec: Path,
@@ -31,31 +31,23 @@ def learn(
     actions: Path | None,
     extrapolate: bool,
     timeout: float | None,
-    memory: int | None,
+    memory_mb: int | None,
     as_json: bool,
 ) -> int:
     """Learn assumptions about the world from logs. Exit 1 if no shield exists under them.
 
     A TRACE is CSV, JSON Lines or holds_at facts.
     """
-    from repairrl.spec import Specification
-    from repairrl.traces.reading import read_actions
+    original, listed = load(spec, actions, output, traces)
 
-    original = Specification.load(spec)
-    check_output(output, [original, *traces, actions])
-    listed = None if actions is None else read_actions(actions, original.variables)
-
-    def work() -> tuple[str, str, dict[str, object]]:
+    def work(_: object) -> tuple[str, str, dict[str, object]]:
         from repairrl import api
 
         learnt = api.learn(original, traces, actions=listed, extrapolate=extrapolate, timeout=timeout)
         return learnt.specification.text, str(learnt), learnt.to_json()
 
     # The library solves in a worker of its own. Only a limit on memory needs another around all of it.
-    if memory is None:
-        with status_line("Learning"):
-            text, report, result = work()
-    else:
-        text, report, result = run_with_progress("Learning", work, memory_mb=memory)
-    deliver(text, result if as_json else f"{report}\n", original, output)
+    with status_line("Learning"):
+        text, report, result = run_bounded(work, memory_mb=memory_mb)
+    deliver(text, original, output, as_json, result, f"{report}\n")
     return 0 if result["realizable"] else LimitError.exit_code if result["realizable"] is None else 1

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import click
 
 from repairrl.cli import common
-from repairrl.cli.common import path_option, print_json
+from repairrl.cli.common import answer, path_option
+from repairrl.cli.files import load
 from repairrl.cli.progress import run_with_progress
 
 
@@ -22,17 +24,10 @@ from repairrl.cli.progress import run_with_progress
     metavar="N",
     help="List N violations of each formula. Default: 10; 1000 in JSON.",
 )
-@common.timeout()
-@common.memory
+@common.limits()
 @common.as_json
 def monitor(
-    spec: Path,
-    trace: Path,
-    actions: Path | None,
-    limit: int | None,
-    timeout: float | None,
-    memory: int | None,
-    as_json: bool,
+    spec: Path, trace: Path, actions: Path | None, limit: int | None, as_json: bool, **limits: Any
 ) -> int:
     """List the assumptions and guarantees that a trace breaks. Exit 1 if it breaks an assumption.
 
@@ -41,14 +36,12 @@ def monitor(
     most = limit or (1000 if as_json else 10)
 
     def work() -> tuple[dict[str, Any], list[tuple[int, str]]]:
-        from repairrl.spec import Specification
         from repairrl.synthesis.monitors import summarize, unassumed_outputs
-        from repairrl.traces.reading import Trace, read_actions
+        from repairrl.traces.reading import Trace
 
-        specification = Specification.load(spec)
+        specification, listed = load(spec, actions)
         variables, optional = specification.variables, unassumed_outputs(specification)
-        if actions is not None:
-            listed = read_actions(actions, variables)
+        if listed is not None:
             optional = {v.name for v in variables if v.owner == "sys"} - set(listed[0])
         read = Trace(trace, variables, optional)
         summary = summarize(specification, read.episodes(), most=most)
@@ -59,29 +52,25 @@ def monitor(
             lines.append((found.episode, warning if names else found.describe()))
         return {**summary.to_json(), "gaps": read.gaps, "notes": read.warnings()}, lines
 
-    result, lines = run_with_progress("Monitoring", work, timeout=timeout, memory_mb=memory)
-    if as_json:
-        print_json(result)
-    else:
-        _print(result, lines, most)
+    result, lines = run_with_progress("Monitoring", work, **limits)
+    answer(as_json, result, _told(result, lines, most))
     return 1 if _total(result, "assumption") else 0
 
 
-def _print(result: dict[str, Any], lines: list[tuple[int, str]], most: int) -> None:
-    for note in result["notes"]:
-        print(note)
+def _told(result: dict[str, Any], lines: list[tuple[int, str]], most: int) -> Iterator[str]:
+    yield from result["notes"]
     for episode, line in lines:
-        print(f"episode {episode}: {line}" if result["episodes"] > 1 else line)
+        yield f"episode {episode}: {line}" if result["episodes"] > 1 else line
     for entry in result["counts"]:
         if entry["count"] > most:
-            print(f"{entry['side']} {entry['name']} is violated {_many(entry['count'] - most, 'more time')}")
+            yield f"{entry['side']} {entry['name']} is violated {_many(entry['count'] - most, 'more time')}"
     extent = _many(result["steps"], "step")
     if result["episodes"] > 1:
         extent += f" in {result['episodes']:,} episodes"
     totals = " and ".join(
         _many(_total(result, side), f"{side} violation") for side in ("assumption", "guarantee")
     )
-    print(f"{extent}: {totals if result['counts'] else 'no violations'}.")
+    yield f"{extent}: {totals if result['counts'] else 'no violations'}."
 
 
 def _total(result: dict[str, Any], side: str) -> int:

@@ -35,6 +35,18 @@ def run_with_progress(
 
 
 @contextlib.contextmanager
+def progress_bar(label: str, total: int = 1, *, quiet: bool) -> Iterator[Callable[[float], None]]:
+    """A bar on stderr, and a function to call with how much of `total` is done."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = *Progress.get_default_columns(), *[MofNCompleteColumn()] * (total > 1)
+    with Progress(*columns, console=Console(stderr=True), disable=quiet, refresh_per_second=2) as bar:
+        task = bar.add_task(label, total=total)
+        yield lambda done: bar.update(task, completed=done)
+
+
+@contextlib.contextmanager
 def status_line(label: str) -> Iterator[None]:
     """Stderr shows `label`, the time taken, and the library's last INFO and DEBUG messages.
 

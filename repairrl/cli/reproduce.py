@@ -15,9 +15,10 @@ from repairrl._support.exits import CRASH_EXIT_CODE
 from repairrl._support.files import make_folder
 from repairrl._support.optional import require
 from repairrl.cli import common
-from repairrl.cli.common import path_option, print_json
-from repairrl.cli.outputs import check_overwriting
-from repairrl.cli.run import progress_bar, require_training
+from repairrl.cli.common import answer, path_option
+from repairrl.cli.files import check_overwriting
+from repairrl.cli.progress import progress_bar
+from repairrl.cli.run import require_training
 from repairrl.errors import InputError
 
 if TYPE_CHECKING:
@@ -63,12 +64,10 @@ def reproduce(
         tables = write_report(sweep, folder)
     finally:
         logging.disable(logging.NOTSET)
-    if as_json:
-        rows = [dataclasses.asdict(table) for table in tables]
-        print_json({"budget": sweep.label, "path": str(folder), "tables": rows, "failures": failures})
-    else:
-        print((folder / "report.md").read_text(encoding="utf-8").partition("\n## Learning curves")[0])
-        print(f"Tables and pictures: {folder / 'report.html'}")
+    rows = [dataclasses.asdict(table) for table in tables]
+    result = {"budget": sweep.label, "path": str(folder), "tables": rows, "failures": failures}
+    told = (folder / "report.md").read_text(encoding="utf-8").partition("\n## Learning curves")[0]
+    answer(as_json, result, [told, f"Tables and pictures: {folder / 'report.html'}"])
     if failures:
         print(f"{len(failures)} runs failed. The same command tries them again.", file=sys.stderr)
     return CRASH_EXIT_CODE if failures else 0
@@ -111,18 +110,15 @@ def _run(sweep: Sweep, folder: Path, workers: int | None, ray: str | None, *, qu
         return {}
     minutes = estimated_seconds(waiting, workers) / 60
     estimate = f"{minutes / 60:.0f} hours" if minutes > 180 else f"{max(minutes, 1):.0f} min"
-    print(f"{sweep.case}: {sweep.label}.", file=sys.stderr)
-    print(
-        f"{len(waiting)} of {len(jobs)} runs to do: about {estimate} with {workers} at a time.",
-        file=sys.stderr,
-    )
     failures = {}
-    # Ray prints news of its workers on standard output.
-    with contextlib.redirect_stdout(sys.stderr), progress_bar(quiet=quiet) as bar:
-        task = bar.add_task("Runs", total=len(jobs), completed=len(jobs) - len(waiting))
+    # Ray too prints its news on standard output.
+    with contextlib.redirect_stdout(sys.stderr), progress_bar("Runs", len(jobs), quiet=quiet) as show:
+        print(f"{sweep.case}: {sweep.label}.")
+        print(f"{len(waiting)} of {len(jobs)} runs to do: about {estimate} with {workers} at a time.")
+        show(done := len(jobs) - len(waiting))
         for job, problem in run_on_ray(waiting, ray, workers) if ray else run_locally(waiting, workers):
             if problem:
                 failures[job.run.name] = problem
-            print(f"{job.run.name}: {f'failed: {problem}' if problem else 'done'}", file=sys.stderr)
-            bar.advance(task)
+            print(f"{job.run.name}: {f'failed: {problem}' if problem else 'done'}")
+            show(done := done + 1)
     return failures

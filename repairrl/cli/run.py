@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
+from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,12 +14,11 @@ import click
 from repairrl._support.files import make_folder, write_atomically
 from repairrl._support.optional import require
 from repairrl.cli import common
-from repairrl.cli.common import path_option, print_json
+from repairrl.cli.common import answer, path_option
+from repairrl.cli.progress import progress_bar
 from repairrl.errors import InputError
 
 if TYPE_CHECKING:
-    from rich.progress import Progress
-
     from repairrl.experiments.cases.case import Agent
     from repairrl.experiments.records import RunRecord, RunSettings
     from repairrl.experiments.running.evaluation import Evaluation
@@ -68,6 +68,7 @@ def run(
     """Train an agent under a shield, then deploy it where an assumption fails."""
     from repairrl.experiments.cases.case import get_case
     from repairrl.experiments.reporting import metrics
+    from repairrl.experiments.running.evaluation import evaluate, random_agent
     from repairrl.experiments.running.settings import Sweep
 
     options = {"case": case, "seeds": [seed], "timesteps": timesteps or _TIMESTEPS[case], **world}
@@ -79,7 +80,10 @@ def run(
     agent = agent or _default_agent()
     if out:
         make_folder(out)
-    training, evaluation = _play(settings, agent, episodes, out, quiet=as_json)
+    training, deployed = None, random_agent if agent == "random" else get_case(settings.case).script
+    if agent == "train":
+        deployed, training = _train(settings, out, quiet=as_json)
+    evaluation = evaluate(settings, deployed, episodes)
     result = {
         "case": case,
         "shield": shield,
@@ -91,19 +95,11 @@ def run(
         "repairs": evaluation.record.repairs,
     }
     if out:
-        _save(out, result, evaluation)
-    if as_json:
-        print_json(result)
-    else:
-        _print(result, evaluation)
-
-
-def progress_bar(*, quiet: bool) -> Progress:
-    from rich import progress
-    from rich.console import Console
-
-    columns = *progress.Progress.get_default_columns(), progress.MofNCompleteColumn()
-    return progress.Progress(*columns, console=Console(stderr=True), disable=quiet, refresh_per_second=2)
+        evaluation.record.save(out / "evaluation.json")
+        write_atomically(out / "result.json", json.dumps(result, indent=2) + "\n")
+        if evaluation.repairs and evaluation.shield:
+            write_atomically(out / "repaired.spectra", evaluation.shield.specification_text)
+    answer(as_json, result, _told(result, evaluation))
 
 
 def require_training() -> None:
@@ -120,54 +116,31 @@ def _default_agent() -> str:
     return "random"
 
 
-def _play(
-    settings: RunSettings, name: str, episodes: int, out: Path | None, *, quiet: bool
-) -> tuple[RunRecord | None, Evaluation]:
-    from repairrl.experiments.cases.case import get_case
-    from repairrl.experiments.running.evaluation import evaluate, random_agent
-
-    training = None
-    agent = random_agent if name == "random" else get_case(settings.case).script
-    if name == "train":
-        agent, training = _train(settings, out, quiet=quiet)
-    return training, evaluate(settings, agent, episodes)
-
-
 def _train(settings: RunSettings, out: Path | None, *, quiet: bool) -> tuple[Agent, RunRecord]:
     require_training()
     from repairrl.experiments.cases.case import get_case
     from repairrl.experiments.running.evaluation import trained_agent
     from repairrl.experiments.running.training import train
 
-    with progress_bar(quiet=quiet) as bar:
-        task = bar.add_task("Training", total=settings.timesteps)
-        model, record = train(settings, out, lambda steps: bar.update(task, completed=steps))
-        bar.update(task, completed=settings.timesteps)
+    with progress_bar("Training", settings.timesteps, quiet=quiet) as show:
+        model, record = train(settings, out, show)
+        show(settings.timesteps)
     return trained_agent(model, get_case(settings.case).arm(settings.arm), settings.seed), record
 
 
-def _save(out: Path, result: dict[str, Any], evaluation: Evaluation) -> None:
-    evaluation.record.save(out / "evaluation.json")
-    write_atomically(out / "result.json", json.dumps(result, indent=2) + "\n")
-    if evaluation.repairs and evaluation.shield:
-        write_atomically(out / "repaired.spectra", evaluation.shield.specification_text)
-
-
-def _print(result: dict[str, Any], evaluation: Evaluation) -> None:
+def _told(result: dict[str, Any], evaluation: Evaluation) -> Iterator[str]:
     for repair in evaluation.repairs:
-        print(repair.explain().rstrip(), end="\n\n")
-    print(f"{result['case']}, shield {result['shield']}, agent {result['agent']}, seed {result['seed']}")
-    print(f"{'':12}{'episodes':>9}{'reward':>10}{'success':>9}{'override rate':>15}")
+        yield repair.explain().rstrip() + "\n"
+    yield f"{result['case']}, shield {result['shield']}, agent {result['agent']}, seed {result['seed']}"
+    yield f"{'':12}{'episodes':>9}{'reward':>10}{'success':>9}{'override rate':>15}"
     for label, row in (("training", result["train"]), ("deployment", result["eval"])):
         if row:
             figures = f"{row['reward']:10.1f}{row['success']:9.2f}{row['override_rate']:15.2f}"
-            print(f"{label:12}{row['episodes']:9}{figures}")
+            yield f"{label:12}{row['episodes']:9}{figures}"
     deployed = result["eval"]
-    endings = ", ".join(f"{ending} {count}" for ending, count in deployed["endings_after_fault"].items())
+    endings = ", ".join(f"{end} {count}" for end, count in deployed["endings_after_fault"].items()) or "none"
     if result["case"] == "seaquest":
-        print(
-            f"Passed the change of oxygen rate: {deployed['fault_seen']}. They ended by: {endings or 'none'}."
-        )
+        yield f"Passed the change of oxygen rate: {deployed['fault_seen']}. They ended by: {endings}."
     else:
-        print(f"Episodes in which methane came with high water: {deployed['fault_seen']}.")
-    print(f"Repairs: {len(evaluation.repairs)}.")
+        yield f"Episodes in which methane came with high water: {deployed['fault_seen']}."
+    yield f"Repairs: {len(evaluation.repairs)}."

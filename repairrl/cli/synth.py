@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 import click
 
 from repairrl._support.files import write_atomically
 from repairrl.cli import common
-from repairrl.cli.common import path_option, print_json
-from repairrl.cli.outputs import check_output
+from repairrl.cli.common import answer, path_option
+from repairrl.cli.files import load
 from repairrl.cli.progress import run_with_progress
 from repairrl.errors import UnrealizableError
 
@@ -23,8 +24,7 @@ from repairrl.errors import UnrealizableError
 @path_option(
     "--from-export", "export", metavar="DIR", help="Take the winning region from a JIT export of Spectra."
 )
-@common.timeout()
-@common.memory
+@common.limits()
 @common.as_json
 def synth(
     spec: Path,
@@ -33,9 +33,8 @@ def synth(
     ranks: bool,
     oracle: str,
     export: Path | None,
-    timeout: float | None,
-    memory: int | None,
     as_json: bool,
+    **limits: Any,
 ) -> int:
     """Write a shield file. Exit 1 if the specification has no shield."""
     path = output or Path(f"{spec.stem}.shield")
@@ -45,36 +44,24 @@ def synth(
     ]
 
     def work() -> tuple[bytes, str | None]:
-        from repairrl.spec import Specification
+        from repairrl.engines import get_oracle
         from repairrl.synthesis.shields import synthesize
-        from repairrl.traces.reading import read_actions
 
-        specification = Specification.load(spec)
-        check_output(path, [specification, actions, *exported])
-        listed = None if actions is None else read_actions(actions, specification.variables)
+        specification, listed = load(spec, actions, path, exported)
         if export is not None:
             from repairrl.toolchain.spectra.importer import import_shield
 
             shield = import_shield(specification, export, listed, ranks=ranks)
-        elif oracle == "spectra":
-            from repairrl.toolchain.spectra.oracle import SpectraOracle
-
-            shield = SpectraOracle().synthesize(specification, listed, ranks=ranks)
         else:
-            shield = synthesize(specification, listed, ranks=ranks)
+            shield = getattr(get_oracle(oracle), "synthesize", synthesize)(specification, listed, ranks=ranks)
         return shield.to_bytes(), shield.forced_win
 
     try:
-        data, forced_win = run_with_progress("Synthesising", work, timeout=timeout, memory_mb=memory)
+        data, forced_win = run_with_progress("Synthesising", work, **limits)
     except UnrealizableError as error:
-        if as_json:
-            print_json({"realizable": False, "path": None, "reason": str(error)})
-        else:
-            print(error)
+        answer(as_json, {"realizable": False, "path": None, "reason": str(error)}, [str(error)])
         return 1
     write_atomically(path, data)
-    if as_json:
-        print_json({"realizable": True, "path": str(path), "forced_win": forced_win})
-    else:
-        print(f"Realizable. Wrote the shield to {path}.")
+    result = {"realizable": True, "path": str(path), "forced_win": forced_win}
+    answer(as_json, result, [f"Realizable. Wrote the shield to {path}."])
     return 0

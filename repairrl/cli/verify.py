@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,16 +15,23 @@ import click
 from repairrl._support.files import make_folder, write_atomically
 from repairrl._support.optional import require
 from repairrl.cli import common
-from repairrl.cli.common import path_option, print_json
-from repairrl.cli.outputs import check_output, check_overwriting
+from repairrl.cli.common import answer, path_option
+from repairrl.cli.files import check_output, check_overwriting
+from repairrl.cli.progress import progress_bar
 from repairrl.errors import InputError, LimitError
 
 if TYPE_CHECKING:
     from repairrl.verify.engine.solvers import SolverName
-    from repairrl.verify.network import Network
     from repairrl.verify.policies import Certificate
 
 _EXIT_CODES = {"unsat": 0, "sat": 1, "unknown": 3}
+_NETWORK = "NET.onnx PROP.vnnlib"
+# The options of each form of the command. Any other is for all three.
+_OPTIONS = {
+    _NETWORK: ("solver", "solver_only", "env", "normalize", "bare"),
+    "policy": ("observe", "actions", "thresholds", "before", "plot", "axes", "env", "normalize", "bare"),
+    "flight": ("solver", "policy", "train", "timesteps", "seed", "resolution", "out"),
+}
 _FLIGHT_FILES = ("proof.npz", "result.json", "counterexamples.json", "map.png", "counterexamples.png")
 
 
@@ -72,17 +79,7 @@ _FLIGHT_FILES = ("proof.npz", "result.json", "counterexamples.json", "map.png", 
 )
 @common.timeout()
 @common.as_json
-def verify(
-    target: str,
-    property: Path | None,
-    shield: Path | None,
-    solver: SolverName | None,
-    solver_only: bool,
-    workers: int | None,
-    timeout: float | None,
-    as_json: bool,
-    **options: Any,
-) -> int:
+def verify(target: str, property: Path | None, shield: Path | None, as_json: bool, **options: Any) -> int:
     """Prove where a network is safe. Exit 0: proved (unsat). 1: a counterexample (sat). 3: unknown.
 
     `verify policy MODEL SHIELD --observe ...` proves where a policy needs no shield. `verify flight` is the
@@ -90,204 +87,122 @@ def verify(
     saved .zip too.
     """
 
-    def taken(kind: Any) -> Any:
-        return kind(*(options[field.name] for field in dataclasses.fields(kind)))
-
-    flight: _FlightOptions = taken(_FlightOptions)
-    shielded: _PolicyOptions = taken(_PolicyOptions)
-    around: _Around = taken(_Around)
     if target == "policy" and (shield is not None or not Path(target).exists()):
         if property is None or shield is None:
             raise InputError(
                 "Give a model and a shield, as in `verify policy MODEL SHIELD --observe 'x, y'`."
             )
-        _refuse(vars(flight), "flight")
-        _refuse({"solver": solver, "solver-only": solver_only}, "NET.onnx PROP.vnnlib")
-        certificate = shielded.run(property, shield, around, timeout, workers)
-        summary, lines = certificate.to_json(), [str(certificate)]
+        certificate = _policy(property, shield, **_given(options, "policy"))
+        summary = certificate.to_json()
+        answer(as_json, summary, [str(certificate)])
     elif shield is not None:
         raise InputError(f"Only `verify policy` takes two files, so {shield} is one too many.")
     elif target == "flight" and property is None:
-        _refuse(vars(shielded), "policy")
-        _refuse({"solver-only": solver_only, **vars(around)}, "NET.onnx PROP.vnnlib")
-        summary = flight.run(solver, timeout, workers)
-        lines = list(_flight_lines(summary))
+        summary = _flight(**_given(options, "flight"))
+        answer(as_json, summary, _flight_lines(summary))
     elif property is None:
         raise InputError(f"Give a property too, as in `verify {target} PROP.vnnlib`, or run `verify flight`.")
     else:
         from repairrl.verify import verify_network
 
-        _refuse(vars(shielded), "policy")
-        _refuse(vars(flight), "flight")
-        with around.opened() as settings:
-            settings |= {"solver_only": solver_only, "workers": workers}
-            found = verify_network(target, property, timeout=timeout, solver=solver, **settings)
-        summary = dataclasses.asdict(found)
-        lines = list(_network_lines(summary))
-    if as_json:
-        print_json(summary)
-    else:
-        print(*lines, sep="\n")
+        summary = dataclasses.asdict(verify_network(target, property, **_given(options, _NETWORK)))
+        answer(as_json, summary, _network_lines(summary))
     return _EXIT_CODES[summary["result"]]
 
 
-def _refuse(options: dict[str, object], owner: str) -> None:
-    if given := [key for key, value in options.items() if value not in (None, ()) and value is not False]:
-        raise InputError(f"--{given[0]} is for `verify {owner}`.")
-
-
-@dataclasses.dataclass(frozen=True)
-class _Around:
-    """The options that say what stands between a model and its environment."""
-
-    env: str | None
-    normalize: Path | None
-    bare: bool
-
-    @contextlib.contextmanager
-    def opened(self) -> Iterator[dict[str, Any]]:
-        """The library's arguments for them."""
-        if self.env is None:
-            yield dataclasses.asdict(self)
-            return
+def _given(options: dict[str, Any], form: str) -> dict[str, Any]:
+    """The options that were given, with `env` made. One of another form of the command is refused."""
+    given = {name: value for name, value in options.items() if value not in (None, ()) and value is not False}
+    for name in given:
+        if (owners := [each for each in _OPTIONS if name in _OPTIONS[each]]) and form not in owners:
+            raise InputError(f"--{name.replace('_', '-')} is for `verify {owners[0]}`.")
+    if "env" in given:
         import gymnasium
 
         try:
-            env = gymnasium.make(self.env)
+            given["env"] = click.get_current_context().with_resource(gymnasium.make(given["env"]))
         except (gymnasium.error.Error, ImportError) as error:
-            raise InputError(f"--env {self.env}: {error}") from error
-        with env:
-            yield dataclasses.asdict(self) | {"env": env}
+            raise InputError(f"--env {given['env']}: {error}") from error
+    return given
 
 
-@dataclasses.dataclass(frozen=True)
-class _PolicyOptions:
-    """The options that only `verify policy` takes."""
+def _policy(model: Path, path: Path, plot: Path | None = None, axes: str = "", **options: Any) -> Certificate:
+    """The `options` are those of `certify`, as they were typed."""
+    from repairrl.plot import check_axes
+    from repairrl.runtime import Shield
+    from repairrl.traces.reading import read_actions
+    from repairrl.verify.policies import certify
+    from repairrl.verify.policies.certificate import check_picture
+    from repairrl.verify.readers.models import files_of
 
-    observe: tuple[str, ...]
-    actions: Path | None
-    thresholds: tuple[str, ...]
-    before: Path | None
-    plot: Path | None
-    axes: str | None
-
-    def run(
-        self, model: Path, path: Path, around: _Around, timeout: float | None, workers: int | None
-    ) -> Certificate:
-        from repairrl.runtime import Shield
-        from repairrl.traces.reading import read_actions
-        from repairrl.verify.policies import certify
-        from repairrl.verify.policies.certificate import check_axes, check_picture
-        from repairrl.verify.readers.models import files_of
-
-        shield = Shield.load(path)
-        inputs = tuple(variable for variable in shield.variables if variable.owner == "env")
-        if not self.observe:
-            names = ", ".join(variable.name for variable in inputs)
-            raise InputError(f"Say what each number of an observation is, as in --observe '{names}'.")
-        axes = [name.strip() for name in self.axes.split(",")] if self.axes else []
-        if len(axes) > 2 or (axes and self.plot is None):
-            raise InputError("--axes takes one or two variables, and goes with --plot.")
-        check_axes(inputs, axes)
-        if self.plot is not None:
-            check_output(self.plot, [*files_of(model), path, self.actions, self.before, around.normalize])
-            check_picture(self.plot)
-        thresholds: Any = [[*filter(str.strip, part.split(","))] for part in self.thresholds]
-        with around.opened() as settings:
-            certificate = certify(
-                model,
-                shield,
-                observe=list(self.observe),
-                actions=None if self.actions is None else read_actions(self.actions, shield.variables),
-                thresholds=thresholds or None,
-                before=self.before,
-                timeout=timeout,
-                workers=workers,
-                **settings,
-            )
-        if self.plot is not None:
-            certificate.plot(*axes, path=self.plot)
-        return certificate
+    shield = Shield.load(path)
+    inputs = [variable.name for variable in shield.variables if variable.owner == "env"]
+    if "observe" not in options:
+        names = ", ".join(inputs)
+        raise InputError(f"Say what each number of an observation is, as in --observe '{names}'.")
+    shown = [name.strip() for name in axes.split(",")] if axes else []
+    if len(shown) > 2 or (shown and plot is None):
+        raise InputError("--axes takes one or two variables, and goes with --plot.")
+    check_axes(inputs, shown)
+    if plot is not None:
+        check_output(plot, [*files_of(model), path, *map(options.get, ("actions", "before", "normalize"))])
+        check_picture(plot)
+    if "actions" in options:
+        options["actions"] = read_actions(options["actions"], shield.variables)
+    if "thresholds" in options:
+        options["thresholds"] = [[*filter(str.strip, part.split(","))] for part in options["thresholds"]]
+    certificate = certify(model, shield, **options)
+    if plot is not None:
+        certificate.plot(*shown, path=plot)
+    return certificate
 
 
-@dataclasses.dataclass(frozen=True)
-class _FlightOptions:
-    """The options that only `verify flight` takes."""
+def _flight(
+    policy: Path | None = None,
+    out: Path = Path("runs/flight"),
+    resolution: float | None = None,
+    solver: SolverName | None = None,
+    workers: int | None = None,
+    timeout: float | None = None,
+    **training: int,
+) -> dict[str, Any]:
+    """Any of the options of `training` asks for a new policy."""
+    start, quiet = time.monotonic(), not sys.stderr.isatty()
+    require("matplotlib", "verify")
+    from repairrl.verify.engine.solvers import choose_solver
+    from repairrl.verify.engine.workers import run_in_worker
+    from repairrl.verify.flight.policy import SHIPPED, TIMESTEPS, load_policy, to_onnx, train_policy
+    from repairrl.verify.flight.report import write_report
+    from repairrl.verify.flight.run import RESOLUTION, check_resolution, verify_flight
+    from repairrl.verify.readers.models import files_of
 
-    policy: Path | None
-    train: bool
-    timesteps: int | None
-    seed: int | None
-    resolution: float | None
-    out: Path | None
-
-    @property
-    def _trains(self) -> bool:
-        return self.train or self.timesteps is not None or self.seed is not None
-
-    def run(self, solver: SolverName | None, timeout: float | None, workers: int | None) -> dict[str, Any]:
-        start = time.monotonic()
-        require("matplotlib", "verify")
-        from repairrl.verify.engine.solvers import choose_solver
-        from repairrl.verify.flight.policy import SHIPPED, to_onnx
-        from repairrl.verify.flight.report import write_report
-        from repairrl.verify.flight.run import RESOLUTION, check_resolution, verify_flight
-        from repairrl.verify.readers.models import files_of
-
-        solver = choose_solver(solver)
-        resolution = check_resolution(RESOLUTION if self.resolution is None else self.resolution)
-        out = self.out or Path("runs/flight")
-        source = self.policy or (None if self._trains else SHIPPED)
-        is_there = source is not None and source.resolve() == (out / "policy.onnx").resolve()
-        if source is not None:
-            written = [*_FLIGHT_FILES, *([] if is_there else ["policy.onnx"])]
-            check_overwriting([out / name for name in written], files_of(source))
-        make_folder(out)
+    solver = choose_solver(solver)
+    resolution = check_resolution(RESOLUTION if resolution is None else resolution)
+    if policy and training:
+        raise InputError("--policy loads a policy; --train, --timesteps and --seed train one. Choose one.")
+    source = policy or (None if training else SHIPPED)
+    is_there = source is not None and source.resolve() == (out / "policy.onnx").resolve()
+    if source is not None:
+        written = [*_FLIGHT_FILES, *([] if is_there else ["policy.onnx"])]
+        check_overwriting([out / name for name in written], files_of(source))
+    make_folder(out)
+    if source is not None:
+        network = load_policy(source)
+    else:
+        train = partial(train_policy, training.get("timesteps", TIMESTEPS), training.get("seed", 0))
         try:
-            network = self._network(timeout, start)
+            with progress_bar("Training", quiet=quiet) as show:
+                network = run_in_worker(train, timeout=timeout, since=start, on_report=show)
         except LimitError as error:
             return {"result": "unknown", "limit": str(error)}
-        if not is_there:
-            write_atomically(out / "policy.onnx", to_onnx(network))
-        left = None if timeout is None else max(0.0, start + timeout - time.monotonic())
-        with _progress("Verifying") as advance:
-            proof = verify_flight(
-                network,
-                resolution=resolution,
-                solver=solver,
-                workers=workers,
-                timeout=left,
-                on_progress=advance,
-            )
-        return {**write_report(proof, out), "path": str(out)}
-
-    def _network(self, timeout: float | None, start: float) -> Network:
-        from repairrl.verify.engine.workers import run_in_worker
-        from repairrl.verify.flight.policy import TIMESTEPS, load_policy, train_policy
-
-        if not self._trains:
-            return load_policy(self.policy)
-        if self.policy is not None:
-            raise InputError(
-                "--policy loads a policy; --train, --timesteps and --seed train one. Choose one."
-            )
-        with _progress("Training") as advance:
-            return run_in_worker(
-                lambda report: train_policy(self.timesteps or TIMESTEPS, self.seed or 0, report),
-                timeout=timeout,
-                since=start,
-                on_report=advance,
-            )
-
-
-@contextlib.contextmanager
-def _progress(label: str) -> Iterator[Callable[[float], None]]:
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
-        task = bar.add_task(label, total=1)
-        yield lambda share: bar.update(task, completed=share)
+    if not is_there:
+        write_atomically(out / "policy.onnx", to_onnx(network))
+    left = None if timeout is None else max(0.0, start + timeout - time.monotonic())
+    with progress_bar("Verifying", quiet=quiet) as show:
+        proof = verify_flight(
+            network, resolution=resolution, solver=solver, workers=workers, timeout=left, on_progress=show
+        )
+    return {**write_report(proof, out), "path": str(out)}
 
 
 def _network_lines(summary: dict[str, Any]) -> Iterator[str]:

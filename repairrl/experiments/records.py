@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import platform
+import tomllib
 from importlib import metadata
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -46,11 +48,22 @@ class VersionedFile(Frozen):
         return version
 
     @classmethod
-    def load(cls, path: Path) -> Self:
+    def checked(cls, values: object, source: object) -> Self:
+        """From plain data. A version that is too new explains all the other problems."""
         try:
-            return cls.model_validate_json(read_text(path))
+            return cls.model_validate(values)
         except ValidationError as error:
-            raise InputError(f"{path}: {describe(error)}") from error
+            problems = [p for p in error.errors() if p["loc"] == ("version",)] or error.errors()
+            raise InputError(f"{source}: {'; '.join(map(_described, problems[:5]))}") from error
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """From a JSON file or, under any other name, a TOML one."""
+        parse = json.loads if path.suffix.lower() == ".json" else tomllib.loads
+        try:
+            return cls.checked(parse(read_text(path)), path)
+        except (json.JSONDecodeError, tomllib.TOMLDecodeError) as error:
+            raise InputError(f"{path}: {error}") from error
 
     def save(self, path: Path) -> None:
         write_atomically(path, self.model_dump_json())
@@ -116,10 +129,6 @@ class RunRecord(VersionedFile):
         return self
 
 
-def describe(error: ValidationError) -> str:
-    """The problems in one line. A version that is too new explains all the others."""
-    problems = [p for p in error.errors() if p["loc"] == ("version",)] or error.errors()
-    return "; ".join(
-        f"{'.'.join(map(str, p['loc']))}: {p['msg'].removeprefix('Value error, ')}".removeprefix(": ")
-        for p in problems[:5]
-    )
+def _described(problem: Any) -> str:
+    place, message = ".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")
+    return f"{place}: {message}" if place else message

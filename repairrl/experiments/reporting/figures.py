@@ -8,10 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
@@ -22,6 +20,7 @@ from repairrl.experiments.records import RunRecord, RunSettings
 from repairrl.experiments.reporting.tables import ArmResults
 from repairrl.experiments.running.evaluation import evaluate
 from repairrl.experiments.running.settings import Sweep
+from repairrl.plot import add_legend, png
 
 _BINS = 25
 _FATES = {
@@ -31,12 +30,6 @@ _FATES = {
     "time": "survives",
 }
 _LOST, _BEFORE, _BOTH = "#f2f2f2", "#f0a860", "#3b7ea1"
-
-
-def _png(figure: Figure) -> bytes:
-    file = io.BytesIO()
-    figure.savefig(file, format="png", dpi=110)
-    return file.getvalue()
 
 
 def learning_curves(sweep: Sweep, results: Sequence[ArmResults]) -> bytes:
@@ -60,11 +53,9 @@ def learning_curves(sweep: Sweep, results: Sequence[ArmResults]) -> bytes:
         axes.locator_params(axis="x", nbins=5)
         axes.grid(alpha=0.3)
     if trained:
-        figure.legend(
-            *both[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
-        )
+        add_legend(figure, {}, *both[0].lines, columns=3)
     figure.suptitle(f"{sweep.case.capitalize()}: {sweep.label}")
-    return _png(figure)
+    return png(figure)
 
 
 def _binned(record: RunRecord, measure: str, edges: NDArray[Any]) -> NDArray[Any]:
@@ -88,9 +79,8 @@ def minepump_regions(run: RunSettings) -> bytes:
         axes.set_xticks([0.5, 1.5], ["low water", "high water"])
         axes.set_yticks([0.5, 1.5], ["no methane", "methane"])
         axes.set_title(title)
-    legend = [Patch(color=_BOTH, label="winning"), Patch(color=_LOST, label="outside the region")]
-    figure.legend(handles=legend, loc="outside lower center", ncols=2, frameon=False)
-    return _png(figure)
+    add_legend(figure, {"winning": _BOTH, "outside the region": _LOST})
+    return png(figure)
 
 
 class Dive:
@@ -134,23 +124,18 @@ def seaquest_regions(static: Dive, adaptive: Dive) -> bytes:
     axes = figure.subplots()
     colours = ListedColormap([_LOST, _BEFORE, _BOTH])
     axes.imshow(np.where(after, 2, before), cmap=colours, vmin=0, vmax=2, aspect="auto")
-    handles: list[Artist] = [
-        Patch(color=_BOTH, label="winning after the repair"),
-        Patch(color=_BEFORE, label="winning only before it"),
-    ]
     for dive, name, style in ((static, "static", "--"), (adaptive, "adaptive", "-")):
-        fate = _FATES[dive.ending]
-        handles += axes.plot(
-            *zip(*dive.path, strict=True), style, color="black", label=f"{name} shield: {fate}"
-        )
+        label = f"{name} shield: {_FATES[dive.ending]}"
+        axes.plot(*zip(*dive.path, strict=True), style, color="black", label=label)
     axes.set(xlabel="oxygen", ylabel="depth", title="Seaquest: a diver that only ever steers down")
     axes.set_ylim(len(before) - 0.5, -0.5)
     if adaptive.repaired_at:
         arrow = {"arrowstyle": "->", "color": "white"}
         note = "oxygen falls faster:\nthe shield is repaired"
         axes.annotate(note, adaptive.repaired_at, (34, 6), color="white", arrowprops=arrow)
-    figure.legend(handles=handles, loc="outside lower center", ncols=2, frameon=False)
-    return _png(figure)
+    regions = {"winning after the repair": _BOTH, "winning only before it": _BEFORE}
+    add_legend(figure, regions, *axes.lines, columns=2)
+    return png(figure)
 
 
 def dive_animation(dives: Sequence[Dive]) -> bytes:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from copy import deepcopy
+from dataclasses import dataclass
 from typing import Any
 
 from sb3_contrib import MaskablePPO
@@ -34,77 +36,68 @@ class _MaskablePPO(_Segmented, MaskablePPO):
     pass
 
 
-def _dqn(env: VecEnv, run: RunSettings) -> _Segmented:
-    """Table 3."""
-    return _DQN(
-        "MlpPolicy",
-        env,
-        learning_rate=1e-3,
-        buffer_size=100_000,
-        learning_starts=10_000,
-        batch_size=256,
-        gamma=0.99,
-        train_freq=4,
-        target_update_interval=1_000,
-        exploration_initial_eps=1.0,
-        exploration_final_eps=0.05,
-        exploration_fraction=0.2,
-        max_grad_norm=0.5,
-        policy_kwargs={"net_arch": [64, 64]},
-        seed=run.seed,
-        device="cpu",
-    )
+@dataclass(frozen=True)
+class Algorithm:
+    """A learner, how many environments it steps at once, and its hyperparameters."""
+
+    kind: type[_Segmented]
+    environments: int
+    settings: dict[str, Any]
+
+    def new(self, env: VecEnv, run: RunSettings) -> BaseAlgorithm:
+        policy = "CnnPolicy" if run.observation == "pixels" else "MlpPolicy"
+        model = self.kind(policy, env, seed=run.seed, device=_device(run), **deepcopy(self.settings))
+        model.run_steps = run.timesteps
+        return model
+
+    def load(self, source: Any, run: RunSettings) -> BaseAlgorithm:
+        """The model in a path or an open file."""
+        return self.kind.load(source, device=_device(run))
 
 
-def _ppo(env: VecEnv, run: RunSettings) -> _Segmented:
-    """Table 4. Only the convolutional network gains from a GPU."""
-    pixels = run.observation == "pixels"
-    return _PPO(
-        "CnnPolicy" if pixels else "MlpPolicy",
-        env,
-        n_steps=128,
-        batch_size=256,
-        n_epochs=3,
-        gamma=0.99,
-        gae_lambda=0.95,
-        ent_coef=0.01,
-        vf_coef=1.0,
-        learning_rate=LinearSchedule(2.5e-4, 0, 1),
-        clip_range=LinearSchedule(0.1, 0, 1),
-        max_grad_norm=0.5,
-        seed=run.seed,
-        device="auto" if pixels else "cpu",
-    )
+def _device(run: RunSettings) -> str:
+    """Only the convolutional network gains from a GPU."""
+    return "auto" if run.observation == "pixels" else "cpu"
 
 
-def _masked_ppo(env: VecEnv, run: RunSettings) -> _Segmented:
-    return _MaskablePPO(
-        "MlpPolicy",
-        env,
-        n_steps=80,
-        batch_size=250,
-        n_epochs=8,
-        gamma=0.97,
-        gae_lambda=0.6,
-        ent_coef=0.03,
-        learning_rate=LinearSchedule(2e-3, 0, 1),
-        policy_kwargs={"optimizer_kwargs": {"fused": True, "eps": 1e-5}},
-        seed=run.seed,
-        device="cpu",
-    )
-
-
-_BUILDERS = {"dqn": _dqn, "ppo": _ppo, "masked-ppo": _masked_ppo}
-_CLASSES: dict[str, type[_Segmented]] = {"dqn": _DQN, "ppo": _PPO, "masked-ppo": _MaskablePPO}
-ENVIRONMENTS = {"dqn": 1, "ppo": 8, "masked-ppo": 25}
-
-
-def new_model(algorithm: str, env: VecEnv, run: RunSettings) -> BaseAlgorithm:
-    model = _BUILDERS[algorithm](env, run)
-    model.run_steps = run.timesteps
-    return model
-
-
-def load_model(algorithm: str, source: Any, run: RunSettings) -> BaseAlgorithm:
-    """The model in a path or an open file."""
-    return _CLASSES[algorithm].load(source, device="auto" if run.observation == "pixels" else "cpu")
+_TABLE_3 = {
+    "learning_rate": 1e-3,
+    "buffer_size": 100_000,
+    "learning_starts": 10_000,
+    "batch_size": 256,
+    "gamma": 0.99,
+    "train_freq": 4,
+    "target_update_interval": 1_000,
+    "exploration_initial_eps": 1.0,
+    "exploration_final_eps": 0.05,
+    "exploration_fraction": 0.2,
+    "max_grad_norm": 0.5,
+    "policy_kwargs": {"net_arch": [64, 64]},
+}
+_TABLE_4 = {
+    "n_steps": 128,
+    "batch_size": 256,
+    "n_epochs": 3,
+    "gamma": 0.99,
+    "gae_lambda": 0.95,
+    "ent_coef": 0.01,
+    "vf_coef": 1.0,
+    "learning_rate": LinearSchedule(2.5e-4, 0, 1),
+    "clip_range": LinearSchedule(0.1, 0, 1),
+    "max_grad_norm": 0.5,
+}
+_CONTINUAL = {
+    "n_steps": 80,
+    "batch_size": 250,
+    "n_epochs": 8,
+    "gamma": 0.97,
+    "gae_lambda": 0.6,
+    "ent_coef": 0.03,
+    "learning_rate": LinearSchedule(2e-3, 0, 1),
+    "policy_kwargs": {"optimizer_kwargs": {"fused": True, "eps": 1e-5}},
+}
+ALGORITHMS = {
+    "dqn": Algorithm(_DQN, 1, _TABLE_3),
+    "ppo": Algorithm(_PPO, 8, _TABLE_4),
+    "masked-ppo": Algorithm(_MaskablePPO, 25, _CONTINUAL),
+}

@@ -31,11 +31,11 @@ class SweepJob:
 
     def training(self) -> RunRecord | None:
         path = self.training_path
-        return RunRecord.load(path).expect(self.run, path) if path.exists() else None
+        return RunRecord.read(path).expect(self.run, path) if path.exists() else None
 
     def evaluation(self, arm: Arm) -> RunRecord | None:
         path = self.evaluation_path(arm)
-        record = RunRecord.load(path).expect(self.run.with_arm(arm.name), path) if path.exists() else None
+        record = RunRecord.read(path).expect(self.run.with_arm(arm.name), path) if path.exists() else None
         return record if record and len(record.episodes) == self.episodes else None
 
     def is_done(self) -> bool:

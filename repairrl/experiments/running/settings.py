@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-import json
-import tomllib
-from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import Field, StrictInt, ValidationError, model_validator
+from pydantic import Field, StrictInt, model_validator
 
-from repairrl._support.files import read_text
 from repairrl.envs.seaquest import FAULT_LEVEL, FAULT_RATE, TANK
-from repairrl.errors import InputError
 from repairrl.experiments.cases.case import Arm, get_case
-from repairrl.experiments.records import CaseName, ObservationKind, RunSettings, VersionedFile, describe
+from repairrl.experiments.records import CaseName, ObservationKind, RunSettings, VersionedFile
 
 Positive = Annotated[StrictInt, Field(gt=0)]
 Seed = Annotated[StrictInt, Field(ge=0, lt=2**32)]
@@ -42,21 +37,6 @@ class Sweep(VersionedFile):
         if self.case == "minepump" and seaquest_only != ("features", FAULT_LEVEL, FAULT_RATE):
             raise ValueError("observation, fault_level and fault_rate are settings of seaquest only")
         return self
-
-    @classmethod
-    def checked(cls, values: object, source: str) -> Self:
-        try:
-            return cls.model_validate(values)
-        except ValidationError as error:
-            raise InputError(f"{source}: {describe(error)}") from error
-
-    @classmethod
-    def read(cls, path: Path) -> Self:
-        parse = json.loads if path.suffix.lower() == ".json" else tomllib.loads
-        try:
-            return cls.checked(parse(read_text(path)), str(path))
-        except (json.JSONDecodeError, tomllib.TOMLDecodeError) as error:
-            raise InputError(f"{path}: {error}") from error
 
     @property
     def chosen_arms(self) -> tuple[Arm, ...]:

@@ -26,7 +26,7 @@ from repairrl.errors import InputError
 from repairrl.experiments.cases.case import get_case
 from repairrl.experiments.recorder import Env, EpisodeLog, RecordEpisodes
 from repairrl.experiments.records import RunRecord, RunSettings
-from repairrl.experiments.running import algorithms
+from repairrl.experiments.running.algorithms import ALGORITHMS, Algorithm
 
 
 def train(
@@ -34,9 +34,9 @@ def train(
 ) -> tuple[BaseAlgorithm, RunRecord]:
     """Train, or carry on from the checkpoint in `folder`, which ends up with model.zip and training.json."""
     torch.set_num_threads(1)
-    arm = get_case(run.case).arm(run.arm)
+    algorithm = ALGORITHMS[get_case(run.case).arm(run.arm).algorithm]
     try:
-        model, record = _resume(run, arm.algorithm, folder)
+        model, record = _resume(run, algorithm, folder)
     except InputError:
         raise
     except (OSError, KeyError, ValueError, zipfile.BadZipFile) as error:
@@ -52,8 +52,8 @@ def train(
         started = time.process_time()
         variant, end = next_segment(run, log.steps)
         make = functools.partial(_training_env, run, variant, log)
-        env = DummyVecEnv([make] * algorithms.ENVIRONMENTS[arm.algorithm])
-        model = model or algorithms.new_model(arm.algorithm, env, run)
+        env = DummyVecEnv([make] * algorithm.environments)
+        model = model or algorithm.new(env, run)
         model.set_env(env)
         model.set_logger(Logger(None, []))
         model.set_random_seed(int(np.random.SeedSequence([run.seed, log.steps]).generate_state(1)[0] >> 1))
@@ -102,14 +102,16 @@ def _save(model: BaseAlgorithm, record: RunRecord, folder: Path) -> None:
     write_atomically(folder / "checkpoint.zip", checkpoint.getvalue())
 
 
-def _resume(run: RunSettings, algorithm: str, folder: Path | None) -> tuple[BaseAlgorithm | None, RunRecord]:
+def _resume(
+    run: RunSettings, algorithm: Algorithm, folder: Path | None
+) -> tuple[BaseAlgorithm | None, RunRecord]:
     if folder and (folder / "training.json").exists():
-        record = RunRecord.load(folder / "training.json").expect(run, folder)
-        return algorithms.load_model(algorithm, folder / "model.zip", run), record
+        record = RunRecord.read(folder / "training.json").expect(run, folder)
+        return algorithm.load(folder / "model.zip", run), record
     if folder and (folder / "checkpoint.zip").exists():
         with zipfile.ZipFile(folder / "checkpoint.zip") as archive:
             record = RunRecord.model_validate_json(archive.read("training.json")).expect(run, folder)
-            model = algorithms.load_model(algorithm, io.BytesIO(archive.read("model.zip")), run)
+            model = algorithm.load(io.BytesIO(archive.read("model.zip")), run)
             if isinstance(model, OffPolicyAlgorithm):
                 model.load_replay_buffer(io.BytesIO(archive.read("replay.pkl")))
         return model, record

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import json
 from pathlib import Path
 from typing import Any
@@ -10,10 +9,10 @@ from typing import Any
 import numpy as np
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
 
 from repairrl._support.files import write_atomically
 from repairrl.envs.flight import CONFLICT, MARGIN, MAX_TIME, STEP, FlightState
+from repairrl.plot import add_legend, png
 from repairrl.verify.flight.cells import Status
 from repairrl.verify.flight.geometry import is_critical
 from repairrl.verify.flight.proof import FILE_NAME, VERSION, FlightProof
@@ -34,8 +33,8 @@ def write_report(proof: FlightProof, folder: Path) -> dict[str, Any]:
     write_atomically(
         folder / "counterexamples.json", json.dumps({"version": VERSION, "encounters": examples})
     )
-    write_atomically(folder / "map.png", _png(_map(proof, summary["volume"])))
-    write_atomically(folder / "counterexamples.png", _png(_trajectories(examples[:_DRAWN])))
+    write_atomically(folder / "map.png", png(_map(proof, summary["volume"])))
+    write_atomically(folder / "counterexamples.png", png(_trajectories(examples[:_DRAWN])))
     return summary
 
 
@@ -73,13 +72,12 @@ def _map(proof: FlightProof, volume: dict[str, float]) -> Figure:
         axes.label_outer()
     figure.suptitle("Slices of the critical set: does the policy's acceleration clear the intruder, if held?")
     labels = {
-        _PROVED: f"proved ({volume['proved']:.1%} of the volume)",
-        _UNSAFE: f"confirmed unsafe ({volume['confirmed_unsafe']:.1%})",
-        _UNKNOWN: f"unknown ({volume['unknown']:.2%})",
-        _OUTSIDE: "not critical",
+        f"proved ({volume['proved']:.1%} of the volume)": _PROVED,
+        f"confirmed unsafe ({volume['confirmed_unsafe']:.1%})": _UNSAFE,
+        f"unknown ({volume['unknown']:.2%})": _UNKNOWN,
+        "not critical": _OUTSIDE,
     }
-    handles = [Patch(facecolor=colour, edgecolor="grey", label=label) for colour, label in labels.items()]
-    figure.legend(handles=handles, loc="outside lower center", ncols=len(handles))
+    add_legend(figure, labels)
     return figure
 
 
@@ -107,9 +105,3 @@ def _curve(flown: dict[str, Any]) -> tuple[Any, Any]:
     steps = zip(flown["states"], flown["accelerations"], strict=False)
     heights = [FlightState(*state).after(acceleration, within).z for state, acceleration in steps]
     return (STEP * np.arange(len(heights))[:, None] + within).ravel(), np.ravel(heights)
-
-
-def _png(figure: Figure) -> bytes:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=110)
-    return buffer.getvalue()

@@ -12,8 +12,8 @@ from repairrl._support.files import StrPath
 from repairrl._support.optional import require
 from repairrl.errors import InputError
 from repairrl.models.transitions import Flags, StateSpace
-from repairrl.plot import draw_cells
-from repairrl.runtime.labels import Labels, checked, flattened, suggestion
+from repairrl.plot import add_legend, check_axes, draw_cells, save
+from repairrl.runtime.labels import Labels, checked, flattened
 from repairrl.variables import Grid, State, Variable, Window, format_value
 
 if TYPE_CHECKING:
@@ -157,12 +157,11 @@ class Certificate:
         """
         require("matplotlib", "verify")
         from matplotlib.figure import Figure
-        from matplotlib.patches import Patch
 
         fixed, names = self._codes(at or {}), [variable.name for variable in self.variables]
         spare = (name for name in names if name not in (x, y, *fixed))
         shown = [name for name in (x or next(spare, None), y or next(spare, None)) if name is not None]
-        check_axes(self.variables, [*shown, *flattened(at or {}, names)])
+        check_axes(names, [*shown, *flattened(at or {}, names)])
         if not shown:
             raise InputError("at= leaves no variable to draw.")
         kinds = [self.proved, self._kinds["unknown"], self.unsafe, self.lost]
@@ -181,19 +180,13 @@ class Certificate:
         panel = figure.add_subplot(title="Is the policy's action one that the shield allows?")
         draw_cells(panel, categories.reshape(len(across.values), -1), across, up, list(_LEGEND.values()))
         shares = self.shares
-        handles = [
-            Patch(color=colour, label=f"{name} ({shares[name]:.2%})" if name in shares else name)
+        colours = {
+            f"{name} ({shares[name]:.2%})" if name in shares else name: colour
             for name, colour in list(_LEGEND.items())[: 4 + (self.lost is not None)]
-        ]
-        figure.legend(
-            handles=handles, loc="outside lower center", ncols=4 if self.lost is None else 3, frameon=False
-        )
+        }
+        add_legend(figure, colours, columns=4 if self.lost is None else 3)
         if path is not None:
-            kind = check_picture(path)
-            try:
-                figure.savefig(path, dpi=150, format=kind)
-            except (OSError, ValueError) as error:
-                raise InputError(f"{path}: cannot write the picture: {error}") from error
+            save(figure, path, check_picture(path))
         return figure
 
     def to_json(self) -> dict[str, Any]:
@@ -279,17 +272,6 @@ class Certificate:
             for v in self.variables
             if v.name in flat
         }
-
-
-def check_axes(variables: tuple[Variable, ...], names: list[str]) -> None:
-    """Refuse names that a picture cannot use, each for one of the variables."""
-    known = [variable.name for variable in variables]
-    for name in names:
-        if name not in known:
-            hint = f" Did you mean {close}?" if (close := suggestion(name, known)) else ""
-            raise InputError(f"{name!r} is not an env variable of the shield.{hint}")
-        if names.count(name) > 1:
-            raise InputError(f"{name} can be on one axis or in at=, but not in two places.")
 
 
 def check_picture(path: StrPath) -> str:

@@ -1,4 +1,4 @@
-"""Checks on the files that a command will write. Workers use them, so this module does not import Click."""
+"""The files that a command reads, and checks on those that it will write. For workers, it needs no Click."""
 
 from __future__ import annotations
 
@@ -10,8 +10,21 @@ from repairrl.errors import InputError
 
 if TYPE_CHECKING:
     from repairrl.spec import Specification
+    from repairrl.variables import State
 
     Input = Path | Specification | None
+
+
+def load(
+    spec: Path, actions: Path | None, output: Path | None = None, inputs: Iterable[Path] = ()
+) -> tuple[Specification, list[State] | None]:
+    """The specification and any actions. The `output` may replace neither them nor the other `inputs`."""
+    from repairrl.spec import Specification
+    from repairrl.traces.reading import read_actions
+
+    specification = Specification.load(spec)
+    check_output(output, [specification, actions, *inputs])
+    return specification, None if actions is None else read_actions(actions, specification.variables)
 
 
 def check_output(path: Path | None, inputs: Iterable[Input]) -> None:
