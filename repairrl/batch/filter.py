@@ -22,7 +22,7 @@ class NoBatchError(Exception):
 class Observed(NamedTuple):
     """A filter's view of a step. `verdicts` differ wherever the filter's own do.
 
-    `pending` has a column for each copy. `unusual` are those on which `described` would warn or raise.
+    `pending` has a column for each copy. `unusual` are those on which `review` would warn or raise.
     """
 
     verdicts: Sequence[Integers]

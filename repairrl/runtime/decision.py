@@ -45,18 +45,21 @@ class Decision:
         """Under a bound on risk, the chance of a breach that the agent may still run from here on."""
         return (self.details or {}).get("risk_left")
 
-    def with_details(self, details: Mapping[str, Any], warnings: tuple[str, ...]) -> Decision:
-        """Add what a method has to say.
 
-        Args:
-            details: The new `details`.
-            warnings: The new `warnings`.
+class _Draft:
+    """A decision that is not frozen yet. A frozen one takes five times as long to fill."""
 
-        Returns:
-            A copy with those.
-        """
-        flags = self.in_winning_region, self.recovering, self.stuck
-        return Decision(self.mask, *flags, self.violations, warnings, self.pursuing, details)
+    __slots__ = Decision.__slots__
+
+
+def with_details(decision: Decision, details: Mapping[str, Any]) -> Decision:
+    """As `dataclasses.replace`, but quick enough for every step."""
+    new: Any = _Draft()
+    new.mask, new.violations, new.warnings = decision.mask, decision.violations, decision.warnings
+    new.in_winning_region, new.recovering = decision.in_winning_region, decision.recovering
+    new.stuck, new.pursuing, new.details = decision.stuck, decision.pursuing, details
+    new.__class__ = Decision
+    return new  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True, slots=True)

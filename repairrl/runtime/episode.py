@@ -12,7 +12,7 @@ from repairrl.errors import InputError, NoSafeActionError
 from repairrl.migrations import pickles
 from repairrl.runtime.actions import ActionSet
 from repairrl.runtime.clocks import Clocks
-from repairrl.runtime.decision import Decision, Step
+from repairrl.runtime.decision import Decision, Step, with_details
 from repairrl.runtime.filter import FilterWithMemory
 from repairrl.runtime.labels import Labels, flattened
 from repairrl.runtime.memo import remember
@@ -70,7 +70,7 @@ class Episode(RecentStates):
         self.shield, self._limits = shield, (patience, warn_after)
         self._strategy = strategy = shield.strategy
         super().__init__(strategy.checker)
-        self._pack = strategy.checker.layout.inputs.pack
+        self._pack, self._everything = strategy.checker.layout.inputs.pack, strategy.checker.layout.everything
         self._filter = strategy.filter if isinstance(strategy.filter, FilterWithMemory) else None
         self._known = strategy.known
         self._clocks = Clocks(shield.tables.goals, patience, warn_after)
@@ -148,25 +148,24 @@ class Episode(RecentStates):
         return allowed.decision
 
     def _decide(self, step: int) -> Decision:
-        strategy, own, steps = self._strategy, self._filter, self.steps
+        own, steps = self._filter, self.steps
         if own is None:
-            allowed = strategy.decide(step)
+            allowed, unusual = self._strategy.decide(step), False
         else:
-            self._verdict, self._pending = own.observe(step, steps, self._own)
-            known, key = self._known, (step, self._verdict)
-            allowed = known.get(key) or remember(known, key, strategy.answer(*key))
+            verdict, self._pending, details, unusual = own.observe(step, steps, self._own)
+            key, self._verdict = (step, verdict), verdict
+            allowed = self._known.get(key) or remember(self._known, key, self._strategy.answer(*key))
         warnings: tuple[str, ...] = ()
         if steps >= self._clocks.alarm:
             overdue, warnings = self._clocks.due(steps)
             allowed = self._pursuing(allowed, step, overdue)
-        decision = allowed.decision
-        if allowed.findings or warnings:
-            violations = self._on_inputs(allowed.findings, step) if allowed.findings else ()
-            decision = replace(decision, violations=violations, warnings=warnings)
-        if own is not None:
-            decision = own.described(decision, step, steps, self._pending)
+        decision = allowed.decision if own is None else with_details(allowed.decision, details)
+        if allowed.findings:
+            decision = replace(decision, violations=self._on_inputs(allowed.findings, step))
+        if unusual and own is not None:
+            warnings += own.review(decision, step, steps, self._own)
         self._allowed, self.observed = allowed, step
-        return decision
+        return replace(decision, warnings=warnings) if warnings else decision
 
     def _pursuing(self, allowed: ActionSet, step: int, overdue: int | None) -> ActionSet:
         strategy = self._strategy
@@ -191,14 +190,14 @@ class Episode(RecentStates):
         allowed, step, strategy = self._allowed, self.observed, self._strategy
         if allowed is None or step is None:
             raise _not_observed()
-        listed = type(action) is int and 0 <= action < len(strategy.codes)
-        code = strategy.codes[action] if listed else self._code(action)  # type: ignore[index]
+        codes = strategy.codes
+        code = codes[action] if type(action) is int and 0 <= action < len(codes) else self._code(action)
         settled = allowed.settled.get(code)
         if settled is None:
             settled, compliant = strategy.choose(allowed, step | code, self._clocks.by_urgency(self.steps))
         else:
             compliant = True
-        state = step & self._checker.layout.everything | settled
+        state = step & self._everything | settled
         met = strategy.met.get(state & strategy.goal_bits)
         if met != self._clocks.met:
             self._clocks.record(strategy.goals_met(state) if met is None else met, self.steps)
@@ -207,10 +206,11 @@ class Episode(RecentStates):
         self._allowed = self.observed = None
         if self._filter is not None:
             self._own = self._filter.commit(self._pending, state)
-        self._advance(state)
+        _, older, old = self.states  # `_advance` is written out, since every step comes here.
+        self.states, self._before, self.steps = (older, old, state), state << self._width, self.steps + 1
         if compliant:
             return ()
-        step |= state & self._checker.layout.everything
+        step |= state & self._everything
         broken = self._on_last_state(self._checker.on_state(step), allowed.findings)
         if not isinstance(strategy, RepairedStrategy):
             return broken

@@ -105,8 +105,11 @@ class FilterWithMemory(Filter):
         return memory
 
     @abstractmethod
-    def observe(self, step: int, steps: int, memory: Any) -> tuple[Hashable, Any]:
-        """The verdict on a step that follows so many others, and the pending value."""
+    def observe(self, step: int, steps: int, memory: Any) -> tuple[Hashable, Any, Mapping[str, Any], bool]:
+        """Look at a step that follows so many others.
+
+        Gives the verdict, the pending value, the decision's `details`, and whether `review` must see it.
+        """
 
     @abstractmethod
     def commit(self, pending: Any, state: int) -> Any:
@@ -116,6 +119,6 @@ class FilterWithMemory(Filter):
         """The verdict without what is only preferred, for a world in which some actions cannot be taken."""
         return verdict  # type: ignore[no-any-return]
 
-    def described(self, decision: Decision, step: int, steps: int, pending: Any) -> Decision:
-        """The decision with this filter's `details` and warnings. It may raise to refuse the step."""
-        return decision
+    def review(self, decision: Decision, step: int, steps: int, memory: Any) -> tuple[str, ...]:
+        """This filter's warnings about a step. It may raise to refuse the step."""
+        return ()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from enum import Enum
+from math import floor
 from operator import itemgetter
 from typing import Any
 
@@ -164,6 +165,7 @@ class Packer:
         reals = [name for name in names if layout.variables[name].kind == "real"]
         self._codes: dict[str, dict[Value, int]] = {name: {} for name in names if name not in reals}
         self._reals = [_clear_of_edges(layout, name) for name in reals]
+        self._floats: set[type] = {float}  # NumPy's join it when they are met, since it is not imported here.
         if reals:
             self.pack = self._pack_reals  # type: ignore[method-assign]
 
@@ -185,11 +187,14 @@ class Packer:
         try:
             for name, low, width, end, near, far, offset in self._reals:
                 label = labels[name]
-                place = (float(label) - low) / width if type(label).__name__ in _FLOATS else 0
-                if 0 < place < end and near < place % 1 < far:
-                    bits |= int(place) << offset
-                else:
-                    bits |= self._layout.code(name, checked(self._layout.variables[name], label))
+                if type(label) in self._floats:
+                    place = (float(label) - low) / width
+                    if 0.0 < place < end and near < place - (code := floor(place)) < far:
+                        bits |= code << offset
+                        continue
+                elif type(label).__name__ in _FLOATS:
+                    self._floats.add(type(label))
+                bits |= self._layout.code(name, checked(self._layout.variables[name], label))
             for name, codes in self._codes.items():
                 bits |= codes[labels[name]]
         except (LookupError, TypeError):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import enum
 import logging
-import sys
 from collections.abc import Mapping, Sequence
+from sys import modules
 from typing import Any
 
 import numpy as np
@@ -70,7 +70,7 @@ class Guard:
         self.replacer = Replacer(table, options, copy)
         self._supervisor = supervisor
         self.table = table
-        self._options = options
+        self._options, self._is_flat = options, options.info == "flat"
         self.observation: Any = None
         self._move: int | State = 0
         self._listed: frozenset[int] | None = None
@@ -153,13 +153,20 @@ class Guard:
     # Actions
 
     def take(self, action: Any) -> Any:
-        """`choose` and `commit` at once. The usual step, an allowed number from 0 on, goes a shorter way."""
+        """`choose` and `commit` at once. The usual step, with actions numbered from 0, goes a shorter way."""
         decision = self.track.decision
         if type(action) in _NUMBERS and decision is not None and self._listed is None:
-            number = int(action)
-            if 0 <= number < self._numbered and decision.mask[index := self.table.indices[number]]:
+            number, table = int(action), self.table
+            if 0 <= number < self._numbered and (
+                (is_allowed := decision.mask[index := table.indices[number]]) or True in decision.mask
+            ):
                 report = self.report = _REPORT.copy()
-                report["proposed"] = report["executed"] = number
+                report["proposed"] = number
+                if not is_allowed:
+                    report["allowed"], report["overridden"] = False, True
+                    allowed = table.allowed(decision.mask)
+                    number, index = self.replacer.replace(self.observation, number, index, allowed)
+                report["executed"] = number
                 broken = self.track.commit(index)
                 report["broken_guarantees"] = _guarantees(broken) if broken else []
                 return number
@@ -349,9 +356,7 @@ class Guard:
         versions = self._supervisor.versions
         if (track.best_effort or versions.retries.failures) and versions.unkept:
             report["repair_failed"] = True
-        if self._options.info == "flat" or CONVERSION in sys.modules:
-            finished(report, flat=self._options.info == "flat")
-        return report
+        return finished(report, flat=self._is_flat) if self._is_flat or CONVERSION in modules else report
 
 
 def listed_masks(observation: Any, info: Mapping[str, Any]) -> list[Any]:

@@ -17,6 +17,7 @@ from repairrl.batch.episodes import VIOLATED, ByAction, Episodes, Memories
 from repairrl.batch.filter import NoBatchError
 from repairrl.batch.labels import BatchPacker
 from repairrl.batch.table import Flags, Integers, least, some
+from repairrl.runtime.decision import with_details
 from repairrl.runtime.episode import Memory
 from repairrl.supervisor.supervisor import Supervisor
 from repairrl.wrappers.boundaries import Boundary
@@ -345,7 +346,7 @@ class Lane:
         if recovering[copy := int(recovering.argmax())]:
             details = episodes.filter.details(memories.pending[:, copy, None], memories.steps[copy, None])
             decision = episodes.decisions[memories.answers[copy]]
-            decision = decision.with_details({key: each.item() for key, each in details.items()}, ())
+            decision = with_details(decision, {key: each.item() for key, each in details.items()})
             self._supervisor.note(episodes.shield.strategy.filter.recovery(decision), memories.steps[copy])
 
     def serve(self, having: Flags) -> None:

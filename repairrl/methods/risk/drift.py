@@ -10,11 +10,13 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from repairrl.methods.risk.odds import LIKELIEST, Odds, described, steps_of, totals
+from repairrl.methods.risk.screen import MOST_ENTRIES, Screen
 from repairrl.models.fixpoint import ranges
 from repairrl.models.transitions import Flags, Floats, Integers
 
@@ -175,6 +177,11 @@ class DriftTest:
         changes = min(entries, math.prod(2 * size - 1 for size in odds.space.shape))
         patterns = np.array([1, actions, changes, min(entries, actions * changes), odds.space.size, entries])
         self._levels = np.log(patterns * len(FEATURES) * 2 * len(RATIOS) / self._error)
+        self._screen = None
+        if odds.last is None and 0 < entries <= MOST_ENTRIES:
+            keys = np.unique(odds.keys())
+            slips = Slips.of(odds, Counts(keys, np.ones(len(keys))))
+            self._screen = Screen(slips.odds, slips.seen, slips.patterns[2], self._levels[slips.patterns[0]])
 
     @property
     def memory(self) -> Any:
@@ -184,6 +191,7 @@ class DriftTest:
     def memory(self, memory: Any) -> None:
         self.steps, self._tests, self._batches, blocks = memory
         self._blocks = [(size, Counts(**counts)) for size, counts in blocks]
+        self.follow(self._odds)
 
     def since_alarm(self) -> Counts:
         return sum((counts for _, counts in self._blocks), Counts.of({}))
@@ -195,30 +203,29 @@ class DriftTest:
         for at in range(len(blocks) - 3, -1, -1):
             if at + 2 < len(blocks) and blocks[at][0] == blocks[at + 2][0]:
                 blocks[at : at + 2] = [(2 * blocks[at][0], blocks[at][1] + blocks[at + 1][1])]
-        findings = [(self._test(window), window) for window in self._windows(blocks[::-1])]
-        (excess, words), window = max(findings, key=lambda finding: finding[0][0])
+        lengths, findings = list(accumulate(size for size, _ in reversed(blocks))), []
+        if self._screen is not None:
+            self._screen.add(batch.keys, batch.times, lengths)
+        for count in self._windows(lengths):
+            self._tests += 1
+            surcharge = math.log(self._tests * (self._tests + 1))
+            if self._screen is None or not self._screen.clears(lengths[count - 1], surcharge):
+                window = sum((counts for _, counts in blocks[-2 : -count - 1 : -1]), blocks[-1][1])
+                excess, words = self._refutation(window)
+                findings.append((excess - surcharge, words, window))
+        excess, words, window = max(findings, key=lambda finding: finding[0], default=(0, str, batch))
         if excess <= 0:
             return None
         self.steps, self._blocks = 0, []
         return Refutation(window, f"{words()}, in the last {window.steps:,} steps")
 
-    def _windows(self, latest_first: Sequence[tuple[int, Counts]]) -> list[Counts]:
-        """The latest 1, 2, 4... batches or so, and the longer ones more seldom."""
-        longest = (self._batches & -self._batches) / _NEW_SHARE
-        length, window = latest_first[0]
-        windows, tested = [window], length
-        for size, counts in latest_first[1:]:
-            if (length := length + size) > longest:
-                break
-            window += counts
-            if length >= 1.5 * tested:
-                windows, tested = [*windows, window], length
-        return windows
-
-    def _test(self, window: Counts) -> tuple[float, Callable[[], str]]:
-        self._tests += 1
-        excess, words = self._refutation(window)
-        return excess - math.log(self._tests * (self._tests + 1)), words
+    def _windows(self, lengths: Sequence[int]) -> list[int]:
+        """How many of the latest blocks make 1, 2, 4... batches or so. The longer ones come more seldom."""
+        longest, counts = (self._batches & -self._batches) / _NEW_SHARE, [1]
+        for count, length in enumerate(lengths, 1):
+            if 1.5 * lengths[counts[-1] - 1] <= length <= longest:
+                counts.append(count)
+        return counts
 
     def _refutation(self, window: Counts) -> tuple[float, Callable[[], str]]:
         """By how much the clearest pattern passes its level, as a logarithm, and how to put it in words."""

@@ -93,15 +93,15 @@ class RiskData:
 class Costs:
     """The actions in one cell, with so many steps left. `by_code` has each one's cost by its packed outputs.
 
-    `ascending` has the costs in order, and `rows[n]` the cheapest n actions. `safest` are those to take when
-    the budget is below the least risk.
+    `ascending` has the costs in order, and `verdicts[n]` allows the cheapest n actions. `safest` are those to
+    take when the budget is below the least risk.
     """
 
     least: float
     breached: bool
     by_code: dict[int, float]
     ascending: list[float]
-    rows: list[int]
+    verdicts: list[int]
     safest: int
 
 
@@ -111,7 +111,7 @@ Budget = tuple[float, float | None, bool]
 The slack only ever falls, but at the horizon. Below 0 it is a debt: the bound is out of reach.
 """
 
-Pending = tuple[float, Costs, bool]
+Pending = tuple[float, Costs]
 
 
 class RiskFilter(FilterWithMemory, GridFilter):
@@ -135,6 +135,7 @@ class RiskFilter(FilterWithMemory, GridFilter):
         self._tie_breakers = [risk] if original is None else [risk, original.solution]
         self._layout, self._repaired = strategy.checker.layout, original is not None
         self._inputs = self._layout.everything | self._layout.first
+        self._horizon, self._outputs = self.risk.horizon, self.grid.outputs
         self._costs: dict[tuple[int, int], Costs] = {}
 
     @staticmethod
@@ -166,18 +167,21 @@ class RiskFilter(FilterWithMemory, GridFilter):
     def carried(self, memory: Budget, pending: Pending | None) -> float | None:
         return memory[1] if pending is None else pending[1].least + pending[0]
 
-    def observe(self, step: int, steps: int, memory: Budget) -> tuple[tuple[int, bool], Pending]:
-        """The verdict has the rows that are allowed, and whether the bound is within reach."""
-        (slack, carried, refuses), horizon = memory, self.risk.horizon
+    def observe(self, step: int, steps: int, memory: Budget) -> tuple[int, Pending, dict[str, float], bool]:
+        """The verdict has a bit for each row that is allowed, above one for whether the bound is in reach."""
+        (slack, budget, _), horizon = memory, self._horizon
         done = steps % horizon if horizon else steps
         key = (step & self._inputs, horizon - done if horizon else 0)
         costs = self._costs.get(key) or remember(self._costs, key, self.price(*key))
-        if (budget := carried if done else self.risk.bound) is not None:
+        if (budget := budget if done else self.risk.bound) is not None:
             slack = _less(budget, costs.least) if budget < 1 or done else math.inf
             if steps and not done:  # The promise is spent, and a new one begins.
                 slack = max(slack, 0.0)
-        rows = costs.rows[bisect_right(costs.ascending, slack)] if slack >= 0 else costs.safest
-        return (rows, slack >= 0 and rows > 0 and not costs.breached), (slack, costs, refuses)
+        verdict = costs.verdicts[bisect_right(costs.ascending, slack)] if slack >= 0.0 else costs.safest << 1
+        least = 1.0 if costs.breached else costs.least
+        left = least + slack if steps else self.risk.bound
+        details = {"least_risk": least, "risk_left": 1.0 if left > 1.0 else left if left > 0.0 else 0.0}
+        return verdict, (slack, costs), details, done != steps or not steps
 
     def price(self, inputs: int, left: int) -> Costs:
         """`inputs` keep the mark of an episode's first step."""
@@ -188,42 +192,41 @@ class RiskFilter(FilterWithMemory, GridFilter):
             theirs = costs if odds is self.risk else _costs(odds, self.grid, cell, left, first)[1]
             best = min((theirs.get(row, 1) for row in safest), default=0)
             safest = [row for row in safest if theirs.get(row, 1) == best]
+        breached, cheapest = bool(self.risk.breached[cell]), accumulate([2 << row for row in order])
         return Costs(
             least,
-            bool(self.risk.breached[cell]),
+            breached,
             {self.grid.codes[row]: cost for row, cost in costs.items()},
             [costs[row] for row in order],
-            list(accumulate((1 << row for row in order), initial=0)),
+            [0, *[rows | (not breached) for rows in cheapest]],
             sum(1 << row for row in safest),
         )
 
-    def allowed(self, step: int, verdict: tuple[int, bool]) -> tuple[Choices, bool]:
-        return self.strategy.diagrams.both(self.strategy.obeying(step), self.of_rows(verdict[0])), verdict[1]
+    def allowed(self, step: int, verdict: int) -> tuple[Choices, bool]:
+        rows = self.of_rows(verdict >> 1)
+        return self.strategy.diagrams.both(self.strategy.obeying(step), rows), bool(verdict & 1)
 
-    def widest(self, verdict: tuple[int, bool], pending: Pending) -> tuple[int, bool]:
-        slack, costs, _ = pending
-        return costs.rows[bisect_right(costs.ascending, max(slack, 0.0))], verdict[1]
+    def widest(self, verdict: int, pending: Pending) -> int:
+        slack, costs = pending
+        return costs.verdicts[bisect_right(costs.ascending, max(slack, 0.0))] & ~1 | verdict & 1
 
     def commit(self, pending: Pending, state: int) -> Budget:
+        slack, costs = pending
         # An action that the shield cannot judge, or that breaks a guarantee, counts as a sure breach.
-        cost = pending[1].by_code.get(state & self.grid.outputs, 1.0)
-        return _less(pending[0], cost) if cost else pending[0], None, False
+        cost = costs.by_code.get(state & self._outputs, 1.0)
+        return _less(slack, cost) if cost else slack, None, False
 
-    def described(self, decision: Decision, step: int, steps: int, pending: Pending) -> Decision:
-        (slack, costs, refuses), risk, warnings = pending, self.risk, decision.warnings
-        least = 1.0 if costs.breached else costs.least
-        if refuses and not decision.in_winning_region and not decision.violations:
-            raise out_of_reach(
-                risk.bound, risk.horizon, least, self._layout.unpack(step, self._layout.inputs.names)
-            )
-        if risk.horizon and steps == risk.horizon + 1:
-            warnings += (
-                f"The episode has outlived the horizon of {risk.horizon:,} steps. The bound on risk did not "
-                "cover what follows, and a new budget has begun. Make the horizon as long as an episode.",
-            )
-        left = least + slack if steps else risk.bound
-        details = {"least_risk": least, "risk_left": 1.0 if left > 1 else left if left > 0 else 0.0}
-        return decision.with_details(details, warnings)
+    def review(self, decision: Decision, step: int, steps: int, memory: Budget) -> tuple[str, ...]:
+        risk, layout = self.risk, self._layout
+        if memory[2] and not decision.in_winning_region and not decision.violations:
+            start = layout.unpack(step, layout.inputs.names)
+            raise out_of_reach(risk.bound, risk.horizon, decision.least_risk or 0, start)
+        if not risk.horizon or steps != risk.horizon + 1:
+            return ()
+        return (
+            f"The episode has outlived the horizon of {risk.horizon:,} steps. The bound on risk did not "
+            "cover what follows, and a new budget has begun. Make the horizon as long as an episode.",
+        )
 
     def recovery(self, decision: Decision) -> str:
         if decision.least_risk == 1:

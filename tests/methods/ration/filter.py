@@ -28,7 +28,8 @@ class Ration(FilterWithMemory):
 
     def observe(self, step, steps, memory):
         heat = self.strategy.checker.layout.unpack(step, ["heat"])["heat"]
-        return memory > 0 and heat + self.strategy.tables.solution["pace"] <= LIMIT, memory
+        may_burn = memory > 0 and heat + self.strategy.tables.solution["pace"] <= LIMIT
+        return may_burn, memory, {"burns_left": memory}, False
 
     def allowed(self, step, verdict):
         outputs = self.strategy.outputs
@@ -37,9 +38,6 @@ class Ration(FilterWithMemory):
 
     def commit(self, pending, state):
         return pending - self.strategy.checker.layout.unpack(state, ["burn"])["burn"]
-
-    def described(self, decision, step, steps, pending):
-        return decision.with_details({"burns_left": pending}, decision.warnings)
 
     def is_winning(self, state, free):
         return True

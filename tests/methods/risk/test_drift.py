@@ -96,3 +96,24 @@ def test_an_outcome_that_was_not_listed_is_added_to_every_cell():
     known = odds.known.ravel()
     assert (totals(odds.move, odds.limits[0])[known] <= 1 + 1e-12).all()
     assert (totals(odds.move, odds.limits[1])[known] >= 1 - 1e-12).all()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_screen_spares_most_tests_and_changes_no_alarm(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    odds = replace(CALM, limits=(CALM.weight * 0.9, CALM.weight * 1.1)) if seed % 2 else CALM
+    worlds = [CALM] * 20 + [(ROUGH, RIGHT_SLIPS, ICY_CELL)[seed % 3]] * 30
+    batches, tried = [drawn(rng, world, 256) for world in worlds], []
+
+    def alarms():
+        test, tested = DriftTest(odds, 0.2), []
+        refutation = test._refutation
+        test._refutation = lambda window: tested.append(window) or refutation(window)
+        found = [(alarm := test.add(batch)) and alarm.description for batch in batches]
+        tried.append(len(tested))
+        return found
+
+    screened = alarms()
+    monkeypatch.setattr("repairrl.methods.risk.drift.MOST_ENTRIES", 0)
+    assert screened == alarms() and any(screened)
+    assert tried[0] < tried[1] / 2
