@@ -7,7 +7,7 @@ EXTRAS := rl,atari,verify,ray,docs,dev
 # Benchmarks must solve what they measure, and tests leave your cache of shields alone.
 export REPAIRRL_CACHE := off
 
-.PHONY: demo test lint docs lowest corpus bench reproduce-minepump reproduce-seaquest docker-test
+.PHONY: demo test lint docs lowest corpus bench bench-drift reproduce-minepump reproduce-seaquest docker-test
 
 demo: $(VENV)/.rl
 	$(BIN)/repairrl run minepump $(ARGS)
@@ -32,6 +32,9 @@ corpus: $(VENV)/.all
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-drift: $(VENV)/.rl
+	$(BIN)/python -m benchmarks drift $(ARGS)
 
 reproduce-minepump: $(VENV)/.rl
 	$(BIN)/repairrl reproduce minepump --budget $(BUDGET) $(ARGS)

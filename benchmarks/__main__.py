@@ -10,13 +10,13 @@ FOLDER = Path(__file__).parent
 
 
 def find_benchmarks() -> dict[str, str]:
-    """Each module with a `main()`, and the first line of its docstring. None is imported, which is slow."""
+    """Each module or package with a `main()`, and its docstring's first line. None is imported: too slow."""
     found = {}
-    for path in sorted(FOLDER.rglob("[!_]*.py")):
+    for path in sorted([*FOLDER.rglob("[!_]*.py"), *FOLDER.glob("*/__init__.py")]):
         tree = ast.parse(path.read_text(encoding="utf-8"))
         runs = any(isinstance(node, ast.FunctionDef) and node.name == "main" for node in tree.body)
         if runs and path.parent.name != "baselines":
-            name = ".".join(path.relative_to(FOLDER).with_suffix("").parts)
+            name = ".".join(path.relative_to(FOLDER).with_suffix("").parts).removesuffix(".__init__")
             found[name] = (ast.get_docstring(tree) or "").partition("\n")[0]
     return found
 

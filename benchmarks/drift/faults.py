@@ -1,158 +1,228 @@
-"""Seven kinds of drift, each of which can strike any of the five worlds."""
+"""Faults of actuators and of the process. A new kind is a subclass of `Fault`, listed in `KINDS`.
 
-import functools
-import random
-from typing import Any
+The world, the shield written for the fault and the check of explanations all follow from its `change`.
+"""
 
-import gymnasium
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from random import Random
+from typing import ClassVar, NamedTuple
 
-import repairrl
-from benchmarks.drift.play import Case
-from benchmarks.drift.worlds import WORLDS, State, World
+from benchmarks.drift.plants import Comparison, Plant, Push, State
 
-DRIFTS = ("wrong readings", "noise", "rate, for a time", "rate, lasting", "delay", "lost commands", "slips")
-STEPS = 12_000
-EPISODE_STEPS = 200
-ONSET = 1_000
-SPELL = 500
-WRONG_READINGS, NOISE, FAULTS = 0.001, 0.1, 0.05
+STEPS = 2_000
+Commands = Mapping[int, State]
+"""The command that was given so many steps ago. The present one is at 0."""
 
 
-class Drifting(gymnasium.Env[State, int]):
-    """Observations are the readings. Chance is drawn by the clock, so every arm meets the same luck.
+class Move(NamedTuple):
+    acting: State
+    push: Push
 
-    Breaches count from the onset of the drift, since a shield written for a delay is wrong until then.
+
+@dataclass(frozen=True, kw_only=True)
+class Fault:
+    """It strikes on a share `rate` of the steps that meet its condition.
+
+    `lag` is the age of the one earlier command that `change` reads, if any.
     """
 
-    def __init__(self, world: type[World], drift: str, seed: int) -> None:
-        self.world, self.drift, self.clock = world(), drift, 0
-        self.action_space = gymnasium.spaces.Discrete(len(world.actions))
-        self.luck, self.chance = random.Random(f"luck {seed}"), random.Random(f"chance {seed}")
+    rate: float = 1.0
+    condition: Comparison | None = None
+    lag: int = 0
+    weight: ClassVar[float] = 1
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[State, dict[str, Any]]:
-        self.state, self.age, self.last = self.world.start(self.chance), 0, self.world.idle
-        return self.state, {"truth": self.state, "fault": False}
+    @classmethod
+    def draw(cls, rng: Random, plant: Plant) -> "Fault":
+        raise NotImplementedError
 
-    def step(self, action: int) -> tuple[State, float, bool, bool, dict[str, Any]]:
-        world = self.world
-        self.clock, self.age = self.clock + 1, self.age + 1
-        drift = self.drift if self.clock > ONSET else None
-        luck, size = self.luck.random(), self.luck.random()
-        meant = done = world.actions[action]
-        if drift == "delay":
-            done = self.last
-        elif drift == "lost commands" and luck < FAULTS:
-            done = world.idle
-        elif drift == "slips" and luck < FAULTS:
-            done = world.slips[meant]
-        fast = drift == "rate, lasting" or (drift == "rate, for a time" and self.clock <= ONSET + SPELL)
-        self.state = reading = world.move(self.state, done, fast, self.chance)
-        self.last, sensor = meant, world.sensor
-        if drift == "wrong readings" and luck < WRONG_READINGS:
-            reading = reading | {sensor: int(size * (world.ranges[sensor] + 1))}
-        elif drift == "noise" and luck < NOISE:
-            reading = reading | world.clamped(**{sensor: reading[sensor] + (1 if size < 0.5 else -1)})
-        info = {
-            "truth": self.state,
-            "fault": done != meant,
-            "breaches": [
-                name for name, (_, holds) in world.safety.items() if drift and not holds(self.state)
-            ],
-            "goals": [name for name, (_, holds) in world.goals.items() if holds(self.state)],
-        }
-        return reading, 0.0, world.ended, self.age == EPISODE_STEPS, info
+    def change(self, plant: Plant, move: Move, commands: Commands) -> Move:
+        raise NotImplementedError
+
+    def what(self) -> str:
+        raise NotImplementedError
+
+    @property
+    def kind(self) -> str:
+        return type(self).__name__.lower()
+
+    @property
+    def allowance(self) -> tuple[int, int]:
+        """What a strike adds to a debt, of which any other step pays 1, and the greatest debt.
+
+        No shield is true of a fault that may strike for ever. Chance seldom reaches this bound.
+        """
+        cost = min(max(int(0.4 / self.rate), 1), 4)
+        return cost, cost * math.ceil(-math.log(STEPS) / math.log(self.rate))
+
+    def __str__(self) -> str:
+        when = f" if {self.condition.text()}" if self.condition else ""
+        return self.what() + f" at {self.rate:.0%}" * (self.rate < 1) + when
 
 
-def specification(world: World, drift: str | None) -> str:
-    """The world's specification: as it was meant to be, or written by somebody who knows the drift."""
-    lines = [f"spec {type(world).__name__}"]
-    lines += [f"env Int(0..{top}) {name};" for name, top in world.ranges.items()]
-    lines.append(f"sys {{{', '.join(world.actions)}}} act;")
-    start = world.start_condition or " & ".join(f"{name} = {value}" for name, value in world.first.items())
-    lines.append(f"asm start: {start};")
-    if drift in ("lost commands", "slips"):
-        lines += ["env boolean fault;", "asm rare: G(fault | PREV(fault) -> next(!fault));", "asm !fault;"]
-    motion = _delayed(world) if drift == "delay" else _motion(world, drift)
-    lines += [f"asm {name}: G({formula});" for name, formula in motion.items()]
-    for number, (name, (formula, _)) in enumerate(world.safety.items()):
-        lines += ["// @protected"] * (number == 0) + [f"gar {name}: G({formula});"]
-    return "\n".join([*lines, *(f"gar {name}: GF({formula});" for name, (formula, _) in world.goals.items())])
+def moved(plant: Plant, striking: Sequence[Fault], commands: Commands) -> Push:
+    move = Move(commands[0], plant.push(commands[0]))
+    for fault in striking:
+        move = fault.change(plant, move, commands)
+    return move.push
 
 
-def _motion(world: World, drift: str | None) -> dict[str, str]:
-    """One assumption for each action and variable, or one for a variable on which all actions agree."""
-    assumptions = {}
-    for name in world.ranges:
-        effects = {}
-        for action in world.actions:
-            effect = world.effect(action, False)[name]
-            if drift in ("rate, for a time", "rate, lasting"):
-                effect = f"{effect} | {world.effect(action, True)[name]}"
-            elif drift in ("lost commands", "slips"):
-                other = world.effect(world.idle if drift == "lost commands" else world.slips[action], False)
-                effect = f"next(!fault) & ({effect}) | next(fault) & ({other[name]})"
-            effects[action] = effect
-        if len(set(effects.values())) == 1:
-            assumptions[f"{name}_changes"] = effect
-        else:
-            assumptions |= {f"{name}_{a.lower()}": f"act = {a} -> {each}" for a, each in effects.items()}
-    return assumptions
+def _named(outputs: State | None) -> str:
+    return " ".join(f"{output}={value}" for output, value in (outputs or {}).items()) or "every action"
 
 
-def _delayed(world: World) -> dict[str, str]:
-    """The action before acts, and on an episode's first step none does."""
-    busy = [action for action in world.actions if action != world.idle]
-    before = {action: f"PREV(act = {action})" for action in busy}
-    before[world.idle] = f"!PREV(act != {world.idle})"
-    return {
-        f"{name}_{action.lower()}": f"{condition} -> {effect}"
-        for action, condition in before.items()
-        for name, effect in world.effect(action, False).items()
-    }
+def _condition(rng: Random, plant: Plant) -> Comparison | None:
+    for name, values in plant.bystander.items():
+        if rng.random() < 0.6:
+            return Comparison(name, "=", rng.choice(values[1:]))
+    return None
 
 
-@functools.cache
-def _shield(world: type[World], drift: str | None) -> repairrl.Shield:
-    """A goal that the drift puts out of reach is left out, from the last one on."""
-    spec = repairrl.Specification.parse(specification(world(), drift))
-    actions, goals = [{"act": action} for action in world.actions], list(world.goals)
-    while True:
-        try:
-            return repairrl.synthesize(spec, actions=actions)
-        except repairrl.errors.UnrealizableError:
-            spec = spec.edited({goals.pop(): None})
+def _busy(rng: Random, plant: Plant) -> State:
+    """One output, with a value that is not idle."""
+    return dict([rng.choice([(o, v) for o, values in plant.pushes.items() for v in list(values)[1:]])])
 
 
-def _informed_labels(observation: State, info: dict[str, Any]) -> dict[str, Any]:
-    """It reads the true state, as through a perfect filter, and is told when a command has gone wrong."""
-    return {**info["truth"], "fault": info["fault"]}
+@dataclass(frozen=True, kw_only=True)
+class Late(Fault):
+    weight = 1.3
+
+    @classmethod
+    def draw(cls, rng: Random, plant: Plant) -> Fault:
+        weights = (6, 6, 5, 2, 1, 1, 1, 1)[: plant.longest_delay]
+        return cls(lag=rng.choices(range(1, len(weights) + 1), weights)[0])
+
+    def change(self, plant: Plant, move: Move, commands: Commands) -> Move:
+        return Move(commands[self.lag], plant.push(commands[self.lag]))
+
+    def what(self) -> str:
+        return f"late by {self.lag}"
 
 
-def _shielded(
-    world: type[World], drift: str, env: gymnasium.Env[Any, Any], arm: str
-) -> repairrl.ShieldWrapper:
-    return repairrl.ShieldWrapper(
-        env,
-        _shield(world, drift if arm == "informed" else None),
-        label_state=_informed_labels if arm == "informed" else lambda observation, info: observation,
-        label_action=lambda action: {"act": world.actions[action]},
-        on_violation="repair" if arm == "repair" else "warn",
-        replace="nearest",
-        fallback=world.actions.index(world.idle),
-    )
+@dataclass(frozen=True, kw_only=True)
+class Lost(Fault):
+    weight = 0.8
+
+    @classmethod
+    def draw(cls, rng: Random, plant: Plant) -> Fault:
+        return cls(rate=rng.choice((0.05, 0.1, 0.2, 0.3)))
+
+    def change(self, plant: Plant, move: Move, commands: Commands) -> Move:
+        return Move(plant.idle, plant.push(plant.idle))
+
+    def what(self) -> str:
+        return "lost"
 
 
-CASES = [
-    Case(
-        world.__name__,
-        drift,
-        tuple(world.safety),
-        tuple(world.goals),
-        functools.partial(Drifting, world, drift),
-        functools.partial(_shielded, world, drift),
-        _informed_labels,
-        STEPS,
-    )
-    for world in WORLDS
-    for drift in DRIFTS
-]
+@dataclass(frozen=True, kw_only=True)
+class Slip(Fault):
+    """`acts` has pairs of some outputs as they are commanded and as they act."""
+
+    acts: Sequence[Sequence[State]]
+    weight = 1.2
+
+    @classmethod
+    def draw(cls, rng: Random, plant: Plant) -> Fault:
+        [(output, value)] = _busy(rng, plant).items()
+        values = list(plant.pushes[output])
+        pairs = [(value, rng.choice([other for other in values if other != value]))]
+        if plant.family == "grid" and rng.random() < 0.5:  # Every move veers to the same side.
+            turn = rng.choice((1, 3))
+            pairs = list(zip(values[1:], (values[1:] * 2)[turn:], strict=False))
+        acts = [({output: meant}, {output: done}) for meant, done in pairs]
+        condition = _condition(rng, plant)
+        return cls(
+            acts=acts, rate=rng.choice((0.2, 0.3) if condition else (0.05, 0.1, 0.2)), condition=condition
+        )
+
+    def change(self, plant: Plant, move: Move, commands: Commands) -> Move:
+        for meant, done in self.acts:
+            if meant.items() <= move.acting.items():
+                return Move(move.acting | done, plant.push(move.acting | done))
+        return move
+
+    def what(self) -> str:
+        return "slip of " + ", ".join(f"{_named(meant)} to {_named(done)}" for meant, done in self.acts)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gain(Fault):
+    """What the outputs in `action` add is scaled. None stands for all outputs, or all variables."""
+
+    gain: float
+    action: State | None = None
+    variable: str | None = None
+    weight = 1.2
+
+    @classmethod
+    def draw(cls, rng: Random, plant: Plant) -> Fault:
+        action = _busy(rng, plant) if rng.random() < 0.7 else None
+        sizes = [
+            size for each in ([action] if action else plant.actions) for size in plant.push(each).values()
+        ]
+        if plant.cell:
+            return cls(gain=rng.choice((0.5, 0.55, 0.6, 0.7, 1.3, 1.4, 1.6)), action=action)
+        whole = math.gcd(*sizes)  # Integers stay integers.
+        return cls(gain=rng.choice([n / whole for n in range(1, 2 * whole + 1) if n != whole]), action=action)
+
+    def change(self, plant: Plant, move: Move, commands: Commands) -> Move:
+        outputs = self.action or move.acting
+        if not outputs.items() <= move.acting.items():
+            return move
+        own = {name: by for name, by in plant.push(outputs).items() if self.variable in (None, name)}
+        return Move(move.acting, {n: by + (self.gain - 1) * own.get(n, 0) for n, by in move.push.items()})
+
+    def what(self) -> str:
+        return f"gain {self.gain:.2f} on {_named(self.action)}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Offset(Fault):
+    variable: str
+    amount: float
+    action: State | None = None
+    weight = 1.4
+
+    @classmethod
+    def draw(cls, rng: Random, plant: Plant) -> Fault:
+        name = rng.choice(plant.variables).name
+        size = plant.cell * rng.choice((1.5, 2, 2.5)) if plant.cell else rng.choice((1, 1, 2))
+        # An offset that outweighs every action for ever leaves nothing to measure.
+        strongest = max(abs(plant.push(action)[name]) for action in plant.actions)
+        always = rng.random() < (0.15 if 0 < strongest <= size else 0.5)
+        rate, amount = 1.0 if always else rng.choice((0.05, 0.1, 0.2)), rng.choice((-size, size))
+        return cls(variable=name, amount=amount, rate=rate, condition=_condition(rng, plant))
+
+    def change(self, plant: Plant, move: Move, commands: Commands) -> Move:
+        applies = (self.action or {}).items() <= move.acting.items()
+        return Move(
+            move.acting, move.push | {self.variable: move.push[self.variable] + self.amount * applies}
+        )
+
+    def what(self) -> str:
+        return f"{self.kind} {self.amount:+g} on {self.variable}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shock(Offset):
+    """It strikes on the step of the onset alone."""
+
+    weight = 0.6
+
+    @classmethod
+    def draw(cls, rng: Random, plant: Plant) -> Fault:
+        variable, unit = rng.choice(plant.variables), plant.cell or 1
+        cells = max(2, round((variable.high - variable.low) / unit * rng.uniform(0.1, 0.3)))
+        return cls(variable=variable.name, amount=rng.choice((-cells, cells)) * unit)
+
+
+KINDS = (Late, Lost, Slip, Gain, Offset, Shock)
+"""In the order in which they act on a command."""
+
+
+def draw_faults(seed: int, plant: Plant, count: int) -> tuple[Fault, ...]:
+    """Each kind draws for itself, so that a new one changes only the cases that it wins."""
+    rngs = {kind: Random(f"{kind.__name__} {seed}") for kind in KINDS}
+    chosen = sorted(KINDS, key=lambda kind: rngs[kind].expovariate(kind.weight))[:count]
+    return tuple(kind.draw(rngs[kind], plant) for kind in KINDS if kind in chosen)

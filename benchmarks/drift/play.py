@@ -1,75 +1,186 @@
-"""One run of one arm in one drifting world, and what is counted in it."""
+"""The case that a seed gives, and one run of one arm in it."""
 
-import random
 import time
-from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass
+import traceback
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from random import Random
 from typing import Any
 
 import gymnasium
 
-ARMS = ("none", "static", "repair", "informed")
-LONGEST_PUSH = 20
+import repairrl
+from benchmarks.drift.faults import STEPS, Fault, Shock, draw_faults, moved
+from benchmarks.drift.plants import Plant, State, draw_plant, inside
+from benchmarks.drift.shields import informed_shield, original_shield
+
+ARMS = ("none", "static", "repair", "informed", "healthy")
+Record = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Case:
-    """A world under one drift.
+    """The faults act from step `onset` until step `end`.
 
-    `make(seed)` gives the environment. Each step's `info` has `breaches` and `goals`: the names of the
-    guarantees that the true state breaks, and of the goals that it meets. `shield(env, arm)` wraps it for any
-    arm but "none". `informed_labels(obs, info)` lets the informed shield follow another arm's run.
+    The agent heads for each station in turn at full power, but acts at random on a share `whim` of the steps.
+    It turns every `period` steps, or with no period `linger` steps after it has arrived.
     """
 
-    world: str
-    drift: str
-    guarantees: tuple[str, ...]
-    goals: tuple[str, ...]
-    make: Callable[[int], gymnasium.Env[Any, Any]]
-    shield: Callable[[gymnasium.Env[Any, Any], str], Any]
-    informed_labels: Callable[[Any, dict[str, Any]], Any] | None
-    steps: int
+    seed: int
+    plant: Plant
+    faults: tuple[Fault, ...]
+    onset: int
+    end: int
+    whim: float
+    period: int | None
+    linger: int
+
+    @classmethod
+    def of(cls, seed: int) -> "Case":
+        plant, rng = draw_plant(Random(f"plant {seed}")), Random(f"case {seed}")
+        faults, onset = draw_faults(seed, plant, 1 + (rng.random() < 0.2)), rng.randint(200, 400)
+        end = rng.randint(onset + 100, 700) if rng.random() < 0.25 else STEPS
+        if all(isinstance(fault, Shock) for fault in faults):
+            end = onset + 1
+        period = round(plant.trip * rng.uniform(1.4, 1.9)) if rng.random() < 0.4 else None
+        return cls(seed, plant, faults, onset, end, rng.uniform(0.05, 0.2), period, rng.randint(6, 11))
+
+    @property
+    def lasting(self) -> bool:
+        return self.end == STEPS
+
+    def __str__(self) -> str:
+        window = f"from step {self.onset}" + f" to {self.end}" * (not self.lasting)
+        return f"{self.plant}; {' and '.join(map(str, self.faults))} {window}"
 
 
-def play(case: Case, arm: str, seed: int) -> dict[str, Any]:
-    """The agent pushes: it holds a random action for a random time. It proposes the same in every arm."""
-    env = case.make(seed) if arm == "none" else case.shield(case.make(seed), arm)
-    reference = None
-    if arm in ("static", "repair") and case.informed_labels is not None:
-        reference = case.shield(case.make(seed), "informed").shield
-    agent = random.Random(f"agent {seed}")
-    counts, breaches, first_shown = Counter[str](), Counter[str](), Counter[str]()
-    met, hold, waited, episode = set(), 0, 0.0, None
-    observation, info = env.reset(seed=seed)
-    for step in range(case.steps):
-        if not hold:
-            action, hold = agent.randrange(env.action_space.n), agent.randint(1, LONGEST_PUSH)
-        hold -= 1
-        if reference is not None:
-            episode = episode or reference.start()
-            informed = episode.observe(case.informed_labels(observation, info))
-            if step >= case.steps * 3 // 4 and informed.in_winning_region:
-                counts["informed"] += sum(informed.mask)
-                counts["shared"] += sum(map(min, informed.mask, env.action_masks().tolist()))
-        failures, started = len(getattr(env, "failures", ())), time.perf_counter()
-        observation, _, terminated, truncated, info = env.step(action)
-        seconds, report = time.perf_counter() - started, info.get("shield", {})
-        if episode is not None:
-            episode.commit(report["executed"])
-        breaches.update(info["breaches"])
-        met.update(info["goals"])
-        if report.get("repaired") or len(getattr(env, "failures", ())) > failures:
-            waited += seconds
-            counts["repairs" if report["repaired"] else "failures"] += 1
-            first_shown.update(info["breaches"])
-        counts["withdrawals"] += report.get("withdrawn", False)
+class World(gymnasium.Env[State, int]):
+    """The reward is the work. Each source of chance draws alike on every step, so all arms have one luck."""
+
+    def __init__(self, case: Case) -> None:
+        self.case, self.plant, self.clock = case, case.plant, 0
+        self.action_space = gymnasium.spaces.Discrete(len(self.plant.actions))
+        self.noise, self.luck = Random(f"noise {case.seed}"), Random(f"luck {case.seed}")
+        self.outside = {name: values[0] for name, values in self.plant.bystander.items()}
+        self.debts = [0] * len(case.faults)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[State, Record]:
+        self.state = {v.name: v.start for v in self.plant.variables} | self.outside
+        length = 1 + max((fault.lag for fault in self.case.faults), default=0)
+        self.sent, self.age, self.arrivals = deque([self.plant.idle] * length, length), 0, 0
+        return self.state, {}
+
+    def _striking(self) -> Iterator[Fault]:
+        for number, fault in enumerate(self.case.faults):
+            strikes = fault.rate == 1
+            if not strikes:
+                debt, (cost, most) = self.debts[number], fault.allowance
+                strikes = self.luck.random() < fault.rate and debt + cost <= most
+                self.debts[number] = debt + cost if strikes else max(debt - 1, 0)
+            end = self.case.onset + 1 if isinstance(fault, Shock) else self.case.end
+            due = self.case.onset <= self.clock < end and strikes
+            if due and (fault.condition is None or fault.condition.holds(self.state)):
+                yield fault
+
+    def step(self, action: int) -> tuple[State, float, bool, bool, Record]:
+        plant = self.plant
+        self.sent.appendleft(plant.actions[action])
+        push, after = moved(plant, list(self._striking()), self.sent), {}
+        for v in plant.variables:
+            noise = self.noise.uniform(*v.noise) if plant.cell else self.noise.choice(v.noise)
+            value = min(max(v.unclipped(self.state, push[v.name]) + noise, v.low), v.high)
+            after[v.name] = value if plant.cell else round(value)
+        for name, values in plant.bystander.items():
+            if self.noise.random() < 0.08:
+                self.outside[name] = self.noise.choice(values)
+        self.state, self.clock, self.age = after | self.outside, self.clock + 1, self.age + 1
+        breach = plant.breached(after)
+        arrives = not breach and inside(plant.stations[self.arrivals % len(plant.stations)][0], after)
+        work = arrives and self.arrivals > 0  # The way from the start is shorter, and a crash must not pay.
+        self.arrivals += arrives
+        return self.state, work, breach and plant.fatal, self.age == plant.episode, {"breach": breach}
+
+    def informed_labels(self, observation: State, info: Record) -> State:
+        sent = {f"sent{lag}": self.plant.actions.index(each) for lag, each in enumerate(self.sent, 1)}
+        return observation | sent | {f"debt{number}": debt for number, debt in enumerate(self.debts)}
+
+
+def _proposals(case: Case, world: World) -> Iterator[int]:
+    plant, rng, seen = case.plant, Random(f"agent {case.seed}"), deque([0], case.linger)
+    steers = {v.name: v.steers or v.name for v in plant.variables}
+    pushes = [[(steers[name], by) for name, by in plant.push(a).items() if by] for a in plant.actions]
+    while True:
+        seen.extend([world.arrivals] * (1 if world.age else case.linger))
+        aim = plant.stations[(world.age // case.period if case.period else seen[0]) % len(plant.stations)][1]
+        order, whim = rng.sample(range(len(pushes)), len(pushes)), rng.random() < case.whim
+        wish = {name: value - world.state[name] for name, value in aim.items()}
+        yield order[0] if whim else max(order, key=lambda n: sum(wish.get(v, 0) * by for v, by in pushes[n]))
+
+
+def _arm(case: Case, arm: str, original: Callable[[Plant], repairrl.Shield]) -> Any:
+    """The informed shield meets its faults from the first step to the last, but never a shock."""
+    if arm == "informed":
+        lasting = tuple(fault for fault in case.faults if not isinstance(fault, Shock))
+        case = replace(case, faults=lasting, onset=0, end=STEPS)
+    plant, world = case.plant, World(replace(case, faults=()) if arm == "healthy" else case)
+    if arm == "none":
+        return world
+    shield = informed_shield(plant, case.faults) if arm == "informed" else original(plant)
+    return shield and repairrl.ShieldWrapper(
+        world,
+        shield,
+        label_state=world.informed_labels if arm == "informed" else lambda observation, info: observation,
+        label_action=plant.actions.__getitem__,
+        fallback=plant.actions.index(plant.idle),
+        **({} if arm == "repair" else {"on_violation": "warn"}),
+    )
+
+
+def _headline(env: Any) -> str | None:
+    return env.repairs[-1].explain().partition("\n")[0] if env.repairs else None
+
+
+def _run(case: Case, env: Any, record: Record) -> None:
+    def timed(call: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        began = time.perf_counter()
+        result = call(*arguments, **options)
+        record["longest_step"] = max(record["longest_step"], time.perf_counter() - began)
+        report = result[-1].get("shield", {})
+        record["violations"] += bool(report.get("violations"))
+        if report.get("version", 0) != record["version"]:
+            record["version"] = report["version"]
+            record["swaps"].append((env.unwrapped.clock, report["version"], _headline(env)))
+        return result
+
+    timed(env.reset, seed=case.seed)
+    for step, action in zip(range(STEPS), _proposals(case, env.unwrapped), strict=False):
+        _, work, terminated, truncated, info = timed(env.step, action)
+        record["breaches"] += info["breach"]
+        record["work"] += work
+        record["work_after"] += work and step >= case.onset
+        record["work_last"] += work and step >= STEPS // 2
         if terminated or truncated:
-            counts.update(goals_met=len(met), goals_set=len(case.goals))
-            met, episode = set(), None
-            started = time.perf_counter()
-            observation, info = env.reset()
-            if info.get("shield", {}).get("repaired"):
-                waited += time.perf_counter() - started
-                counts["repairs"] += 1
-    return {"breaches": dict(breaches), "first_shown": dict(first_shown), "waited": waited, **counts}
+            timed(env.reset)
+
+
+def play(
+    case: Case, arm: str, original: Callable[[Plant], repairrl.Shield] = original_shield
+) -> Record | None:
+    """None if the arm has no shield. An exception ends the run, and is recorded as its `error`."""
+    counts = "breaches", "violations", "work", "work_after", "work_last", "longest_step", "version"
+    record: Record = dict.fromkeys(counts, 0) | {"swaps": [], "error": None}
+    try:
+        if (env := _arm(case, arm, original)) is None:
+            return None
+        with closing(env):
+            before = env.specification.text if arm == "repair" else None
+            _run(case, env, record)
+            if before:
+                record["specification"] = text = env.specification.text
+                record["length"], record["explanation"] = len(text) / len(before), _headline(env)
+                record["faults"] = env.repairs[-1].to_json().get("faults") if env.repairs else None
+    except Exception:
+        record["error"] = traceback.format_exc()
+    return record | {"versions": len({0, *(version for _, version, _ in record["swaps"])})}

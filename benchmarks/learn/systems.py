@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from benchmarks.common import ROOT
-from benchmarks.drift.faults import specification
-from benchmarks.drift.worlds import WORLDS, World
+from benchmarks.learn.worlds import WORLDS, World, specification
 from repairrl import Specification
 from repairrl.envs import minepump
 
@@ -129,10 +128,10 @@ def mine() -> System:
 
 def _drift_world(world: World) -> System:
     def move(state: State, action: State, chance: random.Random) -> State:
-        return {**world.move(state, action["act"], False, chance), "over": world.ended}
+        return {**world.move(state, action["act"], chance), "over": world.ended}
 
     name = f"drift: {type(world).__name__}"
-    return System(name, specification(world, None), _each("act", world.actions), world.start, move)
+    return System(name, specification(world), _each("act", world.actions), world.start, move)
 
 
 def crossing() -> System:

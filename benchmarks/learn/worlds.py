@@ -1,4 +1,4 @@
-"""Five small worlds, each with a specification for the world as it was meant to be."""
+"""Five small worlds, each with the specification that a person would write for it."""
 
 import math
 import random
@@ -11,17 +11,10 @@ State = dict[str, int]
 
 
 class World:
-    """`effect` is in Spectra what `move` is in Python. With `fast`, a rate has changed.
-
-    `idle` is what a lost command amounts to, and `slips` what each action turns into when it slips. Wrong
-    readings strike the variable `sensor`. The first safety guarantee is protected.
-    """
+    """`effect` is in Spectra what `move` is in Python. The first safety guarantee is protected."""
 
     ranges: ClassVar[dict[str, int]]
-    sensor: str
     actions: tuple[str, ...]
-    idle: str
-    slips: ClassVar[dict[str, str]]
     first: ClassVar[State]
     start_condition = ""
     safety: ClassVar[dict[str, tuple[str, Callable[[State], bool]]]]
@@ -31,10 +24,10 @@ class World:
     def start(self, chance: random.Random) -> State:
         return dict(self.first)
 
-    def move(self, state: State, action: str, fast: bool, chance: random.Random) -> State:
+    def move(self, state: State, action: str, chance: random.Random) -> State:
         raise NotImplementedError
 
-    def effect(self, action: str, fast: bool) -> Mapping[str, str]:
+    def effect(self, action: str) -> Mapping[str, str]:
         """For each variable that the action bears on, what its next value must meet."""
         raise NotImplementedError
 
@@ -53,13 +46,10 @@ class World:
 
 
 class Tank(World):
-    """A cistern between two marks. When the rate changes it leaks: all but filling loses one unit more."""
+    """A cistern between two marks."""
 
     ranges: ClassVar = {"level": 24}
-    sensor = "level"
     actions = ("OUT", "SHUT", "IN")
-    idle = "SHUT"
-    slips: ClassVar = {"OUT": "SHUT", "SHUT": "IN", "IN": "OUT"}
     first: ClassVar = {"level": 12}
     safety: ClassVar = {
         "no_spill": ("level <= 20", lambda s: s["level"] <= 20),
@@ -70,26 +60,23 @@ class Tank(World):
         "low": ("level <= 8", lambda s: s["level"] <= 8),
     }
 
-    def _flow(self, action: str, fast: bool) -> int:
-        return self.actions.index(action) - 1 - (fast and action != "IN")
+    def _flow(self, action: str) -> int:
+        return self.actions.index(action) - 1
 
-    def move(self, state: State, action: str, fast: bool, chance: random.Random) -> State:
-        return self.clamped(level=state["level"] + self._flow(action, fast))
+    def move(self, state: State, action: str, chance: random.Random) -> State:
+        return self.clamped(level=state["level"] + self._flow(action))
 
-    def effect(self, action: str, fast: bool) -> Mapping[str, str]:
-        return {"level": self.shifted("level", self._flow(action, fast))}
+    def effect(self, action: str) -> Mapping[str, str]:
+        return {"level": self.shifted("level", self._flow(action))}
 
 
 class Grid(World):
-    """A yard with pits to avoid and two corners to visit. When the rate changes, EAST goes two cells."""
+    """A yard with pits to avoid and two corners to visit."""
 
     PITS = ((3, 3), (4, 3), (6, 6), (1, 7))
     STEPS: ClassVar = {"STAY": (0, 0), "EAST": (1, 0), "NORTH": (0, 1), "WEST": (-1, 0), "SOUTH": (0, -1)}
     ranges: ClassVar = {"x": 9, "y": 9}
-    sensor = "x"
     actions = tuple(STEPS)
-    idle = "STAY"
-    slips: ClassVar = {"STAY": "STAY", "EAST": "NORTH", "NORTH": "WEST", "WEST": "SOUTH", "SOUTH": "EAST"}
     first: ClassVar = {"x": 3, "y": 0}
     safety: ClassVar = {
         "no_pit": (
@@ -102,26 +89,20 @@ class Grid(World):
         "gate": ("x >= 8 & y >= 8", lambda s: s["x"] >= 8 and s["y"] >= 8),
     }
 
-    def _step(self, action: str, fast: bool) -> tuple[int, int]:
-        return (2, 0) if fast and action == "EAST" else self.STEPS[action]
-
-    def move(self, state: State, action: str, fast: bool, chance: random.Random) -> State:
-        east, north = self._step(action, fast)
+    def move(self, state: State, action: str, chance: random.Random) -> State:
+        east, north = self.STEPS[action]
         return self.clamped(x=state["x"] + east, y=state["y"] + north)
 
-    def effect(self, action: str, fast: bool) -> Mapping[str, str]:
-        east, north = self._step(action, fast)
+    def effect(self, action: str) -> Mapping[str, str]:
+        east, north = self.STEPS[action]
         return {"x": self.shifted("x", east), "y": self.shifted("y", north)}
 
 
 class Battery(World):
-    """A rover that charges at home and must never run flat away from it. Its use of charge can double."""
+    """A rover that charges at home and must never run flat away from it."""
 
     ranges: ClassVar = {"distance": 12, "charge": 30}
-    sensor = "charge"
     actions = ("HOME", "WAIT", "AWAY")
-    idle = "WAIT"
-    slips: ClassVar = {"HOME": "AWAY", "WAIT": "AWAY", "AWAY": "WAIT"}
     first: ClassVar = {"distance": 0, "charge": 30}
     safety: ClassVar = {
         "powered": ("charge > 0 | distance = 0", lambda s: s["charge"] > 0 or not s["distance"])
@@ -131,14 +112,14 @@ class Battery(World):
         "far": ("distance >= 10", lambda s: s["distance"] >= 10),
     }
 
-    def move(self, state: State, action: str, fast: bool, chance: random.Random) -> State:
-        gain = -1 - fast if state["distance"] else 3
+    def move(self, state: State, action: str, chance: random.Random) -> State:
+        gain = -1 if state["distance"] else 3
         return self.clamped(
             distance=state["distance"] + self.actions.index(action) - 1, charge=state["charge"] + gain
         )
 
-    def effect(self, action: str, fast: bool) -> Mapping[str, str]:
-        home, away = self.shifted("charge", 3), self.shifted("charge", -1 - fast)
+    def effect(self, action: str) -> Mapping[str, str]:
+        home, away = self.shifted("charge", 3), self.shifted("charge", -1)
         return {
             "distance": self.shifted("distance", self.actions.index(action) - 1),
             "charge": f"distance = 0 & ({home}) | distance > 0 & ({away})",
@@ -146,15 +127,12 @@ class Battery(World):
 
 
 class Queue(World):
-    """Jobs arrive at random, and a server heats up as it works. When the rate changes, two come at once."""
+    """Jobs arrive at random, and a server heats up as it works."""
 
     SERVED: ClassVar = {"REST": 0, "WORK": 2, "RUSH": 4}
     HEAT: ClassVar = {"REST": -2, "WORK": 0, "RUSH": 1}
     ranges: ClassVar = {"jobs": 20, "heat": 10}
-    sensor = "jobs"
     actions = tuple(SERVED)
-    idle = "REST"
-    slips: ClassVar = {"REST": "WORK", "WORK": "REST", "RUSH": "WORK"}
     first: ClassVar = {"jobs": 5, "heat": 0}
     safety: ClassVar = {
         "no_backlog": ("jobs <= 14", lambda s: s["jobs"] <= 14),
@@ -162,25 +140,22 @@ class Queue(World):
     }
     goals: ClassVar = {"caught_up": ("jobs <= 2", lambda s: s["jobs"] <= 2)}
 
-    def move(self, state: State, action: str, fast: bool, chance: random.Random) -> State:
-        arrivals = int(chance.random() * (2 + fast))
+    def move(self, state: State, action: str, chance: random.Random) -> State:
+        arrivals = int(chance.random() * 2)
         return self.clamped(
             jobs=state["jobs"] + arrivals - self.SERVED[action], heat=state["heat"] + self.HEAT[action]
         )
 
-    def effect(self, action: str, fast: bool) -> Mapping[str, str]:
-        changes = [arrivals - self.SERVED[action] for arrivals in range(2 + fast)]
+    def effect(self, action: str) -> Mapping[str, str]:
+        changes = [arrivals - self.SERVED[action] for arrivals in range(2)]
         return {"jobs": self.shifted("jobs", *changes), "heat": self.shifted("heat", self.HEAT[action])}
 
 
 class CartPole(World):
-    """Gymnasium's cart under a speed limit, in notches of 0.1 m/s. Its motor can gain half its strength."""
+    """Gymnasium's cart under a speed limit, in notches of 0.1 m/s."""
 
     ranges: ClassVar = {"speed": 40}
-    sensor = "speed"
     actions = ("LEFT", "COAST", "RIGHT")
-    idle = "COAST"
-    slips: ClassVar = {"LEFT": "RIGHT", "COAST": "COAST", "RIGHT": "LEFT"}
     start_condition = "speed >= 19 & speed <= 20"
     safety: ClassVar = {"speed_limit": ("speed >= 12 & speed < 28", lambda s: 12 <= s["speed"] < 28)}
     goals: ClassVar = {"brisk": ("speed >= 24 | speed < 16", lambda s: not 16 <= s["speed"] < 24)}
@@ -189,18 +164,36 @@ class CartPole(World):
         self.cart, self.ended = CartPoleEnv(), False
         return self._labelled(self.cart.reset(seed=chance.randrange(1 << 30))[0])
 
-    def move(self, state: State, action: str, fast: bool, chance: random.Random) -> State:
-        self.cart.force_mag = 0.0 if action == "COAST" else 15.0 if fast else 10.0
+    def move(self, state: State, action: str, chance: random.Random) -> State:
+        self.cart.force_mag = 0.0 if action == "COAST" else 10.0
         observation, _, self.ended, _, _ = self.cart.step(int(action == "RIGHT"))
         return self._labelled(observation)
 
     def _labelled(self, observation: Any) -> State:
         return self.clamped(speed=20 + math.floor(observation[1] * 10))
 
-    def effect(self, action: str, fast: bool) -> Mapping[str, str]:
+    def effect(self, action: str) -> Mapping[str, str]:
         sign = self.actions.index(action) - 1
-        changes = [sign * (notches + fast) for notches in (1, 2)] if sign else [-1, 0, 1]
+        changes = [sign * notches for notches in (1, 2)] if sign else [-1, 0, 1]
         return {"speed": self.shifted("speed", *changes)}
 
 
 WORLDS = (Tank, Grid, Battery, Queue, CartPole)
+
+
+def specification(world: World) -> str:
+    """One assumption for each action and variable, or one for a variable on which all actions agree."""
+    lines = [f"spec {type(world).__name__}"]
+    lines += [f"env Int(0..{top}) {name};" for name, top in world.ranges.items()]
+    lines.append(f"sys {{{', '.join(world.actions)}}} act;")
+    start = world.start_condition or " & ".join(f"{name} = {value}" for name, value in world.first.items())
+    lines.append(f"asm start: {start};")
+    for name in world.ranges:
+        effects = {action: world.effect(action)[name] for action in world.actions}
+        if len(set(effects.values())) == 1:
+            lines.append(f"asm {name}_changes: G({effects[world.actions[0]]});")
+        else:
+            lines += [f"asm {name}_{a.lower()}: G(act = {a} -> {each});" for a, each in effects.items()]
+    for number, (name, (formula, _)) in enumerate(world.safety.items()):
+        lines += ["// @protected"] * (number == 0) + [f"gar {name}: G({formula});"]
+    return "\n".join([*lines, *(f"gar {name}: GF({formula});" for name, (formula, _) in world.goals.items())])
