@@ -155,7 +155,7 @@ class Episodes:
 
     def observe(self, memories: Memories, inputs: Integers, live: Flags) -> tuple[Memories, Flags]:
         """Also gives the unusual copies: with no answer, a due clock, or a warning from the filter."""
-        steps, last, first, refused = memories.steps, memories.last, memories.steps == 0, []
+        steps, last, first, refused = memories.steps, memories.last, np.logical_not(memories.steps), []
         if least(inputs) < 0:
             refused, inputs = [(UNUSUAL, inputs < 0)], np.maximum(inputs, 0)
         verdicts, pending, alarmed = self.filter.observe(inputs, steps, memories.own)

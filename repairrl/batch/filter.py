@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from repairrl.batch.table import WORD, Flags, Integers
+from repairrl.batch.table import WORD, Flags, Integers, constant
 from repairrl.runtime import registry
 from repairrl.runtime.strategy import Strategy
 
@@ -81,10 +81,11 @@ class StepKeys:
 
     def __init__(self, width: int, bits: int, reads: int) -> None:
         self.none, self.widths = 1 << width, (bits, width)
-        self._before, self._now = reads >> width & (1 << bits) - 1 | self.none, reads & self.none - 1
+        self._before = constant(reads >> width & (1 << bits) - 1 | self.none)
+        self._now = constant(reads & self.none - 1) if ~reads & self.none - 1 else None
 
     def __call__(self, before: Integers, now: Integers, first: Flags | None = None) -> list[Integers]:
-        if self._now != self.none - 1:
+        if self._now is not None:
             now, whole = now & self._now, now
             np.putmask(now, before == self.none if first is None else first, whole)
         return [before & self._before, now]

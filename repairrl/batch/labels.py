@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from repairrl.batch.table import HashTable, Integers
+from repairrl.batch.table import HashTable, Integers, constant
 from repairrl.errors import InputError
 from repairrl.runtime.labels import Layout, checked
 from repairrl.variables import Grid, Variable
@@ -17,7 +17,10 @@ from repairrl.variables import Grid, Variable
 Columns = dict[str, NDArray[Any]]
 """Labels by name, with a row for each copy. An array variable may have one name, and more axes."""
 
-_TWO_TO_THE_52 = np.array(2.0**52).view(np.uint64)
+_TWO_TO_THE_52 = np.array(2.0**52)
+_ITS_BITS = _TWO_TO_THE_52.view(np.uint64)
+# A float is within one rounding of the decimal that it counts as, and its place within a few more.
+_ROUNDINGS = (2.0**-10, 2.0**-23, 2.0**-49)
 
 
 def as_array(values: Any) -> NDArray[Any]:
@@ -51,7 +54,7 @@ def columns_of(labels: object, copies: int, layout: Layout) -> Columns:
 class BatchPacker:
     def __init__(self, layout: Layout) -> None:
         self._coders = {name: _Coder(layout.variables[name]) for name in layout.inputs.names}
-        self._offsets = layout.offsets
+        self._offsets = {name: constant(offset) for name, offset in layout.offsets.items() if offset}
 
     def pack(self, columns: Columns, copies: int) -> Integers:
         """The packed inputs of each copy, or a negative number if `Packer` would refuse them."""
@@ -59,8 +62,8 @@ class BatchPacker:
         for name, coder in self._coders.items():
             if (column := _column(columns, name)) is None:
                 return np.full(copies, -1)
-            codes, offset = coder.codes(column), self._offsets[name]
-            packed = packed | codes << offset if offset else codes
+            codes, offset = coder.codes(column), self._offsets.get(name)
+            packed = codes if offset is None else packed | codes << offset
         return packed
 
 
@@ -78,12 +81,27 @@ def _column(columns: Columns, name: str) -> NDArray[Any] | None:
         return None
 
 
+def _fixed_point(grid: Grid, rounding: float) -> tuple[Any, ...] | None:
+    """How many bits after the point a place on the grid can have, their mask, and what scales to them.
+
+    The last is the top place. The others are arrays, as `constant` explains.
+    """
+    bits = math.floor(math.log2(grid.width / (2 * rounding * max(-grid.low, grid.high, 1e-4))))
+    if bits < 1:
+        return None
+    scale = 2**bits / grid.width
+    operands = constant(bits), np.array(2**bits - 1, np.uint64), np.array(float(grid.low)), np.array(scale)
+    return *operands, round((grid.high - grid.low) * scale) - 1
+
+
 class _Coder:
     """Finds the codes of one variable. Whatever arithmetic leaves in doubt is put to `checked`."""
 
     def __init__(self, variable: Variable) -> None:
         self._variable, self._kind = variable, variable.kind
         self._floats: dict[np.dtype[Any], HashTable] = {}
+        if isinstance(variable.values, Grid):
+            self._fixed = [_fixed_point(variable.values, rounding) for rounding in _ROUNDINGS]
 
     def codes(self, column: NDArray[Any]) -> Integers:
         values, kind = self._variable.values, column.dtype.kind
@@ -92,7 +110,7 @@ class _Coder:
                 return np.full(len(column), -1)
             column = column.ravel()
         if isinstance(values, Grid) and kind in "iuf" and column.itemsize <= 8:
-            return self._cells(values, column if kind == "f" else column.astype(float))
+            return self._cells(column if kind == "f" else column.astype(float))
         if self._kind in ("integer", "boolean") and (kind in "bi" or (kind == "u" and column.itemsize < 8)):
             codes: Integers = np.subtract(column, values[0], dtype=np.int64)
             if (wrapped := codes.view(np.uint64)).item(wrapped.argmax()) >= len(values):
@@ -106,22 +124,21 @@ class _Coder:
             return np.fromiter(map(known.__getitem__, labels), np.int64, len(labels))
         return np.fromiter(map(self._code, labels), np.int64, len(labels))
 
-    def _cells(self, grid: Grid, column: NDArray[Any]) -> Integers:
-        # A float is within one rounding of the decimal that it counts as, and its place within a few more.
-        rounding = (2.0**-10, 2.0**-23, 2.0**-49)[column.itemsize // 4]
-        bits = math.floor(math.log2(grid.width / (2 * rounding * max(-grid.low, grid.high, 1e-4))))
-        if bits < 1:
+    def _cells(self, column: NDArray[Any]) -> Integers:
+        if (fixed := self._fixed[column.itemsize // 4]) is None:
             return self._of_floats(column)
-        # The places get so many bits after the point. Beside 2^52, a float's own bits are a whole number.
-        scale = 2**bits / grid.width
+        bits, fraction, low, scale, top = fixed
         floats = column.astype(float)
-        floats -= grid.low
+        floats -= low
         floats *= scale
-        floats += 2.0**52
-        places = floats.view(np.uint64) - _TWO_TO_THE_52
-        codes, fractions = places.view(np.int64) >> bits, places & np.uint64(2**bits - 1)
-        top = round((grid.high - grid.low) * scale) - 1
-        if np.count_nonzero(fractions) < len(places) or places.item(places.argmax()) >= top:
+        floats += _TWO_TO_THE_52  # Beside this, a float's own bits are a whole number.
+        places = floats.view(np.uint64)
+        places -= _ITS_BITS
+        codes: Integers = places.view(np.int64) >> bits
+        if (
+            np.count_nonzero(fractions := places & fraction) < len(places)
+            or places.item(places.argmax()) >= top
+        ):
             doubtful = ((fractions == 0) | (places >= top)).nonzero()[0]
             codes[doubtful] = self._of_floats(column[doubtful])
         return codes

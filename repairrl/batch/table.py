@@ -21,7 +21,12 @@ UNKNOWN = -3
 
 _MOST_KEYS = 1 << 17
 _MOST_SLOT_BITS = 17
-_GOLDEN_RATIO = np.int64(0x9E3779B97F4A7C15 - (1 << 64))
+_GOLDEN_RATIO = np.array(0x9E3779B97F4A7C15 - (1 << 64), np.int64)
+
+
+def constant(number: int) -> Integers:
+    """An operand that NumPy need not convert each time, which takes a third of a small operation."""
+    return np.array(number, np.int64)
 
 
 def some(flags: Flags) -> bool:
@@ -42,14 +47,15 @@ class HashTable:
     """
 
     def __init__(self, *widths: int) -> None:
-        self._shifts: list[int | None] = []  # None begins a new word.
+        self._shifts: list[Integers | None] = []  # None begins a new word.
         room = -1
         for width in widths:
-            self._shifts.append(width if width <= room else None)
+            self._shifts.append(constant(width) if width <= room else None)
             room = (room if width <= room else WORD) - width
-        self._bits = min(sum(widths) + 1, _MOST_SLOT_BITS)
-        words = self._shifts.count(None) if sum(widths) >= _MOST_SLOT_BITS else 0
-        *self._keys, self._values = np.full((words + 1, 1 << self._bits), UNKNOWN)
+        bits = min(sum(widths) + 1, _MOST_SLOT_BITS)
+        self._spare = constant(64 - bits)
+        words = sum(shift is None for shift in self._shifts) if sum(widths) >= _MOST_SLOT_BITS else 0
+        *self._keys, self._values = np.full((words + 1, 1 << bits), UNKNOWN)
         self._known: dict[Any, int] = {}
 
     def get(self, parts: Sequence[Any], fill: Callable[[int], int], wanted: Flags | None = None) -> Integers:
@@ -80,7 +86,7 @@ class HashTable:
         slots = words[0] * _GOLDEN_RATIO
         for word in words[1:]:
             slots = (slots ^ slots >> 32 ^ word) * _GOLDEN_RATIO
-        return slots >> 64 - self._bits  # Half of them are negative, and count from the end.
+        return slots >> self._spare  # Half of them are negative, and count from the end.
 
     def _recalled(self, words: list[Integers], places: Integers, fill: Callable[[int], int]) -> Integers:
         known, lists = self._known, [word.tolist() for word in words]

@@ -74,9 +74,8 @@ class Arrivals:
         self, step: Sights, terminated: Any, truncated: Any, firsts: Mapping[int, Info] | None = None
     ) -> None:
         self.seen, self.step, self._firsts = step, step, firsts or {}
-        self._terminated, self._truncated = (
-            as_array(each).astype(bool, copy=False) for each in (terminated, truncated)
-        )
+        self._terminated = as_array(terminated).astype(bool, copy=False)
+        self._truncated = as_array(truncated).astype(bool, copy=False)
         self.ended, self.cut_short = self._terminated | self._truncated, self._truncated > self._terminated
         self.final: Sights | None = None
         self.has_final: Flags = np.zeros(len(self.ended), bool)

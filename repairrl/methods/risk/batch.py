@@ -131,6 +131,7 @@ BATCH = RiskBatch
 
 
 def _less(amount: Floats | float, cost: Floats) -> Floats:
-    """The difference, rounded down."""
+    """The difference, rounded down. To count a float's bits up or down is far quicker than `nextafter`."""
     rest = amount - cost
-    return np.where((cost != 0) & (rest != 0) & (rest < np.inf), np.nextafter(rest, -np.inf), rest)
+    step = (rest < 0).view(np.int8) - ((rest > 0) & (rest < np.inf)).view(np.int8)
+    return np.asarray(rest.view(np.int64) + step * (cost != 0)).view(np.float64)
