@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
-from operator import itemgetter
+from itertools import chain, compress, count
+from operator import itemgetter, not_
 from typing import Any, Literal, NamedTuple
 
 from repairrl.errors import InputError
@@ -111,6 +111,15 @@ class RowFormat:
             self.known[key] = state
         return state
 
+    def recognise_all(self, rows: Sequence[Sequence[Any]], keys: Sequence[object]) -> list[State] | None:
+        """The state of each row, if all are recognised. Most are `known`, and are looked up in bulk."""
+        states: list[Any] = list(map(self.known.get, keys))
+        for at in compress(count(), map(not_, states)):
+            if (state := self.recognise(rows[at], keys[at])) is None:
+                return None
+            states[at] = state
+        return states
+
     def read(self, place: Place, cells: Sequence[Any]) -> dict[str, Value]:
         return self._values(place, cells, self._fields)
 
@@ -136,10 +145,12 @@ class RowFormat:
                 spellings[cell] = state[name]
         return state
 
-    def spare_cells(self, rows: Sequence[Sequence[Any]]) -> dict[str, Sequence[Any]]:
-        """The columns that may tell the time or the episode. One of long cells, such as images, does not."""
-        return {
+    def block(self, places: list[Place], states: list[State], parts: list[Section], rows: list[Any]) -> Block:
+        """With the columns that may tell the time or the episode, and none of long cells, such as images."""
+        following = list(map(self.following, places, rows) if self.has_next else [None] * len(rows))
+        cells: dict[str, Sequence[Any]] = {
             name: list(map(itemgetter(at), rows))
             for name, at in self.spare.items()
             if len(str(rows[0][at])) <= _LONGEST_SPARE_CELL or is_marker(name)
         }
+        return Block(places, states, parts, following, cells)

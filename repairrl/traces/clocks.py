@@ -122,6 +122,12 @@ class Clock:
             days[at] = days[at - 1]
         return list(map(add, days, times))
 
+    def stamp(self, block: Block, at: int, notation: Notation) -> float | None:
+        """That of one row, or None if it is not written in this way."""
+        with suppress(ValueError):
+            return self.stamps({name: block.column(name)[at : at + 1] for name in self.names}, notation)[0]
+        return None
+
     def waits(self, stamps: Sequence[float]) -> list[float]:
         waits: list[float] = list(map(sub, stamps[1:], stamps))
         if self.kind == "time of day":
@@ -156,21 +162,12 @@ class Clock:
     def _unreadable(self, block: Block, columns: Columns) -> Exception:
         notations = list(self.notations)
         for at, place in enumerate(block.places):
-            row = block.taken([at])
-            notations = [notation for notation in notations if _fits(self, row, notation)]
+            notations = [each for each in notations if self.stamp(block, at, each) is not None]
             if not notations:
-                text = " ".join(str(row.column(name)[0]) for name in self.names)
+                text = " ".join(str(block.column(name)[at]) for name in self.names)
                 problem = f"the time in {self} is {text[:60]!r}, which is not written like the others"
                 return columns.error(place, f"{problem}. Correct it, or leave it empty.")
         return columns.error(block.places[0], f"the times in {self} change their notation here.")
-
-
-def _fits(clock: Clock, block: Block, notation: Notation) -> bool:
-    try:
-        clock.stamps({name: block.column(name) for name in clock.names}, notation)
-    except ValueError:
-        return False
-    return True
 
 
 def _calendar_text(row: Sequence[Any]) -> str:
@@ -295,12 +292,10 @@ def _nearly_all(clock: Clock, notation: Notation, head: Block) -> list[float]:
         return clock.stamps(head.cells, notation)
     stamps, strays = [], 0
     for at in range(len(head)):
-        try:
-            stamps += clock.stamps({n: head.cells[n][at : at + 1] for n in clock.names}, notation)
-        except ValueError:
-            stamps.append(math.nan)
-            if (strays := strays + 1) > max(1, _RARE * len(head)):
-                return []
+        stamp = clock.stamp(head, at, notation)
+        stamps.append(math.nan if stamp is None else stamp)
+        if (strays := strays + (stamp is None)) > max(1, _RARE * len(head)):
+            return []
     return stamps
 
 

@@ -6,15 +6,14 @@ import importlib.util
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, compress, count, islice
-from operator import itemgetter, not_
+from itertools import chain, islice
+from operator import itemgetter
 from typing import Any
 
 from repairrl.errors import InputError
 from repairrl.traces.blocks import BLOCK_ROWS, Block, RowFormat, Section
-from repairrl.traces.columns import Columns, Place, is_blank
+from repairrl.traces.columns import Columns, is_blank
 from repairrl.traces.episodes import find_markers, read_flag
-from repairrl.variables import State
 
 _HEAD_LINES = 50
 _UNIT_LINES = 4
@@ -91,15 +90,12 @@ class _DelimitedRows:
             return None
         # A key is one string. Keys that kept their rows' own cells would leave the heap full of holes, and
         # each later block would be scattered over those, beyond what the processor's cache holds.
-        keys = list(map("\0".join, map(record.pick, rows)))
-        states: list[Any] = list(map(record.known.get, keys))
-        for at in compress(count(), map(not_, states)):
-            if (state := record.recognise(rows[at], keys[at])) is None:
-                return None
-            states[at] = state
+        states = record.recognise_all(rows, list(map("\0".join, map(record.pick, rows))))
+        if states is None:
+            return None
         places = range(self.line + 1, self.line + 1 + len(rows))
         self.line, self._header_line = places[-1], None
-        return self._block(list(places), states, [self._part] * len(rows), rows)
+        return record.block(list(places), states, [self._part] * len(rows), rows)
 
     def any_rows(self, lines: Sequence[str], rest: Iterator[str]) -> Block | None:
         """The rows that begin in these lines. A quoted cell may go on into the rest."""
@@ -127,16 +123,7 @@ class _DelimitedRows:
                     break
         except _csv.Error as error:
             raise self._columns.error(first + reader.line_num, f"this is not valid CSV: {error}.") from error
-        return self._block(block.places, block.states, block.parts, rows) if rows else None
-
-    def _block(
-        self, places: list[Place], states: list[State], parts: list[Section], rows: list[list[str]]
-    ) -> Block:
-        record = self._record
-        following: list[State | None] = [None] * len(rows)
-        if record.has_next:
-            following = list(map(record.following, places, rows))
-        return Block(places, states, parts, following, record.spare_cells(rows))
+        return record.block(block.places, block.states, block.parts, rows) if rows else None
 
     def _is_comment(self, line: str) -> bool:
         record, markers = self._record, self._markers

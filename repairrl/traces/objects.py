@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from datetime import date, time, timedelta
 from enum import Enum
 from itertools import count, islice
+from operator import itemgetter
 from typing import Any
 
 from repairrl.traces.blocks import BLOCK_ROWS, Block, RowFormat, Section
@@ -22,6 +23,7 @@ _NESTED = frozenset((dict, list))
 _PLAIN = frozenset((bool, int, float, str, type(None)))
 
 _Item = tuple[Place, Section, object]
+_Records = dict[tuple[str, ...], RowFormat]
 
 
 def json_blocks(lines: Iterator[str], columns: Columns, opening: str) -> Iterator[Block]:
@@ -121,43 +123,53 @@ def _plain(key: str, value: Any, columns: Columns) -> object:
 
 
 def _blocks(items: Iterator[_Item], columns: Columns, expected: str) -> Iterator[Block]:
-    records: dict[tuple[str, ...], RowFormat] = {}
-    while True:
-        rows = []
-        for place, part, item in islice(items, BLOCK_ROWS):
-            if not isinstance(item, dict):
-                raise columns.error(place, f"each step must be {expected} with a key for each variable.")
-            record, cells = records.get(tuple(item)), tuple(item.values())
-            try:
-                hash(cells)  # The quickest way to see that no value is an array or an object.
-                state = record and (
-                    record.known.get(key := record.pick(cells)) or record.recognise(cells, key)
-                )
-            except TypeError:
-                state = None
-            if record is None or state is None:
-                flat = _flat(item, columns, place)
-                names, cells = tuple(flat), tuple(flat.values())
-                if len(records) > _MOST_RECORDS:
-                    records.clear()
-                record = records[names] = records.get(names) or RowFormat(columns, place, names, last=True)
-                state = record.recognise(cells) or record.read(place, cells)
-            rows.append((place, state, part, record, cells))
-        if not rows:
-            return
-        places, states, parts, used, tuples = map(list, zip(*rows, strict=True))
-        block = Block(places, states, parts, [None] * len(rows))
-        kinds = dict.fromkeys(used)
-        if any(kind.has_next for kind in kinds):
-            block.following = [
-                r.following(place, cells) if r.has_next else None for place, *_, r, cells in rows
-            ]
-        if len(kinds) == 1:
-            block.cells = used[0].spare_cells(tuples)
-        else:
-            for name in dict.fromkeys(name for kind in kinds for name in kind.spare):
-                block.cells[name] = [c[r.spare[name]] if name in r.spare else None for *_, r, c in rows]
-        yield block
+    records: _Records = {}
+    while batch := list(islice(items, BLOCK_ROWS)):
+        yield _plain_block(batch, records) or _any_block(batch, records, columns, expected)
+
+
+def _plain_block(batch: list[_Item], records: _Records) -> Block | None:
+    """The rows, if all have the same keys and are spelt like those before them. That is checked in bulk."""
+    places, parts, objects = map(list, zip(*batch, strict=True))
+    try:
+        sizes, record = set(map(dict.__len__, objects)), records[names := tuple(objects[0])]
+        if len(sizes) > 1 or len(names) < 2:
+            return None
+        rows = list(map(itemgetter(*names), objects))
+        hash(tuple(rows))
+    except (KeyError, TypeError):
+        return None
+    states = record.recognise_all(rows, list(map(record.pick, rows)))
+    return record.block(places, states, parts, rows) if states else None
+
+
+def _any_block(batch: list[_Item], records: _Records, columns: Columns, expected: str) -> Block:
+    rows = []
+    for place, part, item in batch:
+        if not isinstance(item, dict):
+            raise columns.error(place, f"each step must be {expected} with a key for each variable.")
+        record, cells = records.get(tuple(item)), tuple(item.values())
+        try:
+            hash(cells)  # The quickest way to see that no value is an array or an object.
+            state = record and (record.known.get(key := record.pick(cells)) or record.recognise(cells, key))
+        except TypeError:
+            state = None
+        if record is None or state is None:
+            flat = _flat(item, columns, place)
+            names, cells = tuple(flat), tuple(flat.values())
+            if len(records) > _MOST_RECORDS:
+                records.clear()
+            record = records[names] = records.get(names) or RowFormat(columns, place, names, last=True)
+            state = record.recognise(cells) or record.read(place, cells)
+        rows.append((place, state, part, record, cells))
+    places, states, parts, used, tuples = map(list, zip(*rows, strict=True))
+    if len(kinds := dict.fromkeys(used)) == 1:
+        return RowFormat.block(used[0], places, states, parts, tuples)
+    following = [r.following(place, cells) if r.has_next else None for place, *_, r, cells in rows]
+    block = Block(places, states, parts, following)
+    for name in dict.fromkeys(name for kind in kinds for name in kind.spare):
+        block.cells[name] = [c[r.spare[name]] if name in r.spare else None for *_, r, c in rows]
+    return block
 
 
 def _json_steps(lines: Iterator[str], columns: Columns, opening: str) -> Iterator[_Item]:
