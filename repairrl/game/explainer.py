@@ -65,8 +65,8 @@ def explain(
             c.name: QuotedFormula(c.side, lines[c.name], format_constraint(c)) for c in spec.constraints
         },
         vacuous={},
-        inputs=tuple(v.name for v in kernel.variables if v.owner == "env"),
-        outputs=tuple(v.name for v in kernel.variables if v.owner == "sys"),
+        inputs=kernel.names("env"),
+        outputs=kernel.names("sys"),
     )
     if not realizable:
         found = _with_external_loss(found, spec, external) if external else _with_loss(found, arena, kernel)

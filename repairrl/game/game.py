@@ -39,16 +39,16 @@ class Game:
 
     @cached_property
     def inputs(self) -> tuple[str, ...]:
-        return _inputs(self.kernel)
+        return self.kernel.names("env")
 
     @cached_property
     def outputs(self) -> tuple[str, ...]:
         """The system's variables, auxiliary ones included."""
-        return _outputs(self.kernel)
+        return self.kernel.names("sys", "aux")
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        return _names(self.kernel)
+        return self.kernel.names()
 
     @cached_property
     def graph(self) -> Graph:
@@ -120,9 +120,9 @@ def spectra_game(arena: Arena, kernel: Kernel) -> Game:
         return arena.narrow(arena.all(rules(arena, formulas, "initial")), invariants), steps
 
     system = _system(kernel)
-    env_initial, env_steps = player(kernel.assumptions, _inputs(kernel))
-    sys_initial, sys_steps = player(system, _outputs(kernel))
-    states = arena.domain(_names(kernel))
+    env_initial, env_steps = player(kernel.assumptions, kernel.names("env"))
+    sys_initial, sys_steps = player(system, kernel.names("sys", "aux"))
+    states = arena.domain(kernel.names())
     goals = _goals(arena, kernel.assumptions), _goals(arena, system)
     return Game(arena, kernel, env_initial, sys_initial, env_steps, sys_steps, *goals, states, states)
 
@@ -137,14 +137,14 @@ def shield_game(
     arena.declare(kernel.variables)
     alive = alive_states(arena, kernel)
     system, helpers = _system(kernel), needed(kernel, kernel.assumptions)
-    outputs = _outputs(kernel)
+    outputs = kernel.names("sys", "aux")
 
     env_initial = arena.all(rules(arena, kernel.assumptions, "initial"))
     env_initial &= arena.and_exists(alive, arena.all(rules(arena, helpers, "initial")), outputs)
     completion = Relation(arena, _parts(arena, helpers, "step"), arena.bit_numbers(outputs, True))
     env_steps = [completion.product(arena.prime(alive)), *_parts(arena, kernel.assumptions, "step")]
 
-    bounds = [*_domains(arena, _names(kernel)), *_parts(arena, system, "invariant", "state")]
+    bounds = [*_domains(arena, kernel.names()), *_parts(arena, system, "invariant", "state")]
     if actions is not None:
         bounds.append(arena.any(arena.cube(action) for action in actions))
     (env_steps if forced else bounds).append(alive)
@@ -164,7 +164,7 @@ def needed(kernel: Kernel, formulas: Iterable[Formula]) -> list[Formula]:
 def assumption_graph(arena: Arena, kernel: Kernel, assumptions: Sequence[Formula]) -> tuple[Graph, Bdd]:
     """The steps and the states that these assumptions allow, with any outputs and whatever the guarantees."""
     formulas = [*assumptions, *needed(kernel, assumptions)]
-    names = _names(kernel)
+    names = kernel.names()
     states = arena.all([arena.domain(names), *rules(arena, formulas, "invariant", "state")])
     return Graph(arena, names, _parts(arena, formulas, "step")), states
 
@@ -190,15 +190,3 @@ def _goals(arena: Arena, formulas: Iterable[Formula]) -> tuple[Bdd, ...]:
 
 def _system(kernel: Kernel) -> list[Formula]:
     return [formula for formula in kernel.formulas if formula.side != "assumption"]
-
-
-def _names(kernel: Kernel) -> tuple[str, ...]:
-    return tuple(v.name for v in kernel.variables)
-
-
-def _inputs(kernel: Kernel) -> tuple[str, ...]:
-    return tuple(v.name for v in kernel.variables if v.owner == "env")
-
-
-def _outputs(kernel: Kernel) -> tuple[str, ...]:
-    return tuple(v.name for v in kernel.variables if v.owner != "env")

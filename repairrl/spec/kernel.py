@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from repairrl.spec.syntax.nodes import Expr
-from repairrl.variables import Variable
+from repairrl.variables import Owner, Variable
 
 RuleKind = Literal["initial", "step", "state", "invariant", "justice"]
 
@@ -62,6 +62,10 @@ class Kernel:
     @property
     def auxiliaries(self) -> tuple[Formula, ...]:
         return tuple(f for f in self.formulas if f.side == "auxiliary")
+
+    def names(self, *owners: Owner) -> tuple[str, ...]:
+        """Of the variables of these owners, or else of all."""
+        return tuple(v.name for v in self.variables if not owners or v.owner in owners)
 
     def without(self, names: Collection[str]) -> Kernel:
         """Drop these assumptions and guarantees, and the auxiliary variables that only they needed."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import reduce
 from operator import or_
 
@@ -26,8 +26,8 @@ class Arena:
     the bit patterns that are no value: conjoin `domain` before comparing it with another.
     """
 
-    def __init__(self, kernel: Kernel) -> None:
-        order = first_order(kernel)
+    def __init__(self, kernel: Kernel, order: Collection[tuple[str, int]] = ()) -> None:
+        order = order or first_order(kernel)
         self.engine = new_engine(len(order))
         self.true, self.false = self.engine.true, self.engine.false
         self.variables: dict[str, Variable] = {}

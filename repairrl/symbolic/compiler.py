@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from operator import and_, or_
 
 from repairrl.spec.syntax.nodes import Binary, Const, Expr, Junction, Op, Unary, Var
 from repairrl.symbolic.arithmetic import Arithmetic, Number
@@ -20,6 +21,26 @@ class _Symbol:
 
 
 _Compiled = Bdd | Number | _Symbol
+
+_LOGICAL: dict[Op, Callable[[Bdd, Bdd], Bdd]] = {
+    Op.AND: and_,
+    Op.OR: or_,
+    Op.IMPLIES: lambda a, b: ~a | b,
+    **dict.fromkeys((Op.IFF, Op.EQ), lambda a, b: a.equiv(b)),
+    **dict.fromkeys((Op.XOR, Op.NE), lambda a, b: ~a.equiv(b)),
+}
+_NUMERIC: dict[Op, Callable[[Arithmetic, Number, Number], _Compiled]] = {
+    Op.EQ: Arithmetic.equal,
+    Op.NE: lambda arithmetic, a, b: ~arithmetic.equal(a, b),
+    Op.LT: Arithmetic.less,
+    Op.GT: lambda arithmetic, a, b: arithmetic.less(b, a),
+    Op.LE: lambda arithmetic, a, b: ~arithmetic.less(b, a),
+    Op.GE: lambda arithmetic, a, b: ~arithmetic.less(a, b),
+    Op.ADD: Arithmetic.add,
+    Op.SUB: Arithmetic.subtract,
+    Op.MUL: Arithmetic.multiply,
+    Op.MOD: Arithmetic.modulo,
+}
 
 
 def combine(operator: Callable[[Bdd, Bdd], Bdd], operands: Iterable[Bdd], unit: Bdd) -> Bdd:
@@ -102,47 +123,12 @@ class Compiler:
         if isinstance(left, _Symbol) and isinstance(right, _Symbol) and op in (Op.EQ, Op.NE):
             same = self._same_symbol(left, right)
             return same if op is Op.EQ else ~same
-        if not isinstance(left, Number | _Symbol) and not isinstance(right, Number | _Symbol):
-            match op:
-                case Op.IMPLIES:
-                    return ~left | right
-                case Op.IFF | Op.EQ:
-                    return left.equiv(right)
-                case Op.XOR | Op.NE:
-                    return ~left.equiv(right)
-                case Op.AND:
-                    return left & right
-                case Op.OR:
-                    return left | right
+        if op in _LOGICAL and not (isinstance(left, Number | _Symbol) or isinstance(right, Number | _Symbol)):
+            return _LOGICAL[op](left, right)
         key = op, self._number(left), self._number(right)
         if key not in self._calculated:  # A map repeats each `row = 3` many times.
-            self._calculated[key] = self._numeric(*key)
+            self._calculated[key] = _NUMERIC[op](self._arithmetic, *key[1:])
         return self._calculated[key]
-
-    def _numeric(self, op: Op, left: Number, right: Number) -> _Compiled:
-        arithmetic = self._arithmetic
-        match op:
-            case Op.EQ:
-                return arithmetic.equal(left, right)
-            case Op.NE:
-                return ~arithmetic.equal(left, right)
-            case Op.LT:
-                return arithmetic.less(left, right)
-            case Op.GT:
-                return arithmetic.less(right, left)
-            case Op.LE:
-                return ~arithmetic.less(right, left)
-            case Op.GE:
-                return ~arithmetic.less(left, right)
-            case Op.ADD:
-                return arithmetic.add(left, right)
-            case Op.SUB:
-                return arithmetic.subtract(left, right)
-            case Op.MUL:
-                return arithmetic.multiply(left, right)
-            case Op.MOD:
-                return arithmetic.modulo(left, right)
-        raise TypeError(f"{op.value} does not apply to integers")
 
     def _same_symbol(self, left: _Symbol, right: _Symbol) -> Bdd:
         equal = self._arithmetic.equal

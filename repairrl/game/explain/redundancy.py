@@ -34,7 +34,7 @@ class _Traces:
 
     def __init__(self, arena: Arena, kernel: Kernel, formulas: Sequence[Formula]) -> None:
         self._arena, self._formulas = arena, formulas
-        names = [variable.name for variable in kernel.variables]
+        names = kernel.names()
         self._states = arena.domain(names)
         self._pairs = self._states & arena.domain(names, True)
         self._graph = Graph(arena, names, [self._step(formula) for formula in formulas])

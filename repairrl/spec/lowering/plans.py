@@ -27,6 +27,7 @@ from repairrl.spec.syntax.tree import (
     conjunction,
     disjunction,
     is_past,
+    is_unary,
     mapped,
     negation,
     primed,
@@ -165,7 +166,7 @@ class Planner:
         self, plan: ClausePlan, name: str, constraint: s.Constraint, guard: list[Expr], goal: Expr
     ) -> None:
         side = constraint.side
-        if not (isinstance(goal, Unary) and goal.op is Op.EVENTUALLY):
+        if not is_unary(goal, Op.EVENTUALLY):
             safety = Binary(Op.IMPLIES, conjunction(guard), goal) if guard else goal
             self._formula(plan, name, s.Constraint(side, name, constraint.temporal, safety), safety)
         elif not guard:
@@ -285,11 +286,8 @@ def _counter(counter: d.Counter, variable: Variable, expander: Expander, scope: 
 
 def _looks_ahead(expr: Expr) -> bool:
     """Whether the formula reads the next step. What stands under a past operator does not count."""
-    if isinstance(expr, Var):
-        return expr.primed
-    if isinstance(expr, Unary | Binary) and (expr.op in s.PAST or expr.op is Op.NEXT):
-        return expr.op is Op.NEXT
-    return any(map(_looks_ahead, children(expr)))
+    nodes = walk(expr, into_past=False)
+    return any(is_unary(node, Op.NEXT) or (isinstance(node, Var) and node.primed) for node in nodes)
 
 
 def next_value(past: Unary | Binary) -> Expr:
@@ -304,25 +302,20 @@ def next_value(past: Unary | Binary) -> Expr:
 
 def _unrolled(expr: Expr) -> Expr:
     """`next` of a past operator, by its definition: the environment cannot read the system's next move."""
-    if isinstance(expr, Unary) and expr.op is Op.NEXT and isinstance(expr.operand, Unary | Binary):
+    if is_unary(expr, Op.NEXT) and isinstance(expr.operand, Unary | Binary):
         return _unrolled(next_value(expr.operand))
-    return expr if isinstance(expr, Unary | Binary) and expr.op in s.PAST else mapped(expr, _unrolled)
+    return expr if is_past(expr) else mapped(expr, _unrolled)
 
 
 def next_variables(expr: Expr) -> list[str]:
     """The variables whose next values an expanded assumption reads, outside past operators."""
 
-    def found(node: Expr) -> Iterator[str]:
-        if isinstance(node, Var) and node.primed:
-            yield node.name
-        for child in () if is_past(node) else children(node):
-            yield from found(child)
-
-    return list(found(_unrolled(expr)))
+    nodes = walk(_unrolled(expr), into_past=False)
+    return [node.name for node in nodes if isinstance(node, Var) and node.primed]
 
 
 def _has_eventually(expr: Expr) -> bool:
-    return any(isinstance(node, Unary) and node.op is Op.EVENTUALLY for node in walk(expr))
+    return any(is_unary(node, Op.EVENTUALLY) for node in walk(expr))
 
 
 def _obligations(expr: Expr, guard: list[Expr]) -> Iterator[tuple[list[Expr], Expr]]:
@@ -339,7 +332,7 @@ def _obligations(expr: Expr, guard: list[Expr]) -> Iterator[tuple[list[Expr], Ex
     elif isinstance(expr, s.Junction):
         others = [negation(part) for part in parts if not _has_eventually(part)]
         if len(waiting) > 1:
-            goals = [part.operand for part in waiting if isinstance(part, Unary) and part.op is Op.EVENTUALLY]
+            goals = [part.operand for part in waiting if is_unary(part, Op.EVENTUALLY)]
             if len(goals) < len(waiting):
                 raise Fault(None, _MISPLACED_F)
             waiting = [Unary(Op.EVENTUALLY, disjunction(goals))]

@@ -12,6 +12,7 @@ from repairrl.spec.kernel import Formula, Kernel, Rule
 from repairrl.spec.lowering.plans import identifier
 from repairrl.spec.lowering.reals import integer_form
 from repairrl.spec.syntax.declarations import COUNTER_WORDS
+from repairrl.spec.syntax.naming import unique
 from repairrl.spec.syntax.nodes import COMPARISONS, Binary, Const, Expr, Op, Temporal, Unary, Var, is_numeral
 from repairrl.spec.syntax.printer import RESERVED, format_clause, format_expr
 from repairrl.spec.syntax.tree import mapped, negation, primed, walk
@@ -175,12 +176,7 @@ def _fresh(wanted: str, taken: set[str]) -> str:
     base = identifier(wanted)
     if base in _KEYWORDS or base in SELECTORS or base in COUNTER_WORDS:
         base = f"x_{base}"
-    name, count = base, 1
-    while name in taken:
-        count += 1
-        name = f"{base}_{count}"
-    taken.add(name)
-    return name
+    return unique(base, taken)
 
 
 def _has_outputs(expr: Expr, variables: Mapping[str, Variable]) -> bool:

@@ -19,7 +19,7 @@ _TAGS = ("protected", "priority")
 
 def named(module: Module, source: Source) -> tuple[Statement, ...]:
     """The statements, with each constraint given a unique name and its annotations."""
-    taken = {c.label for c in module.constraints} | {d.name for d in module.declarations}
+    taken = {c.label for c in module.constraints if c.label} | {d.name for d in module.declarations}
     counts: Counter[str] = Counter()
     statements = list(module.statements)
     for position, statement in enumerate(statements):
@@ -30,8 +30,7 @@ def named(module: Module, source: Source) -> tuple[Statement, ...]:
         if name is None:
             comment = name_comment(statement, source)
             written = _TAG.sub(_untagged, comment.content).strip(" \t:") if comment else ""
-            name = _unique(written or f"{statement.side}_{counts[statement.side]}", taken)
-            taken.add(name)
+            name = unique(written or f"{statement.side}_{counts[statement.side]}", taken)
         protected, priority = _annotations(own_comments(module, position, source), source)
         statements[position] = replace(statement, name=name, protected=protected, priority=priority)
     return tuple(statements)
@@ -41,11 +40,13 @@ def _untagged(match: re.Match[str]) -> str:
     return "" if match[1].lower() in _TAGS else match[0]
 
 
-def _unique(name: str, taken: set[str | None]) -> str:
+def unique(name: str, taken: set[str]) -> str:
+    """The name, with a number after it if it is taken. From then on it is."""
     candidate, count = name, 1
     while candidate in taken:
         count += 1
         candidate = f"{name}_{count}"
+    taken.add(candidate)
     return candidate
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any, TypeGuard
 
 from repairrl.spec.syntax import nodes as s
 from repairrl.spec.syntax.nodes import Binary, Const, Expr, Junction, Name, Op, Unary, Var
@@ -12,68 +13,51 @@ TRUE = Const(True)
 FALSE = Const(False)
 
 
+# Where each other node keeps its subexpressions: a tuple of them, or just one.
+_MANY: dict[type, str] = {
+    Junction: "operands",
+    s.Regex: "operands",
+    Name: "indices",
+    s.Call: "arguments",
+    s.Table: "items",
+    s.Linear: "terms",
+}
+_ONE: dict[type, str] = {Unary: "operand", s.Membership: "element", s.Quantified: "body"}
+
+
 def children(expr: Expr) -> tuple[Expr, ...]:
     """The direct subexpressions, left to right. The members of `in {..}` and a fold's array are not any."""
-    if isinstance(expr, Var | Const):
-        return ()
-    if isinstance(expr, Unary):
-        return (expr.operand,)
-    if isinstance(expr, Binary):
+    if type(expr) is Binary:
         return (expr.left, expr.right)
-    if isinstance(expr, Junction | s.Regex):
-        return expr.operands
-    match expr:
-        case Name():
-            return expr.indices
-        case s.Call():
-            return expr.arguments
-        case s.Membership():
-            return (expr.element,)
-        case s.Quantified():
-            return (expr.body,)
-        case s.Table():
-            return expr.items
-        case s.Linear():
-            return expr.terms
-        case s.Trigger():
-            return (expr.effect,) if expr.cause is None else (expr.cause, expr.effect)
-    return ()
+    if type(expr) is s.Trigger:
+        return (expr.effect,) if expr.cause is None else (expr.cause, expr.effect)
+    if name := _ONE.get(type(expr)):
+        return (getattr(expr, name),)
+    return getattr(expr, name) if (name := _MANY.get(type(expr))) else ()
 
 
-def with_children(expr: Expr, children: Sequence[Expr]) -> Expr:
+def with_children(expr: Expr, parts: Sequence[Expr]) -> Expr:
     """The same node over other subexpressions."""
-    parts = tuple(children)
     match expr:
         case Unary():
             return Unary(expr.op, parts[0], span=expr.span)
         case Binary():
             return Binary(expr.op, parts[0], parts[1], span=expr.span)
-        case Junction() | s.Regex():
-            return replace(expr, operands=parts)
-        case Name():
-            return replace(expr, indices=parts)
-        case s.Call():
-            return replace(expr, arguments=parts)
-        case s.Membership():
-            return replace(expr, element=parts[0])
-        case s.Quantified():
-            return replace(expr, body=parts[0])
-        case s.Table():
-            return replace(expr, items=parts)
-        case s.Linear():
-            return replace(expr, terms=parts)
         case s.Trigger():
             return replace(expr, cause=parts[0] if len(parts) == 2 else None, effect=parts[-1])
-    return expr
+    name = _ONE.get(kind := type(expr)) or _MANY.get(kind)
+    changes: dict[str, Any] = {name: parts[0] if kind in _ONE else tuple(parts)} if name else {}
+    return replace(expr, **changes)
 
 
-def walk(expr: Expr) -> Iterator[Expr]:
-    """Every node, each before its children, left to right."""
+def walk(expr: Expr, *, into_past: bool = True) -> Iterator[Expr]:
+    """Every node, each before its children, left to right. Perhaps none that is under a past operator."""
     stack = [expr]
     while stack:
         node = stack.pop()
         yield node
-        stack += reversed(children(node))
+        if into_past or not is_past(node):
+            stack += reversed(children(node))
 
 
 def mapped(expr: Expr, function: Callable[[Expr], Expr]) -> Expr:
@@ -102,7 +86,11 @@ def _joined(op: Op, operands: tuple[Expr, ...]) -> Expr:
     return operands[0] if operands else Const(op is Op.AND)
 
 
-def is_past(expr: Expr) -> bool:
+def is_unary(expr: Expr, op: Op) -> TypeGuard[Unary]:
+    return isinstance(expr, Unary) and expr.op is op
+
+
+def is_past(expr: Expr) -> TypeGuard[Unary | Binary]:
     return isinstance(expr, Unary | Binary) and expr.op in s.PAST
 
 

@@ -141,7 +141,7 @@ class Importer:
         region = arena.any(layers)
         if arena.support(region, True):
             raise InputError(f"{export.folder}: its fixpoints are not sets of states.")
-        return region & arena.domain(variable.name for variable in self._kernel.variables)
+        return region & arena.domain(self._kernel.names())
 
     def check_same_game(self) -> None:
         """Refuse an export that was made from another version of the specification."""

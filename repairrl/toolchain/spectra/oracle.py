@@ -176,7 +176,7 @@ def _verdict(work: Workspace, said: Transcript) -> bool:
 
 def _with_early_assumptions(kernel: Kernel) -> Kernel:
     """`asm G p` over inputs binds the state itself: a shield need not answer inputs that break it."""
-    inputs = {variable.name for variable in kernel.variables if variable.owner == "env"}
+    inputs = set(kernel.names("env"))
 
     def early(rule: Rule) -> Rule:
         over_inputs = all(node.name in inputs for node in walk(rule.expr) if isinstance(node, Var))

@@ -45,8 +45,7 @@ def condition(query: Query) -> Conditioned | None:
     # The true values of the previous layer are `shift + scale @ restated`.
     shift, scale, layers = origin, np.diag(unit), []
     for depth, layer in enumerate(network.hidden, start=1):
-        size = len(layer.bias)
-        neurons = Rows(np.zeros((size, network.inputs)), np.eye(size), np.zeros(size))
+        neurons = Rows.on_outputs(network, np.eye(len(layer.bias)))
         low, high, width = _range(Network(network.layers[:depth]), box, neurons)
         # A neuron that is always active stays so when moved, and one that never is can be left out.
         alive = ~(high <= 0)

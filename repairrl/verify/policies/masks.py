@@ -10,6 +10,7 @@ import numpy as np
 
 from repairrl.errors import InputError, LimitError
 from repairrl.methods.interfaces import method_of
+from repairrl.models.fixpoint import ranges
 from repairrl.models.transitions import Flags, Integers, StateSpace
 from repairrl.runtime import Shield
 from repairrl.runtime.filter import FilterWithMemory
@@ -108,8 +109,7 @@ class Masks:
                 return None
             rows, places = np.nonzero(taken[:, new])
             moves = rows * self.space.size + new[places]
-            counts = starts[moves + 1] - starts[moves]
-            boxes = np.repeat(starts[moves + 1] - counts.cumsum(), counts) + np.arange(counts.sum())
+            boxes = ranges(starts[moves], starts[moves + 1])
             boxes = boxes[~transitions.ends[boxes]]
             new = _covered(self.space, transitions.low[:, boxes], transitions.high[:, boxes])
             new = new[~reached[new]]

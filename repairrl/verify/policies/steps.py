@@ -11,12 +11,13 @@ import numpy as np
 
 from repairrl.models.transitions import Flags, StateSpace
 from repairrl.runtime.strategy import Strategy
-from repairrl.symbolic.bdd import Bdd, new_engine
-from repairrl.symbolic.engine import nodes
+from repairrl.spec.kernel import Kernel
+from repairrl.symbolic.arena import Arena
+from repairrl.symbolic.bdd import Bdd
 
 
 class Steps:
-    """Sets of steps of one shield. Even bits are the state before, and odd bits the state now.
+    """Sets of steps of one shield. Primed variables are the state now, and the others the state before.
 
     Each attribute is a pair: for an episode's first step, and for its later ones. `lawful` holds the inputs
     that the assumptions admit, after a winning state. `allowed` holds the winning choices.
@@ -29,12 +30,10 @@ class Steps:
         order = dict.fromkeys(
             [*used, *((v.name, index) for v in tables.variables for index in range(v.bits))]
         )
-        self._engine = engine = new_engine(len(order))
-        self._numbers = {bit: engine.add_pair(bit[0]) for bit in order}
+        self._arena = arena = Arena(Kernel(tuple(tables.variables), ()), order)
         self._root = functools.cache(self._imported)
-        inputs = self._layout.inputs.names
-        self._before = self._bits(self._layout.variables, now=False)
-        self._choices = self._bits((name for name in self._layout.variables if name not in inputs), now=True)
+        self._inputs = self._layout.inputs.names
+        self._choices = [name for name in self._layout.variables if name not in self._inputs]
         self.actions = [self._cube(code, strategy.outputs.names, now=True) for code in strategy.codes]
 
         valid, region = self._all(tables.domains), self._root(strategy.filter.region)
@@ -50,9 +49,9 @@ class Steps:
         self.region = playable & region
         self.allowed = self.keeps_first & region, self.region & self._all(check.later for check in kept)
         self.lawful = (
-            self._exists(futures & self._all(check.first for check in assumed), self._choices),
-            engine.unprime(self.region)
-            & self._exists(futures & self._all(check.later for check in assumed), self._choices),
+            self._answered(futures & self._all(check.first for check in assumed)),
+            arena.unprime(self.region)
+            & self._answered(futures & self._all(check.later for check in assumed)),
         )
 
     def moves(self, steps: Bdd) -> Flags:
@@ -62,7 +61,7 @@ class Steps:
     def refusing(self, action: int) -> list[Bdd]:
         """The first and the later winning steps on which the action is not allowed."""
         return [
-            steps & ~self._exists(allowed & self.actions[action], self._choices)
+            steps & ~self._answered(allowed & self.actions[action])
             for steps, allowed in zip(self.winning, self.allowed, strict=True)
         ]
 
@@ -70,60 +69,49 @@ class Steps:
     def winning(self) -> list[Bdd]:
         """The lawful first and later steps on which something is allowed."""
         pairs = zip(self.lawful, self.allowed, strict=True)
-        return [lawful & self._exists(allowed, self._choices) for lawful, allowed in pairs]
+        return [lawful & self._answered(allowed) for lawful, allowed in pairs]
 
     def reach(self, possible: Flags, stop: Flags, deadline: float) -> Flags | None:
         """The cells that can be reached by possible moves that are allowed, until one is in `stop`.
 
         None if the time runs out.
         """
-        engine = self._engine
-        taken = functools.reduce(
-            operator.or_, map(operator.and_, self.actions, map(self._of_cells, possible))
-        )
-        step, before = self.lawful[1] & self.allowed[1], engine.bit_set(self._before)
+        arena = self._arena
+        taken = arena.any(map(operator.and_, self.actions, map(self._of_cells, possible)))
+        step = self.lawful[1] & self.allowed[1]
         arrivals, stops = self.lawful[0], self._of_cells(stop)
         seen = new = self.lawful[0] & self.allowed[0] & taken
-        while new != engine.false and arrivals & stops == engine.false:
+        while new != arena.false and arrivals & stops == arena.false:
             if time.monotonic() > deadline:
                 return None
-            arrivals |= engine.and_exists(engine.unprime(new), self.lawful[1], before)
-            new = engine.and_exists(engine.unprime(new), step, before) & taken & ~seen
+            arrivals |= arena.and_exists(arena.unprime(new), self.lawful[1], arena.variables)
+            new = arena.and_exists(arena.unprime(new), step, arena.variables) & taken & ~seen
             seen |= new
         return self.cells(arrivals)
 
     def situations(self, later: bool, remembered: Sequence[str], cell: int | None = None) -> Iterator[int]:
         """The winning steps, packed, that differ in their inputs or in the `remembered` variables before."""
-        steps, names = self.winning[later], self._layout.inputs.names
+        steps, kept = self.winning[later], remembered if later else ()
         if cell is not None:
-            steps &= self._cube(self._layout.inputs.pack(self._space.state(cell)), names, now=True)
-        kept = self._bits(remembered if later else (), now=False)
-        steps = self._exists(steps, [number for number in self._before if number not in kept])
-        for step in self._assignments(steps, [*kept, *self._bits(names, now=True)]):
+            steps &= self._arena.cube(self._space.state(cell), primed=True)
+        steps = self._arena.exists(steps, [name for name in self._layout.variables if name not in kept])
+        for step in self._assignments(steps, kept):
             yield step if later else step | self._layout.first
 
     def state_before(self, step: int, remembered: Sequence[str]) -> int:
         """A whole packed state from which one of the later `situations` can come."""
-        width, names = self._layout.width, self._layout.inputs.names
-        steps = self.winning[1] & self._cube(step, names, now=True)
+        steps, width = self.winning[1] & self._cube(step, self._inputs, now=True), self._layout.width
         steps &= self._cube(step >> width, remembered, now=False)
-        return next(self._assignments(steps, [*self._before, *self._bits(names, now=True)])) >> width
+        return next(self._assignments(steps, self._layout.variables)) >> width
 
     def cells(self, steps: Bdd) -> Flags:
         """Whether each cell is the inputs of one of the steps. It walks the diagram for all cells at once."""
-        engine, space = self._engine, self._space
-        root = self._exists(steps, [*self._before, *self._choices])
-        places = {
-            self._numbers[v.name, index] + 1: (axis, index)
-            for axis, v in enumerate(space.variables)
-            for index in range(v.bits)
-        }
-        ids, table = {engine.false: 0, engine.true: 1}, [(0, 0, 0, 0), (0, 0, 1, 1)]
-        for node, number, low, high in nodes(engine, [root]):
-            ids[node] = len(table)
-            table.append((*places[number], ids[low], ids[high]))
-        rows, cells = np.array(table), np.arange(space.size)
-        codes, reached = space.codes(cells), np.full(space.size, ids[root])
+        arena, space = self._arena, self._space
+        bits, nodes, (root,) = arena.export([self._answered(arena.exists(steps, arena.variables))])
+        axes = {variable.name: axis for axis, variable in enumerate(space.variables)}
+        table = [(axes[bits[level][0]], bits[level][1], low, high) for level, low, high in nodes]
+        rows, cells = np.array([(0, 0, 0, 0), (0, 0, 1, 1), *table]), np.arange(space.size)
+        codes, reached = space.codes(cells), np.full(space.size, root)
         while len(cells := cells[reached[cells] > 1]):
             here = reached[cells]
             reached[cells] = rows[here, 2 + (codes[rows[here, 0], cells] >> rows[here, 1] & 1)]
@@ -131,12 +119,12 @@ class Steps:
 
     def _of_cells(self, flags: Flags) -> Bdd:
         """Built from the bottom level up: cells that agree on the bits above are joined in pairs."""
-        engine, space = self._engine, self._space
+        engine, space = self._arena.engine, self._space
         level = {number: place for place, number in enumerate(engine.order())}
         bits = sorted(
-            (level[number := self._numbers[v.name, index] + 1], number, axis, index)
+            (level[number], number, axis, index)
             for axis, v in enumerate(space.variables)
-            for index in range(v.bits)
+            for index, number in enumerate(reversed(self._arena.bit_numbers([v.name], True)))
         )
         codes = space.codes(np.flatnonzero(flags)).astype(np.int64)
         keys = np.sort(
@@ -153,15 +141,16 @@ class Steps:
             keys, ids, functions = above, ids + 1, [engine.false, *made]
         return functions[-1]
 
-    def _assignments(self, function: Bdd, numbers: Sequence[int]) -> Iterator[int]:
-        """The packed steps that make a function of only these bits true."""
-        engine, layout = self._engine, self._layout
+    def _assignments(self, function: Bdd, before: Iterable[str]) -> Iterator[int]:
+        """The packed steps that make true a function of only the inputs, and of these variables before."""
+        engine, layout = self._arena.engine, self._layout
         packed = {
-            number + now: 1 << layout.offsets[name] + index + (0 if now else layout.width)
-            for (name, index), number in self._numbers.items()
-            for now in (0, 1)
+            number: 1 << layout.offsets[name] + index + (0 if now else layout.width)
+            for names, now in ((before, False), (self._inputs, True))
+            for name in names
+            for index, number in enumerate(reversed(self._arena.bit_numbers([name], now)))
         }
-        order = [number for number in engine.order() if number in numbers]
+        order = [number for number in engine.order() if number in packed]
         pending = [(function, 0, 0)]
         while pending:
             node, depth, step = pending.pop()
@@ -175,33 +164,24 @@ class Steps:
             pending += (high, depth + 1, step | packed[order[depth]]), (low, depth + 1, step)
 
     def _imported(self, root: int) -> Bdd:
-        tables, engine = self._strategy.tables.monitor, self._engine
+        tables, arena = self._strategy.tables.monitor, self._arena
         needed, pending = set(), [root]
         while pending:
             if (node := pending.pop()) > 1 and node not in needed:
                 needed.add(node)
                 pending += tables.nodes[3 * node - 5 : 3 * node - 3]
-        made = {0: engine.false, 1: engine.true}
+        made = {0: arena.false, 1: arena.true}
         for node in sorted(needed):
             level, low, high = tables.nodes[3 * node - 6 : 3 * node - 3]
-            name, index, now = tables.levels[level]
-            made[node] = engine.ite(engine.bit(self._numbers[name, index] + now), made[high], made[low])
+            made[node] = arena.ite(arena.bit(*tables.levels[level]), made[high], made[low])
         return made[root]
 
     def _all(self, roots: Iterable[int]) -> Bdd:
-        return functools.reduce(operator.and_, map(self._root, roots), self._engine.true)
+        return self._arena.all(map(self._root, roots))
 
-    def _exists(self, function: Bdd, numbers: Iterable[int]) -> Bdd:
-        return self._engine.and_exists(function, self._engine.true, self._engine.bit_set(numbers))
-
-    def _bits(self, names: Iterable[str], *, now: bool) -> list[int]:
-        variables = self._layout.variables
-        return [self._numbers[name, index] + now for name in names for index in range(variables[name].bits)]
+    def _answered(self, steps: Bdd) -> Bdd:
+        """The inputs, with the state before, that some choice makes one of the steps."""
+        return self._arena.exists(steps, self._choices, primed=True)
 
     def _cube(self, state: int, names: Iterable[str], *, now: bool) -> Bdd:
-        cube = self._engine.true
-        for name in names:
-            for index, number in enumerate(self._bits([name], now=now)):
-                bit = self._engine.bit(number)
-                cube &= bit if state >> self._layout.offsets[name] + index & 1 else ~bit
-        return cube
+        return self._arena.cube(self._layout.unpack(state, names), now)

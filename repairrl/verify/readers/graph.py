@@ -171,6 +171,10 @@ class AffineGraph:
         above, below = self._relus(tensor, -tensor)
         return above - below.scaled(slope)
 
+    def maximum(self, a: Affine, b: Affine) -> Affine:
+        a, b = (a, b) if a.varies else (b, a)
+        return b + self.relu(a - b) if b.varies else self.clip(a, b.fixed, math.inf)
+
     def clip(self, tensor: Affine, low: ArrayLike, high: ArrayLike) -> Affine:
         """Either limit may be infinite."""
         ceiling = np.asarray(high, dtype=float)

@@ -58,8 +58,8 @@ class Operators:
             "Gemm": _gemm,
             "LeakyRelu": lambda a, *, alpha=_SMALL_SLOPE: graph.leaky_relu(a, alpha),
             "MatMul": lambda a, b: a @ b,
-            "Max": lambda *parts: functools.reduce(self._larger, parts),
-            "Min": lambda *parts: -functools.reduce(self._larger, (-part for part in parts)),
+            "Max": lambda *parts: functools.reduce(graph.maximum, parts),
+            "Min": lambda *parts: -functools.reduce(graph.maximum, (-part for part in parts)),
             "Mul": _binary(Affine.__mul__),
             "Neg": lambda a: -a,
             "OneHot": self._one_hot,
@@ -191,12 +191,6 @@ class Operators:
         max: float = math.inf,
     ) -> Affine:
         return self._graph.clip(tensor, low.fixed if low else min, high.fixed if high else max)
-
-    def _larger(self, a: Affine, b: Affine) -> Affine:
-        if a.varies and b.varies:
-            return b + self._graph.relu(a - b)
-        a, b = (a, b) if a.varies else (b, a)
-        return self._graph.clip(a, b.fixed, math.inf)
 
 
 def _attributes(node: onnx.NodeProto, function: Callable[..., object]) -> dict[str, Any]:

@@ -166,7 +166,7 @@ def call(function: Any, *args: Any, **kw: Any) -> Any:
         if out is not None:
             out[...] = clipped
         return clipped if out is None else out
-    if function in (np.array, np.asarray, np.ascontiguousarray):
+    if function in _CONVERSIONS:
         traced = tape.traced(array)
         dtype = rest[0] if rest else kw.get("dtype")
         return traced.astype(traced.dtype if dtype is None else dtype, kw.get("copy", function is np.array))
@@ -198,11 +198,6 @@ def _result(function: Callable[..., Any], operands: Sequence[Any]) -> np.dtype[A
         return np.asarray(function(*ones)).dtype
 
 
-def _larger(tape: Tape, a: Affine, b: Affine) -> Affine:
-    a, b = (a, b) if a.varies else (b, a)
-    return b + tape.graph.relu(a - b) if b.varies else tape.graph.clip(a, b.fixed, np.inf)
-
-
 _UFUNCS: dict[np.ufunc, Callable[..., Affine]] = {
     np.add: lambda _, a, b: a + b,
     np.subtract: lambda _, a, b: a - b,
@@ -212,8 +207,8 @@ _UFUNCS: dict[np.ufunc, Callable[..., Affine]] = {
     np.negative: lambda _, a: -a,
     np.positive: lambda _, a: a,
     np.absolute: lambda tape, a: tape.graph.leaky_relu(a, -1),
-    np.maximum: _larger,
-    np.minimum: lambda tape, a, b: -_larger(tape, -a, -b),
+    np.maximum: lambda tape, a, b: tape.graph.maximum(a, b),
+    np.minimum: lambda tape, a, b: -tape.graph.maximum(-a, -b),
     np.tanh: lambda tape, a: tape.graph.tanh(a),
 }
 _MOVING_METHODS = (
@@ -232,31 +227,11 @@ _MOVES = (
     *(np.take, np.delete, np.flip, np.roll, np.tile, np.repeat, np.atleast_1d),
 )
 _JOINS = (np.concatenate, np.stack, np.hstack, np.vstack)
-# With the ufuncs and scalar types, these are the library functions that traced code may call. None has a
-# state. The last few work only on known values.
-FUNCTIONS = (
-    *(
-        *_MOVES,
-        *_JOINS,
-        np.append,
-        np.clip,
-        np.array,
-        np.asarray,
-        np.ascontiguousarray,
-        spaces.flatten,
-        float,
-    ),
-    *(
-        np.zeros,
-        np.ones,
-        np.full,
-        np.arange,
-        np.linspace,
-        np.eye,
-        np.unravel_index,
-        np.prod,
-        np.sum,
-        np.where,
-        np.shape,
-    ),
+_CONVERSIONS = (np.array, np.asarray, np.ascontiguousarray)
+_ON_KNOWN_VALUES = (
+    *(np.zeros, np.ones, np.full, np.arange, np.linspace, np.eye),
+    *(np.unravel_index, np.prod, np.sum, np.where, np.shape),
 )
+# With the ufuncs and scalar types, these are the library functions that traced code may call. None has a
+# state.
+FUNCTIONS = (*_MOVES, *_JOINS, *_CONVERSIONS, np.append, np.clip, spaces.flatten, float, *_ON_KNOWN_VALUES)
