@@ -144,8 +144,7 @@ def synthesize(
 
     spec = _loaded(specification)
     given = {"model": model, "risk": risk, "horizon": horizon, "confidence": confidence, **options}
-    registry.selected(given)
-    if chosen := {name: value for name, value in given.items() if value is not None}:
+    if chosen := registry.chosen(given):
         method = method_named(registry.selected(chosen))
         return run_bounded(lambda _: method.solve(spec, actions, chosen, ranks=True), timeout=timeout)
     build = getattr(get_oracle(oracle), "synthesize", synthesis.synthesize)

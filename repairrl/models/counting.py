@@ -13,6 +13,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -69,12 +70,11 @@ def _counted(source: Sampled, draws: int) -> Outcomes:
     # With shared draws each call is one sample of each move, so it should hold as many moves as it can.
     batches = batches_of(simulator, [1 if shared else draws] * len(actions))
     parts = source.again(partial(_box_counts, hulls, source.noise, draws, source.seed), batches)
-    found = _joined([part for part, _ in parts])
+    found = _joined([part for part, _ in parts], boxes=simulator.hides_choice)
     if not simulator.hides_choice:
         return found
     low, high = np.concatenate([part for _, part in parts], axis=-1)
-    last = np.concatenate([part.last for part, _ in parts if part.last is not None])
-    return replace(found, last=last, hulls=replace(hulls, low=low, high=high))
+    return replace(found, hulls=replace(hulls, low=low, high=high))
 
 
 def averaged(source: Sampled) -> Outcomes:
@@ -82,14 +82,13 @@ def averaged(source: Sampled) -> Outcomes:
     simulator, actions = source.simulator, source.transitions.actions
     draws = source.samples or int(np.clip(_DRAWS // source.transitions.moves, *_DRAWS_PER_MOVE))
     batches = batches_of(simulator, [draws] * len(actions))
-    return _joined(source.again(partial(_cell_counts, actions, draws, source.seed), batches))
+    return _joined(source.again(partial(_cell_counts, actions, draws, source.seed), batches), boxes=False)
 
 
-def _joined(parts: Sequence[Outcomes]) -> Outcomes:
-    move, cell, ends, weight = (
-        np.concatenate([getattr(part, name) for part in parts]) for name in ("move", "cell", "ends", "weight")
-    )
-    return Outcomes(parts[0].space, parts[0].actions, move, cell, ends, weight, counted=True)
+def _joined(parts: Sequence[Outcomes], *, boxes: bool) -> Outcomes:
+    names = ["move", "cell", "ends", "weight", *["last"] * boxes]
+    columns: dict[str, Any] = {name: np.concatenate([getattr(p, name) for p in parts]) for name in names}
+    return Outcomes(parts[0].space, parts[0].actions, counted=True, **columns)
 
 
 def _cell_counts(
@@ -124,13 +123,9 @@ def _box_counts(
     cell, last = (
         np.where(key[starts] < 0, -1, part).astype(np.int32) for part in np.divmod(key[starts], space.size)
     )
-    move, weight = (
-        (first + column[starts]).astype(np.int32),
-        np.add.reduceat(times[order], starts).astype(float),
-    )
-    return Outcomes(
-        space, hulls.actions, move, cell, np.zeros(len(move), bool), weight, True, last=last
-    ), places.hull
+    move = (first + column[starts]).astype(np.int32)
+    weight, ends = np.add.reduceat(times[order], starts).astype(float), np.zeros(len(move), bool)
+    return Outcomes(space, hulls.actions, move, cell, ends, weight, last=last), places.hull
 
 
 @dataclass(frozen=True, eq=False)

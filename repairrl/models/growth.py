@@ -51,12 +51,8 @@ class Growth:
     """One batch's boxes, as the plan gave them."""
 
     def __init__(self, search: ExtremeSearch, noise: Noise, seed: list[int]) -> None:
-        self._search, self._simulator, self._boxes, self._noise = (
-            search,
-            search.simulator,
-            search.boxes,
-            noise,
-        )
+        self._search, self._noise = search, noise
+        self._simulator, self._boxes = search.simulator, search.boxes
         self._everyone = np.arange(search.codes.shape[1])
         self._share = len(self._everyone) / self._simulator.space.size / len(self._simulator.actions)
         self._rng = QuantileGenerator(seed)

@@ -19,9 +19,9 @@ from repairrl.models.sampled import Sampled
 from repairrl.models.simulator import Axis, Simulator, StepFunction, output_cells
 from repairrl.models.transitions import Integers, Outcomes, StateSpace, Transitions
 from repairrl.runtime import Shield
-from repairrl.runtime.labels import Labels, checked_actions
+from repairrl.runtime.labels import Labels, checked_actions, described
 from repairrl.spec import Specification
-from repairrl.variables import State, Variable, format_value
+from repairrl.variables import State, Variable
 
 ModelKind = Literal["sampled", "table", "traces"]
 
@@ -112,7 +112,9 @@ class Model:
         outputs = checked_actions(spec.variables, given)
         for number, action in enumerate(outputs):
             if outputs.index(action) < number:
-                raise InputError(f"Actions {outputs.index(action)} and {number} are both {_text(action)}.")
+                raise InputError(
+                    f"Actions {outputs.index(action)} and {number} are both {described(action)}."
+                )
         check_guarantees(spec.kernel, list(outputs[0]))
         space = StateSpace.of(spec.variables, len(outputs))
         axes, cells = list(map(Axis, space.variables)), [output_cells(spec.variables, a) for a in outputs]
@@ -280,8 +282,8 @@ class ModelView:
         own = checked_actions(self._variables, own)
         for action in actions or ():
             if action not in own and (self._model.kind != "traces" or action.keys() != own[0].keys()):
-                listed = "; ".join(map(_text, own[:8])) + "; ..." * (len(own) > 8)
-                raise InputError(f"The model has no action {_text(action)}. Its actions are: {listed}.")
+                listed = "; ".join(map(described, own[:8])) + "; ..." * (len(own) > 8)
+                raise InputError(f"The model has no action {described(action)}. Its actions are: {listed}.")
         return [own.index(action) if action in own else len(own) for action in actions or own]
 
 
@@ -318,7 +320,3 @@ def _check_fit(space: StateSpace, variables: Sequence[Variable]) -> None:
         raise InputError(
             f"The model was built for the env variables {ours}. This specification has {theirs}."
         )
-
-
-def _text(action: State) -> str:
-    return ", ".join(f"{name} = {format_value(value)}" for name, value in action.items())

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -143,13 +143,9 @@ class Transitions:
     def hulls(self) -> Transitions:
         """One box for each known move, around all of its own."""
         firsts = np.flatnonzero(np.diff(self.move, prepend=-1))
-        low, high = (
-            np.minimum.reduceat(self.low, firsts, axis=1),
-            np.maximum.reduceat(self.high, firsts, axis=1),
-        )
-        return Transitions(
-            self.space, self.actions, self.move[firsts], low, high, np.zeros(len(firsts), bool)
-        )
+        low = np.minimum.reduceat(self.low, firsts, axis=1)
+        high = np.maximum.reduceat(self.high, firsts, axis=1)
+        return replace(self, move=self.move[firsts], low=low, high=high, ends=np.zeros(len(firsts), bool))
 
     def for_actions(self, rows: Sequence[int], actions: Sequence[State] | None = None) -> Transitions:
         """The same model with only these of its actions, in this order. A row past the last is unknown."""
@@ -184,8 +180,8 @@ class Outcomes:
     cell: Integers
     ends: Flags
     weight: Floats
-    counted: bool
     limits: tuple[Floats, Floats] | None = None
+    counted: bool = False
     last: Integers | None = None
     hulls: Transitions | None = None
 
@@ -209,7 +205,7 @@ class Outcomes:
         weight = np.bincount(place, probabilities, len(keys)).astype(np.float64)
         move, cell = (part.astype(np.int32) for part in np.divmod(keys >> 1, space.size + 1))
         limits = None if rows is None or probabilities is None else _limits(move, place, rows, probabilities)
-        return cls(space, actions, move, cell - 1, keys & 1 == 1, weight, probabilities is None, limits)
+        return cls(space, actions, move, cell - 1, keys & 1 == 1, weight, limits, probabilities is None)
 
     def support(self) -> Transitions:
         """Every successor as a box of its own."""

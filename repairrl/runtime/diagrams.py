@@ -287,10 +287,7 @@ class Conjunction:
         return result
 
     def _evaluate(self, roots: list[Root], step: int) -> Choices:
-        result = ANY
-        for root in roots:
-            result = self._diagrams.both(result, self._diagrams.at(root, step, self._free))
-        return result
+        return reduce(self._diagrams.both, (self._diagrams.at(root, step, self._free) for root in roots), ANY)
 
 
 def clustered(reads: Mapping[T, int]) -> list[tuple[int, list[T]]]:

@@ -228,9 +228,7 @@ class Episode(RecentStates):
         Raises:
             InputError: No step has been observed.
         """
-        step, strategy = self.observed, self._strategy
-        if step is None:
-            raise _not_observed()
+        step, strategy = self._step(), self._strategy
         layout = self._checker.layout
         inputs = layout.unpack(step, layout.inputs.names)
         if repaired := isinstance(strategy, RepairedStrategy):
@@ -270,17 +268,11 @@ class Episode(RecentStates):
         Raises:
             InputError: No step has been observed, or `available` has the wrong length.
         """
-        if self.observed is None:
-            raise _not_observed()
+        own, step = self._filter, self._step()
         if len(available) != len(self._strategy.codes):
             raise InputError(f"The shield has {len(self._strategy.codes)} actions, not {len(available)}.")
-        if self._filter is None:
-            return self._strategy.among(
-                self.observed, self._strategy.filter.verdict(self.observed), available
-            )
-        return self._strategy.among(
-            self.observed, self._filter.widest(self._verdict, self._pending), available
-        )
+        verdict = own.widest(self._verdict, self._pending) if own else self._strategy.filter.verdict(step)
+        return self._strategy.among(step, verdict, available)
 
     def nearest(self, action: Action) -> State:
         """Find a replacement for an action on the observed step.
@@ -342,6 +334,11 @@ class Episode(RecentStates):
             logger.warning("Step %d is outside the winning region: recovering.", self.steps)
         self._was_recovering = decision.recovering
 
+    def _step(self) -> int:
+        if self.observed is None:
+            raise _not_observed()
+        return self.observed
+
     def _answer(self) -> ActionSet:
         if self._allowed is None:
             raise _not_observed()
@@ -361,10 +358,8 @@ class Episode(RecentStates):
         raise InputError(f"An action is {numbers}a dictionary of outputs, not {action!r}.")
 
     def _no_safe_action(self) -> NoSafeActionError:
-        assert self.observed is not None
-        causes = "".join(
-            f" The {v.describe()}." for v in self._on_inputs(self._answer().findings, self.observed)
-        )
+        violations = self._on_inputs(self._answer().findings, self._step())
+        causes = "".join(f" The {violation.describe()}." for violation in violations)
         return NoSafeActionError(
             f"No action is safe at step {self.steps}, and none leads back to the winning region.{causes}"
         )

@@ -10,7 +10,7 @@ from typing import Any
 
 from repairrl.errors import InputError
 from repairrl.runtime.memo import remember
-from repairrl.variables import Grid, State, Value, Variable, plain
+from repairrl.variables import Grid, State, Value, Variable, format_value, plain
 
 Labels = Mapping[str, Any]
 
@@ -73,6 +73,10 @@ def suggestion(name: object, candidates: Iterable[object]) -> str | None:
 
     folded = {str(candidate).casefold(): str(candidate) for candidate in candidates}
     return next((folded[match] for match in get_close_matches(str(name).casefold(), folded, 1)), None)
+
+
+def described(values: Labels, separator: str = ", ") -> str:
+    return separator.join(f"{name} = {format_value(value)}" for name, value in values.items())
 
 
 def checked_actions(variables: Sequence[Variable], actions: Iterable[Labels]) -> tuple[State, ...]:

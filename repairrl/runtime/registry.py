@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, Literal
 
 from repairrl.errors import InputError
@@ -27,12 +27,17 @@ register("grid", "repairrl.methods.grid", "model")
 register("risk", "repairrl.methods.risk", "risk", "horizon", "confidence")
 
 
-def selected(options: Collection[str], others: Collection[str] = ()) -> str:
-    """The method that these options select. `others` are what else a misspelt one may have meant."""
+def chosen(options: Mapping[str, Any], others: Collection[str] = ()) -> dict[str, Any]:
+    """Those of the methods' options that are set. `others` are what else a misspelt one may have meant."""
     for option in options:
         if option not in _OPTIONS:
             hint = f" Did you mean {close}?" if (close := suggestion(option, [*_OPTIONS, *others])) else ""
             raise TypeError(f"There is no option {option!r}.{hint}")
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def selected(options: Collection[str]) -> str:
+    """The method that these `chosen` options select."""
     return max((_OPTIONS[option] for option in options), key=list(PACKAGES).index, default=DEFAULT)
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from repairrl.variables import Side, Value, Window, format_value
+from repairrl.runtime.labels import described
+from repairrl.variables import Side, Value, Window
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +37,7 @@ class Violation:
         """One line, such as `assumption calm is violated at step 3: wind = true`."""
         others = ", ".join(name for name in self.jointly if name != self.name)
         verdict = f"cannot be met together with {others}" if others else "is violated"
-        values = ", ".join(f"{name} = {format_value(value)}" for name, value in self.values.items())
+        values = described(self.values)
         return f"{self.side} {self.name} {verdict} at step {self.step}" + (f": {values}" if values else "")
 
     def to_json(self) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from repairrl.batch.labels import as_array
 from repairrl.runtime import Decision
 from repairrl.runtime.labels import Labels
 from repairrl.wrappers.guard import MASK_KEYS, Guard, Upcoming
@@ -201,7 +202,7 @@ class Boundary:
                 return
             same, is_array = all(final[key] == first[key] for key in scalars), False
         elif _is_array(final) and (np.isscalar(first) or _is_array(first)):
-            ours, theirs = _as_numpy(final), _as_numpy(first)
+            ours, theirs = as_array(final), as_array(first)
             if ours.dtype.kind not in "biuf" or theirs.dtype.kind not in "biuf":
                 return
             same, is_array = np.array_equal(ours.astype(theirs.dtype), theirs, equal_nan=True), True
@@ -240,7 +241,3 @@ def _fits(decision: Decision) -> bool:
 
 def _is_array(value: Any) -> bool:
     return hasattr(value, "shape") and not np.isscalar(value)
-
-
-def _as_numpy(value: Any) -> np.ndarray[Any, Any]:
-    return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)

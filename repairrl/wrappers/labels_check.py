@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -15,8 +15,8 @@ import numpy as np
 from repairrl.errors import InputError, UnrealizableError
 from repairrl.methods.shields import Loaded, ShieldSource, load_source, shield_for, specification_of
 from repairrl.runtime import Episode, Monitor, Shield
-from repairrl.runtime.labels import checked, flattened, suggestion
-from repairrl.variables import State, Variable, format_value
+from repairrl.runtime.labels import checked, described, flattened, suggestion
+from repairrl.variables import State, Variable
 from repairrl.wrappers import stack
 from repairrl.wrappers.actions import Actions, actions_of, flat_mask
 from repairrl.wrappers.guard import listed_masks
@@ -230,7 +230,7 @@ class _Check:
         # product() reads each domain whole, and the first few absent outputs need no more than this of it.
         every = itertools.product(*(variable.values[: len(had) + SHOWN] for variable in variables))
         absent = itertools.islice((values for values in every if values not in had), SHOWN)
-        listed = "; ".join(_spell(dict(zip(names, values, strict=True))) for values in absent)
+        listed = "; ".join(described(dict(zip(names, values, strict=True)), " & ") for values in absent)
         more = f"; and {count - SHOWN} more" if count > SHOWN else ""
         self._add("unavailable", ", ".join(names), f"No action has the outputs {listed}{more}.")
 
@@ -268,7 +268,3 @@ class _Check:
         for violation in violations:
             if violation.side == "assumption" and not violation.echo:
                 self._add("assumption", violation.name, f"The {violation.describe()}.")
-
-
-def _spell(state: Mapping[str, Any]) -> str:
-    return " & ".join(f"{name} = {format_value(value)}" for name, value in state.items())

@@ -39,10 +39,8 @@ class Options(Settings):
     def of(cls, given: Mapping[str, Any]) -> Options:
         """From a wrapper's keyword arguments. Those that are none of its own are for a method."""
         own = cls.__dataclass_fields__.keys() - {"method"}
-        method = {name: value for name, value in given.items() if name not in own}
-        registry.selected(method, own)
-        chosen = {name: value for name, value in method.items() if value is not None}
-        return cls(method=chosen, **{name: value for name, value in given.items() if name in own})
+        method = registry.chosen({name: value for name, value in given.items() if name not in own}, own)
+        return cls(method=method, **{name: value for name, value in given.items() if name in own})
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from repairrl.batch.table import Flags, Integers
+from repairrl.runtime.memo import remember
 from repairrl.wrappers.options import Options
 from repairrl.wrappers.table import ActionTable, Choices
 
@@ -74,11 +75,8 @@ class Replacer:
     def nearest(self, proposed: Any, index: int | None, allowed: Choices) -> int:
         if not isinstance(proposed, int):
             return self._search(proposed, index, allowed)
-        choice = self._nearest_cache.get((allowed, proposed))
-        if choice is None:
-            if len(self._nearest_cache) >= MAX_CACHED:
-                self._nearest_cache.clear()
-            choice = self._nearest_cache[allowed, proposed] = self._search(proposed, index, allowed)
+        if (choice := self._nearest_cache.get(key := (allowed, proposed))) is None:
+            choice = remember(self._nearest_cache, key, self._search(proposed, index, allowed), MAX_CACHED)
         return choice
 
     def _search(self, proposed: Any, index: int | None, allowed: Choices) -> int:

@@ -67,10 +67,8 @@ class Shielded(Portable):
         return [None] * len(self._guards) if masks is None else masks
 
     def _offered(self, copies: Sequence[int]) -> list[Choices]:
-        for copy in copies:
-            self._guards[
-                copy
-            ].decision()  # Before a reset, the environment may be in no state to give a mask.
+        for copy in copies:  # Before a reset, the environment may be in no state to give a mask.
+            self._guards[copy].decision()
         own = self._own_masks()
         return [self._guards[copy].offered(own[copy]) for copy in copies]
 
@@ -169,3 +167,14 @@ class Shielded(Portable):
             InputError: If there is no such version.
         """
         self._supervisor.rollback(version)
+
+    def close(self, **kwargs: Any) -> None:
+        """Close the environment, stop any repair in the background, and save the journal.
+
+        Args:
+            **kwargs: Passed on to a Gymnasium vector environment.
+        """
+        try:
+            super().close(**kwargs)  # type: ignore[misc]
+        finally:
+            self._supervisor.close()

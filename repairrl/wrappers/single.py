@@ -229,10 +229,3 @@ class ShieldWrapper(Shielded, gymnasium.Wrapper[Any, Any, Any, Any], RecordConst
 
     def _choices(self) -> Choices:
         return self._guard.offered() if self._is_plain else self._offered([0])[0]
-
-    def close(self) -> None:
-        """Close the environment, stop any repair in the background, and save the journal."""
-        try:
-            super().close()
-        finally:
-            self._supervisor.close()

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from repairrl.runtime.labels import Labels, checked_actions, clipped_labels
+from repairrl.runtime.memo import remember
 from repairrl.variables import State, Variable
 from repairrl.wrappers.actions import Actions, flat_mask
 
@@ -43,7 +44,7 @@ class ActionTable:
         self.indices = [self._index_of[frozenset(label.items())] for label in labels]
         self._allowed: dict[tuple[bool, ...], Choices] = {}
         self._permitted: dict[bytes, frozenset[int] | None] = {}
-        self._warned = False
+        self._most, self._warned = MAX_CACHED_CHOICES // len(self.indices), False
 
     def index_of(self, outputs: State) -> int | None:
         """The place of these outputs among the shield's actions, if they have one."""
@@ -64,11 +65,9 @@ class ActionTable:
 
     def allowed(self, mask: tuple[bool, ...]) -> Choices:
         """The choices that a mask over the shield's actions allows."""
-        choices = self._allowed.get(mask)
-        if choices is None:
-            if len(self._allowed) * len(self.indices) > MAX_CACHED_CHOICES:
-                self._allowed.clear()
-            choices = self._allowed[mask] = tuple(c for c, i in enumerate(self.indices) if mask[i])
+        if (choices := self._allowed.get(mask)) is None:
+            choices = tuple(choice for choice, index in enumerate(self.indices) if mask[index])
+            remember(self._allowed, mask, choices, self._most)
         return choices
 
     def having(self, choices: Collection[int]) -> tuple[bool, ...]:
@@ -81,9 +80,7 @@ class ActionTable:
         flat = flat_mask(mask)
         key = flat.tobytes()
         if key not in self._permitted:
-            if len(self._permitted) * len(self.indices) > MAX_CACHED_CHOICES:
-                self._permitted.clear()
-            self._permitted[key] = self.actions.permitted(flat)
+            remember(self._permitted, key, self.actions.permitted(flat), self._most)
             if self._permitted[key] is None and not self._warned:
                 self._warned = True
                 logger.warning(

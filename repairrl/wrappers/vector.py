@@ -85,19 +85,10 @@ class ShieldVectorEnv(ShieldedBatch, VectorWrapper):
         reports, rewards = self._arrive(Arrivals(seen, terminated, truncated), rewards)
         return observations, rewards, terminated, truncated, self._with_reports(seen, reports)
 
-    def close(self, **kwargs: Any) -> None:
-        try:
-            super().close(**kwargs)
-        finally:
-            self._supervisor.close()
-
     def _see(self, observations: Any, infos: Any) -> Sights:
         self._observations = observations
-        return self._sights(
-            getattr(self.env, "single_observation_space", None),
-            observations,
-            infos if infos is not None else [],
-        )
+        space = getattr(self.env, "single_observation_space", None)
+        return self._sights(space, observations, infos if infos is not None else [])
 
     def _really_reset(self, chosen: list[int], before: Any, seen: Sights) -> list[int]:
         """An environment that knows no `reset_mask` resets every copy."""

@@ -88,14 +88,6 @@ class ListedCells(Dynamics):
         shifted = ([code << axis[0] for code in codes] for codes, axis in zip(ranges, self.axes, strict=True))
         return map(sum, itertools.product(*shifted))
 
-    def _boxes(self, before: int) -> range:
-        """Where the boxes of a state with its outputs begin in `low` and `high`."""
-        row, axes = self.rows.get(before & self.outputs), len(self.axes)
-        if row is None:
-            return range(0)
-        move, starts = row * self.cells + self.cell(before), self.tables.starts
-        return range((move + starts[move]) * axes, (move + 1 + starts[move + 1]) * axes, axes)
-
     def fits(self, step: int) -> bool:
         """What leaves the grid counts as on its edge, where clipped labels show it.
 
@@ -104,7 +96,7 @@ class ListedCells(Dynamics):
         before, tables, axes = step >> self._width, self.tables, self.axes
         if (move := self.rows.get(before & self.outputs)) is None:
             return True
-        for offset, mask, size in axes:  # `cell` and `_boxes` are written out, since most steps come here.
+        for offset, mask, size in axes:  # `cell` is written out, since most steps come here.
             move = move * size + (before >> offset & mask)
         count, low, high = len(axes), tables.low, tables.high
         at, end = (move + tables.starts[move]) * count, (move + 1 + tables.starts[move + 1]) * count
@@ -123,9 +115,12 @@ class ListedCells(Dynamics):
 
     def _ranges(self, before: int) -> Iterator[list[range]]:
         """The codes of each box on each axis."""
-        for start in self._boxes(before):
+        if (row := self.rows.get(before & self.outputs)) is None:
+            return
+        move, starts = row * self.cells + self.cell(before), self.tables.starts
+        for box in range(move + starts[move], move + 1 + starts[move + 1]):
             ranges = []
-            for at, (offset, mask, size) in enumerate(self.axes, start):
+            for at, (offset, mask, size) in enumerate(self.axes, box * len(self.axes)):
                 ends = (self.tables.low[at], self.tables.high[at])
                 low, high = (min(max((before >> offset & mask) + change, 0), size - 1) for change in ends)
                 ranges.append(range(low, high + 1))

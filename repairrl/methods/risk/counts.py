@@ -9,9 +9,10 @@ import numpy as np
 
 from repairrl.errors import InputError
 from repairrl.methods.risk.intervals import expected_counts, unseen_chance
-from repairrl.methods.risk.odds import Odds, changed, described, totals
+from repairrl.methods.risk.odds import Odds, changed, totals
 from repairrl.models.fixpoint import ranges
 from repairrl.models.transitions import Floats, Integers, Outcomes, Transitions
+from repairrl.runtime.labels import described
 
 
 def odds_of(outcomes: Outcomes, confidence: float, pools: Integers | None = None) -> Odds:

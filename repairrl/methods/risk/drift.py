@@ -15,10 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from repairrl.methods.risk.odds import LIKELIEST, Odds, described, steps_of, totals
+from repairrl.methods.risk.odds import LIKELIEST, Odds, steps_of, totals
 from repairrl.methods.risk.screen import MOST_ENTRIES, Screen
 from repairrl.models.fixpoint import ranges
 from repairrl.models.transitions import Flags, Floats, Integers
+from repairrl.runtime.labels import described
 
 FEATURES = ((), ("action",), ("change",), ("action", "change"), ("cell",), ("action", "cell", "change"))
 """Each kind of pattern, by what its slips have in common."""

@@ -23,8 +23,9 @@ from repairrl.methods.risk.drift import (
     percent,
 )
 from repairrl.methods.risk.intervals import expected_counts
-from repairrl.methods.risk.odds import LIKELIEST, Odds, change_between, changed, described, totals
+from repairrl.methods.risk.odds import LIKELIEST, Odds, change_between, changed, totals
 from repairrl.models.transitions import Floats, Integers
+from repairrl.runtime.labels import described
 
 _MOST_PATTERNS = 3
 # A pattern gets a ratio of its own if that makes the steps e^4 times as likely, for each pattern of its kind.

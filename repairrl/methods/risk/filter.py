@@ -23,11 +23,10 @@ from repairrl.methods.grid.filter import GridData, GridFilter, ListedCells
 from repairrl.runtime.decision import Decision
 from repairrl.runtime.diagrams import Choices
 from repairrl.runtime.filter import FilterWithMemory
-from repairrl.runtime.labels import Layout
+from repairrl.runtime.labels import Layout, described
 from repairrl.runtime.memo import remember
 from repairrl.runtime.strategy import Strategy
 from repairrl.runtime.tables import ShieldData, check_array
-from repairrl.variables import format_value
 
 logger = logging.getLogger(__name__)
 
@@ -240,8 +239,7 @@ FILTER = RiskFilter
 def out_of_reach(
     bound: float, horizon: int | None, least: float, start: Mapping[str, Any] | None, advice: str = ""
 ) -> UnrealizableError:
-    values = ", ".join(f"{name} = {format_value(value)}" for name, value in (start or {}).items())
-    where = "any cell" if start is None else f"the start {values}"
+    where = "any cell" if start is None else f"the start {described(start)}"
     within = "" if horizon is None else f" within {horizon:,} steps"
     return UnrealizableError(
         f"No shield can keep risk={bound:g} from {where}: the least risk{within} is "

@@ -10,14 +10,14 @@ import numpy as np
 
 from repairrl.models.fixpoint import ranges
 from repairrl.models.transitions import Flags, Floats, Integers, Outcomes, StateSpace, Transitions
-from repairrl.variables import State, format_value
+from repairrl.variables import State
 
 LIKELIEST = -1
 """The group of each move's likeliest outcome in the original model. The other outcomes are its *slips*."""
 
 
 @dataclass(frozen=True, eq=False)
-class Odds:
+class Odds(Outcomes):
     """Each *entry* is one outcome of one move, in the order of the moves and then of the cells.
 
     An entry's chance is its share of its move's `weight`. With `limits`, that is only the best guess, and
@@ -29,17 +29,8 @@ class Odds:
     the box. A move's first entry then stands for anything at all, and its second is its box in `hulls`.
     """
 
-    space: StateSpace
-    actions: tuple[State, ...]
-    move: Integers
-    cell: Integers
-    ends: Flags
-    weight: Floats
-    limits: tuple[Floats, Floats] | None = None
     group: Integers | None = None
     chosen: bool = False
-    last: Integers | None = None
-    hulls: Transitions | None = None
 
     @property
     def moves(self) -> int:
@@ -116,16 +107,16 @@ class Odds:
         def both(old: Any, new: Any) -> Any:
             return np.concatenate([old, np.broadcast_to(new, len(move)).astype(old.dtype)])
 
-        odds = Odds(
-            self.space,
-            self.actions,
-            both(self.move, move),
-            both(self.cell, cell),
-            both(self.ends, ends),
-            both(self.weight, weight),
-            self.limits and (both(self.limits[0], limits[0]), both(self.limits[1], limits[1])),
-            None if self.group is None else both(self.group, group),
-            self.chosen,
+        odds = replace(
+            self,
+            move=both(self.move, move),
+            cell=both(self.cell, cell),
+            ends=both(self.ends, ends),
+            weight=both(self.weight, weight),
+            limits=self.limits and (both(self.limits[0], limits[0]), both(self.limits[1], limits[1])),
+            group=None if self.group is None else both(self.group, group),
+            last=None,
+            hulls=None,
         )
         return odds.taken(np.argsort(odds.keys(), kind="stable"))
 
@@ -133,9 +124,7 @@ class Odds:
         """The outcomes that were listed or seen."""
         if self.hulls is not None:
             return replace(self.hulls, actions=self.actions)
-        listed = self if self.limits is None else self.taken(self.weight > 0)
-        columns = (listed.move, listed.cell, listed.ends, listed.weight)
-        return Outcomes(self.space, self.actions, *columns, counted=False).support()
+        return Outcomes.support(self if self.limits is None else self.taken(self.weight > 0))
 
     def for_actions(self, rows: list[int], actions: tuple[State, ...]) -> Odds:
         """The same odds for only these of the actions, in this order. A row past the last is unknown."""
@@ -170,7 +159,3 @@ def changed(space: StateSpace, cells: Integers, changes: Integers) -> Integers:
 def totals(index: Integers, amounts: Floats | Flags, size: int = 0) -> Floats:
     """The sum of the amounts at each index."""
     return np.bincount(index, amounts, size).astype(np.float64, copy=False)
-
-
-def described(values: State) -> str:
-    return ", ".join(f"{name} = {format_value(value)}" for name, value in values.items())

@@ -171,10 +171,10 @@ def odds_in(shield: Shield) -> Odds:
         np.asarray(risk.ends) > 0,
         np.asarray(risk.weight),
         (np.asarray(risk.low), np.asarray(risk.high)) if risk.low else None,
-        np.asarray(risk.group).astype(np.int32) if risk.group else None,
-        bool(risk.chosen),
-        None if risk.last is None else np.asarray(risk.last).astype(np.int32, copy=False),
-        None if risk.last is None else transitions_of(shield),
+        group=np.asarray(risk.group).astype(np.int32) if risk.group else None,
+        chosen=bool(risk.chosen),
+        last=None if risk.last is None else np.asarray(risk.last).astype(np.int32, copy=False),
+        hulls=None if risk.last is None else transitions_of(shield),
     )
 
 

@@ -16,9 +16,10 @@ import numpy as np
 
 from repairrl.methods.risk.drift import RATIOS, Counts, DriftTest, action_name, percent
 from repairrl.methods.risk.intervals import expected_counts
-from repairrl.methods.risk.odds import Odds, described, totals
+from repairrl.methods.risk.odds import Odds, totals
 from repairrl.models.fixpoint import ranges
 from repairrl.models.transitions import Flags, Floats, Integers, Transitions
+from repairrl.runtime.labels import described
 
 _LEVELS = 0.7 / 2.0 ** np.arange(12)
 """A *tail* of a move is the widest range of codes at one end of an axis that has at most such a chance."""

@@ -104,10 +104,8 @@ class ShieldVecEnv(ShieldedBatch, VecEnvWrapper):
     def step_wait(self) -> VecEnvStepReturn:
         observations, rewards, dones, infos = self.venv.step_wait()
         ended = np.flatnonzero(dones).tolist()
-        step, firsts = (
-            self._sights(self.observation_space, observations, infos),
-            self._first_infos(infos, ended),
-        )
+        step = self._sights(self.observation_space, observations, infos)
+        firsts = self._first_infos(infos, ended)
         arrivals = Arrivals(step, dones, np.zeros(self.num_envs, bool), firsts)
         reports, rewards = self._arrive(arrivals, rewards)
         masks = self._own_masks_in(arrivals.seen, reports)
@@ -154,12 +152,6 @@ class ShieldVecEnv(ShieldedBatch, VecEnvWrapper):
         for copy in copies:
             self._guards[copy].describe()
         self._supervisor.raise_deferred()
-
-    def close(self) -> None:
-        try:
-            super().close()
-        finally:
-            self._supervisor.close()
 
     def _mask_of(self, copy: int) -> Any:
         return self.env_method(MASKS, indices=copy)[0]
