@@ -14,10 +14,9 @@ from repairrl.errors import InputError
 from repairrl.spec.kernel import Kernel
 from repairrl.spec.lowering.expansion import Expander
 from repairrl.spec.lowering.rules import Lowered, Lowering
-from repairrl.spec.lowering.scope import Loader, Namespace, Scope, nodes
+from repairrl.spec.lowering.scope import Loader, Namespace, Scope
 from repairrl.spec.printing.layout import format_module
-from repairrl.spec.printing.official import has_refused_names
-from repairrl.spec.printing.rewriting import edited_text, flat_text, is_portable, portable_text
+from repairrl.spec.printing.rewriting import edited_text, is_portable, portable_text
 from repairrl.spec.syntax import declarations as d
 from repairrl.spec.syntax.nodes import (
     Call,
@@ -26,7 +25,6 @@ from repairrl.spec.syntax.nodes import (
     Expr,
     Name,
     Op,
-    RealType,
     Table,
     Trigger,
     Type,
@@ -329,25 +327,11 @@ class Specification:
     @property
     def portable(self) -> bool:
         """Whether Spectra itself reads `text` as RepairRL does."""
-        return not self._reread._needs_plain_form and is_portable(self._reread._origin)
+        return is_portable(self._reread._origin, self._reread.kernel)
 
     def portable_text(self) -> str:
         """Official Spectra with the same verdict and no imports. Only what has to change is rewritten."""
-        reread = self._reread
-        return (flat_text if reread._needs_plain_form else portable_text)(reread._origin, reread.kernel)
-
-    @property
-    def _needs_plain_form(self) -> bool:
-        """Whether the file has a name that Spectra refuses, a decimal or a real type, even an unused one."""
-        return (
-            self._origin.lowering.symbols.reals
-            or has_refused_names(self.name, self.variables)
-            or any(
-                isinstance(node, RealType) or (isinstance(node, Const) and isinstance(node.value, float))
-                for declaration in self._origin.namespace.module.declarations
-                for node, _ in nodes(declaration)
-            )
-        )
+        return portable_text(self._reread._origin, self._reread.kernel)
 
     def formatted(self) -> str:
         """`text` in a standard layout, with all its comments."""

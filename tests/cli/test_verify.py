@@ -37,6 +37,9 @@ def test_verdicts_and_exit_codes(cli):
         ("policy relu.onnx", "Give a model and a shield"),
         ("flight --observe x", "--observe is for `verify policy`"),
         ("flight --policy relu.onnx", "3 inputs and 1 output"),
+        ("flight --policy relu.onnx --seed 0", "Choose one"),
+        ("flight --bare", "--bare is for `verify NET.onnx PROP.vnnlib`"),
+        ("policy relu.onnx a.shield --solver-only", "--solver-only is for `verify NET.onnx"),
     ],
 )
 def test_bad_input_is_exit_2(cli, arguments, message):

@@ -73,3 +73,20 @@ def test_states_may_hold_what_an_environment_gives():
         for at, state in enumerate(STATES)
     ]
     assert runs([iter(states)]) == [STATES[:5], STATES[5:12], STATES[12:]]
+
+
+def test_a_row_with_other_keys_or_values_is_seen_among_many_that_are_alike():
+    states = [STATES[at * at % 17] for at in range(2000)]
+    usual = [{**state, "step": at, "info": None} for at, state in enumerate(states)]
+
+    def with_row(row):
+        return runs([[*usual[:1500], row, *usual[1501:]]])
+
+    row, cut = usual[1500], [states[:1501], states[1501:]]
+    assert with_row(row) == with_row(dict(reversed(row.items()))) == [states]
+    assert with_row({**row, "done": True}) == with_row({**row, "info": {"done": True}}) == cut
+    assert with_row({key.replace("info", "done"): value for key, value in {**row, "info": 1}.items()}) == cut
+    with pytest.raises(InputError, match="step 1500: mode is 'OFF'"):
+        with_row({**row, "mode": "OFF"})
+    with pytest.raises(InputError, match="step 1500: each step must be a dictionary"):
+        with_row(list(row))

@@ -63,16 +63,10 @@ class Expander(Resolver):
             raise scope.error(expr, mismatch(expr, kind, "boolean"))
         return result
 
-    def integer(self, expr: Expr, scope: Scope) -> Expr:
+    def number(self, expr: Expr, scope: Scope, *, whole: bool = False) -> Expr:
+        """An integer or, unless it must be `whole`, a real term."""
         result = self.term(expr, scope)
-        if (kind := kind_of(result, self.variables)) != "integer":
-            raise scope.error(expr, mismatch(expr, kind, "integer"))
-        return result
-
-    def number(self, expr: Expr, scope: Scope) -> Expr:
-        """An integer or a real term."""
-        result = self.term(expr, scope)
-        if (kind := kind_of(result, self.variables)) not in ("integer", "real"):
+        if (kind := kind_of(result, self.variables)) != "integer" and (whole or kind != "real"):
             raise scope.error(expr, mismatch(expr, kind, "integer"))
         return result
 
@@ -95,7 +89,7 @@ class Expander(Resolver):
     def constant(self, expr: Expr, scope: Scope) -> int:
         foreign = self.foreign
         try:
-            result = self.integer(expr, scope)
+            result = self.number(expr, scope, whole=True)
         except _CaseSplit:
             result = expr
         if not isinstance(result, Const):
@@ -105,7 +99,7 @@ class Expander(Resolver):
 
     def index(self, expr: Expr, scope: Scope) -> int:
         foreign = self.foreign
-        term = self.integer(expr, scope)
+        term = self.number(expr, scope, whole=True)
         if isinstance(term, Const):
             self.foreign = foreign
             return int(term.value)
@@ -273,7 +267,7 @@ class Expander(Resolver):
             return self._junction(
                 s.Junction(Op.AND if expr.operation == "all" else Op.OR, tuple(names)), scope
             )
-        cells = [(self.number if expr.operation == "sum" else self.integer)(name, scope) for name in names]
+        cells = [self.number(name, scope, whole=expr.operation != "sum") for name in names]
         if any(isinstance(cell, Linear) for cell in cells):
             return reals.weighted((1, cell) for cell in cells)
         if expr.operation in ("sum", "prod"):

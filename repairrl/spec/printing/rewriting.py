@@ -14,7 +14,7 @@ from repairrl.spec.lowering.scope import Namespace, nodes
 from repairrl.spec.printing import editing
 from repairrl.spec.printing.editing import Patch
 from repairrl.spec.printing.layout import format_statement
-from repairrl.spec.printing.official import flatten, official
+from repairrl.spec.printing.official import flatten, has_refused_names, official
 from repairrl.spec.syntax import declarations as d
 from repairrl.spec.syntax import nodes as s
 from repairrl.spec.syntax.naming import name_comment
@@ -163,12 +163,24 @@ def _plans(origin: ParsedFile) -> list[ClausePlan]:
     return [plan for name, plan in origin.lowering.trackers.items() if name in used]
 
 
-def is_portable(origin: ParsedFile) -> bool:
+def _needs_plain_form(origin: ParsedFile, kernel: Kernel) -> bool:
+    """Whether the file has a name that Spectra refuses, a decimal or a real type, even an unused one."""
+    module = origin.namespace.module
+    declared = (node for declaration in module.declarations for node, _ in nodes(declaration))
+    return (
+        origin.lowering.symbols.reals
+        or has_refused_names(module.name, kernel.variables)
+        or any(isinstance(node, s.RealType) or type(getattr(node, "value", 0)) is float for node in declared)
+    )
+
+
+def is_portable(origin: ParsedFile, kernel: Kernel) -> bool:
     root = origin.namespace
     plans = [*_plans(origin), *(part.plan for part in origin.parts.values())]
     statements = [*root.module.statements, *(declaration for declaration, _ in _imported(root))]
     return not (
-        any(plan.foreign for plan in plans)
+        _needs_plain_form(origin, kernel)
+        or any(plan.foreign for plan in plans)
         or any(_is_loose(each) or _uses_f(each, root) or _fails_type_check(each, root) for each in statements)
         or _plain_spaces(root.source) != root.source.text
     )
@@ -202,8 +214,8 @@ def _needs_flattening(origin: ParsedFile, imported: list[tuple[d.Declaration, Na
 def portable_text(origin: ParsedFile, kernel: Kernel) -> str:
     source, module = origin.namespace.source, origin.namespace.module
     imported = _imported(origin.namespace)
-    if _needs_flattening(origin, imported):
-        return flat_text(origin, kernel)
+    if _needs_plain_form(origin, kernel) or _needs_flattening(origin, imported):
+        return _flat_text(origin, kernel)
     patches: list[Patch] = []
     for statement in module.statements:
         span = span_of(statement)
@@ -218,7 +230,7 @@ def portable_text(origin: ParsedFile, kernel: Kernel) -> str:
     return text.rstrip() + (copies + "\n").replace("\n", source.newline) if copies else text
 
 
-def flat_text(origin: ParsedFile, kernel: Kernel) -> str:
+def _flat_text(origin: ParsedFile, kernel: Kernel) -> str:
     """The kernel, under the file's comments: the statements that they stood beside are gone."""
     source = origin.namespace.source
     notes = [comment.text for comment in source.comments(0, len(source.text))]

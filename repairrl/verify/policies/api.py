@@ -6,6 +6,7 @@ import math
 import os
 import time
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -115,7 +116,8 @@ def certify(
     if is_a(policy, "BasePolicy") and env is None and normalize is None and not bare:
         check_lone_policy(policy, model.origin)
     chains = chains_of(model, env, normalize, bare=bare)
-    copies = deployments_of(chains, current, observe, thresholds, as_listed=listed is not None)
+    deployed = partial(Deployment, shield=current, observe=observe, thresholds=thresholds)
+    copies = deployments_of(chains, partial(deployed, as_listed=listed is not None))
     seconds = math.inf if timeout is None else timeout
 
     with threadpool_limits(1, "blas"):  # the matrices are small: more threads only spin

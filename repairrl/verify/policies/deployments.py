@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,24 +24,13 @@ from repairrl.verify.readers.wrappers.chains import Chain
 from repairrl.verify.readers.wrappers.training import rows_of
 
 
-def deployments_of(
-    chains: Sequence[Chain],
-    shield: Shield,
-    observe: Observe,
-    thresholds: Thresholds | None,
-    *,
-    as_listed: bool,
-) -> list[Deployment]:
-    """One for each copy that differs from the others, and for each amount of padding in its stack of frames.
-
-    `as_listed` says that the user ordered the actions.
-    """
+def deployments_of(chains: Sequence[Chain], deployed: Callable[..., Deployment]) -> list[Deployment]:
+    """One for each copy that differs from the others, and each amount of padding in its stack of frames."""
     distinct: dict[tuple[bytes, ...], Deployment] = {}
     for chain in chains:
-        deployed = functools.partial(Deployment, chain, shield, observe, thresholds, as_listed=as_listed)
-        if (full := deployed(padded=0)).fingerprint not in distinct:
+        if (full := deployed(chain, padded=0)).fingerprint not in distinct:
             full.compare()
-        for each in (full, *(deployed(padded=count) for count in full.paddings[1:])):
+        for each in (full, *(deployed(chain, padded=count) for count in full.paddings[1:])):
             distinct.setdefault(each.fingerprint, each)
     return list(distinct.values())
 
@@ -50,7 +38,7 @@ def deployments_of(
 class Deployment:
     """`observer` gives the inputs of `model`, which makes a choice by `rule`.
 
-    `actions` has the shield's action for each choice.
+    `actions` has the shield's action for each choice. `as_listed` says that the user ordered those.
     """
 
     def __init__(

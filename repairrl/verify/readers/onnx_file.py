@@ -26,20 +26,8 @@ if TYPE_CHECKING:
 Array = NDArray[Any]
 
 # By TensorProto.DataType.
-DTYPES: dict[int, np.dtype[Any]] = {
-    code: np.dtype(name)
-    for code, name in {
-        1: "f4",
-        2: "u1",
-        3: "i1",
-        5: "i2",
-        6: "i4",
-        7: "i8",
-        9: "?",
-        10: "f2",
-        11: "f8",
-    }.items()
-}
+_TYPE_NAMES = {1: "f4", 2: "u1", 3: "i1", 5: "i2", 6: "i4", 7: "i8", 9: "?", 10: "f2", 11: "f8"}
+DTYPES: dict[int, np.dtype[Any]] = {code: np.dtype(name) for code, name in _TYPE_NAMES.items()}
 _CODES = {dtype: code for code, dtype in DTYPES.items()}
 # The operators' changelog has been read up to here. A later opset may give them another meaning.
 NEWEST_OPSET = 29
