@@ -83,7 +83,7 @@ plugins:
             docstring_section_style: list
             extensions: ["tools/manual.py:LiteralDefaults"]
             inherited_members: true
-            filters: ["!^_", "!^(STATE|strategy|with_details)$"]
+            filters: ["!^_", "!^(STATE|strategy)$"]
             members_order: source
             merge_init_into_class: true
             separate_signature: true

@@ -36,7 +36,7 @@ def _ways(claim: Record, truth: Fault, plant: Plant) -> list[Fault | None]:
     close = _close(claim, truth, plant.cell or 1)
     if kind == "late":
         ways = [Late(lag=claim["steps"])]
-    elif kind in ("lost", "slip"):
+    elif kind in ("lost", "slip") and all(done for _, done in claim["acts"]):
         ways = [Slip(acts=claim["acts"])]
     elif kind == "gain":
         ways = [Gain(gain=truth.gain if close else claim["gain"], **where)]

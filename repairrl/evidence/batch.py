@@ -173,7 +173,7 @@ class BatchLog:
         earlier, current = self._watched[trial.version], self._watched[self._version]
         old, new = self._steps(trial.version)[:3], self._steps(self._version)[:3]
         if len(old[0]) and len(failed := earlier.broken(*old).nonzero()[0]):
-            trial.fail()
+            trial.fail(failed.tolist())
             old, new = (tuple(each[failed[-1] + 1 :] for each in side) for side in (old, new))
 
         def tested(at: int) -> int:

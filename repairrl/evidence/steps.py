@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import pairwise
 from typing import Any
 
+from repairrl.evidence.faults import LONGEST_DELAY
 from repairrl.runtime import Shield, Violation
 from repairrl.runtime.checker import Finding
 from repairrl.runtime.labels import Layout, Transcoder
@@ -23,6 +24,7 @@ from repairrl.runtime.preferences import view_of
 from repairrl.variables import State, Window
 
 BATCH = 256
+_EARLIER = LONGEST_DELAY + 2
 
 Past = tuple[int | None, ...]
 """The last three packed states. None stands for a step before the start of the episode."""
@@ -53,7 +55,7 @@ class BatchMonitor:
         self._final = layout.first << 1  # Marks a step that has inputs alone.
         self._states: dict[int, int] = {}
         self._broken: dict[int, tuple[Finding, ...]] = {}
-        self._shares: dict[tuple[str, int], Fraction] = {}
+        self._shares: dict[tuple[str | None, int], Fraction] = {}
 
     @property
     def seen(self) -> list[int]:
@@ -112,7 +114,7 @@ class BatchMonitor:
         )
         return self._checker.violations(self.broken(step), window)
 
-    def admitted_share(self, name: str, step: int) -> Fraction:
+    def admitted_share(self, name: str | None, step: int) -> Fraction:
         key = (name, step & ~self._layout.everything)
         known = self._shares.get(key)
         return remember(self._shares, key, self._checker.admitted_share(*key)) if known is None else known
@@ -125,6 +127,8 @@ class Excerpt:
     `context` has the keys of up to two steps before them. `states` has, for each watched version, the last
     three states before them and then their own. `refused` are the steps that broke `version` itself.
     If `final`, the last step is an episode's final observation, and its outputs mean nothing.
+    `earlier` has the keys of more steps before, true or not. `own` is as `states`, for `version` and from one
+    state before.
     """
 
     version: int
@@ -134,12 +138,25 @@ class Excerpt:
     states: dict[int, list[int | None]]
     refused: Collection[int]
     final: bool
+    earlier: list[int]
+    own: list[int | None]
 
 
 class StepLog:
     """One copy's completed steps that nobody has looked at yet, packed as the shield in force packs them."""
 
-    STATE = ("states", "limit", "final", "refused", "untrusted", "_start", "_context", "_pasts")
+    STATE = (
+        "states",
+        "limit",
+        "final",
+        "refused",
+        "untrusted",
+        "_start",
+        "_context",
+        "_pasts",
+        "_earlier",
+        "_last",
+    )
 
     def __init__(self, keys: Keys) -> None:
         self.states: list[Any] = []
@@ -150,6 +167,8 @@ class StepLog:
         self._keys = keys
         self._start = 0
         self._context: list[int] = []
+        self._earlier: list[int] = []
+        self._last: int | None = None
 
     def follow(
         self, version: int, shield: Shield, watched: Mapping[int, BatchMonitor], window: Window
@@ -158,12 +177,12 @@ class StepLog:
         self._version, self._watched = version, watched
         self._transcode = Transcoder(shield.strategy.checker.layout, self._keys, self._keys.variables)
         self._pasts = {number: monitor.past(window) for number, monitor in watched.items()}
-        self._start = window.step + 1
+        self._start, self._last = window.step + 1, None
 
     def restart(self) -> None:
         """The next step is an episode's first. The log must be drained."""
         self._pasts = dict.fromkeys(self._watched, (None, None, None))
-        self._start, self._context = 0, []
+        self._start, self._context, self._earlier, self._last = 0, [], [], None
         self.refused, self.untrusted = set(), set()
 
     def resume(self, start: int, own: Past, pasts: dict[int, Past]) -> None:
@@ -171,6 +190,14 @@ class StepLog:
         self.restart()
         self._start, self._pasts, self.states = start, pasts, []
         self._context = self._transcode.each(state for state in own[1:] if state is not None)
+        self._earlier, self._last = self._context, own[-1]
+
+    def latest(self, steps: int) -> list[State]:
+        """The last of the first so many steps of the episode, as far back as a command can be late."""
+        keys = [*self._earlier, *self._transcode.each(self.states[-_EARLIER:])]
+        return [
+            *map(self._keys.decode, keys[: len(keys) + steps - self._start - len(self.states)][-_EARLIER:])
+        ]
 
     @property
     def pasts(self) -> Mapping[int, Past]:
@@ -191,7 +218,8 @@ class StepLog:
         }
         self._pasts = {version: tuple(each[-3:]) for version, each in states.items()}
         gaps = sorted(step - first for step in self.untrusted if 0 <= step - first < len(keys))
-        refused, final = self.refused, self.final
+        refused, final, earlier, own = self.refused, self.final, self._earlier, [self._last, *self.states]
+        self._earlier, self._last = (earlier + keys[-_EARLIER:])[-_EARLIER:], own[-1]
         self._advance(first + len(keys))
         for gap, end in pairwise([-1, *gaps, len(keys)]):
             start, context = gap + 1, self._context if gap < 0 else []
@@ -205,6 +233,8 @@ class StepLog:
                     parts,
                     refused,
                     final and end == len(keys),
+                    (earlier + keys[max(0, start - _EARLIER) : start])[-_EARLIER:],
+                    own[start : end + 1],
                 )
             self._context = (context + keys[start:end])[-2:]
 
@@ -230,11 +260,13 @@ class Trial:
     and the earlier one does not. `names` are the assumptions of the earlier version that have been broken.
     """
 
-    STATE = ("version", "names", "_total", "_each")
+    STATE = ("version", "names", "_total", "_each", "clean", "longest_gap")
+    clean = longest_gap = 0
+    """The steps since it last failed, and the most that there have been between two failures."""
 
     def __init__(self, version: int, names: Collection[str]) -> None:
         self.version, self.names = version, names
-        self._total = 0
+        self._total = self.clean = self.longest_gap = 0
         self._each: Counter[str] = Counter()
 
     def add(self, run: Excerpt, watched: Mapping[int, BatchMonitor]) -> None:
@@ -242,20 +274,36 @@ class Trial:
         steps = earlier.steps(run.states[self.version], run.final)
         pairs = list(zip(steps, current.steps(run.states[run.version], run.final), strict=True))
         if failed := {step for step in set(steps) if earlier.broken(step)}:
-            last = max(at for at, step in enumerate(steps) if step in failed)
-            pairs = pairs[last + 1 :]
-            self.fail()
+            places = [at for at, step in enumerate(steps) if step in failed]
+            pairs = pairs[places[-1] + 1 :]
+            self.fail(places)
         for pair, count in Counter(pairs).items():
             self.count(self.tested(earlier, current, *pair), count)
 
-    def fail(self) -> None:
-        self._total, self._each = 0, Counter()
+    def carry_on(self, other: Trial, *, tests: bool) -> None:
+        """Go on from its trial under an earlier repair. The `tests` count if nothing has failed since."""
+        self.longest_gap, self.clean = other.longest_gap, other.clean
+        if tests:
+            self._total, self._each = other._total, other._each.copy()
+
+    def fail(self, places: Sequence[int]) -> None:
+        """It failed at these places among the next steps."""
+        gaps = (later - earlier - 1 for earlier, later in pairwise([-1 - self.clean, *places]))
+        self.longest_gap = max(self.longest_gap, *gaps)
+        self._total, self._each, self.clean = 0, Counter(), 0
 
     def tested(self, earlier: BatchMonitor, current: BatchMonitor, old: int, new: int) -> tuple[str, ...]:
         """The assumptions that a step tests, given as each of the two versions packs it."""
-        return tuple(n for n in self.names if earlier.admitted_share(n, old) < current.admitted_share(n, new))
+        # An assumption that is gone may have become part of another, so then all of them count together.
+        subjects = (
+            (name, name if name in current.shield.strategy.checker.checks else None) for name in self.names
+        )
+        return tuple(
+            n for n, of in subjects if earlier.admitted_share(of, old) < current.admitted_share(of, new)
+        )
 
     def count(self, tested: tuple[str, ...], times: int) -> None:
+        self.clean += times
         self._total += times * bool(tested)
         self._each.update(dict.fromkeys(tested, times))
 
@@ -263,3 +311,7 @@ class Trial:
         """How many more tests it needs at least. Each assumption must have its share of the `wait`."""
         share = math.ceil(wait / max(1, len(self.names)))
         return max([0, wait - self._total, *(share - self._each[name] for name in self.names)])
+
+    @property
+    def tests(self) -> int:
+        return self._total

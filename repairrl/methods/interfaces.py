@@ -108,6 +108,13 @@ class Watcher(ABC):
 class Repairer(ABC):
     """Which dynamics explain the steps seen, and what filter do they give?"""
 
+    rescores = False
+    """Whether it is given a `diagnosis`, and its versions are scored again, refereed and left by default."""
+
+    def rewires(self, specification: Specification, original: Shield) -> bool:
+        """Whether it can plan for commands that are late, are lost or slip."""
+        return False
+
     @abstractmethod
     def repair(self, request: Request, secure: Callable[[Repair], None]) -> Repair:
         """The best repair. Those given to `secure` on the way serve if the time runs out."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -9,14 +10,18 @@ from functools import cached_property
 from typing import Any
 
 from repairrl.engines import get_learner, get_oracle
-from repairrl.errors import NoRepairError, ToolError
+from repairrl.errors import InputError, NoRepairError, ToolError
+from repairrl.evidence.diagnosis import Diagnosis
 from repairrl.evidence.experience import Experience
+from repairrl.evidence.faults import Fault
 from repairrl.methods.interfaces import repairer_of
-from repairrl.repair.result import Breach, Change, Repair, given_up
+from repairrl.repair.result import Breach, Change, Repair, Report, given_up
 from repairrl.runtime import Shield, Violation
 from repairrl.runtime.tables import MODEL, Preferences
 from repairrl.spec import Specification
 from repairrl.variables import Window
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +30,8 @@ class Request:
 
     The `windows` are new, and the version in force forbids them. `causes` led to the earlier repairs, and
     `sightings` are other steps that the original forbids. `statistics` are the method's watcher's.
+
+    A `diagnosis` that `stands_alone` replaces the earlier repairs, and has all the steps that still count.
     """
 
     specification: Specification
@@ -36,6 +43,9 @@ class Request:
     sightings: Sequence[Window]
     experience: Experience
     statistics: Any
+    diagnosis: Diagnosis | None
+    stands_alone: bool
+    current_report: Report
     keep_guarantees: bool
     ranks: bool
     oracle: str
@@ -44,7 +54,29 @@ class Request:
     @property
     def evidence(self) -> list[Window]:
         """All the steps. Those that caused no repair come last, so that they do not change its outcome."""
-        return [*self.causes, *self.windows, *self.sightings]
+        return [*self.causes, *map(shortened, self.windows), *self.sightings]
+
+    @property
+    def faults(self) -> tuple[Fault, ...]:
+        return () if self.diagnosis is None else self.diagnosis.faults
+
+    @property
+    def unexplained(self) -> list[Window]:
+        """The steps that a change to the process must admit, each with the command that acted."""
+        if self.diagnosis is not None and self.stands_alone:
+            return [*(window for window in self.evidence if not window.step), *self.diagnosis.lawless]
+        return [*self.causes, *self.sightings, *map(shortened, self.windows)]
+
+    @property
+    def admitting(self) -> Specification | None:
+        """The specification in force as it is monitored, unless its steps no longer count."""
+        spec = self.current_specification
+        usual = [each.name for each in spec.assumptions if each.reserve is not None]
+        return None if self.stands_alone else spec.edited(dict.fromkeys(usual)) if usual else spec
+
+    @property
+    def breaches(self) -> tuple[Breach, ...]:
+        return tuple(Breach(violation.name, violation.step, violation.values) for violation in self.broken)
 
     @cached_property
     def broken(self) -> list[Violation]:
@@ -54,17 +86,17 @@ class Request:
         """The best edit to written formulas that admits these steps."""
         from repairrl.repair.search import find_repair
 
+        experience = self.diagnosis.experience if self.diagnosis and self.stands_alone else self.experience
         return find_repair(
             specification,
             windows,
-            experience=self.experience,
             actions=self.original.actions,
             keep_guarantees=self.keep_guarantees,
             ranks=self.ranks,
             oracle=get_oracle(self.oracle),
             learner=get_learner(self.learner),
             timeout=None,
-            **options,
+            **{"experience": experience, **options},
         )
 
     @cached_property
@@ -99,18 +131,40 @@ class Request:
         )
 
 
+def shortened(window: Window) -> Window:
+    """Without the earlier steps, which only say what commands are on their way."""
+    return Window(window.step, window.states[-3:])
+
+
 def repaired(request: Request, secure: Callable[[Repair], None]) -> Repair:
+    """If the diagnosis leads to nothing that admits the new steps, all the steps are learnt without it."""
     began = time.monotonic()
 
-    def finished(repair: Repair) -> Repair:
-        _check(repair, request)
-        return replace(repair, seconds=time.monotonic() - began)
+    def attempt(request: Request) -> Repair:
+        def finished(repair: Repair) -> Repair:
+            _check(repair, request)
+            seconds, afresh = time.monotonic() - began, repair.afresh or request.stands_alone
+            return replace(repair, seconds=seconds, faults=request.faults, afresh=afresh)
 
-    return finished(repairer_of(request.original).repair(request, lambda repair: secure(finished(repair))))
+        return finished(
+            repairer_of(request.original).repair(request, lambda repair: secure(finished(repair)))
+        )
+
+    try:
+        return attempt(request)
+    except (NoRepairError, InputError):
+        if not (request.windows and request.faults):
+            raise
+        logger.debug("The diagnosis led to no repair.", exc_info=True)
+    plain = replace(request, diagnosis=None, stands_alone=False, current_specification=request.specification)
+    return replace(attempt(plain), faults=(Fault("other"),))
 
 
 def _check(repair: Repair, request: Request) -> None:
-    if repair.shield is None or any(map(repair.shield.broken_by, request.windows)):
+    # A window that does not reach back to the command that acted says nothing.
+    depth = max((fault.steps + 1 for fault in request.faults), default=0)
+    windows = [window for window in request.windows if len(window.states) > min(depth, window.step)]
+    if repair.shield is None or any(map(repair.shield.broken_by, windows)):
         raise NoRepairError("No change admits the step.")
     kept = {(each.temporal, each.body, each.parameters) for each in repair.specification.guarantees}
     faults = [

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import fields, is_dataclass
 from functools import cache
 from typing import Any
@@ -130,3 +130,10 @@ class Sampled:
         sampled = object.__new__(pkgutil.resolve_name("repairrl.models.sampled:Sampled"))
         vars(sampled).update(untested={}, counts=[])
         return sampled
+
+
+def complete_constraints(constraints: Iterable[Any]) -> None:
+    """Those of earlier releases lack the last slot."""
+    for constraint in constraints:
+        if constraint is not None and not hasattr(constraint, "reserve"):
+            object.__setattr__(constraint, "reserve", None)

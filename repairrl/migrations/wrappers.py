@@ -36,6 +36,7 @@ def upgraded(version: int, attributes: dict[str, Any]) -> dict[str, Any]:
     table = guards[0]._table if version == 1 else guards[0].table
     archive = supervisor._archive if version == 1 else supervisor.versions.archive
     options = {name: value for name, value in vars(attributes["_settings"]).items() if name not in _METHOD}
+    options.setdefault("restore_after", None)
     if journal := archive._journal:
         options["journal"] = journal.folder if version == 1 else journal.arguments[0]
     if saved := attributes.get("_saved_kwargs"):

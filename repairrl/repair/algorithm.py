@@ -40,7 +40,7 @@ class Search:
 
     Before the first, it hands worse ones to `secure`, each better than the last, in case time runs out.
     With `every`, repairs that lose to the first are worked out too. Unless `wishful`, no implausible edit
-    may save the protected guarantees.
+    may save the protected guarantees. With `keep_safety` there is no repair that touches a safety guarantee.
     """
 
     def __init__(
@@ -51,11 +51,12 @@ class Search:
         keep_guarantees: bool,
         every: bool,
         wishful: bool,
+        keep_safety: bool,
     ) -> None:
         self._problem, self._publish = problem, secure
         self._keep_guarantees, self._every, self._wishful = keep_guarantees, every, wishful
         space = self._space = EditSpace(problem)
-        self._rare = RareFaults(problem)
+        self._keep_safety, self._rare = keep_safety, RareFaults(problem, bounds=not keep_safety)
         self._lossless = Candidates(problem, space)
         self._possible = Candidates(
             problem, space, problem.unprotected, partial(self._rare.rescue, aside=problem.unprotected)
@@ -79,6 +80,8 @@ class Search:
             protected = tuple(g.name for g in self._problem.original.guarantees if g.protected)
             raise NoRepairError("Only an implausible repair keeps the protected guarantees.", protected)
         fallback = self._fallback(head)
+        if self._keep_safety and any(each.name not in self._problem.goals for each in fallback.weakenings):
+            raise NoRepairError("No repair keeps the safety guarantees.")
         if fallback.weakenings:
             self._publish(self._with_doubt(fallback))
         while head is not None:

@@ -51,14 +51,11 @@ class Explainer:
     def changes(self, outcome: Outcome, *, detailed: bool) -> tuple[Change, ...]:
         weakenings = {weakening.name: weakening for weakening in outcome.weakenings}
         changes = []
-        for old, new in _differences(self._current, outcome.spec):
-            subject = new or old
-            assert subject is not None
-            change = Change(subject.side, subject.name, _text(old), _text(new), "")
-            if subject.name in weakenings:
-                change = self._weakened(change, outcome, weakenings[subject.name], detailed)
-            elif subject.name in (*outcome.candidate.names, *outcome.candidate.extras):
-                change = replace(change, reason=_why_edited(outcome, subject.name))
+        for change in differences(self._current, outcome.spec):
+            if change.name in weakenings:
+                change = self._weakened(change, outcome, weakenings[change.name], detailed)
+            elif change.name in (*outcome.candidate.names, *outcome.candidate.extras):
+                change = replace(change, reason=_why_edited(outcome, change.name))
             else:
                 change = replace(change, reason="All the violations together call for another edit.")
             changes.append(change)
@@ -183,9 +180,7 @@ def _why_edited(outcome: Outcome, name: str) -> str:
     return " ".join(dict.fromkeys(edit.reason() for edit in edits))
 
 
-def _differences(
-    old: Specification, new: Specification
-) -> Iterator[tuple[Constraint | None, Constraint | None]]:
+def differences(old: Specification, new: Specification) -> Iterator[Change]:
     """Unchanged formulas are matched by what they say, since unnamed ones are renumbered by a deletion."""
     before, after = ({c.name: c for c in spec.constraints} for spec in (old, new))
     for name in [name for name, constraint in before.items() if after.get(name) is constraint]:
@@ -198,8 +193,13 @@ def _differences(
             twin = name if name in twins else twins[0]
             twins.remove(twin)
             del before[name], after[twin]
-    return ((before.get(name), after.get(name)) for name in {**before, **after})
+    for name, subject in {**before, **after}.items():
+        yield Change(subject.side, name, _text(before.get(name)), _text(after.get(name)), "")
 
 
 def _text(constraint: Constraint | None) -> str | None:
-    return None if constraint is None else format_constraint(constraint)
+    if constraint is None:
+        return None
+    return format_constraint(constraint) + f" // @reserve {constraint.reserve}" * (
+        constraint.reserve is not None
+    )

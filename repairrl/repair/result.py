@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 from repairrl._support.resources import render
+from repairrl.evidence.faults import Fault
 from repairrl.game.plays import Play, play_table
 from repairrl.runtime import Shield
 from repairrl.spec import Specification
@@ -87,6 +88,9 @@ class Report:
         region: How the winning region changed. None if there was no time to count.
         alternatives: The changes of the runners-up, if any were asked for.
         passed_over: A likelier edit that admits the same steps, under which the guarantees cannot be kept.
+        faults: What is wrong with the world, as a live repair has diagnosed it.
+        reserve: Through how many faults the shield keeps the guarantees. None if through any number.
+        afresh: Whether it replaces the earlier repairs, and need not admit the steps behind them.
         inputs: The names of the environment's variables.
         outputs: The names of the system's variables.
     """
@@ -99,6 +103,9 @@ class Report:
     region: RegionChange | None = None
     alternatives: tuple[tuple[Change, ...], ...] = ()
     passed_over: tuple[Change, ...] = ()
+    faults: tuple[Fault, ...] = ()
+    reserve: int | None = None
+    afresh: bool = field(default=False, repr=False)
     inputs: tuple[str, ...] = field(default=(), repr=False)
     outputs: tuple[str, ...] = field(default=(), repr=False)
 

@@ -46,8 +46,9 @@ class SearchOptions:
 
     `current` is the specification in force, if that is no longer the original. `unrecorded` names variables
     whose values in the windows were filled in by the monitor. With `or_best_effort`, protected guarantees
-    that cannot be kept give a shield that only tries for them, in place of `NoRepairError`. `secure` is
-    given each fallback, for a caller that keeps the deadline itself.
+    that cannot be kept give a shield that only tries for them, in place of `NoRepairError`. With
+    `keep_safety`, any safety guarantee that cannot be kept gives that error. `secure` is given each fallback,
+    for a caller that keeps the deadline itself.
     """
 
     actions: Sequence[State] | None = None
@@ -63,6 +64,7 @@ class SearchOptions:
     experience: Experience | None = None
     protect: Collection[str] = ()
     or_best_effort: bool = False
+    keep_safety: bool = False
     secure: Callable[[Repair], None] | None = None
 
 
@@ -246,7 +248,8 @@ class _Session:
             self._secure,
             keep_guarantees=options.keep_guarantees,
             every=options.alternatives > 0,
-            wishful=not options.or_best_effort,
+            wishful=not (options.or_best_effort or options.keep_safety),
+            keep_safety=options.keep_safety,
         )
         outcomes = search.ranked()
         try:

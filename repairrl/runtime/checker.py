@@ -168,10 +168,18 @@ class Checker:
         )
         return assignments(lawful.at(step & ~mask), mask, free)
 
-    def admitted_share(self, name: str, step: int) -> Fraction:
+    def successors(self, step: int) -> Choices:
+        """The states that the assumptions let follow the step's state before."""
+        return self._following.at(step & ~self.layout.everything)
+
+    @cached_property
+    def _following(self) -> Conjunction:
+        return self.conjunction(self._assumed, self.layout.everything)
+
+    def admitted_share(self, name: str | None, step: int) -> Fraction:
         """How many inputs this assumption admits after the step's state before, as a share of all codes.
 
-        An assumption that the specification lacks admits every input.
+        An assumption that the specification lacks admits every input. None stands for all the written ones.
         """
         diagrams, everything = self.diagrams, self.layout.everything
         if self.dynamics is not None and name == MODEL:
@@ -181,8 +189,8 @@ class Checker:
             )
         choices = self.valid(everything)
         for check in self.assumptions:
-            if check.name == name:
-                for root in (*map(self._rule.__getitem__, (name, *check.needs)), check.viable):
+            if name in (check.name, None):
+                for root in (*map(self._rule.__getitem__, (check.name, *check.needs)), check.viable):
                     choices = diagrams.both(choices, diagrams.at(root, step, everything))
         return share(diagrams.project(choices, (~self.layout.inputs.free).__and__))
 

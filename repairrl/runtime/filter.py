@@ -34,6 +34,10 @@ class Dynamics(ABC):
         """How many `successors` there are."""
         return sum(1 for _ in self.successors(step))
 
+    def bounds(self, step: int) -> list[int]:
+        """Each input's least and greatest code among the `successors`, for a method that `rescores`."""
+        raise NotImplementedError
+
 
 class Filter(ABC):
     """Which actions are allowed, given the step and the episode's memory.

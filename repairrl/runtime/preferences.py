@@ -218,15 +218,15 @@ class RepairedStrategy(Strategy):
 
     def _preferred(self, own: ActionSet, wished: Choices, step: int, playable: Choices = ANY) -> Choices:
         both = self.diagrams.both
-        if isinstance(self.filter, FilterWithMemory):
-            return both(playable, own.choices)
-        # With no way back of its own, it is no worse off than the original.
-        permitted = both(playable, self.careful(step) if own.decision.stuck else own.choices)
-        choices = both(permitted, wished)
-        if choices is NONE:
-            choices = both(playable, own.choices)
-            for effort in self._safety_efforts(step):
-                choices = choices if (narrowed := both(choices, effort)) is NONE else narrowed
+        choices = both(playable, own.choices)
+        if isinstance(self.filter, FilterWithMemory) or (
+            own.decision.in_winning_region and not self._best_effort
+        ):
+            return choices
+        if own.decision.stuck:  # With no way back of its own, it is no worse off than the original.
+            return both(both(playable, self.careful(step)), wished)
+        for effort in (*self._safety_efforts(step), wished):
+            choices = choices if (narrowed := both(choices, effort)) is NONE else narrowed
         return choices
 
     def _advise(self, own: ActionSet, wished: Choices, step: int, pursuing: str | None) -> ActionSet:

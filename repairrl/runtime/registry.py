@@ -24,6 +24,7 @@ DEFAULT = "symbolic"
 
 register(DEFAULT, "repairrl.methods.symbolic")
 register("grid", "repairrl.methods.grid", "model")
+register("late", "repairrl.methods.late")
 register("risk", "repairrl.methods.risk", "risk", "horizon", "confidence")
 
 

@@ -11,6 +11,7 @@ from types import MappingProxyType
 
 from repairrl._support.files import StrPath, read_text
 from repairrl.errors import InputError
+from repairrl.migrations import pickles
 from repairrl.spec.kernel import Kernel
 from repairrl.spec.lowering.expansion import Expander
 from repairrl.spec.lowering.rules import Lowered, Lowering
@@ -375,6 +376,7 @@ def _restore(
     text: str, path: Path | None, imports: Mapping[str, str], changes: Mapping[str, Constraint | None]
 ) -> Specification:
     specification = Specification.parse(text, path=path, imports=imports)
+    pickles.complete_constraints(changes.values())
     return specification.edited(changes) if changes else specification
 
 

@@ -1,56 +1,96 @@
-"""All that the supervisor gathers from ordinary steps, for later repairs and for a return."""
+"""All that the supervisor gathers from ordinary steps: for a diagnosis, later repairs and a return."""
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+
 from repairrl.evidence.batch import BatchLog
+from repairrl.evidence.diagnosis import Diagnosis, diagnose
 from repairrl.evidence.experience import Experience
 from repairrl.evidence.steps import BATCH, BatchMonitor, Excerpt, Keys, StepLog, Trial, sightings
+from repairrl.evidence.trail import Outlook, Stretch, Trail
 from repairrl.methods.interfaces import repairer_of
+from repairrl.runtime.monitor import packed_states
+from repairrl.runtime.preferences import view_of
 from repairrl.supervisor.journal.archive import Archive
+from repairrl.supervisor.journal.history import SWAPS, Entry
 from repairrl.supervisor.settings import Settings
+from repairrl.supervisor.track import Track
+from repairrl.variables import Window
 
 # A return may come this share of its wait late, so that a trial that stands still does not slow each step.
 _LATENESS = 1 / 32
 _MOST_LOGGED = 1 << 15
 # A watcher's test takes as long as several steps of a large batch.
 _WATCHER_DELAY = 16
+# By default a fault is over after so many steps and tests without it, and so many times its longest pause.
+LEAST_STEPS, _LEAST_TESTS, _PAUSES = 150, 64, 4
+# With too few tests, the original is tried all the same after so many times that wait.
+_UNTESTED = 4
+# The steps of each copy until a new explanation is scored again. The interval then doubles.
+_FIRST_INTERVAL, _LAST_INTERVAL = 16, 1 << 16
 
 
 class StepEvidence:
-    """`watched` has a monitor for each version that the logs must follow, and `steps` counts all copies'."""
+    """`watched` has a monitor for each version that the logs must follow, and `steps` counts all copies'.
 
-    STATE = ("experience", "steps", "watched", "watcher", "_trials", "_wait")
+    The version in force is to be scored again when `steps` reaches `due`.
+    """
 
-    def __init__(self, archive: Archive, settings: Settings) -> None:
-        self._archive, self._settings = archive, settings
+    STATE = ("experience", "steps", "watched", "watcher", "_trials", "trail", "due", "_anchor")
+
+    def __init__(self, archive: Archive, settings: Settings, copies: int) -> None:
+        self._archive, self._settings, self._copies = archive, settings, copies
         self.keys = Keys(archive.shield(0))
-        self.experience = Experience(self.keys.decode)
-        self.steps = 0
+        self.experience, self.trail = Experience(self.keys.decode), Trail()
+        self.steps = self._anchor = 0
+        self.due: int | None = None
         self.watched: dict[int, BatchMonitor] = {}
         self._trials: dict[int, list[Trial]] = {}
-        original, restores = archive.shield(0), settings.restore_after is not None
-        self.watcher = repairer_of(original).watcher(original, self.keys, restores=restores)
+        original, repairer = archive.shield(0), repairer_of(archive.shield(0))
+        self.rescores = repairer.rescores and settings.on_violation == "repair"
+        self.watcher = repairer.watcher(original, self.keys, restores=isinstance(settings.restore_after, int))
         self.follow()
 
     def follow(self) -> None:
         """Take up the version now in force. The logs must be drained."""
         history, settings = self._archive.history, self._settings
         lineage = history.lineage()
-        self._version = history.version
+        latest = next(entry for entry in reversed(history.entries) if entry.kind in SWAPS)
+        self._version, self._doublings = history.version, history.relapses
         if self.watcher is not None:
             self.watcher.follow(self._archive.shield(self._version))
-        self._wait = (settings.restore_after or 0) << history.relapses
-        versions = [0, *(entry.version for entry in lineage if self._wait)]
+        versions = (
+            [0, *(entry.version for entry in lineage)] if isinstance(settings.restore_after, int) else [0]
+        )
+        # A version with a new law is broken as soon as the old one holds again, and needs no trial.
+        if any(fault.always and fault.in_commands for fault in history.report.faults):
+            versions = [0]
+        elif settings.restore_after == "auto" and self.rescores:
+            versions = [0, self._version]
         self.watched = {
             version: BatchMonitor(self._archive.shield(version), self.keys)
             for version in (versions if lineage and settings.on_violation == "repair" else ())
         }
-        # Only a repair may prove needless, and then the trials of the version before it go on.
-        if history.entries[-1].kind not in ("repair", "withdrawal"):
-            self._trials = {}
-        if self._version not in self._trials:
-            earlier = list(self.watched)[:-1]
-            self._trials[self._version] = [self._trial(version, at) for at, version in enumerate(earlier)]
+        self._follow_trials(latest)
+        if latest.kind == "rollback":
+            self.trail = Trail()
+        if latest.kind != "repair" or latest.violations:
+            self._anchor = self.steps
+        self.postpone()
+
+    def _follow_trials(self, swap: Entry) -> None:
+        """A repair may prove needless, and then the trials of the version before it go on."""
+        before = self._trials.get(swap.parent or 0, []) if swap.kind == "repair" else []
+        if swap.kind != "withdrawal":
+            self._trials = {swap.parent or 0: before}
+        if not self._trials.get(self._version):
+            trials = [self._trial(version, at) for at, version in enumerate(list(self.watched)[:-1])]
+            self._trials[self._version] = trials
+            if trials and before:
+                trials[0].carry_on(before[0], tests=not swap.violations)
 
     def _trial(self, version: int, depth: int) -> Trial:
         later = self._archive.history.lineage()[depth:]
@@ -58,6 +98,25 @@ class StepEvidence:
         checks = self._archive.shield(version).strategy.checker.checks.values()
         assumptions = [check.name for check in checks if check.side == "assumption"]
         return Trial(version, [name for name in assumptions if name in broken] or assumptions)
+
+    def postpone(self) -> None:
+        interval = min(
+            max(self.steps - self._anchor, _FIRST_INTERVAL * self._copies), _LAST_INTERVAL * self._copies
+        )
+        self.due = self.steps + interval if self.rescores and self._archive.history.report.faults else None
+
+    def hasten(self, *, always: bool = False) -> None:
+        """A guarantee has broken, so the explanation may be out of date."""
+        if self.due is not None and (
+            always or self.steps - self._anchor > 4 * _FIRST_INTERVAL * self._copies
+        ):
+            self._anchor = self.due = self.steps
+
+    @property
+    def is_due(self) -> bool:
+        return self.due is not None and self.steps >= self.due
+
+    # Taking steps in
 
     def absorb(self, log: StepLog) -> None:
         self.steps += len(log.states)
@@ -78,6 +137,10 @@ class StepEvidence:
     def _learn(self, run: Excerpt) -> None:
         known = len(run.context)
         self.experience.add(run.start - known, run.context + run.keys, known=known)
+        if self.rescores:
+            states = run.states[0][2:] if 0 in run.states else run.own
+            states[0] = states[0] if run.context else None
+            self.trail.add(Stretch(self.steps, self._copies, run.start, run.earlier, states))
         if 0 in run.states:
             for violations in sightings(run, self.watched[0]):
                 self._archive.sightings.add(run.version, violations)
@@ -102,13 +165,80 @@ class StepEvidence:
         return min(most, self.batch(copies))
 
     def batch(self, copies: int) -> int:
-        """How many steps each copy may log before a return could be due."""
-        if not self._wait or not self._trials[self._version]:
-            return BATCH
-        soonest = min(trial.remaining(self._wait) for trial in self._trials[self._version])
-        return min(BATCH, max(soonest, int(self._wait * _LATENESS)) // copies + 1)
+        """How many steps each copy may log before a return or a new score could be due."""
+        trials = self._trials[self._version]
+        soonest = [
+            max(self._remaining(trial), int(self._wait(trial.longest_gap) * _LATENESS)) for trial in trials
+        ]
+        soonest += [] if self.due is None else [max(self.due - self.steps, 0)]
+        return min([BATCH, *(steps // copies + 1 for steps in soonest)])
 
-    def passed(self) -> tuple[Trial, int] | None:
-        """The trial of the strongest earlier version that has held for long enough, and how long that is."""
-        passing = (trial for trial in self._trials[self._version] if not trial.remaining(self._wait))
-        return next(((trial, self._wait) for trial in passing), None)
+    # What they say
+
+    def _wait(self, pause: int) -> int:
+        given = self._settings.restore_after
+        wait = given if isinstance(given, int) else max(LEAST_STEPS * self._copies, _PAUSES * pause)
+        return wait << self._doublings
+
+    def _remaining(self, trial: Trial) -> int:
+        wait = self._wait(trial.longest_gap)
+        if isinstance(self._settings.restore_after, int):
+            return trial.remaining(wait)
+        return max(0, wait - trial.clean, (_LEAST_TESTS << self._doublings) - trial.tests)
+
+    def _has_stopped(self, steps: int, tests: int, pause: int) -> bool:
+        return self._settings.restore_after == "auto" and steps >= self._wait(pause) and tests >= _LEAST_TESTS
+
+    def passed(self) -> Trial | None:
+        """The trial of the strongest earlier version that has held for long enough."""
+        return next((trial for trial in self._trials[self._version] if not self._remaining(trial)), None)
+
+    def untested(self) -> Trial | None:
+        """The default trial, if it has held for many times its wait and still lacks the tests."""
+        trials = self._trials[self._version] if self._settings.restore_after == "auto" else ()
+        return next(
+            (trial for trial in trials if trial.clean >= _UNTESTED * self._wait(trial.longest_gap)), None
+        )
+
+    @cached_property
+    def _outlook(self) -> Outlook:
+        return Outlook(self._archive.shield(0), self.keys)
+
+    @cached_property
+    def _rewires(self) -> bool:
+        original = self._archive.shield(0)
+        return repairer_of(original).rewires(self._archive.specification(0), original)
+
+    def begin(self) -> None:
+        """The original has just failed. The steps before this are only a sample of what the actions do."""
+        self.trail.since = max(self.trail.since, self.steps - 2 * _FIRST_INTERVAL * self._copies)
+
+    def diagnose(self, tracks: Sequence[Track]) -> Diagnosis | None:
+        """Explain the trail, with the latest observations that are violations. The logs must be drained."""
+        if not (self.rescores and self._outlook.applies):
+            return None
+        latest = [self._stretch(track) for track in tracks if track.decision and track.decision.violations]
+        steps = self._outlook.steps([*self.trail, *filter(None, latest)], self.trail.since)
+        if steps is None:
+            return None
+        replaced = any(fault.always for fault in self._archive.history.report.faults)
+        forgets = replaced or self._settings.restore_after == "auto"
+        return diagnose(
+            self._outlook, steps, rewire=self._rewires, stopped=self._has_stopped if forgets else None
+        )
+
+    def _stretch(self, track: Track) -> Stretch | None:
+        past, original = track.past(), self._archive.shield(0)
+        if not past.states or track.steps in track.log.untrusted:
+            return None
+        checker = original.strategy.checker
+        before = packed_states(checker, view_of(Window(past.step, past.states[-3:]), original.tables))[-1]
+        earlier = [self.keys.pack_known(state)[0] for state in past.states]
+        states = [before, checker.layout.inputs.pack(track.inputs)]
+        return Stretch(self.steps + 1, self._copies, track.steps, earlier, states)
+
+    def start_afresh(self, diagnosis: Diagnosis) -> None:
+        """The steps before this diagnosis no longer count."""
+        self.trail.since = diagnosis.since if diagnosis.fresh else self.trail.since
+        rewired = any(fault.in_commands for fault in diagnosis.faults)
+        self.experience.periods = [Counter()] if rewired else diagnosis.experience.periods

@@ -15,6 +15,12 @@ if TYPE_CHECKING:
     from repairrl.repair.result import Repair
 
 NOISE = "What was repaired lately rests on the readings of a sensor that has drifted."
+STOPPED = "The fault has stopped: the original assumptions explain the latest steps best."
+RETRIED = "The trial of the original is over, and the version that was refuted is in force again."
+UNTESTED = (
+    "The shield seldom allows a step that would show whether the fault is over, and a protected guarantee "
+    "is at stake. If the plant is mended, call rollback(0)"
+)
 
 
 class Tally:
@@ -37,7 +43,8 @@ def repaired(entry: Entry, repair: Repair) -> Iterator[str]:
         f"{c.name} {'deleted' if c.after is None else 'added' if c.before is None else 'rewritten'}"
         for c in entry.changes
     )
-    yield f"{_occasion(entry)}. Repaired as version {entry.version}: {edits}."
+    causes = "".join(f" {fault.describe()}" for fault in repair.faults if fault.kind != "other")
+    yield f"{_occasion(entry)}.{causes} Repaired as version {entry.version}: {edits}."
     if repair.passed_over:
         names = ", ".join(change.name for change in repair.passed_over)
         yield (
@@ -88,6 +95,18 @@ def drifted_sensor(names: Collection[str]) -> str:
 
 def returned(names: Collection[str], wait: int) -> str:
     return f"The earlier form of {', '.join(names)} has held on {wait} steps that put it to the test."
+
+
+def tried(steps: int) -> str:
+    return f"The shield has allowed few tests in {steps} steps without the fault, so the original is tried."
+
+
+def refuted(version: int, *, stalled: bool) -> str:
+    what = "The way back to the winning region never ends" if stalled else "The guarantees keep breaking"
+    return (
+        f"{what} under version {version}, so it is refuted. The original is in force, and violations are not "
+        "repaired while it is on trial."
+    )
 
 
 def _occasion(entry: Entry) -> str:

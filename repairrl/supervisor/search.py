@@ -13,7 +13,9 @@ from typing import TYPE_CHECKING
 from repairrl._support.limits import Job, JobStatus, Report, run_bounded
 from repairrl._support.workers import stand_by
 from repairrl.errors import LimitError, RepairRLError
+from repairrl.evidence.diagnosis import Diagnosis
 from repairrl.runtime import registry
+from repairrl.runtime.preferences import view_of
 from repairrl.supervisor.evidence import StepEvidence
 from repairrl.supervisor.journal.archive import Archive
 from repairrl.supervisor.settings import Settings
@@ -40,13 +42,15 @@ class Searcher:
             run_bounded(self._preparation(), timeout=math.inf if self._uses_worker else None)
 
     def start(
-        self, incidents: Sequence[Incident], windows: Sequence[Window], evidence: StepEvidence
+        self, incidents: Sequence[Incident], evidence: StepEvidence, diagnosis: Diagnosis | None
     ) -> PendingRepair:
         """Unless the settings say `background`, the search is over when this returns."""
-        from repairrl.methods.repairing import Request, repaired
+        from repairrl.methods.repairing import Request, repaired, shortened
 
         archive, settings, version = self._archive, self._settings, self._archive.history.version
         alarms = [(each.violations, each.statistics) for each in incidents if each.statistics is not None]
+        windows = [view_of(incident.past, archive.shield(0).tables) for incident in incidents]
+        faults = (*archive.history.report.faults, *(diagnosis.faults if diagnosis else ()))
         secured: list[Repair] = []
         job: Job[Repair] | JobStatus[Repair]
         try:
@@ -56,10 +60,15 @@ class Searcher:
                 current_specification=archive.specification(version),
                 current=archive.shield(version),
                 windows=windows,
-                causes=[window for entry in archive.history.lineage() for window in entry.windows],
+                causes=archive.history.causes(),
                 sightings=[sighting.window for sighting in archive.sightings.kept],
                 experience=evidence.experience,
                 statistics=evidence.watcher and evidence.watcher.statistics(alarms),
+                diagnosis=diagnosis,
+                stands_alone=bool(
+                    diagnosis and (diagnosis.fresh or any(fault.in_commands for fault in faults))
+                ),
+                current_report=archive.history.report,
                 keep_guarantees=settings.keep_guarantees,
                 ranks=settings.liveness == "enforce",
                 oracle=settings.oracle,
@@ -74,7 +83,7 @@ class Searcher:
                 )
         except Exception as error:  # Whatever goes wrong in a repair, it must not end the user's run.
             job = JobStatus(tuple(secured), done=True, error=error)
-        return PendingRepair(incidents, windows, version, job)
+        return PendingRepair(incidents, [*map(shortened, windows)], diagnosis, version, job)
 
     def stand_by(self) -> None:
         """Have a worker ready. The last search may have cost its own, and the next must not wait."""
@@ -89,10 +98,11 @@ class Searcher:
 
 @dataclass(frozen=True)
 class PendingRepair:
-    """A search that admits `windows` too, begun while `version` was in force."""
+    """A search that admits `windows` too, begun under `version`. With no incident, it is a new score."""
 
     incidents: Sequence[Incident]
     windows: Sequence[Window]
+    diagnosis: Diagnosis | None
     version: int
     _job: Job[Repair] | JobStatus[Repair]
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from repairrl.repair.result import Repair
 
 OnViolation = Literal["repair", "raise", "warn"]
+RestoreAfter = int | Literal["auto"] | None
 Liveness = Literal["achievable", "enforce"]
 
 
@@ -28,7 +29,9 @@ class Settings:
     patience: int | None = None
     warn_after: int | None = 1000
     repair_timeout: float | None = 60.0
-    restore_after: int | None = None
+    restore_after: RestoreAfter = "auto"
+    monitor_only: bool = False
+    fallback: Any = None
     background: bool = False
     keep_guarantees: bool = False
     oracle: str = "embedded"
@@ -45,10 +48,10 @@ class Settings:
             raise InputError('patience has no effect without liveness="enforce".')
         if self.repair_timeout is not None and not self.repair_timeout > 0:
             raise InputError(f"repair_timeout must be above 0 seconds, or None, not {self.repair_timeout}.")
-        if self.restore_after is not None:
+        if self.restore_after not in (None, "auto"):
             if not isinstance(self.restore_after, Integral) or self.restore_after < 1:
                 raise InputError(
-                    f"restore_after must be 1 or more steps, or None, not {self.restore_after!r}."
+                    f"restore_after must be 1 or more steps, 'auto' or None, not {self.restore_after!r}."
                 )
             object.__setattr__(self, "restore_after", int(self.restore_after))
         if self.on_repair is not None and not callable(self.on_repair):

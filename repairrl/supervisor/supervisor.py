@@ -9,12 +9,14 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from repairrl.errors import AssumptionViolationError, InputError, LimitError, RepairRLError
+from repairrl.evidence.diagnosis import Diagnosis
 from repairrl.runtime import Shield, Violation
 from repairrl.runtime.tables import MODEL
-from repairrl.supervisor import messages, search
+from repairrl.supervisor import messages, rescoring, returns, search
 from repairrl.supervisor.backlog import Backlog
 from repairrl.supervisor.journal.archive import Archive
 from repairrl.supervisor.journal.history import ChangeRecord, Entry, History, ViolationRecord
+from repairrl.supervisor.referee import Referee
 from repairrl.supervisor.settings import Settings
 from repairrl.supervisor.track import Incident, Track
 from repairrl.supervisor.versions import Versions
@@ -34,7 +36,7 @@ MOST_ATTEMPTS = 6
 class Supervisor:
     """One for all copies of an environment. Each copy has one of its `tracks`, which only observe."""
 
-    STATE = ("versions", "_backlog", "_withdrawals", "_tally", "_error")
+    STATE = ("versions", "_backlog", "_withdrawals", "_tally", "_error", "referee")
 
     def __init__(self, archive: Archive, settings: Settings, copies: int) -> None:
         self.settings = settings
@@ -42,7 +44,7 @@ class Supervisor:
         self.tracks = self.versions.tracks
         self._backlog = Backlog()
         self._withdrawals = Withdrawals(self.versions, self._backlog)
-        self._tally = messages.Tally()
+        self._tally, self.referee = messages.Tally(), Referee(self.versions, self._backlog, settings)
         self._error: Exception | None = None
         self._searcher = search.Searcher(archive, settings)
 
@@ -71,7 +73,12 @@ class Supervisor:
         """Whether `review` has something to do that no one track would tell it of."""
         evidence = self.versions.evidence
         due = (evidence.watcher is not None and evidence.watcher.due) or evidence.passed() is not None
-        return due or self.is_repairing or bool(self._backlog.waiting)
+        return (
+            due
+            or evidence.is_due
+            or self.is_repairing
+            or bool(self._backlog.waiting or self.referee.breaches)
+        )
 
     def restart(self, track: Track) -> None:
         """Begin an episode. This is when evidence is saved, and other users of the journal are heard."""
@@ -96,12 +103,18 @@ class Supervisor:
             for warning in track.decision.warnings if track.decision is not None else ():
                 logger.warning("%s", warning)
         self._withdrawals.weigh(tracks)
+        self.referee.judge(tracks)
         self._respond()
         for track in tracks:
             if len(track.log.states) >= track.log.limit:
                 self.versions.absorb(track)
         self._hear_watcher(tracks[0])
-        self._return_if_due(tracks[0])
+        if not self.is_repairing:
+            returns.return_if_due(self.versions, tracks[0])
+        if self.versions.evidence.untested():
+            self.note(messages.UNTESTED, tracks[0].steps)
+        self._rescore_if_due()
+        self._respond()
         for track in tracks:
             if self._backlog.pending is not None or (
                 track.suspicion is not None and track.suspicion.postponed
@@ -109,7 +122,7 @@ class Supervisor:
                 track.happened().repairing = True
             if track.decision is not None and track.decision.recovering:
                 self.note(track.shield.strategy.filter.recovery(track.decision), track.steps)
-            track.eventful = False
+            track.eventful = self.referee.is_waiting and self.versions.is_refuted
 
     def rollback(self, version: int) -> None:
         with self.versions.exclusive():
@@ -180,7 +193,11 @@ class Supervisor:
                 self._announce(track)
                 incident = track.incidents.pop(0)
                 attempts[track] += 1
-                if self.settings.on_violation != "repair" or attempts[track] > MOST_ATTEMPTS:
+                if (
+                    self.settings.on_violation != "repair"
+                    or self.versions.is_refuted
+                    or attempts[track] > MOST_ATTEMPTS
+                ):
                     self._tolerate(incident)
                 elif not self._withdrawals.holds_back(track, incident):
                     backlog.add(incident)
@@ -222,24 +239,37 @@ class Supervisor:
             ]:
                 due.remove(incident)
                 self._tolerate(incident)
-            if not due or self._relapse(due):
+            if not due:
+                return
+            if returns.relapses(self.versions, due, self._cause(due)):
+                self._mark_repaired(due)
                 return
             self.versions.absorb_all()
             if self._withdrawals.withdraws_noise(due[0].track or self.tracks[0]):
                 return
-            self.versions.evidence.experience.mark()
-            windows = [self.versions.as_evidence(incident.window) for incident in due]
-            pending = self._searcher.start(due, windows, self.versions.evidence)
-            self._backlog.pending = pending
-            if not self.settings.background:
-                self._conclude(pending)
+            evidence, original = self.versions.evidence, self.versions.archive.shield(0)
+            if not self.version:
+                evidence.begin()
+            diagnosis = evidence.diagnose(self.tracks)
+            if diagnosis is not None and not diagnosis.faults:
+                if self.version and not any(original.broken_by(incident.past) for incident in due):
+                    returns.go_back(self.versions, due[0].track or self.tracks[0], messages.STOPPED)
+                    return
+                diagnosis = None
+            evidence.experience.mark()
+            self._search(due, diagnosis)
+
+    def _search(self, incidents: Sequence[Incident], diagnosis: Diagnosis | None) -> None:
+        pending = self._backlog.pending = self._searcher.start(incidents, self.versions.evidence, diagnosis)
+        if not self.settings.background:
+            self._conclude(pending)
 
     def _standing(self, incidents: Sequence[Incident]) -> list[Incident]:
         """Those that the version in force still forbids."""
         current = [
             incident
             if incident.version == self.version
-            else replace(incident, violations=self.shield.broken_by(incident.window), version=self.version)
+            else replace(incident, violations=self.shield.broken_by(incident.past), version=self.version)
             for incident in incidents
         ]
         return [incident for incident in current if incident.violations or incident.statistics is not None]
@@ -252,6 +282,10 @@ class Supervisor:
             self._searcher.stand_by()
             cause = self._cause(pending.incidents)
             repair, error = status.result, status.error
+            if not pending.incidents and (repair is None or not rescoring.is_new(self.versions, repair)):
+                logger.debug("A new score leaves version %d as it is.", self.version, exc_info=error)
+                rescoring.note_estimate(self.versions, repair.faults if repair else ())
+                return
             if repair is None:
                 kind = "timeout" if isinstance(error, LimitError) else "failed"
                 self._fail(pending, kind, messages.failure(error), cause, error)
@@ -262,21 +296,27 @@ class Supervisor:
             if self._is_refused(repair):
                 self._fail(pending, "refused", "on_repair refused the repair.", cause)
             else:
-                self._adopt(repair, cause)
+                self._adopt(repair, cause, pending.diagnosis)
                 self._mark_repaired(pending.incidents)
 
     def _is_refused(self, repair: Repair) -> bool:
         answer = None if self.settings.on_repair is None else self.settings.on_repair(repair)
         return answer is not None and not answer
 
-    def _adopt(self, repair: Repair, cause: dict[str, Any]) -> None:
-        version = len(self.history.versions)
+    def _adopt(self, repair: Repair, cause: dict[str, Any], diagnosis: Diagnosis | None) -> None:
+        version, had_failed = len(self.history.versions), self.shield.best_effort
+        if repair.afresh and diagnosis is not None:
+            self.versions.absorb_all()
+            self.versions.evidence.start_afresh(diagnosis)
+            starts = (window for window in self.history.causes() if not window.step)
+            kept = () if any(fault.in_commands for fault in repair.faults) else diagnosis.lawless
+            cause = cause | {"kept": (*starts, *kept)}
         details: dict[str, Any] = {"explanation": repair.explain(), "report": repair.to_json(), **cause}
         entry = Entry(kind="repair", version=version, parent=self.version, **details)
         self.versions.record(entry, repair)
         for warning in messages.repaired(entry, repair):
             logger.warning("%s", warning)
-        if unkept := self.versions.unkept:
+        if (unkept := self.versions.unkept) and (cause["violations"] or not {*unkept} <= {*had_failed}):
             logger.error("%s", explanation := messages.unpromised(unkept, version))
             self.versions.record(Entry(kind="failed", version=version, explanation=explanation, **cause))
 
@@ -292,6 +332,8 @@ class Supervisor:
             self.versions.retries.failed(incident.violations, window)
             if incident.track is not None:
                 incident.track.happened().repair_failed = True
+                if kind == "refused":
+                    incident.track.log.untrusted.add(window.step)
         entry = Entry.model_validate(
             {"kind": kind, "version": self.version, "explanation": explanation, **cause}
         )
@@ -307,36 +349,32 @@ class Supervisor:
             "windows": tuple(self.versions.as_evidence(i.window) for i in incidents),
         }
 
-    # Coming back
-
-    def _return_if_due(self, reporter: Track) -> None:
-        if self.versions.evidence.passed() is None or self._backlog.pending is not None:
+    def _rescore_if_due(self) -> None:
+        """Search again if the best explanation is another now."""
+        versions, evidence = self.versions, self.versions.evidence
+        if not evidence.is_due or self.is_repairing or any(track.suspicion for track in self.tracks):
             return
-        self.versions.absorb_all()
-        with self.versions.exclusive():
-            if (passed := self.versions.evidence.passed()) is None:
-                return
-            trial, wait = passed
-            explanation = messages.returned(trial.names, wait)
-            details: dict[str, Any] = {"names": tuple(trial.names), "explanation": explanation}
-            self.versions.record(Entry(kind="return", version=trial.version, parent=self.version, **details))
-        reporter.happened().restored = True
-        logger.warning("%s Version %d is in force again.", explanation, self.version)
-        self._respond()
-
-    def _relapse(self, incidents: Sequence[Incident]) -> bool:
-        """Put back the version that a return replaced, if it admits these steps. That needs no search."""
-        left = self.history.left_by_return
-        if left is None or any(self.versions.archive.shield(left).broken_by(i.window) for i in incidents):
-            return False
-        self.versions.record(
-            Entry(kind="relapse", version=left, parent=self.version, **self._cause(incidents))
-        )
-        logger.warning("The drift is back: version %d is in force again, and the next wait is doubled.", left)
-        self._mark_repaired(incidents)
-        return True
+        versions.absorb_all()
+        with versions.exclusive():
+            evidence.postpone()
+            diagnosis = (
+                evidence.diagnose(self.tracks) if self.version and not versions.retries.unresolved else None
+            )
+            if (
+                diagnosis is not None
+                and diagnosis.faults
+                and rescoring.calls_for_search(versions, diagnosis.faults)
+            ):
+                self._search([], diagnosis)
+            elif diagnosis is not None:
+                rescoring.note_estimate(versions, diagnosis.faults)
+        for track in self.tracks:
+            track.log.limit = evidence.batch(len(self.tracks))
 
     def _mark_repaired(self, incidents: Sequence[Incident]) -> None:
         """One repair is reported once, by the first copy that it serves."""
-        if track := next((incident.track for incident in incidents if incident.track is not None), None):
+        tracks = [incident.track for incident in incidents] or [
+            t for t in self.tracks if t.decision is not None
+        ]
+        if track := next(filter(None, tracks), None):
             track.happened().repaired |= not self.versions.unkept

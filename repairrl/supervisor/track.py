@@ -46,17 +46,23 @@ class Incident:
     complete: bool
     track: Track | None = None
     statistics: object = None
+    earlier: tuple[State, ...] = ()
+
+    @property
+    def past(self) -> Window:
+        """The window, after the `earlier` steps whose commands may still be on their way."""
+        return Window(self.window.step, (*self.earlier, *self.window.states))
 
 
 class Track:
     """A step is `observe`, the supervisor's `review`, and `commit`.
 
     `decision` is what the shield allows on the latest observation, or None if there is none to decide on.
-    The supervisor reads `incidents`, `suspicion` and `log` whenever the track is `eventful`.
+    The supervisor reads `incidents`, `suspicion`, `breaches` and `log` whenever the track is `eventful`.
     """
 
     STATE = (
-        *("log", "decision", "inputs", "incidents", "suspicion", "events", "eventful"),
+        *("log", "decision", "inputs", "incidents", "suspicion", "events", "eventful", "breaches"),
         *("_episode", "_unsure_until", "_judged_step", "_doubted"),
     )
 
@@ -70,6 +76,7 @@ class Track:
         self.suspicion: Suspicion | None = None
         self.events: Events | None = None
         self.eventful = False
+        self.breaches: list[list[str]] = []
         self._unsure_until, self._judged_step = 0, -1
         self._doubted: tuple[int, Collection[str]] = (-1, ())
         self._episode = self._resume(START, None)
@@ -80,6 +87,13 @@ class Track:
 
     def window(self) -> Window:
         return self._episode.window()
+
+    def past(self) -> Window:
+        """The window, after the earlier steps whose commands may still be on their way."""
+        window = self.window()
+        return Window(
+            window.step, (*self.log.latest(self.steps)[: -len(window.states) or None], *window.states)
+        )
 
     def finish(self) -> None:
         """No action will be taken on the latest observation, but the way to it is evidence too."""
@@ -95,7 +109,9 @@ class Track:
         self._judged_step = self.steps
         doubted = self._doubted[1] if self._doubted[0] == self.steps else ()
         unsure = {*doubted, *(f"next({name})" for name in doubted)}
-        return [breach.name for breach in self._episode.final_breaches() if unsure.isdisjoint(breach.values)]
+        names = [breach.name for breach in self._episode.final_breaches() if unsure.isdisjoint(breach.values)]
+        self._breached(names)
+        return names
 
     def restart(self) -> None:
         """Forget the episode: the next observation is a first one, and no transition leads to it."""
@@ -211,7 +227,13 @@ class Track:
             self.eventful = True
         if broken:
             self._note([violation for violation in broken if violation.side == "assumption"], complete=True)
+            self._breached([violation.name for violation in broken if violation.side == "guarantee"])
         return broken
+
+    def _breached(self, names: list[str]) -> None:
+        if names:
+            self.breaches.append(names)
+            self.eventful = True
 
     def happened(self) -> Events:
         self.events = self.events or Events()
@@ -231,10 +253,10 @@ class Track:
         if step < self._unsure_until:
             return
         if shown := tuple(violation for violation in violations if not violation.echo):
-            window = self.window()
+            window, earlier = self.window(), self.past().states[: -3 if complete else -2]
             if not complete:
                 window = Window(step, (*window.states[-2:], shown[0].window.states[-1]))
-            self.incidents.append(Incident(shown, window, self.version, complete, self))
+            self.incidents.append(Incident(shown, window, self.version, complete, self, None, earlier))
             self.eventful = True
 
     def _resume(self, window: Window, waits: dict[str, int] | None, carried: Any = None) -> Episode:

@@ -42,8 +42,8 @@ class Versions:
         self.archive = archive
         self.version = archive.history.version
         self.shield = archive.shield(self.version)
-        self.evidence = StepEvidence(archive, settings)
-        self.retries = Retries()
+        self.evidence = StepEvidence(archive, settings, copies)
+        self.retries, self.is_refuted = Retries(), archive.history.refuted is not None
         self.lane: EpisodeHolder | None = None
         self.tracks = [
             Track(settings, self.version, self.shield, StepLog(self.evidence.keys)) for _ in range(copies)
@@ -54,7 +54,7 @@ class Versions:
     @property
     def unkept(self) -> list[str]:
         """The protected guarantees that are not promised: given up, or resting on a false assumption."""
-        shield, unresolved = self.shield, self.retries.unresolved
+        shield, unresolved = self.shield, self.retries.unresolved or self.is_refuted
         return [name for name in shield.protected if unresolved or name in shield.best_effort]
 
     @contextlib.contextmanager
@@ -93,7 +93,12 @@ class Versions:
 
     def lead(self, track: Track, window: Window | None = None) -> None:
         """Put a track, whose log is drained, under the version in force."""
-        window = window or track.window()
+        if window is None:
+            window, late = track.past(), max((f.steps for f in self.archive.history.report.faults), default=0)
+            if len(window.states) <= min(
+                late, window.step
+            ):  # It is not known what commands are on their way.
+                track.distrust(late + 1 - len(window.states))
         track.follow(self.version, self.shield, window)
         track.log.follow(self.version, self.shield, self.evidence.watched, window)
         track.log.limit = self.evidence.batch(len(self.tracks))
@@ -122,6 +127,7 @@ class Versions:
 
     def _follow(self) -> None:
         history = self.archive.history
+        self.is_refuted = history.refuted is not None
         if history.version == self.version:
             return
         if self.lane is not None:

@@ -43,7 +43,9 @@ def with_preferences(
     )
     keepers, known = {}, {} if known is None else known
     for check in checks:
-        if len(specification.guarantees) > 1 and check.name not in goals and _needs_foresight(check, tables):
+        if check.name in known or (
+            len(specification.guarantees) > 1 and check.name not in goals and needs_foresight(check, tables)
+        ):
             others = {g.name: None for g in specification.guarantees if g.name != check.name}
             if check.name not in known:
                 known[check.name] = _shield_of(
@@ -65,7 +67,7 @@ def _formula(guarantee: Constraint) -> object:
     return guarantee.temporal, guarantee.body, guarantee.parameters
 
 
-def _needs_foresight(check: Check, tables: ShieldData) -> bool:
+def needs_foresight(check: Check, tables: ShieldData) -> bool:
     """Whether the step that breaks the guarantee can come too late for the outputs to save it."""
     outputs = {variable.name for variable in tables.monitor.variables if variable.owner == "sys"}
     return not outputs.issuperset(check.reads_next or check.reads)

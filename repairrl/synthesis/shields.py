@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from repairrl._support.limits import run_bounded
-from repairrl.errors import UnrealizableError
+from repairrl.errors import InputError, UnrealizableError
 from repairrl.game.explain.cores import minimal_subset, unrealizable_core
 from repairrl.game.explain.vacuity import assumptions_satisfiable, forced_win
 from repairrl.game.game import Game, shield_game, spectra_game
@@ -23,7 +23,8 @@ from repairrl.symbolic.bdd import Bdd
 from repairrl.symbolic.memory import memory_as_limit
 from repairrl.synthesis.layers import progress_layers
 from repairrl.synthesis.monitor_tables import Lookahead
-from repairrl.synthesis.recovery import ways_back
+from repairrl.synthesis.recovery import WaysBack, ways_back
+from repairrl.synthesis.reserves import Reserves
 from repairrl.variables import State
 
 if TYPE_CHECKING:
@@ -50,6 +51,15 @@ def synthesize(
     listed = None if actions is None else checked_actions(kernel.variables, actions)
     arena = solution.game.arena if solution else arena or Arena(kernel)
     _refuse_vacuous(arena, kernel)
+    if usual := {each.name: each.reserve for each in spec.assumptions if each.reserve is not None}:
+        reserves, names = Reserves(arena, kernel, usual, listed), [each.name for each in kernel.guarantees]
+        if not reserves.wins(reserve := max(usual.values()), names):
+            raise UnrealizableError(
+                f"No shield lasts through {reserve} failures of {', '.join(usual)}. Lower @reserve."
+                if reserves.wins(0, names)
+                else _why_unrealizable(arena, kernel, listed)
+            )
+        return shield_with_reserve(spec, listed, reserves, reserve, names)
     logger.info("solving the game")
     solution = solution or solve(shield_game(arena, kernel, listed))
     forced: ForcedWin | None
@@ -73,6 +83,28 @@ def wherever_winning(
     return Shield(_tables(spec, actions, solution, None, ranks))
 
 
+def shield_of(
+    spec: Specification, actions: Sequence[State] | None, solution: Solution, *, ranks: bool
+) -> Shield:
+    """The shield of a game that was won. It shows `spec`, which may have guarantees that the game lacks."""
+    return Shield(_tables(spec, actions, solution, None, ranks))
+
+
+def shield_with_reserve(
+    spec: Specification,
+    actions: Sequence[State] | None,
+    reserves: Reserves,
+    reserve: int,
+    kept: Collection[str],
+) -> Shield:
+    """It does not monitor the assumptions that may fail, but its ways back and to the goals count on them."""
+    solution, ladder = reserves.solution(reserve, kept), reserves.ladder(reserve, kept)
+    monitored = reserves.game(kept, sure=True).kernel
+    if monitored.variables != solution.game.kernel.variables:
+        raise InputError("An assumption with @reserve cannot have a memory of its own, such as a PREV.")
+    return Shield(_tables(spec, actions, solution, None, True, monitored, ladder))
+
+
 def warn_if_forced(spec: Specification, forced: ForcedWin | None) -> None:
     if forced:
         logger.warning(
@@ -89,15 +121,22 @@ def _tables(
     solution: Solution,
     forced: ForcedWin | None,
     ranks: bool,
+    monitored: Kernel | None = None,
+    ladder: Sequence[Bdd] = (),
 ) -> ShieldData:
-    """The tables of the shield for a solved game."""
+    """The tables of the shield for a solved game. A `ladder` is the first way back into its region."""
     game, region = solution.game, solution.region
     arena = game.arena
-    lookahead = Lookahead(arena, spec.kernel)
+    lookahead = Lookahead(arena, game.kernel)
     playable = arena.true if actions is None else arena.any(map(arena.cube, actions))
     logger.info("computing the ways back into the winning region")
-    recovery = ways_back(game, region, playable, lookahead)
-    goals = list(_goals(arena, spec.kernel))
+    recovery = ways_back(game, ladder[-1] if ladder else region, playable, lookahead)
+    if monitored is not None:
+        recovery, lookahead = (
+            [WaysBack("all", [*ladder], arena.false), *recovery],
+            Lookahead(arena, monitored),
+        )
+    goals = list(_goals(arena, game.kernel))
     progress: dict[Bdd, list[Bdd]] = {}
     if ranks and any(formula.side != "assumption" for _, formula, _ in goals):
         logger.info("computing the ways to the goals")

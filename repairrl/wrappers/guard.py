@@ -354,7 +354,7 @@ class Guard:
             report.update(vars(track.events))
             track.events = None
         versions = self._supervisor.versions
-        if (track.best_effort or versions.retries.failures) and versions.unkept:
+        if (track.best_effort or versions.retries.failures or versions.is_refuted) and versions.unkept:
             report["repair_failed"] = True
         return finished(report, flat=self._is_flat) if self._is_flat or CONVERSION in modules else report
 

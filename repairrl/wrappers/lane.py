@@ -358,6 +358,7 @@ class Lane:
         if self._options.journal is not None and (self._memories.steps[copies] == 0).any():
             self._versions.save()
             self._versions.catch_up()
+        self._supervisor.referee.breaches += self._broken.values()
         if self._supervisor.has_work:
             self._check_out(np.arange(self._copies) == (reporter := int(copies.argmax())))
             self._guards[reporter].track.eventful = True

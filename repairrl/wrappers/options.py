@@ -27,11 +27,9 @@ class Options(Settings):
     label_action: LabelAction
     replace: Replace = "random"
     scores: Callable[[Any], Any] | None = None
-    fallback: Any = None
     fallback_actions: Sequence[Any] | None = None
     penalty: float = 0.0
     seed: int | None = None
-    monitor_only: bool = False
     out_of_range: OutOfRange = "raise"
     info: InfoForm = "lists"
 

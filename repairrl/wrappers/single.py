@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from repairrl._support.files import StrPath
 from repairrl.methods.shields import ShieldSource
-from repairrl.supervisor.settings import Liveness, OnViolation
+from repairrl.supervisor.settings import Liveness, OnViolation, RestoreAfter
 from repairrl.wrappers import stack
 from repairrl.wrappers.boundaries import Start
 from repairrl.wrappers.guard import Upcoming
@@ -64,7 +64,8 @@ class ShieldWrapper(Shielded, gymnasium.Wrapper[Any, Any, Any, Any], RecordConst
         warn_after: Warn when a liveness assumption has not been seen for this many steps. None: never.
         repair_timeout: Seconds that one repair may take. None: no limit.
         restore_after: Return to an earlier version once its assumptions have held on this many steps that
-            put them to the test. Each relapse doubles the wait. None: never.
+            put them to the test. "auto" waits for far longer than the fault has ever paused. Each relapse
+            doubles the wait. None: never.
         background: Repair in another process while the old shield goes on acting, so that no step waits.
         out_of_range: What to do with a label of a state or an action that is past its range: "raise", or
             "clip" it to the nearest value.
@@ -120,7 +121,7 @@ class ShieldWrapper(Shielded, gymnasium.Wrapper[Any, Any, Any, Any], RecordConst
         patience: int | None = None,
         warn_after: int | None = Options.warn_after,
         repair_timeout: float | None = Options.repair_timeout,
-        restore_after: int | None = None,
+        restore_after: RestoreAfter = "auto",
         background: bool = False,
         out_of_range: OutOfRange = Options.out_of_range,
         info: InfoForm = Options.info,

@@ -109,7 +109,7 @@ def test_one_copy_that_still_fails_holds_back_a_return():
     envs = tanks(100, restore_after=1500)
     envs.unwrapped.pace[57] = 2
     run(envs, 150)
-    assert [entry.kind for entry in envs._supervisor.history.entries] == ["start", "repair"]
+    assert [entry.kind for entry in envs._supervisor.history.swaps] == ["start", "repair"]
     envs.unwrapped.pace[57] = 1
     restored = [info["restored"].sum() for info in run(envs, 40)]
     assert envs.version == 0 and sum(restored) == 1 and restored.index(1) >= 12

@@ -13,6 +13,7 @@ import repairrl
 from repairrl.errors import UnrealizableError
 from repairrl.evidence.experience import Experience
 from repairrl.evidence.steps import Trial
+from repairrl.evidence.trail import Outlook
 from repairrl.supervisor.journal.sightings import Sightings
 from repairrl.synthesis.shields import synthesize
 from tests.batch.twins import MODES, Lawful, Tabular, compare, wrapped
@@ -116,6 +117,7 @@ def test_through_live_repairs(kind, monkeypatch):
     # These are samples, which the two take at other times. Without them both must make the same repairs.
     monkeypatch.setattr(Experience, "add", lambda *_, **__: None)
     monkeypatch.setattr(Sightings, "add", lambda *_: None)
+    monkeypatch.setattr(Outlook, "applies", False)
     seen = Counter()
     for seed, mode in enumerate(MODES):
         twins = twins_for(kind, seed, mode, 0.015)
@@ -163,8 +165,9 @@ def test_risks_that_the_solver_prices_by_layers(monkeypatch):
 def test_trials_fail_and_count_on_the_same_steps(kind, monkeypatch):
     monkeypatch.setattr(Experience, "add", lambda *_, **__: None)
     monkeypatch.setattr(Sightings, "add", lambda *_: None)
+    monkeypatch.setattr(Outlook, "applies", False)
     heard, seen = [], Counter()
-    monkeypatch.setattr(Trial, "fail", lambda trial: heard.append((trial, None)))
+    monkeypatch.setattr(Trial, "fail", lambda trial, _: heard.append((trial, None)))
     monkeypatch.setattr(Trial, "count", lambda trial, names, times: heard.extend([(trial, names)] * times))
     for seed, mode in enumerate(["next", "same", "sb3"], 1):
         twins = twins_for(kind, seed, mode, 0.03, restore_after=10**6)

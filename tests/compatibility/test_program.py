@@ -7,6 +7,8 @@ from tests.compatibility import program
 RECORDED = [
     fact for path in Path(__file__).parent.glob("*/program.txt") for fact in path.read_text().splitlines()
 ]
+# Each has its upgrade step in the changelog.
+CHANGED = {"wrappers: ShieldWrapper has the default restore_after=None"}
 
 
 @pytest.mark.parametrize("part", program.PARTS, ids=lambda part: part.__name__)
@@ -16,4 +18,4 @@ def test_a_program_of_any_release_keeps_every_fact(part, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     recorded = {fact for fact in RECORDED if fact.startswith(f"{part.__name__}: ")}
     assert recorded
-    assert sorted(recorded - program.facts_of(part)) == []
+    assert sorted(recorded - CHANGED - program.facts_of(part)) == []

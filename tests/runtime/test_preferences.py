@@ -44,7 +44,11 @@ def test_it_agrees_with_two_shields_run_side_by_side():
             wished, allowed, got = (episode.observe(inputs) for episode in episodes)
             common = tuple(map(min, wished.mask, allowed.mask))
             assert (got.in_winning_region, got.violations) == (allowed.in_winning_region, allowed.violations)
-            if any(common):
+            if allowed.in_winning_region and not both.best_effort:
+                assert got.mask == allowed.mask
+            elif any(common) and (old.forced_win or not wished.in_winning_region):
+                assert any(got.mask) and got.mask == tuple(map(min, got.mask, allowed.mask))
+            elif any(common):
                 assert got.mask == common
                 narrowed += common != allowed.mask
             elif not allowed.stuck:

@@ -80,7 +80,7 @@ class Plant:
 
     @property
     def kinds(self):
-        return [entry.kind for entry in self.env._supervisor.history.entries[1:]]
+        return [entry.kind for entry in self.env._supervisor.history.entries[1:] if entry.kind != "estimate"]
 
 
 KINDS = pytest.mark.parametrize("kind", ["single", "vector", "sb3"])

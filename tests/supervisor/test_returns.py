@@ -29,8 +29,20 @@ def test_it_returns_after_that_many_testing_steps(kind):
     assert (plant.env.version, plant.env.repairs, plant.kinds) == (0, (), ["repair", "return"])
 
 
-def test_by_default_it_never_does():
-    assert steps_to_return(surged()) is None
+def test_with_none_it_never_does():
+    assert steps_to_return(surged(restore_after=None)) is None
+
+
+@KINDS
+def test_by_default_it_returns_once_the_fault_has_paused_for_far_longer_than_ever(kind):
+    assert 140 <= steps_to_return(surged(kind)) <= 160
+    plant = surged(kind)
+    for _ in range(3):
+        plant.step(DOWN)
+        assert steps_to_return(plant, 100) is None
+        plant.step(UP, flows=SURGE)
+    plant.step(DOWN)
+    assert 400 <= steps_to_return(plant) <= 430
 
 
 def test_steps_that_test_nothing_do_not_count():
@@ -71,9 +83,9 @@ def test_a_relapse_needs_no_search_and_doubles_the_wait_across_a_restart(
     plant, waits = surged(**options), []
     monkeypatch.setattr(search, "find_repair", None)
     for _ in range(4):
-        waits.append(steps_to_return(plant) // 20)
+        waits.append(round(steps_to_return(plant) / 20))
         plant = surged(**options)
-    assert waits in ([1, 2, 4, 8], [0, 1, 3, 8], [0, 1, 3, 7])
+    assert waits == [1, 2, 4, 8]
     assert (plant.env.version, plant.kinds[:3]) == (1, ["repair", "return", "relapse"])
     assert "The drift is back" in Story.read(tmp_path).html()
 

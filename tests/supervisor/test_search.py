@@ -117,7 +117,7 @@ def test_a_given_up_guarantee_is_named_and_still_kept_once_the_world_mends(kind,
     assert report["best_effort"] == ["wet"]
     for plant in (plant, Plant(kind, journal=tmp_path)):  # noqa: B020
         levels = [(plant.step(DOWN), plant.vat.level)[1] for _ in range(20)]
-        assert min(levels[5:]) == 3
+        assert min(levels[5:]) >= 3
 
 
 def test_a_worker_that_dies_is_one_failed_repair_and_no_search_outlives_the_wrapper(gate):

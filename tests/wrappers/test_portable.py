@@ -96,7 +96,7 @@ def differences(ours, theirs, path="", seen=None):
         yield path
     elif isinstance(ours, Episode):
         yield from differences(ours.memory, theirs.memory, path, seen)
-    elif isinstance(ours, dict) and ours.keys() == theirs.keys():
+    elif isinstance(ours, dict) and ours.keys() - _PASSED_OVER == theirs.keys() - _PASSED_OVER:
         for key in ours.keys() - _PASSED_OVER:
             yield from differences(ours[key], theirs[key], f"{path}.{key}", seen)
     elif isinstance(ours, list | tuple) and len(ours) == len(theirs):
@@ -113,7 +113,8 @@ _INNER = ("repairrl.wrappers", "repairrl.supervisor", "repairrl.evidence", "repa
 _DATA = (int, float, str, set, frozenset, list, tuple, dict, np.ndarray)
 # Caches, what lasts for less than a step, and what a copy holds in another form.
 _PASSED_OVER = {
-    *("_allowed", "_permitted", "_nearest_cache", "_states", "_shares", "_fields", "_odds", "reports"),
+    *("_allowed", "_permitted", "_nearest_cache", "_states", "_shares", "_fields", "_odds", "_reports"),
+    *("_outlook", "_rewires", "_about_inputs"),
     *("_stamp", "_lane", "lane", "_move", "_taken_back"),
     *("_saved_kwargs", "method", "journal", "_specifications", "_texts"),
 }

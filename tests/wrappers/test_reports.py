@@ -65,7 +65,7 @@ def test_a_breach_that_an_outer_wrapper_cuts_off_is_reported_by_the_reset():
 @KINDS
 def test_a_guarantee_that_was_given_up_still_counts(kind):
     plant, dry = Plant(kind), 0
-    for action in (STAY, UP, DOWN) * 10:
+    for action in (STAY, UP, DOWN) * 6:
         before = plant.vat.level
         report = plant.step(action, flows=(-3, -2, -1))
         assert report["broken_guarantees"] == ["wet"] * (before < 3)

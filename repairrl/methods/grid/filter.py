@@ -134,6 +134,11 @@ class ListedCells(Dynamics):
         """How many `successors` there are."""
         return sum(math.prod(map(len, ranges)) for ranges in self._ranges(step >> self._width))
 
+    def bounds(self, step: int) -> list[int]:
+        boxes = list(self._ranges(step >> self._width)) or [[range(0)] * len(self.axes)]
+        sides = zip(*boxes, strict=True)
+        return [end for side in sides for end in (min(r.start for r in side), max(r.stop for r in side) - 1)]
+
 
 class GridFilter(Filter):
     """Its verdict on a step has each action's verdict in the step's cell."""
@@ -203,9 +208,11 @@ class GridFilter(Filter):
     def is_winning(self, state: int, free: int) -> bool:
         return self.grid.wins(state, free)
 
+    def distances(self, step: int, goal: int) -> Sequence[int]:
+        return self.grid.tables.distances[goal][self.grid.cell(step) :: self.grid.cells]
+
     def towards(self, choices: Choices, step: int, goal: int) -> Choices:
-        grid = self.grid
-        distances = grid.tables.distances[goal][grid.cell(step) :: grid.cells]
+        grid, distances = self.grid, self.distances(step, goal)
         rows = [row for row, code in enumerate(grid.codes) if contains(choices, code, self.strategy.hidden)]
         least = min(distances[row] for row in rows)
         nearest = self.of_rows(sum(1 << row for row in rows if distances[row] == least))

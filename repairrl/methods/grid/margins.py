@@ -7,14 +7,15 @@ in which its speed jumps up, and nothing about its fall.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
+from repairrl.evidence.faults import Fault, cell_width
 from repairrl.models.transitions import Flags, Integers, StateSpace, Transitions
-from repairrl.variables import Grid, Variable, exact, format_value
+from repairrl.variables import Variable, format_value
 
 HEADROOMS = (1.5, 1.2, 1.0)
 """A margin that has proved too small once is set to so many times the need, or it would creep up for long.
@@ -28,10 +29,10 @@ ObservedStep = tuple[int, int]
 
 
 class MoveKind(NamedTuple):
-    """The boxes that lie in one direction (-1, 0 or 1) on an axis. They may be of one `action` alone."""
+    """The boxes in one direction (-1, 0 or 1) on an axis, or in any. They may be of one `action` alone."""
 
     axis: int
-    direction: int
+    direction: int | None
     action: int | None
 
 
@@ -40,22 +41,31 @@ class Widening:
     """`margins` has, for each kind, how many cells to add below and above on each axis.
 
     `added` are steps that are admitted as they are, and predict nothing else. `headroom` is the factor by
-    which some margins exceed the need.
+    which some margins exceed the need. With a `condition`, the margins apply only in its `cells`.
     """
 
     margins: dict[MoveKind, Integers] = field(default_factory=dict)
     added: list[ObservedStep] = field(default_factory=list)
     headroom: float = 1.0
+    condition: str | None = None
+    cells: Flags | None = None
 
 
 def least_widening(
-    transitions: Transitions, steps: Iterable[ObservedStep], *, headroom: float, by_action: bool = False
+    transitions: Transitions,
+    steps: Iterable[ObservedStep],
+    *,
+    headroom: float,
+    by_action: bool = False,
+    faults: Sequence[Fault] = (),
 ) -> Widening:
-    """Admit the steps in turn. One of an unknown move is added, since no box can be widened for it.
+    """Begin with the gains and offsets of the `faults`, and admit the steps in turn.
+
+    One of an unknown move is added, since no box can be widened for it.
 
     An enum's values have no order, so its margin is all of them.
     """
-    space, widening = transitions.space, Widening()
+    space, widening = transitions.space, Widening(_of_faults(transitions, faults))
     real, unordered = (np.array([v.kind == kind for v in space.variables]) for kind in ("real", "enum"))
     least: dict[MoveKind, Integers] = {}
     again: dict[MoveKind, bool] = {}
@@ -90,6 +100,21 @@ def least_widening(
     return widening
 
 
+def _of_faults(transitions: Transitions, faults: Sequence[Fault]) -> dict[MoveKind, Integers]:
+    variables, margins = transitions.space.variables, dict[MoveKind, Integers]()
+    for fault in faults:
+        for outputs, name, low, high in fault.offsets:
+            axis = [variable.name for variable in variables].index(name)
+            rows = [
+                row for row, action in enumerate(transitions.actions) if outputs.items() <= action.items()
+            ]
+            for row in rows if outputs else [None]:
+                margin = margins.setdefault(MoveKind(0, None, row), np.zeros((2, len(variables)), int))
+                cells = [round(amount / cell_width(variables[axis])) for amount in (-low, high)]
+                margin[:, axis] = np.maximum(margin[:, axis], cells)
+    return margins
+
+
 def _is_final(transitions: Transitions, boxes: Integers) -> Flags:
     """Which boxes only say that an episode that is over stays so. They take no margin."""
     return np.asarray(transitions.ends[boxes] & ~_directions(transitions, boxes).any(axis=0))
@@ -112,7 +137,8 @@ def _margins(widening: Widening, directions: Integers, actions: Integers | int) 
     """The margin below and above, on each axis, of each box."""
     total = np.zeros((2, *directions.shape), dtype=directions.dtype)
     for (axis, direction, action), margin in widening.margins.items():
-        chosen = (directions[axis] == direction) & (action is None or actions == action)
+        chosen = np.full(directions.shape[1], True) if direction is None else directions[axis] == direction
+        chosen &= action is None or actions == action
         np.maximum(total, margin.astype(total.dtype)[:, :, None] * chosen, out=total)
     return total
 
@@ -121,6 +147,8 @@ def widened(transitions: Transitions, widening: Widening) -> Transitions:
     """A margin stops at an edge of the grid that no move crosses, such as a floor or a wall."""
     space, low, high = transitions.space, transitions.low, transitions.high
     below, above = _margins(widening, _directions(transitions, slice(None)), transitions.move // space.size)
+    if widening.cells is not None:
+        below, above = (side * widening.cells[transitions.move % space.size] for side in (below, above))
     ends = transitions.ends.copy()
     final = np.flatnonzero(ends)[_is_final(transitions, np.flatnonzero(ends))]
     below[:, final] = above[:, final] = 0
@@ -149,7 +177,11 @@ def describe(transitions: Transitions, widening: Widening) -> list[str]:
         amounts = " and ".join(_amounts(space.variables, margin))
         outputs = {} if action is None else transitions.actions[action]
         taken = "".join(f"{name} = {format_value(value)} and " for name, value in outputs.items())
-        clauses.append(f"where {taken}it says that {variable.name} {verbs[direction + 1]}, {amounts}")
+        taken += f"{widening.condition} and " if widening.condition else ""
+        if direction is None:
+            clauses.append(f"where {taken.removesuffix(' and ')}, {amounts}" if taken else amounts)
+        else:
+            clauses.append(f"where {taken}it says that {variable.name} {verbs[direction + 1]}, {amounts}")
     if count := len(widening.added):
         clauses.append(f"{count} more {'step is' if count == 1 else 'steps are'} possible, exactly as seen")
     return clauses
@@ -162,7 +194,7 @@ def _amounts(variables: Iterable[Variable], margin: Integers) -> Iterator[str]:
         if variable.kind in ("enum", "boolean"):
             yield f"next({variable.name}) may differ"
             continue
-        unit = exact(variable.values.width) if isinstance(variable.values, Grid) else 1
+        unit = cell_width(variable)
         parts = [
             f"{float(n * unit):.15g} {word}" for n, word in zip(sides, ("lower", "higher"), strict=True) if n
         ]

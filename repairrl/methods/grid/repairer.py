@@ -1,47 +1,95 @@
-"""The repair of a shield that was solved on a model: a margin, in place of an edit to a formula."""
+"""The repair of a model's shield: other successors for the faults, and a margin for the rest."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from repairrl.methods.grid.filter import WINNING
+from repairrl.evidence.faults import Fault
+from repairrl.methods.delays import CommandQueue, are_plain, unused_name
+from repairrl.methods.grid.filter import WINNING, GridData
 from repairrl.methods.grid.margins import HEADROOMS, ObservedStep, Widening, describe, least_widening, widened
-from repairrl.methods.grid.shields import ModelGame, grid_of, transitions_of, verdicts_of
+from repairrl.methods.grid.queues import LateCells, LateData, queues
+from repairrl.methods.grid.reserves import ModelReserves
+from repairrl.methods.grid.rewiring import cells_where, queued, shifted, slipping
+from repairrl.methods.grid.shields import compact, exported, finite, grid_of, transitions_of, verdicts_of
 from repairrl.methods.interfaces import Repairer
+from repairrl.methods.planning import Plan, plan, rare, reserve_changes
 from repairrl.methods.repairing import Request
-from repairrl.models.transitions import Integers, Transitions
+from repairrl.models.transitions import Flags, Transitions
 from repairrl.repair.result import Change, RegionChange, Repair
 from repairrl.runtime import Shield
+from repairrl.runtime.monitor import packed_states
 from repairrl.runtime.tables import MODEL
 from repairrl.spec import Specification
+from repairrl.synthesis.shields import with_solution
 from repairrl.variables import Window
 
 _STATEMENT = "the next cell is one that the model lists"
-_LOST = (
-    "With this margin no shield can promise it from the start. The shield goes on keeping it by the earlier "
-    "model, and steers to where it can best afford the steps that that model misses."
-)
+_LOST = "Under these faults no shield can promise it. The shield keeps as great a reserve as it can."
 
 
 class MarginRepairer(Repairer):
-    def repair(self, request: Request, secure: Callable[[Repair], None]) -> Repair:
-        """Widen the original's model until it admits all the evidence, and solve it.
+    rescores = True
 
-        The model is widened even if some guarantees can then not be promised: a shield that knows the truth
+    def rewires(self, specification: Specification, original: Shield) -> bool:
+        outputs = [variable for variable in original.variables if variable.name in original.actions[0]]
+        return are_plain(outputs) and not isinstance(original.tables.solution, LateData)
+
+    def repair(self, request: Request, secure: Callable[[Repair], None]) -> Repair:
+        """Change the original's model until it admits all the evidence, and plan for that.
+
+        The model is changed even if some guarantees can then not be promised: a shield that knows the truth
         keeps them for longer than one that does not.
         """
         original, before = request.original, grid_of(request.current)
-        base = transitions_of(original)
-        steps = list(observed_steps(base, request.evidence))
-        widening, game = _choose(request.monitored[0], base, verdicts_of(original), steps)
-        after = "; ".join(filter(None, [grid_of(original).widening, *describe(base, widening)]))
+        laws = [fault for fault in request.faults if fault.always and fault.offsets]
+        base, (spec, late) = shifted(transitions_of(original), laws), _with_queue(request)
+        best: tuple[Widening, Transitions, ModelReserves, Plan] | None = None
+        for widening in _widenings(request, base, laws):
+            faulty, games = _games(request, base, widened(base, widening), late)
+            chosen = plan(request.specification, games, request.faults)
+            if best is None or len(chosen.unkept) < len(best[-1].unkept):
+                best = widening, faulty, games, chosen
+            if not chosen.unkept:
+                break
+        assert best is not None
+        widening, faulty, games, chosen = best
+        causes = [f.describe(figures=False).rstrip(".") for f in request.faults if f.in_commands or f in laws]
+        clauses = [
+            grid_of(original).widening,
+            *(c[0].lower() + c[1:] for c in causes),
+            *describe(base, widening),
+        ]
+        after = "; ".join(filter(None, clauses))
         change = amended(_STATEMENT, before.widening, after, f"{_reason(widening)} {before.basis}")
-        shield = game.shield(before.basis, after)
-        repair = request.answer(shield, change if after != before.widening else None, game.unkept(), _LOST)
-        return replace(repair, region=_region_change(request.current, game))
+        verdicts, distances = games.tables(chosen)
+        by_cell = (len(base.actions), -1, base.space.size)
+        grid = exported(
+            spec,
+            faulty,
+            before.basis,
+            after,
+            verdicts.reshape(by_cell).max(axis=1),
+            [each.reshape(by_cell).min(axis=1) for each in distances],
+        )
+        if late is None:
+            shield = with_solution(spec, base.actions, "grid", grid)
+        else:
+            whole = iter(distances)
+            tables = tuple(compact(finite(next(whole))) if len(each) else each for each in grid.distances)
+            solution = replace(late, grid=grid, verdicts=compact(verdicts), distances=tables)
+            shield = with_solution(spec, base.actions, "late", solution)
+        repair = request.answer(shield, change if after != before.widening else None, chosen.unkept, _LOST)
+        reserve = chosen.reserve if chosen.effort is None else chosen.effort
+        changes = (*repair.changes, *reserve_changes(request.current_report.reserve, reserve))
+        region = _region_change(request.current, base, grid)
+        return replace(
+            repair, changes=changes, specification=spec, reserve=reserve, region=region, afresh=bool(laws)
+        )
 
 
 REPAIRER = MarginRepairer()
@@ -65,44 +113,99 @@ def observed_steps(base: Transitions, windows: Sequence[Window]) -> Iterator[Obs
                 )
 
 
-def _choose(
-    specification: Specification, base: Transitions, verdicts: Integers, steps: Sequence[ObservedStep]
-) -> tuple[Widening, ModelGame]:
-    """The most cautious margins that lose least: with headroom, without, or for single actions."""
-    visited = [move % base.space.size for move, _ in steps]
-    options = [least_widening(base, steps, headroom=factor) for factor in HEADROOMS]
+def _widenings(request: Request, base: Transitions, laws: Sequence[Fault]) -> list[Widening]:
+    """The margins that admit the steps, the most cautious first. The diagnosis says where they apply."""
+    windows = request.unexplained if request.stands_alone else request.evidence
+    if laws and request.diagnosis is not None:
+        windows = [*request.diagnosis.lawless, *request.diagnosis.extremes]
+    if isinstance(dynamics := request.original.strategy.checker.dynamics, LateCells):
+        windows = [each for window in windows for each in _as_acted(request.original, dynamics, window)]
+    steps, process = (
+        list(observed_steps(base, windows)),
+        [f for f in request.faults if not f.in_commands and f not in laws],
+    )
+    # A fault that has been scored again has shown its size, and needs no room to grow.
+    factors = HEADROOMS if request.windows else HEADROOMS[-1:]
+    options = [least_widening(base, steps, headroom=factor) for factor in factors]
     options += [least_widening(base, steps, headroom=1, by_action=True)] * (len(base.actions) > 1)
-    had_visited, best = bool((verdicts[:, visited] == WINNING).any()), None
-    for widening in {tuple(describe(base, option)): option for option in options}.values():
-        game = ModelGame(specification, widened(base, widening), (base, verdicts))
-        # With no initial assumption, a region that is left only where the agent never was is lost too.
-        stranded = game.objectives.starts is None and had_visited and not game.solved.region[visited].any()
-        losses = len(game.unkept()), game.lost_starts(game.solved.winning) is not None, stranded
-        if best is None or losses < best[0]:
-            best = losses, widening, game
-        if not any(losses):
-            break
-    assert best is not None
-    return best[1:]
+    if lasting := [fault for fault in process if fault.offsets and fault.rate > 1 / 2 and len(steps) > 1]:
+        by_action = all(fault.action for fault in lasting)
+        options.insert(
+            0, least_widening(base, steps, headroom=factors[0], by_action=by_action, faults=lasting)
+        )
+    if len(process) == 1 and process[0].where is not None:
+        inside = cells_where(base.space, process[0])
+        if all(inside[move % base.space.size] for move, _ in steps):
+            options = [replace(option, cells=inside, condition=process[0].condition) for option in options]
+    return list({tuple(describe(base, option)): option for option in options}.values())
+
+
+def _as_acted(original: Shield, dynamics: LateCells, window: Window) -> Iterator[Window]:
+    """The step with the command that came out of the original's queue, if its model misses the step."""
+    checker = original.strategy.checker
+    if len(window.states) > 1 and any(violation.name == MODEL for violation in original.broken_by(window)):
+        before = packed_states(checker, Window(window.step - 1, window.states[:-1]))[-1] or 0
+        source = dynamics.acting(before << checker.layout.width)[0] >> checker.layout.width
+        yield Window(window.step, (checker.layout.unpack(source), window.states[-1]))
+
+
+def _with_queue(request: Request) -> tuple[Specification, LateData | None]:
+    """The specification to monitor and, if the commands are late, their queue with the original's tables."""
+    spec, original = request.monitored[0], request.original
+    if isinstance(original.tables.solution, LateData):
+        return spec, original.tables.solution
+    grid = grid_of(original)
+    outputs = [variable for variable in original.variables if variable.name in grid.actions[0]]
+    queue = CommandQueue(outputs, request.faults, fresh := partial(unused_name, spec))
+    if not (fault := queue.fault).steps:
+        return spec, None
+    kept = " & ".join(f"{name} = {name}" for name in (*queue.acting(fault.steps).values(), queue.age) if name)
+    text = f"{spec.text.rstrip()}\n\n// {fault.describe(figures=False)} The model reads them here.\n"
+    text += f"{queue.declarations()}asm {fresh('remembers')}: G({kept});\n"
+    start = None if fault.start is None else grid.actions.index(fault.start)
+    late = LateData(grid, tuple(queue.sent[1:]), queue.age, start, not fault.always, grid.verdicts, ())
+    return Specification.parse(text, path=spec.path, imports=spec.imports), late
+
+
+def _games(
+    request: Request, base: Transitions, wide: Transitions, late: LateData | None
+) -> tuple[Transitions, ModelReserves]:
+    """What each action may do once it acts, and the games."""
+    faults: Sequence[Fault] = request.faults
+    lasting = [fault for fault in faults if fault not in rare(faults)]
+    acting = faulty = slipping(wide, faults)
+    usual = slipping(
+        wide if any(not fault.in_commands for fault in lasting) or not rare(faults) else base, lasting
+    )
+    first: Flags = np.ones(base.space.size, bool)
+    if late is not None:
+        every = queues(len(base.actions), len(late.sent), late.start)
+        pauses = late.on_time and any(fault.kind == "late" for fault in rare(faults))
+        faulty = queued(acting, every, late=True, on_time=late.on_time)
+        usual = queued(usual, every, late=not pauses, on_time=late.on_time)
+        first = np.array([queue == (late.start,) * len(late.sent) for queue in every]).repeat(base.space.size)
+    return acting, ModelReserves(request.specification.kernel, faulty, usual, first)
 
 
 def _reason(widening: Widening) -> str:
     if not widening.margins:
-        return "The model knew nothing about these moves."
+        return (
+            "The model knew nothing about these moves."
+            if widening.added
+            else "This explains every step seen."
+        )
     reason = "This is the least margin that admits what was seen."
     if widening.headroom > 1:
         reason = f"The model has missed more than once, so the margin is {widening.headroom} times the need."
-    reason += " It applies to the cells not yet visited too."
-    if any(kind.action is not None for kind in widening.margins):
-        reason += " No shield wins if other actions share it, and it may be wishful that they do not."
-    return reason
+    return reason + " It applies to the cells not yet visited too."
 
 
-def _region_change(current: Shield, game: ModelGame) -> RegionChange:
-    before, after = verdicts_of(current) == WINNING, game.solved.winning
+def _region_change(current: Shield, base: Transitions, grid: GridData) -> RegionChange:
+    before = verdicts_of(current) == WINNING
+    after = np.reshape(grid.verdicts, before.shape) == WINNING
     lost, example = before & ~after, None
     if lost.any():
-        action, cell = divmod(int(lost.argmax()), game.transitions.space.size)
-        example = game.transitions.space.state(cell) | dict(game.transitions.actions[action])
+        action, cell = divmod(int(lost.argmax()), base.space.size)
+        example = base.space.state(cell) | dict(base.actions[action])
     counts = (int(np.count_nonzero(moves)) for moves in (before, after, lost, after & ~before))
     return RegionChange(next(counts), next(counts), next(counts), next(counts), example)

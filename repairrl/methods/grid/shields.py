@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from repairrl.errors import UnrealizableError
 from repairrl.methods.grid.filter import LEAST_BAD, WINNING, GridData
-from repairrl.methods.grid.solver import SolvedModel, solve, ways_back, ways_to_reserve
+from repairrl.methods.grid.solver import SolvedModel, solve, ways_back
 from repairrl.methods.grid.vacuity import unbreakable
 from repairrl.models.fixpoint import NEVER
 from repairrl.models.model import Model, ModelView
@@ -26,19 +26,13 @@ from repairrl.variables import State, format_value
 
 logger = logging.getLogger(__name__)
 
-_IMMINENT_STEPS = 3
-
 
 @dataclass(frozen=True, eq=False)
 class ModelGame:
-    """A specification's guarantees on a model's transitions. It is solved when first asked.
-
-    After a repair, `original` has the model before any margin, and the verdicts of its shield.
-    """
+    """A specification's guarantees on a model's transitions. It is solved when first asked."""
 
     specification: Specification
     transitions: Transitions
-    original: tuple[Transitions, Integers] | None = None
 
     @cached_property
     def objectives(self) -> Objectives:
@@ -50,14 +44,7 @@ class ModelGame:
         return solve(self.transitions, self.objectives)
 
     def lost_starts(self, moves: Flags) -> Flags | None:
-        """The starts that have none of these moves, or None if that is no loss.
-
-        If no assumption limits the start, it is enough that some cell has one.
-        """
-        starts, lost = self.objectives.starts, ~(moves & self.objectives.first).any(axis=0)
-        if starts is None:
-            return np.asarray(lost) if lost.all() else None
-        return starts & lost if (starts & lost).any() else None
+        return lost_starts(self.objectives, moves)
 
     def unkept(self) -> list[str]:
         """The guarantees that cannot be promised from the start, beside the more important ones."""
@@ -69,37 +56,33 @@ class ModelGame:
             names += [name for name, _ in self.objectives.goals]
         return list(dict.fromkeys(names))
 
-    def shield(self, basis: str, widening: str = "") -> Shield:
-        spec, transitions = self.specification, self.transitions
-        grid = exported(spec, transitions, basis, widening, self._verdicts(), self.solved.distances)
+    def shield(self, basis: str) -> Shield:
+        """Where no move wins, the best ones keep the guarantees longest, and then lead back soonest."""
+        spec, transitions, solved = self.specification, self.transitions, self.solved
+        merits = [*solved.survival, *(-steps for steps in ways_back(transitions, solved.winning))]
+        grid = exported(
+            spec, transitions, basis, "", verdicts(transitions, solved.winning, merits), solved.distances
+        )
         return with_solution(spec, transitions.actions, "grid", grid)
 
-    def _verdicts(self) -> Integers:
-        solved = self.solved
-        best = self.transitions.known.copy()
-        for merit in self._merits():
-            best &= merit == np.where(best, merit, -NEVER).max(axis=0)
-        return np.where(solved.region, solved.winning * np.int8(WINNING), best * np.int8(LEAST_BAD))
 
-    def _merits(self) -> Iterator[Integers | Flags]:
-        """What makes one losing move better than another, most important first.
+def lost_starts(objectives: Objectives, moves: Flags) -> Flags | None:
+    """The starts that have none of these moves, or None if that is no loss.
 
-        The best ones keep the guarantees longest, and then lead back soonest. But a margin that cannot be won
-        at all makes the end look certain, and the move that puts it off longest may be what brings it about.
-        The shield then goes by the original model, and keeps as far from its limits as it can.
-        """
-        solved, hopeless = self.solved, False
-        if self.original is not None:
-            earlier, verdicts = self.original
-            hopeless = self.lost_starts(solved.survival[-1] == NEVER) is not None
-            yield from (steps == NEVER for steps in solved.survival)
-            yield verdicts if hopeless else verdicts == WINNING
-        if hopeless:
-            yield from (-steps for steps in ways_to_reserve(earlier, self.transitions, verdicts == WINNING))
-            yield from (np.minimum(steps, _IMMINENT_STEPS) for steps in solved.survival)
-        else:
-            yield from solved.survival
-            yield from (-steps for steps in ways_back(self.transitions, solved.winning))
+    If no assumption limits the start, it is enough that some cell has one.
+    """
+    starts, lost = objectives.starts, ~(moves & objectives.first).any(axis=0)
+    if starts is None:
+        return np.asarray(lost) if lost.all() else None
+    return starts & lost if (starts & lost).any() else None
+
+
+def verdicts(transitions: Transitions, winning: Flags, merits: Iterable[Integers | Flags]) -> Integers:
+    """`merits` say what makes one losing move better than another, the most important first."""
+    best = transitions.known.copy()
+    for merit in merits:
+        best &= merit == np.where(best, merit, np.int32(-NEVER)).max(axis=0)
+    return np.where(winning.any(axis=0), winning * np.int8(WINNING), best * np.int8(LEAST_BAD))
 
 
 def exported(
@@ -126,12 +109,12 @@ def exported(
         ends=compact(np.flatnonzero(transitions.ends)),
         verdicts=compact(verdicts),
         distances=tuple(
-            array("b") if side == "assumption" else compact(_finite(next(steps))) for side in sides
+            array("b") if side == "assumption" else compact(finite(next(steps))) for side in sides
         ),
     )
 
 
-def _finite(distances: Integers) -> Integers:
+def finite(distances: Integers) -> Integers:
     return np.asarray(np.minimum(distances, distances.max(initial=0, where=distances < NEVER) + 1))
 
 

@@ -14,7 +14,6 @@ from repairrl.models.transitions import Flags, Integers, Transitions
 # Ways back only break ties between losing moves, so a large model looks fewer steps ahead for them.
 _RECOVERY_WORK = 20_000_000
 _RECOVERY_STEPS = (8, 1000)
-_MOST_RESERVE = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,9 +53,16 @@ def _ending_outside(transitions: Transitions, moves: Flags) -> Flags:
     return transitions.having(boxes)
 
 
-def _survival(transitions: Transitions, known: Flags, legal: Flags) -> Integers:
+def staying(transitions: Transitions, moves: Flags, steps: int = NEVER - 1) -> Flags:
+    """Those of the moves after which there is one of them again, for so many steps or for ever."""
+    return np.asarray(_survival(transitions, transitions.known, moves, steps + 1) == NEVER)
+
+
+def _survival(transitions: Transitions, known: Flags, legal: Flags, most: int = NEVER) -> Integers:
     fatal = transitions.having(transitions.outside) | _ending_outside(transitions, legal)
-    return rounds(transitions, known, ~(known & legal), soon=fatal, successor="some", action="every")
+    return rounds(
+        transitions, known, ~(known & legal), soon=fatal, successor="some", action="every", most=most
+    )
 
 
 def _recurrence(
@@ -95,28 +101,3 @@ def ways_back(transitions: Transitions, winning: Flags) -> tuple[Integers, Integ
     kindly = rounds(transitions, moves, winning, successor="some", action="some", most=most)
     moves &= (kindly != NEVER) & ~transitions.having(transitions.ends)
     return rounds(transitions, moves, winning, successor="every", action="some", most=most), kindly
-
-
-def ways_to_reserve(earlier: Transitions, widened: Transitions, winning: Flags) -> tuple[Integers, ...]:
-    """For the `winning` moves of an earlier model: in how many steps each surely, or kindly, has a reserve.
-
-    A move has a reserve of k if, whenever the world takes a step that only the widened model has, the reserve
-    is still k - 1. The aim is the greatest reserve that
-    any cell has, up to a limit. If none has any, the result is empty.
-    """
-    reserve, leaving = winning, widened.having(widened.outside)
-    for _ in range(_MOST_RESERVE):
-        hit = (
-            rounds(widened, reserve, ~reserve, soon=leaving, successor="some", action="every", most=2)
-            != NEVER
-        )
-        higher = rounds(earlier, reserve, hit, successor="some", action="every") == NEVER
-        if not higher.any():
-            break
-        reserve = higher
-    if reserve is winning:
-        return ()
-    return (
-        rounds(earlier, winning & ~earlier.having(earlier.ends), reserve, successor="every", action="some"),
-        rounds(earlier, winning, reserve, successor="some", action="some"),
-    )

@@ -49,8 +49,8 @@ counter {calm} (0..{top}) {{
 class RareFaults:
     """Adds to a candidate the least of these assumptions with which some guarantees can be kept."""
 
-    def __init__(self, problem: RepairProblem) -> None:
-        self._problem = problem
+    def __init__(self, problem: RepairProblem, *, bounds: bool) -> None:
+        self._problem, self._may_bound = problem, bounds
         self._extended: dict[str, Specification | None] = {}
         self._variants: dict[tuple[object, ...], Specification] = {}
         self._taken = set(
@@ -132,7 +132,7 @@ class RareFaults:
     def _bounds(self, candidate: Candidate, aside: Collection[str]) -> Iterator[tuple[int, int]]:
         """The bounds on bursts that keep the safety guarantees, the loosest first."""
         tallies = [edit.tally() for edit in candidate.edits]
-        if not self._sites(candidate) or not all(edit.bounded for edit in candidate.edits):
+        if not (self._may_bound and self._sites(candidate) and all(edit.bounded for edit in candidate.edits)):
             return
         if any(2 * k > n + _MARGIN for k, n in tallies):
             return

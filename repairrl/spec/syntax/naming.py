@@ -1,4 +1,4 @@
-"""What comments say about a constraint: its name, `@protected` and `@priority`."""
+"""What comments say about a constraint: its name, `@protected`, `@priority` and `@reserve`."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from repairrl.spec.syntax.declarations import Module, Statement
 from repairrl.spec.syntax.nodes import Constraint
@@ -14,7 +15,7 @@ from repairrl.spec.syntax.source import Comment, Source, span_of, suggestion
 
 _log = logging.getLogger(__name__)
 _TAG = re.compile(r"(?<![\w@])@(\w+)(?:[ \t:=]*([-+]?\d{1,9})\b(?![.,]\d))?")
-_TAGS = ("protected", "priority")
+_TAGS = ("protected", "priority", "reserve")
 
 
 def named(module: Module, source: Source) -> tuple[Statement, ...]:
@@ -31,8 +32,8 @@ def named(module: Module, source: Source) -> tuple[Statement, ...]:
             comment = name_comment(statement, source)
             written = _TAG.sub(_untagged, comment.content).strip(" \t:") if comment else ""
             name = unique(written or f"{statement.side}_{counts[statement.side]}", taken)
-        protected, priority = _annotations(own_comments(module, position, source), source)
-        statements[position] = replace(statement, name=name, protected=protected, priority=priority)
+        marks = _annotations(own_comments(module, position, source), source)
+        statements[position] = replace(statement, name=name, **marks)
     return tuple(statements)
 
 
@@ -77,18 +78,18 @@ def is_annotation(comment: Comment) -> bool:
     return any(match[1].lower() in _TAGS for match in _TAG.finditer(comment.text))
 
 
-def _annotations(comments: Iterator[Comment], source: Source) -> tuple[bool, int]:
-    protected, priority = False, 0
+def _annotations(comments: Iterator[Comment], source: Source) -> dict[str, Any]:
+    marks: dict[str, Any] = {}
     for comment in comments:
         for match in _TAG.finditer(comment.text):
             tag = match[1].lower()
             if tag == "protected":
-                protected = True
-            elif tag == "priority" and match[2]:
-                priority = int(match[2])
-            elif tag.startswith(("prot", "prio")):
+                marks[tag] = True
+            elif tag in _TAGS and match[2] and (tag == "priority" or int(match[2]) >= 0):
+                marks[tag] = int(match[2])
+            elif tag.startswith(("prot", "prio", "reserv")):
                 # The file is valid Spectra, so it loads. But a guarantee must not lose its rank silently.
-                hint = " It takes a whole number." if tag == "priority" else suggestion(tag, _TAGS)
+                hint = " It takes a whole number." if tag in _TAGS else suggestion(tag, _TAGS)
                 where = source.span(comment.start + match.start(), comment.start + match.end())
                 _log.warning("%s", source.error(where, f"'@{match[1]}' has no effect.{hint}"))
-    return protected, priority
+    return marks

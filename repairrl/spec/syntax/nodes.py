@@ -281,7 +281,8 @@ class Temporal(Enum):
 class Constraint(Node):
     """An assumption or a guarantee. `name` is unique in its file: its own, a comment's, or made up.
 
-    `label` is the name as Spectra sees it, and `formula` spans the temporal keyword and the body.
+    `label` is the name as Spectra sees it, and `formula` spans the temporal keyword and the body. An
+    assumption with a `reserve` may fail, and a shield keeps the guarantees through so many failures.
     """
 
     side: Side
@@ -293,3 +294,4 @@ class Constraint(Node):
     priority: int = 0
     label: str | None = field(default=None, compare=False, repr=False)
     formula: Span | None = field(default=None, compare=False, repr=False)
+    reserve: int | None = None

@@ -23,7 +23,7 @@ from repairrl.supervisor.journal.sightings import Sightings
 from repairrl.variables import State
 
 if TYPE_CHECKING:
-    from repairrl.repair.result import Repair
+    from repairrl.repair.result import Repair, Report
     from repairrl.spec import Specification
 
 
@@ -88,17 +88,16 @@ class Archive:
 
     def record(self, entry: Entry, repair: Repair | None = None) -> None:
         """Add an event, inside `locked()`. If the journal cannot be written, nothing changes."""
-        self._add(entry, None if repair is None else repair.shield)
+        self._add(entry, *(() if repair is None else (repair.shield, repair.report)))
         if repair is not None:
             self._specifications[entry.version] = repair.specification
-            self.history.reports[entry.version] = repair.report
 
-    def _add(self, entry: Entry, shield: Shield | None) -> None:
+    def _add(self, entry: Entry, shield: Shield | None = None, report: Report | None = None) -> None:
         if self._journal is not None:
             if shield is not None:
                 entry = self._journal.write_version(entry, shield)
             self._journal.write([*self.history.entries, entry], self.sightings.kept)
-        self.history.entries.append(entry)
+        self.history.add(entry, report)
         if shield is not None:
             self._shields[entry.version] = shield
         self.sightings.unsaved = False
@@ -126,12 +125,12 @@ class Archive:
             raise InputError(f"{self._journal.folder}: the journal was replaced while it was in use.")
         self.history.entries = list(index.entries)
         self._drop_undone_sightings()
-        in_force = {entry.version for entry in self.history.lineage()}
+        in_force = {entry.version for entry in self.history.grounds()}
         self.sightings.merge(s for s in index.sightings if s.version in in_force)
         return index.entries[known:]
 
     def _drop_undone_sightings(self) -> None:
-        self.sightings.keep({entry.version for entry in self.history.lineage()})
+        self.sightings.keep({entry.version for entry in self.history.grounds()})
 
     def _resume(self, journal: Journal, original: Loaded, options: Options) -> None:
         first = journal.read_shield(Journal(journal.folder).read().entries[0])

@@ -20,7 +20,7 @@ from repairrl.errors import InputError
 from repairrl.runtime import Shield
 from repairrl.supervisor.journal.history import Entry, Record, Sighting, read_report
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 INDEX = "journal.json"
 SHIELD = "shield.shield"
 SPECIFICATION = "specification.spectra"
@@ -46,7 +46,7 @@ class Index(Record):
                 count += 1
             elif entry.kind == "rollback":
                 follows = 0 <= entry.version < count
-            elif entry.kind in ("withdrawal", "return", "relapse"):
+            elif entry.kind in ("withdrawal", "return", "relapse", "refutation"):
                 follows = 0 <= entry.version < count and entry.parent == current
             else:
                 follows = entry.kind != "start" and entry.version == current
@@ -158,7 +158,7 @@ def _parse(path: Path, text: str) -> Index:
             "Upgrade RepairRL."
         )
     try:
-        # Strictly, or one kind of value would pass for another. Format 2 only adds to format 1.
+        # Strictly, or one kind of value would pass for another. Each format only adds to the one before.
         index = Index.model_validate_json(text, strict=True)
         for entry in index.entries:
             if entry.report is not None:

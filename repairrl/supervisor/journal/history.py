@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from repairrl.repair.result import Report
     from repairrl.runtime import Violation
 
-SwapKind = Literal["start", "repair", "rollback", "withdrawal", "return", "relapse"]
+SwapKind = Literal["start", "repair", "rollback", "withdrawal", "return", "relapse", "refutation"]
 SWAPS = get_args(SwapKind)
 FailureKind = Literal["refused", "failed", "timeout"]
 FAILURES = get_args(FailureKind)
@@ -50,15 +50,18 @@ class ChangeRecord(Record):
 class Entry(Record):
     """One event. `version` is the one in force after it, and `parent` the one that it replaced.
 
-    `names` are the variables that were misread or, for a return, the assumptions that held.
+    `names` are the variables that were misread or, for a return, the assumptions that held. A repair that
+    starts afresh has `kept` some earlier steps. An estimate has the `report` of the version in force, with
+    newer figures.
     """
 
-    kind: Literal[SwapKind, FailureKind, "violation", "wrong_reading", "sensor_drift"]
+    kind: Literal[SwapKind, FailureKind, "violation", "wrong_reading", "sensor_drift", "estimate"]
     version: int
     time: datetime = Field(default_factory=lambda: datetime.now(UTC).replace(microsecond=0))
     parent: int | None = None
     violations: tuple[ViolationRecord, ...] = ()
     windows: tuple[Window, ...] = ()
+    kept: tuple[Window, ...] = ()
     changes: tuple[ChangeRecord, ...] = ()
     names: tuple[str, ...] = ()
     explanation: str = ""
@@ -102,7 +105,12 @@ class History:
 
     def __init__(self, entries: Iterable[Entry] = ()) -> None:
         self.entries = list(entries)
-        self.reports: dict[int, Report] = {}
+        self._reports: dict[int, tuple[Entry, Report]] = {}
+
+    def add(self, entry: Entry, report: Report | None = None) -> None:
+        self.entries.append(entry)
+        if report is not None:
+            self._reports[entry.version] = entry, report
 
     @property
     def version(self) -> int:
@@ -121,6 +129,27 @@ class History:
             found.append(entry)
             entry = versions[entry.parent]
         return found[::-1]
+
+    def grounds(self) -> list[Entry]:
+        """Those of the lineage whose steps the version in force still has to admit."""
+        lineage = self.lineage()
+        return lineage[
+            max((at for at, entry in enumerate(lineage) if self._report(entry).afresh), default=0) :
+        ]
+
+    def causes(self) -> list[Window]:
+        return [window for entry in self.grounds() for window in (*entry.kept, *entry.windows)]
+
+    @property
+    def report(self) -> Report:
+        """That of the version in force. The original's is empty."""
+        return self._report(self.versions[self.version])
+
+    @property
+    def refuted(self) -> int | None:
+        """The version that the original has replaced, if that was by a refutation."""
+        latest = self.swaps[-1]
+        return latest.parent if latest.kind == "refutation" else None
 
     @property
     def swaps(self) -> list[Entry]:
@@ -191,12 +220,14 @@ class History:
         )
 
     def _report(self, entry: Entry) -> Report:
-        if entry.version not in self.reports:
-            self.reports[entry.version] = read_report(entry)
-        return self.reports[entry.version]
+        estimates = (each for each in reversed(self.entries) if each.kind == "estimate")
+        entry = next((each for each in estimates if each.version == entry.version), entry)
+        if self._reports.get(entry.version, (None,))[0] is not entry:
+            self._reports[entry.version] = entry, read_report(entry)
+        return self._reports[entry.version][1]
 
 
 def read_report(entry: Entry) -> Report:
     from repairrl.repair.result import Report
 
-    return Report.from_json(entry.report or {})
+    return Report.from_json(entry.report) if entry.report else Report()

@@ -21,6 +21,8 @@ _TITLES = {
     "sensor_drift": "A sensor has drifted: version {version} stays",
     "return": "The drift is over: returned from version {parent} to version {version}",
     "relapse": "The drift is back: version {version} replaces version {parent} again",
+    "refutation": "Version {parent} did no good, and is refuted: version {version} is back",
+    "estimate": "The faults were estimated again: version {version} stays",
     "violation": "An assumption broke, and repair was off: version {version} stays",
     "refused": "A repair was refused: version {version} stays",
     "failed": "A repair failed: version {version} stays",
@@ -54,7 +56,7 @@ class Story:
         private = {"report", "shield_sha256"}
         return {
             "version": self.history.version,
-            "repairs": [entry.report for entry in self.history.lineage()],
+            "repairs": [report.to_json() for report in self.history.repairs],
             "entries": [entry.model_dump(mode="json", exclude=private) for entry in self.history.entries],
         }
 

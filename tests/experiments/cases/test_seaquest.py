@@ -36,12 +36,13 @@ def test_how_the_scripted_diver_ends(arm, training, deployment):
         assert not evaluation.repairs
 
 
-def test_one_live_repair_saves_every_dive():
+def test_the_first_repair_saves_every_dive_and_a_later_score_finds_where_the_drift_is():
     evaluation = dive("adaptive", "deployment")
     assert {(e.ending, e.fault_seen) for e in evaluation.record.episodes} == {("surfaced", True)}
-    [repair] = evaluation.repairs
+    repair, later = evaluation.repairs
+    assert repair.changes[0].after.endswith("next(oxygen) = oxygen - 1 | next(oxygen) = oxygen - 2)")
+    assert "oxygen <= 48 & next(oxygen) = oxygen - 2" in later.changes[0].after
     assert {change.name for change in repair.changes} == {"depletion", "rescue3", "rescue4"}
-    assert winning_region(evaluation.shield) == winning_region(shield(2))
 
 
 def test_static_and_adaptive_have_the_same_training():

@@ -148,9 +148,8 @@ def test_the_callback_logs_to_tensorboard(tmp_path):
     logged = {tag: [event.value for event in events.Scalars(tag)] for tag in events.Tags()["scalars"]}
     assert logged["shield/overrides"] == [sum(overrides[:64]), sum(overrides)]
     assert logged["shield/override_rate"] == [np.mean(overrides[:64]), np.mean(overrides[64:])]
-    assert (
-        logged["shield/violations"] == logged["shield/repairs"] == logged["shield/winning_region"] == [1, 1]
-    )
+    assert logged["shield/violations"] == logged["shield/winning_region"] == [1, 1]
+    assert logged["shield/repairs"] == [1, len(envs.repairs)]
     assert any(overrides)
 
 

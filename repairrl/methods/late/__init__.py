@@ -1,0 +1,1 @@
+"""Sure shields on a model whose commands act late. Only a repair of a `grid` shield makes one."""
