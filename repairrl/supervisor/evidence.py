@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from repairrl.evidence.batch import BatchLog
 from repairrl.evidence.diagnosis import Diagnosis, diagnose
 from repairrl.evidence.experience import Experience
+from repairrl.evidence.faults import Fault
 from repairrl.evidence.steps import BATCH, BatchMonitor, Excerpt, Keys, StepLog, Trial, sightings
 from repairrl.evidence.trail import Outlook, Stretch, Trail
 from repairrl.methods.interfaces import repairer_of
@@ -23,6 +25,7 @@ from repairrl.variables import Window
 # A return may come this share of its wait late, so that a trial that stands still does not slow each step.
 _LATENESS = 1 / 32
 _MOST_LOGGED = 1 << 15
+_MOST_KEPT = 128
 # A watcher's test takes as long as several steps of a large batch.
 _WATCHER_DELAY = 16
 # By default a fault is over after so many steps and tests without it, and so many times its longest pause.
@@ -221,11 +224,23 @@ class StepEvidence:
         steps = self._outlook.steps([*self.trail, *filter(None, latest)], self.trail.since)
         if steps is None:
             return None
-        replaced = any(fault.always for fault in self._archive.history.report.faults)
-        forgets = replaced or self._settings.restore_after == "auto"
-        return diagnose(
+        history = self._archive.history
+        forgets = (
+            any(fault.always for fault in history.report.faults) or self._settings.restore_after == "auto"
+        )
+        found = diagnose(
             self._outlook, steps, rewire=self._rewires, stopped=self._has_stopped if forgets else None
         )
+        if (
+            found is None
+            or found.fresh
+            or not self._version
+            or _outline(found.faults) != _outline(history.report.faults)
+        ):
+            return found
+        # The rarest steps of the same faults may have left the trail.
+        kept = (window for window in history.grounds()[0].kept if window.step and window not in found.lawless)
+        return replace(found, lawless=(*kept, *found.lawless)[-_MOST_KEPT:])
 
     def _stretch(self, track: Track) -> Stretch | None:
         past, original = track.past(), self._archive.shield(0)
@@ -242,3 +257,7 @@ class StepEvidence:
         self.trail.since = diagnosis.since if diagnosis.fresh else self.trail.since
         rewired = any(fault.in_commands for fault in diagnosis.faults)
         self.experience.periods = [Counter()] if rewired else diagnosis.experience.periods
+
+
+def _outline(faults: Sequence[Fault]) -> list[object]:
+    return [(fault.in_commands, fault.steps, fault.acts) for fault in faults]

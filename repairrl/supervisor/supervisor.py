@@ -309,8 +309,8 @@ class Supervisor:
             self.versions.absorb_all()
             self.versions.evidence.start_afresh(diagnosis)
             starts = (window for window in self.history.causes() if not window.step)
-            kept = () if any(fault.in_commands for fault in repair.faults) else diagnosis.lawless
-            cause = cause | {"kept": (*starts, *kept)}
+            has_new_law = any(fault.always and fault.offsets for fault in repair.faults)
+            cause = cause | {"kept": (*starts, *diagnosis.lawless, *diagnosis.extremes * has_new_law)}
         details: dict[str, Any] = {"explanation": repair.explain(), "report": repair.to_json(), **cause}
         entry = Entry(kind="repair", version=version, parent=self.version, **details)
         self.versions.record(entry, repair)
