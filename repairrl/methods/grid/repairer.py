@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import zip_longest
 
 import numpy as np
 
-from repairrl.evidence.faults import Fault
+from repairrl.evidence.faults import Fault, burst
 from repairrl.methods.delays import CommandQueue, are_plain, unused_name
 from repairrl.methods.grid.filter import WINNING, GridData
 from repairrl.methods.grid.margins import HEADROOMS, ObservedStep, Widening, describe, least_widening, widened
@@ -48,23 +49,11 @@ class MarginRepairer(Repairer):
         original, before = request.original, grid_of(request.current)
         laws = [fault for fault in request.faults if fault.always and fault.offsets]
         base, (spec, late) = shifted(transitions_of(original), laws), _with_queue(request)
-        best: tuple[Widening, Transitions, ModelReserves, Plan] | None = None
-        for widening in _widenings(request, base, laws):
-            faulty, games = _games(request, base, widened(base, widening), late)
-            chosen = plan(request.specification, games, request.faults)
-            if best is None or len(chosen.unkept) < len(best[-1].unkept):
-                best = widening, faulty, games, chosen
-            if not chosen.unkept:
-                break
-        assert best is not None
-        widening, faulty, games, chosen = best
-        causes = [f.describe(figures=False).rstrip(".") for f in request.faults if f.in_commands or f in laws]
-        clauses = [
-            grid_of(original).widening,
-            *(c[0].lower() + c[1:] for c in causes),
-            *describe(base, widening),
-        ]
-        after = "; ".join(filter(None, clauses))
+        widenings = _widenings(request, base, laws)
+        if any(_is_in_force(request, _exceptions(request, base, laws, each)) for each in widenings):
+            return replace(request.answer(request.current, None), specification=spec)
+        widening, faulty, games, chosen = _best(request, base, late, widenings)
+        after = _exceptions(request, base, laws, widening)
         change = amended(_STATEMENT, before.widening, after, f"{_reason(widening)} {before.basis}")
         verdicts, distances = games.tables(chosen)
         by_cell = (len(base.actions), -1, base.space.size)
@@ -113,6 +102,38 @@ def observed_steps(base: Transitions, windows: Sequence[Window]) -> Iterator[Obs
                 )
 
 
+def _best(
+    request: Request, base: Transitions, late: LateData | None, widenings: Sequence[Widening]
+) -> tuple[Widening, Transitions, ModelReserves, Plan]:
+    """The first margin that loses least. Headroom is given up before a sure shield is."""
+    everything, best = [guarantee.name for guarantee in request.specification.guarantees], None
+    for widening, following in zip_longest(widenings, widenings[1:]):
+        faulty, games = _games(request, base, widened(base, widening), late)
+        if widening.headroom > 1 and following is not None and not games.wins(None, everything):
+            continue
+        chosen = plan(request.specification, games, request.faults)
+        if best is None or len(chosen.unkept) < len(best[-1].unkept):
+            best = widening, faulty, games, chosen
+        if not chosen.unkept:
+            break
+    assert best is not None
+    return best
+
+
+def _exceptions(request: Request, base: Transitions, laws: Sequence[Fault], widening: Widening) -> str:
+    causes = [f.describe(figures=False).rstrip(".") for f in request.faults if f.in_commands or f in laws]
+    clauses = [*(cause[0].lower() + cause[1:] for cause in causes), *describe(base, widening)]
+    return "; ".join(filter(None, [grid_of(request.original).widening, *clauses]))
+
+
+def _is_in_force(request: Request, exceptions: str) -> bool:
+    """Whether a new score gives the model of a sure shield that has no reason to be planned anew."""
+    report, current = request.current_report, request.current
+    was_rare, is_rare = (any(map(burst, faults)) for faults in (report.faults, request.faults))
+    is_sure = report.reserve is None and not current.best_effort
+    return not request.windows and exceptions == grid_of(current).widening and is_sure and was_rare >= is_rare
+
+
 def _widenings(request: Request, base: Transitions, laws: Sequence[Fault]) -> list[Widening]:
     """The margins that admit the steps, the most cautious first. The diagnosis says where they apply."""
     windows = request.unexplained if request.stands_alone else request.evidence
@@ -120,23 +141,23 @@ def _widenings(request: Request, base: Transitions, laws: Sequence[Fault]) -> li
         windows = [*request.diagnosis.lawless, *request.diagnosis.extremes]
     if isinstance(dynamics := request.original.strategy.checker.dynamics, LateCells):
         windows = [each for window in windows for each in _as_acted(request.original, dynamics, window)]
-    steps, process = (
-        list(observed_steps(base, windows)),
-        [f for f in request.faults if not f.in_commands and f not in laws],
-    )
-    # A fault that has been scored again has shown its size, and needs no room to grow.
-    factors = HEADROOMS if request.windows else HEADROOMS[-1:]
-    options = [least_widening(base, steps, headroom=factor) for factor in factors]
+    steps = list(observed_steps(base, windows))
+    process = [fault for fault in request.faults if not fault.in_commands and fault not in laws]
+    options = [least_widening(base, steps, headroom=factor) for factor in HEADROOMS]
     options += [least_widening(base, steps, headroom=1, by_action=True)] * (len(base.actions) > 1)
-    if lasting := [fault for fault in process if fault.offsets and fault.rate > 1 / 2 and len(steps) > 1]:
+    numbers = {variable.name for variable in base.space.variables if variable.kind in ("integer", "real")}
+    # A bound on a number is only as far as the steps have gone, so it is relied on last.
+    bounded = any(fault.where and fault.where[0] in numbers for fault in process)
+    if (lasting := [f for f in process if f.offsets and f.rate > 1 / 2]) and len(steps) > 1 and not bounded:
         by_action = all(fault.action for fault in lasting)
         options.insert(
-            0, least_widening(base, steps, headroom=factors[0], by_action=by_action, faults=lasting)
+            0, least_widening(base, steps, headroom=HEADROOMS[0], by_action=by_action, faults=lasting)
         )
     if len(process) == 1 and process[0].where is not None:
         inside = cells_where(base.space, process[0])
         if all(inside[move % base.space.size] for move, _ in steps):
-            options = [replace(option, cells=inside, condition=process[0].condition) for option in options]
+            confined = [replace(option, cells=inside, condition=process[0].condition) for option in options]
+            options = options + confined[-1:] if bounded else confined
     return list({tuple(describe(base, option)): option for option in options}.values())
 
 
