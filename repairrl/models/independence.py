@@ -46,11 +46,11 @@ _OTHER_DRAWS: tuple[_Redraw, ...] = (
 """What half of the states are given, to see whether that moves the other half."""
 
 
-class _Recorder(np.random.Generator):
+class _DrawRecorder(np.random.Generator):
     """Notes each draw, or makes it from the same draw of an `earlier` call."""
 
     def __init__(
-        self, seed: list[int], states: int, earlier: tuple[_Recorder, _Redraw] | None = None
+        self, seed: list[int], states: int, earlier: tuple[_DrawRecorder, _Redraw] | None = None
     ) -> None:
         super().__init__(np.random.PCG64(seed))
         self._source, self._states, self._earlier = np.random.default_rng(seed), states, earlier
@@ -97,14 +97,14 @@ def noise_of(simulator: Simulator, action: int, seed: int) -> Noise:
     def differ(some: Floats, others: Floats) -> bool:
         return bool((abs(some - others) > tolerance).any())
 
-    everyone, recorder = np.arange(count), _Recorder([seed, action, 1], count)
+    everyone, recorder = np.arange(count), _DrawRecorder([seed, action, 1], count)
     results, used_globals = _watching_globals(lambda: stepped(everyone, recorder))
     if differ(results, stepped(everyone, np.random.default_rng([seed, action, 1]))):
         return "foreign"
 
     def replayed(order: Integers, redraw: _Redraw) -> Floats | None:
         """The results with other draws, or None if the simulator did not ask for the same kinds again."""
-        replayer = _Recorder([int(rng.integers(1 << 62))], len(order), (recorder, redraw))
+        replayer = _DrawRecorder([int(rng.integers(1 << 62))], len(order), (recorder, redraw))
         try:
             again = stepped(order, replayer)
         except Exception:  # One state's draw may be impossible for another.

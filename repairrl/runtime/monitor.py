@@ -85,7 +85,7 @@ def packed_states(checker: Checker, window: Window) -> tuple[int | None, ...]:
     return RecentStates(checker, window).states
 
 
-class _Reader:
+class _LabelReader:
     """Reads labels that have the same keys as these, and works out the variables that they lack."""
 
     def __init__(self, checker: Checker, labels: Labels, *, inputs: bool) -> None:
@@ -141,8 +141,8 @@ class Monitor(RecentStates):
         super().__init__(checker, window)
         self.shield: Shield | None = None
         self._observed: int | None = None
-        self._state_reader: _Reader | None = None
-        self._output_reader: _Reader | None = None
+        self._state_reader: _LabelReader | None = None
+        self._output_reader: _LabelReader | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         made = (type(self), (self._checker,)) if self.shield is None else (self.shield.monitor, ())
@@ -194,7 +194,7 @@ class Monitor(RecentStates):
         if observed is None:
             raise InputError("Call observe() with the step's inputs first.")
         if reader is None or not reader.fits(outputs):
-            reader = self._output_reader = _Reader(self._checker, outputs, inputs=False)
+            reader = self._output_reader = _LabelReader(self._checker, outputs, inputs=False)
         step = observed | reader.pack(outputs)
         state, findings = reader.outcomes.get(step) or reader.complete(step)
         self._observed = None
@@ -218,7 +218,7 @@ class Monitor(RecentStates):
         bits = None if reader is None else reader.recall(labels)
         if reader is None or bits is None:
             if reader is None or not reader.fits(labels):
-                reader = self._state_reader = _Reader(self._checker, labels, inputs=True)
+                reader = self._state_reader = _LabelReader(self._checker, labels, inputs=True)
             bits = reader.pack(labels)
         step = self._before | bits
         state, findings = reader.outcomes.get(step) or reader.complete(step)
@@ -299,7 +299,7 @@ class Scanner(Monitor):
         """Take a state while the memory is in doubt."""
         layout, reader = self._checker.layout, self._state_reader
         if reader is None or not reader.fits(labels):
-            reader = self._state_reader = _Reader(self._checker, labels, inputs=True)
+            reader = self._state_reader = _LabelReader(self._checker, labels, inputs=True)
         step, findings = self._belief.follow(reader.pack(labels), reader.free)
         self._revise(step)
         self._advance(step & layout.everything)
