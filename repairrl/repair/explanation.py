@@ -177,7 +177,7 @@ def _why_edited(outcome: Outcome, name: str) -> str:
     if outcome.emptied:
         return "The steps seen support no exception to it, and no plausible one saves a guarantee."
     edits = (edit for edit in outcome.candidate.edits if any(s.constraint.name == name for s in edit.sites))
-    return " ".join(dict.fromkeys(edit.reason() for edit in edits))
+    return " ".join(dict.fromkeys(edit.reason(outcome.spec.variables) for edit in edits))
 
 
 def differences(old: Specification, new: Specification) -> Iterator[Change]:

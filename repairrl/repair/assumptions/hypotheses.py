@@ -14,6 +14,7 @@ from repairrl.repair.edits.cost import DOUBT, SYMBOL, choice
 from repairrl.repair.edits.formulas import join
 from repairrl.repair.edits.parts import Alternative, BoundWidening, Deletion, Exemption, Hypothesis, all_of
 from repairrl.repair.edits.sites import Site
+from repairrl.repair.edits.tidying import tidied
 from repairrl.repair.edits.widening import (
     Shift,
     comparisons,
@@ -27,6 +28,7 @@ from repairrl.repair.learning.causes import Cause, Literal, Sample, likeliest_ca
 from repairrl.repair.learning.steps import Rows
 from repairrl.spec.syntax.nodes import Binary, Expr, Op
 from repairrl.spec.syntax.printer import format_expr
+from repairrl.variables import Variable
 
 CONDITIONS_IN_A_DELETION = 3
 """A deletion is priced as three conditions. A narrow guess is corrected by the next violation, but nothing
@@ -74,11 +76,13 @@ class ScoredEdit:
         )
         return " ".join([f"{names}: {self.words}", " | ".join(clauses)])
 
-    def reason(self) -> str:
+    def reason(self, variables: Sequence[Variable]) -> str:
         sample = self.sample
         inside, outside = sample.count(self._region), sample.count(sample.chances & ~self._region)
         where = "that put it to the test" if self.allowed == -1 else "in which that could happen"
-        where = f"where `{format_expr(cause_of(self.cause))}` held" if self.cause else where
+        where = (
+            f"where `{format_expr(tidied(cause_of(self.cause), variables))}` held" if self.cause else where
+        )
         evidence = f"It failed in {sample.failures:,} of {inside:,} step{'s' * (inside != 1)} {where}"
         evidence += f", and in none of {outside:,} other{'s' * (outside != 1)}." if outside else "."
         if early := sample.count(sample.chances & ~sample.recent):
@@ -108,6 +112,9 @@ def site_edits(seen: Observations, vocabulary: Vocabulary, site: Site, sample: S
         followed = sample.failed & ~seen.at(site, seen.table.last)
         consequences = likeliest_consequences(replace(sample, chances=followed), conditions, deletion)
         unexplained = sample.bits(-1) - sample.count(followed)
+        if vocabulary.owners(site) == {"sys"}:
+            # Where it holds is the shield's choice alone, so the steps would bear out any guess.
+            causes = [replace(c, bits=c.bits - sample.bits(c.rows) + sample.bits(-1)) for c in causes]
         causes = [
             *(replace(cause, bits=cause.bits + unexplained) for cause in consequences),
             *(replace(c, bits=c.bits + 2 * DOUBT) for c in causes),

@@ -38,7 +38,7 @@ class Observations:
         )
         self.reader, self._arena = reader, problem.realizability.arena
         rows = rows_of(experience) if experience else []
-        ordinary = len(rows)
+        self._ordinary = (1 << len(rows)) - 1
         self._latest = len(experience.periods) if experience else 0
         self._given: dict[tuple[Site, Bindings], dict[int, FailedInstance]] = {}
         self._add_violations(rows, evidence)
@@ -47,7 +47,7 @@ class Observations:
         self._failed: dict[Site, dict[Bindings, Rows]] = {}
         for (site, bindings), failures in self._given.items():
             self._failed.setdefault(site, {})[bindings] = sum(1 << row for row in failures)
-        found = list(self._failures_of(reader, (1 << ordinary) - 1, reader.spec.assumptions))
+        found = list(self._failures_of(reader, self._ordinary, reader.spec.assumptions))
         if found and current is not None:
             suspects = reduce(or_, (failed for _, _, failed in found))
             for _, _, refused in self._failures_of(SiteReader(current), suspects, current.assumptions):
@@ -63,8 +63,11 @@ class Observations:
 
     @cached_property
     def entailment(self) -> Entailment:
-        """It trusts no guarantee that the steps break, as they do once an earlier repair has weakened it."""
-        broken = self._failures_of(self.reader, self._valid, self.reader.spec.guarantees)
+        """It trusts no guarantee that ordinary steps break, as they do once a repair has weakened it.
+
+        A breach at a violation says nothing: no shield promised anything there.
+        """
+        broken = self._failures_of(self.reader, self._valid & self._ordinary, self.reader.spec.guarantees)
         sites = [*self.failing, *(site for site, _, _ in broken)]
         return Entailment(self.reader, self._arena, {site.constraint.name for site in sites})
 

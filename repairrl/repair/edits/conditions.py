@@ -66,7 +66,7 @@ class Vocabulary:
         self._plain: dict[Expr, tuple[Expr, Expr]] = {}
         self._general: dict[Site, list[Condition]] = {}
         self._odds: dict[Site, dict[str, float]] = {}
-        self._outputs_read: dict[Site, bool] = {}
+        self._owners: dict[Site, set[str]] = {}
 
     @property
     def usual_bits(self) -> float:
@@ -128,11 +128,14 @@ class Vocabulary:
         return list(dict.fromkeys([*found, *self.selectors(failure)])) if site.kind != "opaque" else []
 
     def reads_outputs(self, site: Site) -> bool:
-        if site not in self._outputs_read:
+        return "sys" in self.owners(site)
+
+    def owners(self, site: Site) -> set[str]:
+        """Whose variables the site reads."""
+        if site not in self._owners:
             read = self._reader.variables(site.formula, site.binders)
-            owners = {self.variables[v.name].owner for v in read if v.name in self.variables}
-            self._outputs_read[site] = "sys" in owners
-        return self._outputs_read[site]
+            self._owners[site] = {self.variables[v.name].owner for v in read if v.name in self.variables}
+        return self._owners[site]
 
     def _times(self, site: Site) -> list[Op | None]:
         if site.kind in ("opaque", "initial"):

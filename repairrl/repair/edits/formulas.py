@@ -10,6 +10,7 @@ from repairrl.spec.syntax.nodes import Binary, Const, Expr, Junction, Name, Op, 
 from repairrl.variables import Value, exact
 
 OPPOSITE = {Op.EQ: Op.NE, Op.NE: Op.EQ, Op.LT: Op.GE, Op.GE: Op.LT, Op.GT: Op.LE, Op.LE: Op.GT}
+MIRRORED = {Op.LT: Op.GT, Op.GT: Op.LT, Op.LE: Op.GE, Op.GE: Op.LE, Op.EQ: Op.EQ, Op.NE: Op.NE}
 
 
 def is_true(expr: Expr) -> bool:

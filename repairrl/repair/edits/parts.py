@@ -9,6 +9,7 @@ from functools import partial
 from repairrl.repair.edits.conditions import Condition
 from repairrl.repair.edits.formulas import is_true, join, negate, operands
 from repairrl.repair.edits.sites import Site, SiteReader, rewrite
+from repairrl.repair.edits.tidying import tidied
 from repairrl.repair.edits.widening import Shift, widen
 from repairrl.spec.syntax.nodes import Binary, Constraint, Expr, Junction, Op, Quantified, Temporal, Unary
 from repairrl.spec.syntax.printer import format_expr
@@ -85,7 +86,7 @@ def weakened(reader: SiteReader, site: Site, parts: Collection[Part]) -> Expr:
         expr = _except(expr, clause.expr)
     for other in sorted((part.expr for part in own if isinstance(part, Alternative)), key=format_expr):
         expr = _or_else(expr, other)
-    return expr
+    return tidied(expr, reader.spec.variables, site.expr)
 
 
 def responses(reader: SiteReader, site: Site) -> Iterator[Response]:

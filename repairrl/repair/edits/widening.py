@@ -9,13 +9,11 @@ from functools import partial
 
 from repairrl.errors import InputError
 from repairrl.repair.edits.cost import SYMBOL, choice
-from repairrl.repair.edits.formulas import OPPOSITE, constant, join, negate, plus, split_offset
+from repairrl.repair.edits.formulas import MIRRORED, OPPOSITE, constant, join, negate, plus, split_offset
 from repairrl.repair.edits.sites import UNFOLD, FailedInstance, Path, Site, SiteReader, rewrite
 from repairrl.spec.syntax.nodes import Binary, Const, Expr, Junction, Membership, Name, Op, Unary
 from repairrl.spec.syntax.tree import children
 from repairrl.variables import Grid, Value, exact
-
-_MIRRORED = {Op.LT: Op.GT, Op.GT: Op.LT, Op.LE: Op.GE, Op.GE: Op.LE, Op.EQ: Op.EQ, Op.NE: Op.NE}
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +71,7 @@ def comparisons(reader: SiteReader, site: Site) -> list[Comparison]:
             case Binary(op, left, right) if op in OPPOSITE:
                 mirrored = weight(right) > weight(left)
                 op = OPPOSITE[op] if negated else op
-                subject, op, limit = (right, _MIRRORED[op], left) if mirrored else (left, op, right)
+                subject, op, limit = (right, MIRRORED[op], left) if mirrored else (left, op, right)
                 if op is not Op.NE:
                     how = weight(limit) > 0, negated, mirrored, under_next
                     yield Comparison(path, subject, op, limit, *how, *scale(expr))
@@ -241,7 +239,7 @@ def _widened(comparison: Comparison, shifts: Collection[Shift], instead: bool, w
 
     def compared(op: Op, other: Expr) -> Expr:
         if comparison.mirrored:
-            return Binary(_MIRRORED[op], other, comparison.subject)
+            return Binary(MIRRORED[op], other, comparison.subject)
         return Binary(op, comparison.subject, other)
 
     through = any(shift.through for shift in shifts)
