@@ -25,9 +25,11 @@ from repairrl.game.solver import Solution, solve
 from repairrl.repair.edits.formulas import constant, join, reference
 from repairrl.repair.problem import without
 from repairrl.repair.properties import same_assumptions
+from repairrl.runtime.monitor import Monitor
 from repairrl.spec import Specification
 from repairrl.spec.syntax.nodes import Binary, Const, Expr, Op, Unary
 from repairrl.spec.syntax.tree import walk
+from repairrl.supervisor.relearning import Relearning, keeps_guarantees
 from repairrl.symbolic.arena import Arena
 from repairrl.symbolic.bdd import Bdd
 from repairrl.synthesis.monitors import build_monitor, scan
@@ -91,7 +93,8 @@ def episode(world: Game, shield: Solution, rng: random.Random) -> Iterator[State
         return game.arena.pick(options, rng.sample(names, len(names)), near=wish)
 
     def after(game: Game, steps: tuple[Bdd, ...], state: State) -> Bdd:
-        return game.arena.unprime(game.arena.all(game.arena.restrict(step, state) for step in steps))
+        arena, here = game.arena, game.arena.cube(state)
+        return arena.unprime(arena.all(arena.and_exists(step, here, tuple(state)) for step in steps))
 
     game, declared = shield.game, [v.name for v in world.kernel.variables if v.owner != "aux"]
     moves, completions, answers = world.env_initial, world.sys_initial, game.sys_initial
@@ -113,27 +116,28 @@ def episode(world: Game, shield: Solution, rng: random.Random) -> Iterator[State
         answers = after(game, game.sys_steps, own)
 
 
-def play(world: Game, spec: Specification, rng: random.Random, traces: list[Trace]) -> bool:
-    """Add episodes to `traces` until one ends with a violation, and say if one did.
-
-    It counts steps and not episodes, because in some cases most episodes end at once.
-    """
+def play(world: Game, spec: Specification, rng: random.Random) -> Iterator[tuple[Trace, bool]]:
+    """Episodes under this specification's shield, each with whether it ends in a violation."""
     arena = Arena(spec.kernel)
     shield, monitor = shielded(arena, spec), build_monitor(spec, arena=arena)
-    steps = 0
-    while steps < QUIET_STEPS:
+    while True:
         monitor.reset()
-        traces.append([])
+        trace, broken = [], False
         for state in episode(world, shield, rng):
-            traces[-1].append(state)
-            if any(v.side == "assumption" and not v.jointly for v in monitor.step(state)):
-                return True
-        steps += max(len(traces[-1]), 1)
-    return False
+            trace.append(state)
+            if broken := breaks(monitor, state):
+                break
+        yield trace, broken
 
 
-def learn(original: Specification, _: Specification, traces: list[Trace]) -> Specification:
-    return repairrl.repair_specification(original, traces).specification
+def breaks(monitor: Monitor, state: State) -> bool:
+    return any(v.side == "assumption" and not v.jointly for v in monitor.step(state))
+
+
+def learn(original: Specification, current: Specification, traces: list[Trace]) -> Specification:
+    """As in a wrapper, only a violation makes do with a search that was cut short."""
+    repair = repairrl.repair_specification(original, traces)
+    return repair.specification if repair.best or violated(current, traces[-1]) else current
 
 
 def learn_in(checkout: Path, original: Specification, _: Specification, traces: list[Trace]) -> Specification:
@@ -179,16 +183,38 @@ def winnable(spec: Specification) -> Specification:
     return without(spec, minimal_subset(names, lambda gone: shielded(arena, without(spec, gone)).realizable))
 
 
-def closed_loop(original: Specification, ideal: Specification, method: Method, seed: int = 0) -> Run:
+def closed_loop(
+    original: Specification, ideal: Specification, method: Method, seed: int = 0, *, relearn: bool = True
+) -> Run:
+    """With `relearn` the method also runs between violations, when a wrapper's learner would.
+
+    Quiet is counted in steps and not in episodes, because in some cases most episodes end at once.
+    """
     environment = ideal.kernel.without([guarantee.name for guarantee in ideal.guarantees])
-    world = shield_game(Arena(environment), environment)
-    rng, spec, repairs = random.Random(seed), original, 0
-    traces: list[Trace] = []
-    while (broken := play(world, spec, rng, traces)) and repairs < MOST_REPAIRS:
-        spec, repairs = method(original, spec, traces), repairs + 1
+    world, first = shield_game(Arena(environment), environment), build_monitor(original)
+    rng, spec, relearning = random.Random(seed), original, Relearning()
+    episodes, traces, repairs, steps, quiet = play(world, spec, rng), [], 0, 0, 0
+    while quiet < QUIET_STEPS:
+        trace, broken = next(episodes)
+        traces.append(trace)
+        steps, quiet = steps + len(trace), 0 if broken else quiet + max(len(trace), 1)
+        if broken:
+            if repairs == MOST_REPAIRS:
+                break
+            if not repairs:
+                relearning.begin(steps)
+            relearning.postpone(steps)
+            repairs += 1
+        elif relearn and repairs:
+            first.reset()
+            relearning.has_failed = relearning.has_failed or any(breaks(first, state) for state in trace)
+        if broken or (relearning.take_turn(steps) and keeps_guarantees(original, spec)):
+            found = method(original, spec, traces)
+            if broken or (found.text != spec.text and keeps_guarantees(original, found)):
+                spec, episodes = found, play(world, found, rng)
     before, after = (Counter((g.temporal, g.body) for g in s.guarantees) for s in (original, spec))
     lost = (before - after).total()
-    return Run(repairs, not broken, lost, same_assumptions(spec, ideal), spec)
+    return Run(repairs, quiet >= QUIET_STEPS, lost, same_assumptions(spec, ideal), spec)
 
 
 def pairs(pattern: str) -> dict[str, list[tuple[Specification, Specification]]]:
@@ -227,6 +253,7 @@ def main() -> None:
     parser.add_argument("--generated", action="store_true", help="the families with integers and enums")
     parser.add_argument("--baselines", action="store_true", help="run the two simple methods instead")
     parser.add_argument("--other", type=Path, metavar="DIR", help="run this checkout's repair instead")
+    parser.add_argument("--only-at-violations", action="store_true", help="never learn again in between")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
@@ -236,11 +263,12 @@ def main() -> None:
     if arguments.other:
         methods = {arguments.other.name: partial(learn_in, arguments.other)}
     families = (generated if arguments.generated else pairs)(arguments.filter)
+    relearn = not arguments.only_at_violations
     print_heading("Family", "Method", "Quiet", "Mean repairs", "Guarantees changed", "True assumptions")
     for title, method in methods.items():
         every = []
         for family, cases in families.items():
-            runs = [closed_loop(strong, ideal, method, arguments.seed) for strong, ideal in cases]
+            runs = [closed_loop(*case, method, arguments.seed, relearn=relearn) for case in cases]
             show(family, title, runs)
             every += runs
         show("all", title, every)

@@ -18,6 +18,7 @@ from repairrl.runtime.monitor import packed_states
 from repairrl.runtime.preferences import view_of
 from repairrl.supervisor.journal.archive import Archive
 from repairrl.supervisor.journal.history import SWAPS, Entry
+from repairrl.supervisor.relearning import Relearning
 from repairrl.supervisor.settings import Settings
 from repairrl.supervisor.track import Track
 from repairrl.variables import Window
@@ -42,7 +43,7 @@ class StepEvidence:
     The version in force is to be scored again when `steps` reaches `due`.
     """
 
-    STATE = ("experience", "steps", "watched", "watcher", "_trials", "trail", "due", "_anchor")
+    STATE = ("experience", "steps", "watched", "watcher", "_trials", "trail", "due", "_anchor", "relearning")
 
     def __init__(self, archive: Archive, settings: Settings, copies: int) -> None:
         self._archive, self._settings, self._copies = archive, settings, copies
@@ -50,6 +51,7 @@ class StepEvidence:
         self.experience, self.trail = Experience(self.keys.decode), Trail()
         self.steps = self._anchor = 0
         self.due: int | None = None
+        self.relearning = Relearning()
         self.watched: dict[int, BatchMonitor] = {}
         self._trials: dict[int, list[Trial]] = {}
         original, repairer = archive.shield(0), repairer_of(archive.shield(0))
@@ -82,6 +84,7 @@ class StepEvidence:
             self.trail = Trail()
         if latest.kind != "repair" or latest.violations:
             self._anchor = self.steps
+        self.relearning.postpone(self.steps)
         self.postpone()
 
     def _follow_trials(self, swap: Entry) -> None:
@@ -106,7 +109,8 @@ class StepEvidence:
         interval = min(
             max(self.steps - self._anchor, _FIRST_INTERVAL * self._copies), _LAST_INTERVAL * self._copies
         )
-        self.due = self.steps + interval if self.rescores and self._archive.history.report.faults else None
+        due = self.steps + interval if self._archive.history.report.faults else self.relearning.due
+        self.due = due if self.rescores and self._version else None
 
     def hasten(self, *, always: bool = False) -> None:
         """A guarantee has broken, so the explanation may be out of date."""
@@ -147,6 +151,10 @@ class StepEvidence:
         if 0 in run.states:
             for violations in sightings(run, self.watched[0]):
                 self._archive.sightings.add(run.version, violations)
+            if not self.relearning.has_failed:
+                steps = enumerate(self.watched[0].steps(run.states[0], run.final), run.start)
+                admitted = {step for number, step in steps if number not in run.refused}
+                self.relearning.has_failed = any(map(self.watched[0].broken, admitted))
 
     def batch_log(self, copies: int) -> BatchLog:
         return BatchLog(self._version, self._archive.shield(self._version), self.keys, self.watched, copies)
@@ -214,6 +222,7 @@ class StepEvidence:
 
     def begin(self) -> None:
         """The original has just failed. The steps before this are only a sample of what the actions do."""
+        self.relearning.begin(self.steps)
         self.trail.since = max(self.trail.since, self.steps - 2 * _FIRST_INTERVAL * self._copies)
 
     def diagnose(self, tracks: Sequence[Track]) -> Diagnosis | None:

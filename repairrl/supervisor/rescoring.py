@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from repairrl.evidence.diagnosis import Diagnosis
 from repairrl.evidence.faults import TOLERABLE, Fault, are_alike, burst
+from repairrl.supervisor.relearning import keeps_guarantees
 from repairrl.supervisor.versions import Versions
 
 if TYPE_CHECKING:
@@ -25,7 +27,23 @@ def calls_for_search(versions: Versions, faults: Sequence[Fault]) -> bool:
     return sorted(map(repr, map(planned, faults))) != sorted(map(repr, map(planned, report.faults)))
 
 
+def calls_for_learner(versions: Versions, diagnosis: Diagnosis | None) -> bool:
+    """Whether the fault is of no kind that a diagnosis knows, and the learner may score it again."""
+    kinds = {"other"} if diagnosis is None else {fault.kind for fault in diagnosis.faults}
+    kinds |= {fault.kind for fault in versions.archive.history.report.faults}
+    archive = versions.archive
+    return (
+        kinds == {"other"}
+        and archive.shield(0).strategy.checker.dynamics is None
+        and keeps_guarantees(archive.specification(0), archive.specification(versions.version))
+    )
+
+
 def is_new(versions: Versions, repair: Repair) -> bool:
+    """For the same faults, a search that was cut short or costs a guarantee is no reason to move."""
+    is_whole = repair.best and keeps_guarantees(versions.archive.specification(0), repair.specification)
+    if not is_whole and not calls_for_search(versions, repair.faults):
+        return False
     same = repair.specification.text == versions.archive.specification(versions.version).text
     return (
         bool(repair.changes)

@@ -356,11 +356,11 @@ class Supervisor:
             return
         versions.absorb_all()
         with versions.exclusive():
+            relearns = evidence.relearning.take_turn(evidence.steps)
             evidence.postpone()
-            diagnosis = (
-                evidence.diagnose(self.tracks) if self.version and not versions.retries.unresolved else None
-            )
-            if (
+            may_change = self.version and not versions.retries.unresolved
+            diagnosis = evidence.diagnose(self.tracks) if may_change else None
+            if (may_change and relearns and rescoring.calls_for_learner(versions, diagnosis)) or (
                 diagnosis is not None
                 and diagnosis.faults
                 and rescoring.calls_for_search(versions, diagnosis.faults)
