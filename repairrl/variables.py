@@ -228,6 +228,29 @@ class Variable:
 
 
 @dataclass(frozen=True, slots=True)
+class Sensor:
+    """How the readings of one input may err.
+
+    Attributes:
+        name: The input.
+        noise: The most by which a reading differs from the truth, in the input's own units.
+        outliers: Whether a reading may now and then be anything.
+        sticks: Whether a reading may stay as it was while the truth moves on.
+    """
+
+    name: str
+    noise: float = 0
+    outliers: bool = False
+    sticks: bool = False
+
+    def reach(self, variable: Variable) -> int:
+        """By how many codes the truth may differ from the reading. An integer's reading is rounded."""
+        if isinstance(variable.values, Grid):
+            return math.ceil(exact(self.noise) / exact(variable.values.width))
+        return math.floor(self.noise + 0.5)
+
+
+@dataclass(frozen=True, slots=True)
 class Window:
     """The last steps of an episode: all that a repair needs to know of a trace.
 

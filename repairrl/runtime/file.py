@@ -15,7 +15,7 @@ from repairrl.errors import InputError
 from repairrl.migrations import shield_files
 from repairrl.runtime import registry
 from repairrl.runtime.tables import Check, Conflict, Goal, MonitorData, Preferences, ShieldData, check_roots
-from repairrl.variables import Variable
+from repairrl.variables import Sensor, Variable
 
 FORMAT = "repairrl-shield"
 VERSION = 3
@@ -137,6 +137,7 @@ def _shield(record: dict[str, Any]) -> ShieldData:
             domains=tuple(monitor["domains"]),
             checks=tuple(Check(**_tuples(check)) for check in monitor["checks"]),
             conflicts=tuple(Conflict(**_tuples(conflict)) for conflict in monitor["conflicts"]),
+            sensors=tuple(Sensor(**sensor) for sensor in monitor.get("sensors", ())),
         ),
         "goals": tuple(Goal(**_tuples(goal)) for goal in record["goals"]),
         "actions": actions and tuple({v.name: a[v.name] for v in variables if v.name in a} for a in actions),
@@ -163,6 +164,8 @@ def _check_references(tables: ShieldData) -> None:
     widths = {variable.name: variable.bits for variable in monitor.variables}
     if any(not 0 <= index < widths[name] for name, index, _ in monitor.levels):
         raise ValueError("a level names no bit")
+    if any(sensor.name not in widths or not sensor.noise >= 0 for sensor in monitor.sensors):
+        raise ValueError("a sensor names no variable, or has no bound")
     nodes = zip(monitor.nodes[0::3], monitor.nodes[1::3], monitor.nodes[2::3], strict=True)
     levels = len(monitor.levels)
     for node, (level, low, high) in enumerate(nodes, start=2):

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from repairrl.migrations.pickles import former_names
-from repairrl.variables import State, Variable
+from repairrl.variables import Sensor, State, Variable
 
 __getattr__ = former_names(__name__)
 
@@ -69,7 +69,8 @@ class MonitorData:
 
     `levels` has each level's variable, its bit from the least significant, and whether it is read now or in
     the state before. `nodes` is flat: level, low and high of node 2, then of node 3, and so on, children
-    first. Nodes 0 and 1 are false and true. `domains` has each variable's valid codes.
+    first. Nodes 0 and 1 are false and true. `domains` has each variable's valid codes. `sensors` has those
+    that may err.
     """
 
     variables: tuple[Variable, ...]
@@ -78,6 +79,7 @@ class MonitorData:
     domains: tuple[Root, ...]
     checks: tuple[Check, ...]
     conflicts: tuple[Conflict, ...]
+    sensors: tuple[Sensor, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,7 +106,8 @@ class RegionData:
 class ShieldData:
     """All that deciding needs. `playable` holds the outputs of `actions`, where None means every output.
 
-    `solution` belongs to the `method`. It is made of plain values, arrays and dataclasses.
+    `solution` belongs to the `method`. It is made of plain values, arrays and dataclasses. It is
+    `uniform` if the winning states that one noisy reading admits are proved to share an allowed action.
     """
 
     monitor: MonitorData
@@ -116,6 +119,7 @@ class ShieldData:
     forced_win: ForcedWin | None
     method: str
     solution: Any
+    uniform: bool = False
 
 
 @dataclass(frozen=True, slots=True)
