@@ -10,6 +10,8 @@ from typing import Literal
 from repairrl.variables import Grid, State, Value, Variable, exact, format_value
 
 Kind = Literal["late", "lost", "slip", "gain", "offset", "other"]
+Shift = tuple[dict[str, Value], str, float, float]
+"""Some outputs, or none for all, a variable, and the least and the most that is added to it."""
 
 LONGEST_DELAY = 8
 BURSTS = (1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32)
@@ -53,7 +55,7 @@ class Fault:
     acts: tuple[tuple[dict[str, Value], dict[str, Value] | None], ...] = ()
     action: dict[str, Value] | None = None
     gain: float | None = None
-    shifts: tuple[tuple[dict[str, Value], str, float], ...] = ()
+    shifts: tuple[Shift, ...] = ()
     variable: str | None = None
     low: float = 0
     high: float = 0
@@ -72,11 +74,11 @@ class Fault:
         return self.kind, self.always, self.steps, self.start, self.acts, self.action, size, self.condition
 
     @property
-    def offsets(self) -> list[tuple[State, str, float, float]]:
-        """For a gain or an offset: the outputs concerned, if not all, a variable, and the range added."""
+    def offsets(self) -> tuple[Shift, ...]:
+        """What a gain or an offset adds to the variables."""
         if self.variable is not None:
-            return [(self.action or {}, self.variable, self.low, self.high)]
-        return [(action, name, amount, amount) for action, name, amount in self.shifts]
+            return ((self.action or {}, self.variable, self.low, self.high),)
+        return self.shifts
 
     def describe(self, *, figures: bool = True) -> str:
         """Say it in one sentence.

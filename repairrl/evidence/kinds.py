@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from repairrl.evidence.faults import LONGEST_DELAY, Fault, cell_width
+from repairrl.evidence.faults import LONGEST_DELAY, Fault, Shift, cell_width
 from repairrl.evidence.trail import BEFORE_START, UNKNOWN, Outlook, Steps
 from repairrl.models.transitions import Flags, Floats, Integers
 from repairrl.variables import Value, Variable, format_value
@@ -41,7 +41,7 @@ class Kinds:
     """Lists the candidates for some steps. Unless it may `rewire`, each command acts as itself, on time."""
 
     def __init__(self, outlook: Outlook, steps: Steps, sample: Steps, *, rewire: bool) -> None:
-        self.steps, self._axes, self._actions = steps, outlook.axes, outlook.actions
+        self.steps, self._axes, self.actions = steps, outlook.axes, outlook.actions
         self._count = len(outlook.actions)
         self._rows, self._everywhere = np.arange(len(steps)), np.ones(len(steps), bool)
         self._tops = np.array([len(axis.values) - 1 for axis in self._axes])
@@ -91,7 +91,7 @@ class Kinds:
             sent, usual = self.steps.commands[:, steps], UNKNOWN if self._idle is None else self._idle
             for start in range(UNKNOWN, self._count) if (sent == BEFORE_START).any() else [usual]:
                 arriving = np.where(sent == BEFORE_START, start, sent)
-                fault = Fault("late", steps=steps, start=None if start == UNKNOWN else self._actions[start])
+                fault = Fault("late", steps=steps, start=None if start == UNKNOWN else self.actions[start])
                 bits = KIND + 2 * math.log2(steps + 1) + (start != usual) * math.log2(self._count + 1)
                 yield Candidate(fault, bits, self._everywhere, self.certain(arriving)), arriving
 
@@ -113,7 +113,7 @@ class Kinds:
             yield self._slip(acting, [(a, target) for a in actions if a != target], 1 + math.log2(count))
         for pairs in self._turns():
             yield self._slip(acting, pairs, 2)
-        for name in self._actions[0] if len(self._actions[0]) > 1 else ():
+        for name in self.actions[0] if len(self.actions[0]) > 1 else ():
             for pairs in self._of_one_output(name, every):
                 yield self._slip(acting, pairs, one - 1)
         pairs, left = [], failed & (acting >= 0)
@@ -135,7 +135,7 @@ class Kinds:
         self, name: str, every: Collection[tuple[int, int]]
     ) -> Iterator[list[tuple[int, int]]]:
         """One output takes a certain value in place of one other, or of all, and the rest act as given."""
-        actions, groups = self._actions, dict[tuple[object, object], list[tuple[int, int]]]()
+        actions, groups = self.actions, dict[tuple[object, object], list[tuple[int, int]]]()
         for a, b in every:
             if {**actions[a], name: actions[b][name]} == actions[b]:
                 for given in (actions[a][name], None):
@@ -148,42 +148,32 @@ class Kinds:
         weights = np.zeros((self._count + 2, self._count + 1))
         weights[tuple(zip(*pairs, strict=True))] = 1
         weights /= np.maximum(weights.sum(axis=1, keepdims=True), 1)
-        actions = [*self._actions, None]
-        fault = Fault(
-            "lost" if lost else "slip", acts=tuple((self._actions[a], actions[b]) for a, b in pairs)
-        )
+        actions = [*self.actions, None]
+        fault = Fault("lost" if lost else "slip", acts=tuple((self.actions[a], actions[b]) for a, b in pairs))
         return Candidate(fault, KIND + bits, weights[acting].sum(axis=1) > 0, weights[acting])
 
     def _shifts(self, acting: Integers, failed: Flags) -> Iterator[Candidate]:
         """The step ends beside the successors: by a share of what the action does, or by some cells."""
         steps, rows = self.steps, self._rows
         low, high = steps.low[rows, acting], steps.high[rows, acting]
-        missed, off = (
-            steps.target - np.clip(steps.target, low, high),
-            np.asarray(steps.target - (low + high) / 2, float),
-        )
+        missed = steps.target - np.clip(steps.target, low, high)
+        off = np.asarray(steps.target - (low + high) / 2, float)
         at_ends = (np.minimum(low, steps.target) <= 0) | (np.maximum(high, steps.target) >= self._tops)
         clear = ~(at_ends & self._moved).any(axis=1)
         for outputs, concerned, effects in self._scopes():
-            scope, bits = (
-                concerned[acting] & (acting >= 0),
-                1 + math.log2(self._count) * (outputs is not None),
-            )
+            scope = concerned[acting] & (acting >= 0)
+            bits = KIND + 1 + math.log2(self._count) * (outputs is not None)
             if not (failed & scope).any():
                 continue
             # A gain shows only clear of a range's ends. It is of all actions once two have shown it.
             telling = scope & clear & (outputs is not None or len(np.unique(acting[failed & scope])) > 1)
-            gains = _gains(effects[rows, acting][telling], off[telling], missed[telling], failed[telling])
+            effect = effects[:, rows, acting].mean(axis=0)
+            gains = _gains(effect[telling], off[telling], missed[telling], failed[telling])
             for gain in gains if self._real.any() else gains[::-1]:
-                shift = np.rint((gain - 1) * effects).astype(int)
-                fault = Fault("gain", action=outputs, gain=gain, shifts=self._amounts(shift, concerned))
-                yield Candidate(
-                    fault,
-                    KIND + bits + 2,
-                    self._everywhere,
-                    None,
-                    partial(self._moved_by, concerned, shift, shift),
-                )
+                shifts = np.rint((gain - 1) * effects).astype(int)
+                fault = Fault("gain", action=outputs, gain=gain, shifts=(*self._amounts(shifts, concerned),))
+                chance = partial(self._moved_by, concerned, shifts[0], shifts[1])
+                yield Candidate(fault, bits + 2, self._everywhere, None, chance)
             if outputs is not None and (failed & scope).sum() < 2:  # One strike says nothing of where.
                 continue
             for axis in np.flatnonzero(self._ordered & missed[failed & scope].any(axis=0)):
@@ -197,33 +187,35 @@ class Kinds:
                     )
                     size += KIND * (outputs is not None)
                     chance = partial(self._moved_by, concerned, unit * least, unit * most)
-                    yield Candidate(fault, KIND + bits + size, self._everywhere, None, chance)
+                    yield Candidate(fault, bits + size, self._everywhere, None, chance)
 
     def _scopes(self) -> Iterator[tuple[dict[str, Value] | None, Flags, Floats]]:
-        """All actions, or those with one value of an output. Each with what that adds, by step and action."""
-        centres, actions = (self.steps.low + self.steps.high) / 2 * self._ordered, self._actions
-        rest = centres.mean(axis=1, keepdims=True) if self._idle is None else centres[:, [self._idle]]
-        yield None, np.ones(self._count, bool), centres - rest
+        """All actions, or those with one value of an output, and what that adds to the successors' bounds."""
+        bounds, actions = np.array([self.steps.low, self.steps.high], float) * self._ordered, self.actions
+        rest = bounds.mean(axis=2, keepdims=True) if self._idle is None else bounds[:, :, [self._idle]]
+        yield None, np.ones(self._count, bool), bounds - rest
         for name, value in dict.fromkeys(item for action in actions for item in action.items()):
-            effects = centres - rest
             if self._idle is not None:
                 plain = [action | {name: actions[self._idle][name]} for action in actions]
-                effects = (
-                    centres - centres[:, [actions.index(a) if a in actions else self._idle for a in plain]]
-                )
-            yield {name: value}, np.array([action[name] == value for action in actions]), effects
+                rest = bounds[
+                    :, :, [actions.index(each) if each in actions else self._idle for each in plain]
+                ]
+            yield {name: value}, np.array([action[name] == value for action in actions]), bounds - rest
 
-    def _amounts(self, shift: Integers, concerned: Flags) -> tuple[tuple[dict[str, Value], str, float], ...]:
-        """The most that a shift adds to each variable: it is less only at the ends of a range."""
-        most = np.take_along_axis(shift, abs(shift).argmax(axis=0)[None], axis=0)[0] * concerned[:, None]
-        return tuple(
-            (
-                self._actions[action],
-                self._axes[axis].name,
-                float(most[action, axis] * cell_width(self._axes[axis])),
-            )
-            for action, axis in np.argwhere(most).tolist()
-        )
+    def _amounts(self, shifts: Integers, concerned: Flags) -> Iterator[Shift]:
+        """What these shifts add to each variable in most states. Near a range's end it is another amount."""
+        moves = shifts.any(axis=0) & concerned[:, None]
+        for action, axis in np.argwhere(moves.any(axis=0)).tolist():
+            rows = moves[:, action, axis] & self._is_clear[:, action, axis]
+            if 4 * rows.sum() >= self._is_clear[:, action, axis].sum() > 0:
+                cells = np.sort(shifts[:, rows, action, axis])[:, rows.sum() // 2].tolist()
+                low, high = sorted(float(each * cell_width(self._axes[axis])) for each in cells)
+                yield self.actions[action], self._axes[axis].name, low, high
+
+    @cached_property
+    def _is_clear(self) -> Flags:
+        """Where an action's successors touch no end of a range."""
+        return np.asarray((self.steps.low > 0) & (self.steps.high < self._tops))
 
     def _moved_by(self, concerned: Flags, least: Integers, most: Integers, acting: Integers) -> Floats:
         """Each step's chance if the `concerned` actions' successors move. A real may be a cell off."""

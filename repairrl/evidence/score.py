@@ -18,7 +18,7 @@ from repairrl.evidence.faults import Fault
 from repairrl.evidence.kinds import KIND, Candidate, Kinds
 from repairrl.models.transitions import Flags, Floats, Integers
 
-_ODDS = 2**KIND
+_ODDS = 4
 """A step counts for a fault, or against it, if that makes it so many times likelier."""
 _MOST_FAULTS = 3
 _RIVALS = 2
@@ -148,11 +148,15 @@ class Description:
             _estimate(count, len(strikes)), _estimate(int(again.sum()), len(again)) * again.any()
         )
         unbroken, law = count == len(strikes), _LAW_OF_AN_OFFSET if fault.kind == "offset" else _LAW
+        always = unbroken and fault.kind != "late" and count >= law
+        # A new law holds only for the commands that have shown it.
+        shown = [self.kinds.actions[action] for action in np.unique(self.arriving[struck & self.part])]
         return replace(
             fault,
+            acts=tuple(pair for pair in fault.acts if pair[0] in shown or not always),
             rate=count / max(len(strikes), 1),
             persistence=1.0 if unbroken and not fault.in_commands else float(persistence),
-            always=unbroken and fault.kind != "late" and count >= law,
+            always=always,
         )
 
 

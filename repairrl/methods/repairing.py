@@ -61,6 +61,11 @@ class Request:
         return () if self.diagnosis is None else self.diagnosis.faults
 
     @property
+    def outdates(self) -> bool:
+        """Whether the commands no longer do what the original thinks, so that its advice would mislead."""
+        return any(fault.always and fault.in_commands for fault in self.faults)
+
+    @property
     def unexplained(self) -> list[Window]:
         """The steps that a change to the process must admit, each with the command that acted."""
         if self.diagnosis is not None and self.stands_alone:
@@ -127,7 +132,7 @@ class Request:
             changes=(*edits, *filter(None, [change]), *lost),
             violations=tuple(Breach(v.name, v.step, v.values) for v in (*alarms, *self.broken)),
             specification=spec,
-            shield=Shield(tables, Preferences(self.original.tables, tuple(unkept), {})),
+            shield=Shield(tables, Preferences(self.original.tables, tuple(unkept), {}, self.outdates)),
         )
 
 

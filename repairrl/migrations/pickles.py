@@ -80,7 +80,7 @@ def _record(value: Any) -> Any:
     if hasattr(value, "to_json"):
         return value.to_json()
     if is_dataclass(value):
-        value = {field.name: getattr(value, field.name) for field in fields(value)}
+        value = {f.name: getattr(value, f.name, f.default) for f in fields(value)}
     if isinstance(value := vars(value) if isinstance(value, Stored) else value, dict):
         return {name: _record(each) for name, each in value.items()}
     return tuple(map(_record, value)) if isinstance(value, tuple) else value

@@ -149,7 +149,9 @@ def _shield(record: dict[str, Any]) -> ShieldData:
 
 def _preferences(record: dict[str, Any], tables: ShieldData) -> Preferences:
     keepers = {name: _shield(keeper) for name, keeper in record["keepers"].items()}
-    preferences = Preferences(_shield(record["original"]), tuple(record["best_effort"]), keepers)
+    preferences = Preferences(
+        _shield(record["original"]), tuple(record["best_effort"]), keepers, record.get("outdated", False)
+    )
     declared = {variable for variable in tables.monitor.variables if variable.owner != "aux"}
     if any(not declared <= set(each.monitor.variables) for each in (preferences.original, *keepers.values())):
         raise ValueError("a preference has other variables")

@@ -154,7 +154,7 @@ class RepairedStrategy(Strategy):
 
     def __init__(self, tables: ShieldData, preferences: Preferences) -> None:
         super().__init__(tables, preferences)
-        self._best_effort = preferences.best_effort
+        self._best_effort, self._outdated = preferences.best_effort, preferences.outdated
         self.advisers: list[Adviser] = []
         offset = self.checker.layout.width + 1
         for each in (preferences.original, *preferences.keepers.values()):
@@ -225,7 +225,7 @@ class RepairedStrategy(Strategy):
             return choices
         if own.decision.stuck:  # With no way back of its own, it is no worse off than the original.
             return both(both(playable, self.careful(step)), wished)
-        for effort in (*self._safety_efforts(step), wished):
+        for effort in (*self._safety_efforts(step), ANY if self._outdated else wished):
             choices = choices if (narrowed := both(choices, effort)) is NONE else narrowed
         return choices
 

@@ -127,12 +127,14 @@ class Preferences:
     """What a repaired shield still tries for, among the actions that it allows.
 
     `best_effort` names the guarantees of the `original` shield that the repair gave up or weakened, most
-    important first. `keepers` has a shield for one of them alone, where keeping it takes foresight.
+    important first. `keepers` has a shield for one of them alone, where keeping it takes foresight. If the
+    original is `outdated`, it still judges breaches, but its choice of actions is not preferred.
     """
 
     original: ShieldData
     best_effort: tuple[str, ...]
     keepers: dict[str, ShieldData]
+    outdated: bool = False
 
 
 def check_roots(tables: ShieldData, roots: Iterable[Root]) -> None:

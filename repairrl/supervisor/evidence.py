@@ -34,7 +34,9 @@ LEAST_STEPS, _LEAST_TESTS, _PAUSES = 150, 64, 4
 # With too few tests, the original is tried all the same after so many times that wait.
 _UNTESTED = 4
 # The steps of each copy until a new explanation is scored again. The interval then doubles.
-_FIRST_INTERVAL, _LAST_INTERVAL = 16, 1 << 16
+_FIRST_INTERVAL, _LAST_INTERVAL = 4, 1 << 16
+# So many steps from before a fault show what the actions do.
+_SAMPLE = 32
 
 
 class StepEvidence:
@@ -58,6 +60,9 @@ class StepEvidence:
         self.rescores = repairer.rescores and settings.on_violation == "repair"
         self.watcher = repairer.watcher(original, self.keys, restores=isinstance(settings.restore_after, int))
         self.follow()
+        # A version from a journal rests on steps that are gone, and a few new ones must not overrule it.
+        self._anchor = -LEAST_STEPS * copies
+        self.postpone()
 
     def follow(self) -> None:
         """Take up the version now in force. The logs must be drained."""
@@ -67,14 +72,9 @@ class StepEvidence:
         self._version, self._doublings = history.version, history.relapses
         if self.watcher is not None:
             self.watcher.follow(self._archive.shield(self._version))
-        versions = (
-            [0, *(entry.version for entry in lineage)] if isinstance(settings.restore_after, int) else [0]
-        )
-        # A version with a new law is broken as soon as the old one holds again, and needs no trial.
-        if any(fault.always and fault.in_commands for fault in history.report.faults):
-            versions = [0]
-        elif settings.restore_after == "auto" and self.rescores:
-            versions = [0, self._version]
+        versions = [0, self._version] if settings.restore_after == "auto" and self.rescores else [0]
+        if isinstance(settings.restore_after, int):
+            versions = [0, *(entry.version for entry in lineage)]
         self.watched = {
             version: BatchMonitor(self._archive.shield(version), self.keys)
             for version in (versions if lineage and settings.on_violation == "repair" else ())
@@ -82,6 +82,13 @@ class StepEvidence:
         self._follow_trials(latest)
         if latest.kind == "rollback":
             self.trail = Trail()
+        # The pause was no part of a fault that strikes at most chances, so its return is a new change.
+        if (
+            latest.kind == "relapse"
+            and latest.violations
+            and any(f.rate > 1 / 2 for f in history.report.faults)
+        ):
+            self.begin()
         if latest.kind != "repair" or latest.violations:
             self._anchor = self.steps
         self.relearning.postpone(self.steps)
@@ -114,9 +121,7 @@ class StepEvidence:
 
     def hasten(self, *, always: bool = False) -> None:
         """A guarantee has broken, so the explanation may be out of date."""
-        if self.due is not None and (
-            always or self.steps - self._anchor > 4 * _FIRST_INTERVAL * self._copies
-        ):
+        if self.due is not None and (always or self.steps - self._anchor > 2 * _SAMPLE * self._copies):
             self._anchor = self.due = self.steps
 
     @property
@@ -223,7 +228,7 @@ class StepEvidence:
     def begin(self) -> None:
         """The original has just failed. The steps before this are only a sample of what the actions do."""
         self.relearning.begin(self.steps)
-        self.trail.since = max(self.trail.since, self.steps - 2 * _FIRST_INTERVAL * self._copies)
+        self.trail.since = max(self.trail.since, self.steps - _SAMPLE * self._copies)
 
     def diagnose(self, tracks: Sequence[Track]) -> Diagnosis | None:
         """Explain the trail, with the latest observations that are violations. The logs must be drained."""

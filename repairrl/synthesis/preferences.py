@@ -23,11 +23,12 @@ def with_preferences(
     *,
     promises: bool = True,
     known: dict[str, ShieldData] | None = None,
+    outdated: bool = False,
 ) -> Shield:
     """The shield of `repaired`, preferring what `original`, the shield of `specification`, allows.
 
     Unless it `promises`, it does not even keep the guarantees of `repaired` from every start. `known` keeps
-    the shields for single guarantees between calls.
+    the shields for single guarantees between calls. If the original is `outdated`, no others are made.
     """
     tables = original.tables
     if original.preferences is not None:
@@ -44,7 +45,10 @@ def with_preferences(
     keepers, known = {}, {} if known is None else known
     for check in checks:
         if check.name in known or (
-            len(specification.guarantees) > 1 and check.name not in goals and needs_foresight(check, tables)
+            not outdated
+            and len(specification.guarantees) > 1
+            and check.name not in goals
+            and needs_foresight(check, tables)
         ):
             others = {g.name: None for g in specification.guarantees if g.name != check.name}
             if check.name not in known:
@@ -52,7 +56,9 @@ def with_preferences(
                     specification.edited(others), tables.actions, ranks=False
                 ).tables
             keepers[check.name] = known[check.name]
-    return Shield(shield.tables, Preferences(tables, tuple(check.name for check in checks), keepers))
+    return Shield(
+        shield.tables, Preferences(tables, tuple(check.name for check in checks), keepers, outdated)
+    )
 
 
 def _shield_of(specification: Specification, actions: Sequence[State] | None, *, ranks: bool) -> Shield:

@@ -14,7 +14,7 @@ from repairrl.supervisor.journal.archive import Archive
 from repairrl.wrappers.options import Options
 from repairrl.wrappers.state import Codec
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 3
 
 _REBUILT = {
     *("_settings", "_supervisor", "_guards", "_guard", "_actions", "_boundaries", "_lane"),
@@ -58,13 +58,12 @@ class Portable:
         if version > FORMAT_VERSION:
             raise InputError("This wrapper was pickled by a newer RepairRL. Upgrade RepairRL.")
 
-        class Unpickler(pickle.Unpickler if version >= 3 else earlier.Unpickler):  # type: ignore[misc]
+        class Unpickler(pickle.Unpickler if version == FORMAT_VERSION else earlier.Unpickler):  # type: ignore[misc]
             def persistent_load(self, pid: Any) -> object:
                 return owner
 
-        # Format 4 only adds to format 3.
         stored = Unpickler(io.BytesIO(data)).load()
-        stored = stored if version >= 3 else earlier.upgraded(version, stored)
+        stored = stored if version == FORMAT_VERSION else earlier.upgraded(version, stored)
         attributes = {name: value for name, value in stored["attributes"].items() if name not in _REBUILT}
         options, codec = Options(**stored["options"]), Codec()
         archive = Archive((), options.journal, ranks=options.liveness == "enforce")

@@ -66,8 +66,12 @@ class FormulaRepairer(Repairer):
             with suppress(NoRepairError):
                 repair = _searched(request, secure, sure=True)
         repair = repair or _planned(request, set())
-        # An edit admits the old steps too, and may lose for that alone.
-        if can_shift and _losses(repair) and any(fault.always for fault in faults):
+        # An edit admits the old steps too, and the new ones under any action. It may lose for that alone.
+        if (
+            can_shift
+            and _losses(repair)
+            and any(fault.always or fault.action or fault.where for fault in faults)
+        ):
             return min(repair, _planned(request, shifted), key=_losses)
         return repair
 
@@ -132,7 +136,8 @@ def _planned(request: Request, shifted: set[str]) -> Repair:
     chosen = plan(both, games, faults)
     spec, shield, keepers = _shield(request, parsed, games, chosen)
     causes = " ".join(fault.describe() for fault in faults if fault.in_commands or shifted)
-    reasons[name] = Change("assumption", name, None, None, _RESERVE.format(count=chosen.reserve))
+    if chosen.reserve is not None:
+        reasons[name] = Change("assumption", name, None, None, _RESERVE.format(count=chosen.reserve))
     changes = _changes(request.current_specification, spec, reasons, causes)
     said = [
         " ".join(fault.describe(figures=False) for fault in each)
@@ -157,7 +162,9 @@ def _planned(request: Request, shifted: set[str]) -> Repair:
         reserve=chosen.reserve if chosen.effort is None else chosen.effort,
         afresh=bool(shifted),
         specification=spec,
-        shield=with_preferences(shield, promised, request.original, original, known=keepers),
+        shield=with_preferences(
+            shield, promised, request.original, original, known=keepers, outdated=request.outdates
+        ),
     )
 
 
