@@ -32,6 +32,8 @@ class Fault:
     condition: Comparison | None = None
     lag: int = 0
     weight: ClassVar[float] = 1
+    has_explanation: ClassVar[bool] = True
+    """Whether one of repair's kinds of explanation describes it."""
 
     @classmethod
     def draw(cls, rng: Random, plant: Plant) -> "Fault":
@@ -217,7 +219,42 @@ class Shock(Offset):
         return cls(variable=variable.name, amount=rng.choice((-cells, cells)) * unit)
 
 
-KINDS = (Late, Lost, Slip, Gain, Offset, Shock)
+@dataclass(frozen=True, kw_only=True)
+class Backlash(Fault):
+    """A command that differs from the one before does nothing on its first step."""
+
+    weight, has_explanation = 0.6, False
+
+    @classmethod
+    def draw(cls, rng: Random, plant: Plant) -> Fault:
+        return cls(lag=1)
+
+    def change(self, plant: Plant, move: Move, commands: Commands) -> Move:
+        return move if commands[0] == commands[1] else Move(plant.idle, plant.push(plant.idle))
+
+    def what(self) -> str:
+        return "backlash"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Echo(Fault):
+    """The command before acts once more, on top of the present one."""
+
+    weight, has_explanation = 0.6, False
+
+    @classmethod
+    def draw(cls, rng: Random, plant: Plant) -> Fault:
+        return cls(lag=1, rate=rng.choice((0.1, 0.3, 1.0)))
+
+    def change(self, plant: Plant, move: Move, commands: Commands) -> Move:
+        echo = plant.push(commands[1])
+        return Move(move.acting, {name: by + echo[name] for name, by in move.push.items()})
+
+    def what(self) -> str:
+        return "echo"
+
+
+KINDS = (Late, Backlash, Lost, Slip, Gain, Echo, Offset, Shock)
 """In the order in which they act on a command."""
 
 

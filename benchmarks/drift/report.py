@@ -43,7 +43,7 @@ def judge(case: Case, runs: Runs, arm: str) -> Judged:
     elif informed and informed["work_last"] >= max(FROZEN * healthy["work_last"], 1):
         marks["share"] = run["work_after"] / informed["work_after"]
         marks["moving"] = run["work_last"] >= FROZEN * informed["work_last"]
-    if arm == "repair" and len(case.faults) == 1:
+    if arm == "repair" and len(case.faults) == 1 and case.faults[0].has_explanation:
         marks["named"] = names_fault(case, run)
     if run["error"]:
         marks = {name: type(mark)() for name, mark in marks.items()}
