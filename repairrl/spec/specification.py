@@ -18,6 +18,7 @@ from repairrl.spec.lowering.rules import Lowered, Lowering
 from repairrl.spec.lowering.scope import Loader, Namespace, Scope
 from repairrl.spec.printing.layout import format_module
 from repairrl.spec.printing.rewriting import edited_text, is_portable, portable_text
+from repairrl.spec.sensors import by_declaration, by_variable, declaration_of, fault
 from repairrl.spec.syntax import declarations as d
 from repairrl.spec.syntax.nodes import (
     Call,
@@ -31,9 +32,10 @@ from repairrl.spec.syntax.nodes import (
     Type,
     Unary,
 )
+from repairrl.spec.syntax.sensors import declared_sensors
 from repairrl.spec.syntax.source import TOO_DEEP, Source, span_of, suggestion
 from repairrl.spec.syntax.tree import mapped, substituted
-from repairrl.variables import Side, Value, Variable
+from repairrl.variables import Sensor, Side, Value, Variable
 
 _CALLS_F = re.compile(r"\bF\b")
 
@@ -47,6 +49,7 @@ class ParsedFile:
     namespace: Namespace
     lowering: Lowering
     parts: Mapping[str, Lowered]
+    sensors: Mapping[str, Sensor]
 
 
 class Specification:
@@ -64,9 +67,12 @@ class Specification:
         [('env', 'rain'), ('sys', 'roof')]
     """
 
-    def __init__(self, origin: ParsedFile, parts: Mapping[str, Lowered]) -> None:
+    def __init__(
+        self, origin: ParsedFile, parts: Mapping[str, Lowered], sensors: Mapping[str, Sensor]
+    ) -> None:
         self._origin = origin
         self._parts = parts
+        self._sensors = sensors
 
     @classmethod
     def load(cls, path: StrPath) -> Specification:
@@ -116,7 +122,10 @@ class Specification:
         namespace.module = _with_eventually(namespace)
         lowering = Lowering(namespace)
         parts = {c.name: lowering.lower(c, span_of(c).line) for c in namespace.module.constraints}
-        specification = cls(ParsedFile(file, loader.texts, namespace, lowering, parts), parts)
+        sensors = _checked_sensors(namespace, lowering.declared)
+        specification = cls(
+            ParsedFile(file, loader.texts, namespace, lowering, parts, sensors), parts, sensors
+        )
         specification.kernel  # noqa: B018 - the last checks are made here
         return specification
 
@@ -142,10 +151,14 @@ class Specification:
 
     @cached_property
     def text(self) -> str:
-        """The user's file, in which only the edited formulas are rewritten."""
-        if self._parts is self._origin.parts:
+        """The user's file, in which only the edited formulas and annotations are rewritten."""
+        if self._is_as_parsed:
             return self._origin.namespace.source.text
-        return edited_text(self._origin, self._parts)
+        return edited_text(self._origin, self._parts, self._sensors)
+
+    @property
+    def _is_as_parsed(self) -> bool:
+        return self._parts is self._origin.parts and self._sensors == self._origin.sensors
 
     @cached_property
     def constraints(self) -> tuple[Constraint, ...]:
@@ -197,6 +210,32 @@ class Specification:
         """The declared variables, with one for each cell of an array, and then the auxiliary ones."""
         return self.kernel.variables
 
+    @cached_property
+    def sensors(self) -> tuple[Sensor, ...]:
+        """How inputs may be misread: one for each variable with `@noise`, `@outliers` or `@sticks`."""
+        return by_variable(self._sensors, self._origin.lowering.declared)
+
+    def with_sensors(self, sensors: Iterable[Sensor]) -> Specification:
+        """Replace the annotations `@noise`, `@outliers` and `@sticks`, and keep the rest of the text.
+
+        Args:
+            sensors: All the sensors that err. The cells of an array all get the widest of theirs.
+
+        Returns:
+            A new specification.
+
+        Raises:
+            InputError: A name is not that of an input, or the input cannot have that noise.
+
+        Examples:
+            >>> spec = Specification.parse("module Tank env Int(0..60) level; // @noise 2")
+            >>> spec.with_sensors([]).text
+            'module Tank env Int(0..60) level;'
+        """
+        return Specification(
+            self._origin, self._parts, by_declaration(sensors, self._origin.lowering.declared)
+        )
+
     def edited(self, changes: Mapping[str, Constraint | None]) -> Specification:
         """Replace or delete some constraints.
 
@@ -223,7 +262,7 @@ class Specification:
             elif new is not old:
                 kept = replace(new, side=old.side, label=old.label, span=old.span)
                 parts[key] = self._origin.lowering.lower(kept, parts[key].formula.line)
-        return Specification(self._origin, parts)
+        return Specification(self._origin, parts, self._sensors)
 
     def protecting(self, names: Iterable[str]) -> Specification:
         """Mark more guarantees as `@protected`, so that no repair weakens them.
@@ -252,7 +291,7 @@ class Specification:
                 replace(part.formula, protected=True),
             )
             parts[self._key(name)] = replace(part, constraint=constraint, formula=formula)
-        return Specification(self._origin, parts)
+        return Specification(self._origin, parts, self._sensors)
 
     def expand(
         self, expr: Expr, bindings: Mapping[str, Value] = MappingProxyType({}), side: Side = "guarantee"
@@ -341,7 +380,7 @@ class Specification:
 
     @cached_property
     def _reread(self) -> Specification:
-        if self._parts is self._origin.parts:
+        if self._is_as_parsed:
             return self
         return Specification.parse(self.text, path=self.path, imports=self.imports)
 
@@ -352,7 +391,8 @@ class Specification:
             A text to parse, its path, and the names of the formulas to delete from it.
         """
         deleted = [name for name in self._origin.parts if name not in self._parts]
-        whole = Specification(self._origin, {**self._origin.parts, **self._parts}) if deleted else self
+        parts = {**self._origin.parts, **self._parts}
+        whole = Specification(self._origin, parts, self._sensors) if deleted else self
         return whole.text, self.path, deleted
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -362,7 +402,8 @@ class Specification:
             for name, part in origin.parts.items()
             if self._parts.get(name) is not part
         }
-        return _restore, (origin.namespace.source.text, origin.path, dict(origin.imports), changes)
+        text = origin.namespace.source.text
+        return _restore, (text, origin.path, dict(origin.imports), changes, tuple(self._sensors.values()))
 
     def __deepcopy__(self, memo: object) -> Specification:
         return self
@@ -373,11 +414,26 @@ class Specification:
 
 
 def _restore(
-    text: str, path: Path | None, imports: Mapping[str, str], changes: Mapping[str, Constraint | None]
+    text: str,
+    path: Path | None,
+    imports: Mapping[str, str],
+    changes: Mapping[str, Constraint | None],
+    sensors: Sequence[Sensor] | None = None,
 ) -> Specification:
     specification = Specification.parse(text, path=path, imports=imports)
+    if sensors is not None:
+        specification = specification.with_sensors(sensors)
     pickles.complete_constraints(changes.values())
     return specification.edited(changes) if changes else specification
+
+
+def _checked_sensors(namespace: Namespace, variables: Sequence[Variable]) -> dict[str, Sensor]:
+    sensors = declared_sensors(namespace.module, namespace.source)
+    for variable in variables:
+        name = declaration_of(variable.name)
+        if name in sensors and (reason := fault(sensors[name], variable)):
+            raise namespace.source.error(namespace.names[name][0], reason)
+    return sensors
 
 
 def _with_eventually(namespace: Namespace) -> d.Module:

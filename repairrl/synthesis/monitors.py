@@ -27,7 +27,7 @@ def build_monitor(spec: Specification, *, arena: Arena | None = None) -> Monitor
 @memory_as_limit()
 def _checker(spec: Specification, arena: Arena | None) -> Checker:
     tables, _ = Lookahead(arena or Arena(spec.kernel), spec.kernel).export()
-    return Checker(tables)
+    return Checker(replace(tables, sensors=spec.sensors))
 
 
 def unassumed_outputs(spec: Specification) -> set[str]:

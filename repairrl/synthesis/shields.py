@@ -146,7 +146,7 @@ def _tables(
     layers += [layer for chain in progress.values() for layer in chain]
     monitor, root = lookahead.export([playable, region, *layers, *(met for _, _, met in goals)])
     return ShieldData(
-        monitor=monitor,
+        monitor=replace(monitor, sensors=spec.sensors),
         specification=spec.text,
         imports=dict(spec.imports),
         actions=None if actions is None else tuple(actions),
@@ -169,7 +169,7 @@ def with_solution(spec: Specification, actions: Sequence[State], method: str, so
         lookahead, goals = Lookahead(arena, spec.kernel), list(_goals(arena, spec.kernel))
         playable = arena.any(map(arena.cube, listed))
         monitor, root = lookahead.export([playable, *(met for _, _, met in goals)])
-        text = spec.text, dict(spec.imports)
+        monitor, text = replace(monitor, sensors=spec.sensors), (spec.text, dict(spec.imports))
         return ShieldData(
             monitor, *text, listed, root[playable], _goal_tables(goals, root, {}), None, method, None
         )

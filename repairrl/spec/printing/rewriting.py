@@ -14,12 +14,15 @@ from repairrl.spec.lowering.scope import Namespace, nodes
 from repairrl.spec.printing import editing
 from repairrl.spec.printing.editing import Patch
 from repairrl.spec.printing.layout import format_statement
-from repairrl.spec.printing.official import flatten, has_refused_names, official
+from repairrl.spec.printing.official import Flat, flatten, has_refused_names, official
+from repairrl.spec.printing.sensors import annotating, retagged
+from repairrl.spec.sensors import by_declaration, by_variable
 from repairrl.spec.syntax import declarations as d
 from repairrl.spec.syntax import nodes as s
 from repairrl.spec.syntax.naming import name_comment
+from repairrl.spec.syntax.parser import parse_module
 from repairrl.spec.syntax.source import UNSUPPORTED, Source, span_of
-from repairrl.variables import Grid
+from repairrl.variables import Grid, Sensor
 
 if TYPE_CHECKING:
     from repairrl.spec.specification import ParsedFile
@@ -28,10 +31,11 @@ if TYPE_CHECKING:
 _ODD_SPACE = re.compile(r"[^\S \t\r\n]")
 
 
-def edited_text(origin: ParsedFile, parts: Mapping[str, Lowered]) -> str:
+def edited_text(origin: ParsedFile, parts: Mapping[str, Lowered], sensors: Mapping[str, Sensor]) -> str:
     source, module = origin.namespace.source, origin.namespace.module
     dialect = any(part.plan.dialect for part in origin.parts.values())
-    patches: list[Patch] = []
+    changed = {name for name in {*sensors, *origin.sensors} if sensors.get(name) != origin.sensors.get(name)}
+    patches = list(annotating(source, module, {name: sensors.get(name, Sensor(name)) for name in changed}))
     for position, old in enumerate(module.statements):
         if not isinstance(old, s.Constraint):
             continue
@@ -233,11 +237,24 @@ def portable_text(origin: ParsedFile, kernel: Kernel) -> str:
 def _flat_text(origin: ParsedFile, kernel: Kernel) -> str:
     """The kernel, under the file's comments: the statements that they stood beside are gone."""
     source = origin.namespace.source
-    notes = [comment.text for comment in source.comments(0, len(source.text))]
+    notes = [text for comment in source.comments(0, len(source.text)) if (text := retagged(comment))]
     notes += [
         f"// {v.name} = k is the cell of {v.values} from {v.values.low} + {v.values.width} k."
         for v in kernel.variables
         if isinstance(v.values, Grid)
     ]
     flat = flatten(origin.namespace.module.name, kernel, reader="person")
-    return re.sub(r"\r?\n", source.newline, "\n".join([*notes, flat.text]))
+    return re.sub(r"\r?\n", source.newline, "\n".join([*notes, _with_sensors(flat, origin, kernel)]))
+
+
+def _with_sensors(flat: Flat, origin: ParsedFile, kernel: Kernel) -> str:
+    """A real variable has become the number of its cell, so its noise is counted in cells."""
+    if not origin.sensors:
+        return flat.text
+    variables = {variable.name: variable for variable in kernel.variables}
+    sensors = [
+        replace(sensor, name=flat.variables[sensor.name].name, noise=sensor.reach(variables[sensor.name]))
+        for sensor in by_variable(origin.sensors, kernel.variables)
+    ]
+    source, declared = Source(flat.text, ""), by_declaration(sensors, list(flat.variables.values()))
+    return editing.patched(source, annotating(source, parse_module(source), declared))
