@@ -65,6 +65,13 @@ class Method(ABC):
         """For plots and proofs. None if the shield's dynamics are its written assumptions."""
         return None
 
+    def is_uniform(self, shield: Shield, specification: Specification, reaches: Mapping[str, int]) -> bool:
+        """Whether it proves that winning states share an allowed action wherever readings confuse them.
+
+        `reaches` says by how many codes each noisy input may be misread.
+        """
+        return False
+
 
 class Alarm(NamedTuple):
     """What a watcher has to report. With no `values` nothing is broken, and only a new estimate is due.

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from repairrl.methods.grid.filter import WINNING, GridFilter
+from repairrl.methods.grid.filter import WINNING, GridData, GridFilter
+from repairrl.methods.grid.noise import is_uniform
 from repairrl.methods.grid.shields import (
     ModelGame,
     checked_shield,
@@ -33,6 +34,10 @@ class GridMethod(Method):
             return checked_shield(game, model.basis)
 
         return solved_once(specification, options["model"], actions, None, solved)
+
+    def is_uniform(self, shield: Shield, specification: Specification, reaches: Mapping[str, int]) -> bool:
+        """Only where the cell alone decides, and no queue of commands or budget of risk."""
+        return isinstance(shield.tables.solution, GridData) and is_uniform(shield, specification, reaches)
 
     def started_alike(self, stored: Shield, given: Shield | None, options: Options) -> bool:
         if super().started_alike(stored, given, options):

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from repairrl.errors import InputError
 from repairrl.methods.grid.method import GridMethod, sampled_for
 from repairrl.methods.grid.shields import grid_of, solved_once
 from repairrl.methods.interfaces import Method, Options
@@ -28,6 +29,12 @@ class RiskMethod(GridMethod):
     def solve(
         self, specification: Specification, actions: Sequence[State] | None, options: Options, *, ranks: bool
     ) -> Shield:
+        if specification.sensors:
+            raise InputError(
+                f"risk= cannot be used with the annotated sensor of {specification.sensors[0].name}: the "
+                "bound is worked out for the true cell, which a sensor that errs does not give. Leave out "
+                "risk= for a sure shield."
+            )
         promise = Promise.checked(*map(options.get, ("model", "risk", "horizon", "confidence")))
         solve = partial(bounded_shield, specification, promise=promise)
         return solved_once(specification, options["model"], actions, promise, solve)

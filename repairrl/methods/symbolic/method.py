@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from repairrl._support.limits import run_bounded
 from repairrl.errors import UnrealizableError
 from repairrl.methods.interfaces import Method, Options
 from repairrl.methods.shields import shield_for, specification_of
@@ -37,6 +38,11 @@ class SymbolicMethod(Method):
             )
             return solved
         return self.resumed(solved, original)
+
+    def is_uniform(self, shield: Shield, specification: Specification, reaches: Mapping[str, int]) -> bool:
+        from repairrl.methods.symbolic.noise import is_uniform
+
+        return run_bounded(lambda _: is_uniform(shield.strategy, reaches))
 
     def started_alike(self, stored: Shield, given: Shield | None, options: Options) -> bool:
         return given is None or given.tables.method == stored.tables.method

@@ -133,6 +133,12 @@ def _loaded(shield: object, actions: Iterable[Labels] | None) -> Shield:
         raise InputError(
             f"Give a Shield, such as a wrapper's `shield`, or its file, not a {type(shield).__name__}."
         )
+    if noisy := [sensor.name for sensor in shield.tables.monitor.sensors if sensor.noise]:
+        raise InputError(
+            f"A policy cannot be certified against a shield with @noise on {', '.join(noisy)}: the proof "
+            "takes each observation for the true state, and what this shield allows depends on earlier "
+            "readings too."
+        )
     if actions is None and not shield.actions:
         raise InputError("The shield has too many outputs to list. Synthesise it with the policy's actions.")
     return shield if actions is None else shield.with_actions(actions)

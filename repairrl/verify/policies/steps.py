@@ -1,8 +1,7 @@
-"""A shield's steps as BDDs, for the questions that range over everything that can have come before."""
+"""A shield's steps by the cells of its inputs, as a proof about a policy needs them."""
 
 from __future__ import annotations
 
-import functools
 import operator
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,48 +10,17 @@ import numpy as np
 
 from repairrl.models.transitions import Flags, StateSpace
 from repairrl.runtime.strategy import Strategy
-from repairrl.spec.kernel import Kernel
-from repairrl.symbolic.arena import Arena
 from repairrl.symbolic.bdd import Bdd
+from repairrl.synthesis.steps import StepSets
 
 
-class Steps:
-    """Sets of steps of one shield. Primed variables are the state now, and the others the state before.
-
-    Each attribute is a pair: for an episode's first step, and for its later ones. `lawful` holds the inputs
-    that the assumptions admit, after a winning state. `allowed` holds the winning choices.
-    """
+class Steps(StepSets):
+    """The sets, read cell by cell and action by action."""
 
     def __init__(self, strategy: Strategy, space: StateSpace) -> None:
-        self._strategy, self._space = strategy, space
-        tables, self._layout = strategy.tables.monitor, strategy.checker.layout
-        used = [(name, index) for name, index, _ in tables.levels]
-        order = dict.fromkeys(
-            [*used, *((v.name, index) for v in tables.variables for index in range(v.bits))]
-        )
-        self._arena = arena = Arena(Kernel(tuple(tables.variables), ()), order)
-        self._root = functools.cache(self._imported)
-        self._inputs = self._layout.inputs.names
-        self._choices = [name for name in self._layout.variables if name not in self._inputs]
+        super().__init__(strategy)
+        self._space = space
         self.actions = [self._cube(code, strategy.outputs.names, now=True) for code in strategy.codes]
-
-        valid, region = self._all(tables.domains), self._root(strategy.filter.region)
-        assumptions = [check for check in tables.checks if check.side == "assumption"]
-        needed = {name for check in assumptions for name in (check.name, *check.needs)}
-        assumed = [check for check in tables.checks if check.name in needed]
-        kept = [check for check in tables.checks if check.side != "assumption"]
-        futures = valid & self._all(
-            [*(c.viable for c in assumptions), *(c.avoided for c in tables.conflicts)]
-        )
-        playable = valid & self._root(strategy.tables.playable)
-        self.keeps_first = playable & self._all(check.first for check in kept)
-        self.region = playable & region
-        self.allowed = self.keeps_first & region, self.region & self._all(check.later for check in kept)
-        self.lawful = (
-            self._answered(futures & self._all(check.first for check in assumed)),
-            arena.unprime(self.region)
-            & self._answered(futures & self._all(check.later for check in assumed)),
-        )
 
     def moves(self, steps: Bdd) -> Flags:
         """For each action and cell, whether it is in one of the steps."""
@@ -65,18 +33,12 @@ class Steps:
             for steps, allowed in zip(self.winning, self.allowed, strict=True)
         ]
 
-    @functools.cached_property
-    def winning(self) -> list[Bdd]:
-        """The lawful first and later steps on which something is allowed."""
-        pairs = zip(self.lawful, self.allowed, strict=True)
-        return [lawful & self._answered(allowed) for lawful, allowed in pairs]
-
     def reach(self, possible: Flags, stop: Flags, deadline: float) -> Flags | None:
         """The cells that can be reached by possible moves that are allowed, until one is in `stop`.
 
         None if the time runs out.
         """
-        arena = self._arena
+        arena = self.arena
         taken = arena.any(map(operator.and_, self.actions, map(self._of_cells, possible)))
         step = self.lawful[1] & self.allowed[1]
         arrivals, stops = self.lawful[0], self._of_cells(stop)
@@ -93,8 +55,8 @@ class Steps:
         """The winning steps, packed, that differ in their inputs or in the `remembered` variables before."""
         steps, kept = self.winning[later], remembered if later else ()
         if cell is not None:
-            steps &= self._arena.cube(self._space.state(cell), primed=True)
-        steps = self._arena.exists(steps, [name for name in self._layout.variables if name not in kept])
+            steps &= self.arena.cube(self._space.state(cell), primed=True)
+        steps = self.arena.exists(steps, [name for name in self._layout.variables if name not in kept])
         for step in self._assignments(steps, kept):
             yield step if later else step | self._layout.first
 
@@ -106,7 +68,7 @@ class Steps:
 
     def cells(self, steps: Bdd) -> Flags:
         """Whether each cell is the inputs of one of the steps. It walks the diagram for all cells at once."""
-        arena, space = self._arena, self._space
+        arena, space = self.arena, self._space
         bits, nodes, (root,) = arena.export([self._answered(arena.exists(steps, arena.variables))])
         axes = {variable.name: axis for axis, variable in enumerate(space.variables)}
         table = [(axes[bits[level][0]], bits[level][1], low, high) for level, low, high in nodes]
@@ -119,12 +81,12 @@ class Steps:
 
     def _of_cells(self, flags: Flags) -> Bdd:
         """Built from the bottom level up: cells that agree on the bits above are joined in pairs."""
-        engine, space = self._arena.engine, self._space
+        engine, space = self.arena.engine, self._space
         level = {number: place for place, number in enumerate(engine.order())}
         bits = sorted(
             (level[number], number, axis, index)
             for axis, v in enumerate(space.variables)
-            for index, number in enumerate(reversed(self._arena.bit_numbers([v.name], True)))
+            for index, number in enumerate(reversed(self.arena.bit_numbers([v.name], True)))
         )
         codes = space.codes(np.flatnonzero(flags)).astype(np.int64)
         keys = np.sort(
@@ -143,12 +105,12 @@ class Steps:
 
     def _assignments(self, function: Bdd, before: Iterable[str]) -> Iterator[int]:
         """The packed steps that make true a function of only the inputs, and of these variables before."""
-        engine, layout = self._arena.engine, self._layout
+        engine, layout = self.arena.engine, self._layout
         packed = {
             number: 1 << layout.offsets[name] + index + (0 if now else layout.width)
             for names, now in ((before, False), (self._inputs, True))
             for name in names
-            for index, number in enumerate(reversed(self._arena.bit_numbers([name], now)))
+            for index, number in enumerate(reversed(self.arena.bit_numbers([name], now)))
         }
         order = [number for number in engine.order() if number in packed]
         pending = [(function, 0, 0)]
@@ -163,25 +125,5 @@ class Steps:
             low, high = (low, high) if number == order[depth] else (node, node)
             pending += (high, depth + 1, step | packed[order[depth]]), (low, depth + 1, step)
 
-    def _imported(self, root: int) -> Bdd:
-        tables, arena = self._strategy.tables.monitor, self._arena
-        needed, pending = set(), [root]
-        while pending:
-            if (node := pending.pop()) > 1 and node not in needed:
-                needed.add(node)
-                pending += tables.nodes[3 * node - 5 : 3 * node - 3]
-        made = {0: arena.false, 1: arena.true}
-        for node in sorted(needed):
-            level, low, high = tables.nodes[3 * node - 6 : 3 * node - 3]
-            made[node] = arena.ite(arena.bit(*tables.levels[level]), made[high], made[low])
-        return made[root]
-
-    def _all(self, roots: Iterable[int]) -> Bdd:
-        return self._arena.all(map(self._root, roots))
-
-    def _answered(self, steps: Bdd) -> Bdd:
-        """The inputs, with the state before, that some choice makes one of the steps."""
-        return self._arena.exists(steps, self._choices, primed=True)
-
     def _cube(self, state: int, names: Iterable[str], *, now: bool) -> Bdd:
-        return self._arena.cube(self._layout.unpack(state, names), now)
+        return self.arena.cube(self._layout.unpack(state, names), now)
