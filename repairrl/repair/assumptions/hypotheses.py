@@ -31,8 +31,8 @@ from repairrl.spec.syntax.printer import format_expr
 from repairrl.variables import Variable
 
 CONDITIONS_IN_A_DELETION = 3
-"""A deletion is priced as three conditions. A narrow guess is corrected by the next violation, but nothing
-ever corrects one that admits too much."""
+"""A deletion is priced as three conditions. A narrow guess is corrected by the next violation, but no
+violation shows one that admits too much."""
 
 _MOST_SEPARATE_SHIFTS = 4
 

@@ -9,7 +9,7 @@ from repairrl.evidence.experience import Experience
 from repairrl.repair.search import find_repair
 from repairrl.spec import Specification
 from repairrl.variables import Window
-from tests.repair.worlds import after, repaired
+from tests.repair.worlds import after, repaired, trace
 
 
 def belt(order=("power", "storm"), names=None):
@@ -125,3 +125,12 @@ def test_a_guarantee_that_the_steps_break_entails_nothing():
     text = """module M env boolean gas; env boolean wet; sys boolean pump;
     asm a: G(pump -> next(!wet)); gar off: G(gas -> next(!pump));"""
     assert after(repaired(text, states)) == {"a": "G(pump & PREV(gas) -> next(!wet))"}
+
+
+def test_a_breach_at_a_violation_does_not_make_an_entailed_condition_a_cause():
+    """The oven is cold only while it warms up, and so only after steps on which it must not bake."""
+    text = """module Oven env boolean hot; sys boolean bake;
+    asm always_hot: G(hot); asm stays_hot: G(hot -> next(hot)); gar waits: G(!hot -> !bake);"""
+    warming = [trace("hot bake", *[(False, False)] * n, *[(True, True)] * 12) for n in range(1, 9)]
+    repair = repaired(text, trace("hot bake", (False, True)), *warming)
+    assert "bake" not in (after(repair)["always_hot"] or "")
