@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from repairrl.runtime.violation import Violation
-from repairrl.variables import State
+from repairrl.variables import State, Value
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +34,16 @@ class Decision:
     warnings: tuple[str, ...] = ()
     pursuing: str | None = None
     details: Mapping[str, Any] | None = field(default=None, hash=False)
+
+    @property
+    def bounds(self) -> Mapping[str, tuple[Value, Value]]:
+        """The least and the greatest possible value of each input whose reading may be off, or is missing."""
+        return cast("Mapping[str, tuple[Value, Value]]", (self.details or {}).get("bounds", {}))
+
+    @property
+    def missing(self) -> tuple[str, ...]:
+        """The inputs whose labels were None or NaN."""
+        return tuple((self.details or {}).get("missing", ()))
 
     @property
     def least_risk(self) -> float | None:

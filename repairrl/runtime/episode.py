@@ -18,6 +18,8 @@ from repairrl.runtime.labels import Labels, flattened
 from repairrl.runtime.memo import remember
 from repairrl.runtime.monitor import RecentStates
 from repairrl.runtime.preferences import RepairedStrategy, view_of
+from repairrl.runtime.tracker import in_all
+from repairrl.runtime.tracking import Tracking
 from repairrl.runtime.violation import Violation
 from repairrl.variables import Grid, State, Window
 
@@ -36,6 +38,7 @@ class Memory(NamedTuple):
     `states` has the last three of the `steps` completed ones, with None before the start. `waits` is as for
     `Episode`, `own` is the filter's memory, and `observed` is a step that has its inputs and no action yet.
     `efforts` has the waits of the goals that a repair weakened, which share their names with the weaker ones.
+    `tracking` has the states that are possible, while the true one is not known.
     """
 
     steps: int
@@ -44,6 +47,7 @@ class Memory(NamedTuple):
     own: Any
     observed: int | None = None
     efforts: Mapping[str, int] | None = None
+    tracking: tuple[Any, ...] | None = None
 
 
 class Episode(RecentStates):
@@ -86,7 +90,10 @@ class Episode(RecentStates):
         self._allowed: ActionSet | None = None
         self._verdict: Hashable = None
         self._pending: Any = None
-        if self.observed is not None:
+        self._tracking = None if memory.tracking is None else Tracking.restored(strategy, memory.tracking)
+        if self._tracking is not None and self._tracking.reading is not None:
+            self._track(self._tracking, self._tracking.reading)
+        elif self.observed is not None:
             self._decide(self.observed)
 
     def __getstate__(self) -> tuple[Any, ...]:
@@ -100,7 +107,13 @@ class Episode(RecentStates):
     def memory(self) -> Memory:
         """All that it remembers, as a tuple of plain data."""
         efforts = None if self._efforts is None else self._efforts.waits(self.steps)
-        return Memory(self.steps, self.states, self.waits, self._own, self.observed, efforts)
+        tracking = None if self._tracking is None else self._tracking.memory
+        return Memory(self.steps, self.states, self.waits, self._own, self.observed, efforts, tracking)
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the true state is known: no sensor errs, and no reading was missing lately."""
+        return self._tracking is None
 
     @property
     def waits(self) -> dict[str, int]:
@@ -111,6 +124,8 @@ class Episode(RecentStates):
     @property
     def carried(self) -> Any:
         """What the filter of another version needs in order to take over, such as a budget."""
+        if self._tracking is not None:
+            return self._tracking.carried(self._own)
         pending = None if self.observed is None else self._pending
         return None if self._filter is None else self._filter.carried(self._own, pending)
 
@@ -119,26 +134,45 @@ class Episode(RecentStates):
         """Under a bound on risk, the budget on the observed step, to hand to `Shield.resume`."""
         return cast("float | None", self.carried)
 
-    def window(self) -> Window:
-        """The last completed states, at most three, with all that the shield remembers of the past."""
+    def window(self, *, long: bool = False) -> Window:
+        """Give the last completed states, with all that the shield remembers of the past.
+
+        Args:
+            long: Whether to give up to 64 states and not three, while the true state is not known. From
+                those, `Shield.resume` can tell more of it.
+
+        Returns:
+            The states as they were read.
+        """
         window, strategy = self._own_window(), self._strategy
-        return strategy.with_views(window, self.states) if isinstance(strategy, RepairedStrategy) else window
+        if isinstance(strategy, RepairedStrategy):
+            window = strategy.with_views(window, self.states)
+        return window if self._tracking is None else self._tracking.past(window, long=long)
 
     def observe(self, inputs: Labels) -> Decision:
         """Decide on a step's inputs. The episode does not advance until `commit`.
 
         Args:
-            inputs: The value of each `env` variable.
+            inputs: The value of each `env` variable, or None or NaN if its reading is missing.
 
         Returns:
             The allowed actions, and the assumptions that the inputs broke.
 
         Raises:
-            InputError: A variable is missing, or a value is outside its range.
+            InputError: A variable has no label, or a value is outside its range.
         """
         # If the labels are refused, no earlier decision may pass for this step's.
         self._allowed = self.observed = None
-        step = self._before | self._pack(inputs)
+        if self._tracking is not None:
+            self._tracking.reading = None
+            return self._track(self._tracking, self._strategy.tracker.reader.read(inputs))
+        try:
+            step = self._before | self._pack(inputs)
+        except InputError:
+            step = None
+        if step is None:
+            reading = self._strategy.tracker.reader.read(inputs)
+            return self._track(Tracking.after(self._strategy, self.states), reading)
         if self._filter is not None:
             return self._decide(step)
         allowed = self._known.get(step) or self._strategy.decide(step)
@@ -167,6 +201,21 @@ class Episode(RecentStates):
         self._allowed, self.observed = allowed, step
         return replace(decision, warnings=warnings) if warnings else decision
 
+    def _track(self, tracking: Tracking, reading: int) -> Decision:
+        self._tracking, allowed = tracking, tracking.observe(reading, self.steps, self._own)
+        step, warnings = self._before | tracking.estimate.inputs, tuple[str, ...]()
+        if self.steps >= self._clocks.alarm:
+            overdue, warnings = self._clocks.due(self.steps)
+            if overdue is not None or self._efforts is not None:
+                likely, own = tracking.likely
+                allowed = self._strategy.tracker.pursuing(allowed, self._pursuing(own, likely, overdue))
+        self._allowed, self.observed = allowed, step
+        if not (allowed.findings or warnings):
+            return allowed.decision
+        return replace(
+            allowed.decision, violations=self._on_inputs(allowed.findings, step), warnings=warnings
+        )
+
     def _pursuing(self, allowed: ActionSet, step: int, overdue: int | None) -> ActionSet:
         strategy = self._strategy
         if self._efforts is not None and isinstance(strategy, RepairedStrategy):
@@ -194,6 +243,8 @@ class Episode(RecentStates):
         code = codes[action] if type(action) is int and 0 <= action < len(codes) else self._code(action)
         settled = allowed.settled.get(code)
         if settled is None:
+            if self._tracking is not None:
+                return self._commit_each(self._tracking, allowed, code)
             settled, compliant = strategy.choose(allowed, step | code, self._clocks.by_urgency(self.steps))
         else:
             compliant = True
@@ -210,13 +261,35 @@ class Episode(RecentStates):
         self.states, self._before, self.steps = (older, old, state), state << self._width, self.steps + 1
         if compliant:
             return ()
-        step |= state & self._everything
-        broken = self._on_last_state(self._checker.on_state(step), allowed.findings)
+        return self._broken([(step | state & self._everything, state)], allowed)
+
+    def _commit_each(self, tracking: Tracking, allowed: ActionSet, code: int) -> tuple[Violation, ...]:
+        """The clocks and the window go by the state as it was read."""
+        strategy = self._strategy
+        urgent = self._clocks.by_urgency(self.steps) if strategy.hidden else ()
+        state, steps, self._own = tracking.commit(code, urgent)
+        met = strategy.met.get(state & strategy.goal_bits)
+        if met != self._clocks.met:
+            self._clocks.record(strategy.goals_met(state) if met is None else met, self.steps)
+        if self._efforts is not None and isinstance(strategy, RepairedStrategy):
+            self._efforts.record(strategy.efforts_met(state), self.steps)
+        self._allowed = self.observed = None
+        self._advance(state)
+        if not strategy.tables.monitor.sensors and (known := tracking.known) is not None:
+            self._tracking, self.states, self._before = None, (*self.states[:2], known >> self._width), known
+        return self._broken(steps, allowed) if steps else ()
+
+    def _broken(self, steps: Sequence[tuple[int, int]], allowed: ActionSet) -> tuple[Violation, ...]:
+        """What every one of these whole steps broke. Each comes with its completed state."""
+        strategy = self._strategy
+        findings = in_all(steps, lambda pair: self._checker.on_state(pair[0]))
+        broken = self._on_last_state(findings, allowed.findings)
         if not isinstance(strategy, RepairedStrategy):
             return broken
         original = strategy.original.strategy
         window = view_of(self.window(), original.tables, advising=True)
-        breaches = original.checker.violations(strategy.original.breaches(step, state), window)
+        findings = in_all(steps, lambda pair: strategy.original.breaches(*pair))
+        breaches = original.checker.violations(findings, window)
         return (*(violation for violation in broken if violation.side == "assumption"), *breaches)
 
     def final_breaches(self) -> tuple[Violation, ...]:
@@ -231,9 +304,10 @@ class Episode(RecentStates):
         step, strategy = self._step(), self._strategy
         layout = self._checker.layout
         inputs = layout.unpack(step, layout.inputs.names)
+        steps = [step] if self._tracking is None else self._tracking.steps
         if repaired := isinstance(strategy, RepairedStrategy):
-            step, strategy = strategy.original.step(step), strategy.original.strategy
-        findings = strategy.checker.on_final(step, strategy.outputs.bits)
+            steps, strategy = [*map(strategy.original.step, steps)], strategy.original.strategy
+        findings = in_all(steps, lambda each: strategy.checker.on_final(each, strategy.outputs.bits))
         if not findings:
             return ()
         before = view_of(self.window(), strategy.tables, advising=repaired).states[-2:]
@@ -271,6 +345,8 @@ class Episode(RecentStates):
         own, step = self._filter, self._step()
         if len(available) != len(self._strategy.codes):
             raise InputError(f"The shield has {len(self._strategy.codes)} actions, not {len(available)}.")
+        if self._tracking is not None:
+            return self._tracking.mask_among(available)
         verdict = own.widest(self._verdict, self._pending) if own else self._strategy.filter.verdict(step)
         return self._strategy.among(step, verdict, available)
 
@@ -360,6 +436,7 @@ class Episode(RecentStates):
     def _no_safe_action(self) -> NoSafeActionError:
         violations = self._on_inputs(self._answer().findings, self._step())
         causes = "".join(f" The {violation.describe()}." for violation in violations)
+        causes += "".join(f" The reading of {name} is missing." for name in self._answer().decision.missing)
         return NoSafeActionError(
             f"No action is safe at step {self.steps}, and none leads back to the winning region.{causes}"
         )

@@ -119,6 +119,14 @@ class FilterWithMemory(Filter):
     def commit(self, pending: Any, state: int) -> Any:
         """The memory after the observed step was completed as this state."""
 
+    def weakest(self, memories: Sequence[Any]) -> Any:
+        """A memory that allows no more than any of these, for when it is not known which is true."""
+        return self.resume(None)
+
+    def worst(self, details: Sequence[Mapping[str, Any]]) -> Mapping[str, Any]:
+        """The details to show when it is not known which of these are true."""
+        return details[0]
+
     def widest(self, verdict: Any, pending: Any) -> Hashable:
         """The verdict without what is only preferred, for a world in which some actions cannot be taken."""
         return verdict  # type: ignore[no-any-return]

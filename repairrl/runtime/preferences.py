@@ -154,7 +154,7 @@ class RepairedStrategy(Strategy):
 
     def __init__(self, tables: ShieldData, preferences: Preferences) -> None:
         super().__init__(tables, preferences)
-        self._best_effort, self._outdated = preferences.best_effort, preferences.outdated
+        self._outdated = preferences.outdated
         self.advisers: list[Adviser] = []
         offset = self.checker.layout.width + 1
         for each in (preferences.original, *preferences.keepers.values()):
@@ -166,7 +166,7 @@ class RepairedStrategy(Strategy):
         self._effort_numbers = [
             number
             for number, goal in enumerate(preferences.original.goals)
-            if goal.name.partition("#")[0] in self._best_effort
+            if goal.name.partition("#")[0] in self.best_effort
             and not self.original.strategy.filter.no_liveness
         ]
         self.efforts = [preferences.original.goals[number] for number in self._effort_numbers]
@@ -220,7 +220,7 @@ class RepairedStrategy(Strategy):
         both = self.diagrams.both
         choices = both(playable, own.choices)
         if isinstance(self.filter, FilterWithMemory) or (
-            own.decision.in_winning_region and not self._best_effort
+            own.decision.in_winning_region and not self.best_effort
         ):
             return choices
         if own.decision.stuck:  # With no way back of its own, it is no worse off than the original.
@@ -234,7 +234,7 @@ class RepairedStrategy(Strategy):
         advised = tuple([adviser.decide(step) for adviser in self.remembering])
         pursuing = own.decision.pursuing or pursuing
         # A set remembers the outputs that break nothing, so it can only serve steps that agree on those.
-        key = (own, choices, advised, pursuing, self._best_effort and self.original.unbroken(step))
+        key = (own, choices, advised, pursuing, self.best_effort and self.original.unbroken(step))
         known = self._advised.get(key)
         if known is None:
             stuck, winning = choices is NONE, own.decision.in_winning_region
@@ -248,7 +248,7 @@ class RepairedStrategy(Strategy):
 
     def _safety_efforts(self, step: int) -> Iterator[Choices]:
         """For each given-up guarantee in turn: keep it on this step, and then keep it within reach."""
-        for name in self._best_effort:
+        for name in self.best_effort:
             yield self.original.keeping(name, step)
             if keeper := self._keepers.get(name):
                 yield keeper.allowed(step)
@@ -263,7 +263,7 @@ class RepairedStrategy(Strategy):
             for adviser, advised in zip(self.remembering, allowed.advised, strict=True):
                 memory, also_settled = adviser.memory(advised, step)
                 chosen, settled = chosen | memory, settled and also_settled
-            if self._best_effort and self.original.breaches(
+            if self.best_effort and self.original.breaches(
                 step, step & self.checker.layout.everything | chosen
             ):
                 settled = compliant = False

@@ -20,8 +20,9 @@ from repairrl.runtime.monitor import Monitor, RepairedMonitor, packed_states
 from repairrl.runtime.preferences import RepairedStrategy, view_of
 from repairrl.runtime.strategy import Strategy
 from repairrl.runtime.tables import ForcedWin, Preferences, ShieldData
+from repairrl.runtime.tracking import Tracking, as_read, has_missing
 from repairrl.runtime.violation import Violation
-from repairrl.variables import State, Variable, Window
+from repairrl.variables import Sensor, State, Variable, Window
 
 Liveness = Literal["achievable", "enforce"]
 
@@ -131,6 +132,11 @@ class Shield:
     def variables(self) -> tuple[Variable, ...]:
         """The inputs, the outputs, and the auxiliary variables in which it remembers the past."""
         return self.tables.monitor.variables
+
+    @property
+    def sensors(self) -> tuple[Sensor, ...]:
+        """The inputs whose readings may err, as declared or as a repair found them."""
+        return self.tables.monitor.sensors
 
     @property
     def actions(self) -> tuple[State, ...]:
@@ -246,6 +252,9 @@ class Shield:
         """
         if not window.states:
             return ()
+        if self.sensors or has_missing(window):
+            *before, last = window.states
+            return self.resume(Window(window.step - 1, tuple(before))).observe(as_read(last)).violations
         monitor, last = self._own_monitor(Window(window.step - 1, window.states[:-1])), window.states[-1]
         owners = {v.name: v.owner for v in self.variables if v.owner != "aux" and v.name in last}
         found = (monitor.step if "sys" in owners.values() else monitor.observe)({n: last[n] for n in owners})
@@ -273,6 +282,8 @@ class Shield:
         self._check(liveness, patience, warn_after)
         own = self.strategy.filter
         memory = Memory(0, (None,) * 3, {}, own.start() if isinstance(own, FilterWithMemory) else None)
+        if self.sensors:
+            memory = memory._replace(tracking=Tracking.after(self.strategy, [None]).memory)
         return Episode(self, memory, patience, warn_after)
 
     def resume(
@@ -305,12 +316,15 @@ class Shield:
         """
         self._check(liveness, patience, warn_after)
         strategy = self.strategy
-        states = packed_states(strategy.checker, view_of(window, self.tables))
+        states = packed_states(strategy.checker, view := view_of(window, self.tables))
         if window.states and isinstance(strategy, RepairedStrategy):
             states = strategy.with_memory(states, window)
         own = strategy.filter.resume(risk_left) if isinstance(strategy.filter, FilterWithMemory) else None
         steps = window.step + 1 if window.states else 0
-        return Episode(self, Memory(steps, states, waits or {}, own), patience, warn_after)
+        memory = Memory(steps, states, waits or {}, own)
+        if self.sensors or has_missing(window):
+            memory = memory._replace(tracking=Tracking.replaying(strategy, view, states[-1], own).memory)
+        return Episode(self, memory, patience, warn_after)
 
     def _check(self, liveness: Liveness, patience: int | None, warn_after: int | None) -> None:
         if liveness not in ("achievable", "enforce"):
@@ -321,6 +335,11 @@ class Shield:
             raise InputError(f"liveness='enforce' needs a patience of 0 or more steps, not {patience!r}.")
         if liveness == "enforce" and (reason := self.strategy.filter.no_liveness):
             raise InputError(reason)
+        if liveness == "enforce" and self.preferences is None and any(each.noise for each in self.sensors):
+            raise InputError(
+                "liveness='enforce' cannot be promised under @noise: a shield that does not know the true "
+                "state may not know when a goal is met. Use liveness='achievable'."
+            )
         if warn_after is not None and not _is_count(warn_after, 1):
             raise InputError(f"warn_after must be 1 or more steps, or None, not {warn_after!r}.")
 

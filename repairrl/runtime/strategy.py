@@ -15,7 +15,8 @@ from repairrl.runtime.decision import Decision
 from repairrl.runtime.diagrams import NONE, Choices, least, only
 from repairrl.runtime.filter import Filter
 from repairrl.runtime.memo import remember
-from repairrl.runtime.tables import Preferences, ShieldData
+from repairrl.runtime.tables import Check, Preferences, ShieldData
+from repairrl.runtime.tracker import Tracker
 
 RARE_LIMIT = 1 << 12
 
@@ -43,8 +44,15 @@ class Strategy:
         self._shared: dict[tuple[object, ...], ActionSet] = {}
         self._pursuits: dict[tuple[ActionSet, int, int], ActionSet] = {}
         self._choices: dict[tuple[ActionSet, int, tuple[int, ...]], tuple[int, bool]] = {}
-        repair = (None, ()) if preferences is None else (preferences.original, preferences.best_effort)
-        self.filter: Filter = registry.part(tables.method, "filter")(self, *repair)
+        self.best_effort = () if preferences is None else preferences.best_effort
+        original = preferences and preferences.original
+        self.judges: Sequence[Check] = original.monitor.checks if original else ()
+        """The formulas besides its own by which it decides."""
+        self.filter: Filter = registry.part(tables.method, "filter")(self, original, self.best_effort)
+
+    @cached_property
+    def tracker(self) -> Tracker:
+        return Tracker(self)
 
     @cached_property
     def reads(self) -> int:

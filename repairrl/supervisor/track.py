@@ -25,6 +25,7 @@ class Events:
     violations: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     clipped: list[str] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
     repaired: bool = False
     repair_failed: bool = False
     repairing: bool = False
@@ -90,7 +91,7 @@ class Track:
 
     def past(self) -> Window:
         """The window, after the earlier steps whose commands may still be on their way."""
-        window = self.window()
+        window = self._episode.window(long=True)
         return Window(
             window.step, (*self.log.latest(self.steps)[: -len(window.states) or None], *window.states)
         )
@@ -144,7 +145,8 @@ class Track:
         decision = self.decision
         if decision is None or decision.violations or decision.pursuing or decision.stuck:
             return False
-        return not (self.incidents or self.suspicion or self.events) and self.log.is_trusted
+        is_quiet = not (self.incidents or self.suspicion or self.events)
+        return is_quiet and self.log.is_trusted and self._episode.is_exact
 
     def take_over(self, memory: Memory, *, judged: bool, unsure_until: int) -> None:
         """Go on from an ordinary memory. If `judged`, its final breaches have been given."""
@@ -163,6 +165,8 @@ class Track:
         self.decision = None
         decision = self.decision = self._episode.observe(inputs)
         self.inputs = dict(inputs)
+        if decision.details and decision.missing:
+            self.log.untrusted.update((self.steps, self.steps + 1))
         if decision.violations:
             self._note(decision.violations, complete=False)
         if decision.warnings:

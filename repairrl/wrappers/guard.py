@@ -342,17 +342,18 @@ class Guard:
         report["violations"] = []
         report["warnings"] = []
         report["clipped"] = []
+        report["missing"] = []
         report["best_effort"] = [*track.best_effort]
         report["version"] = track.version
         if not decision.in_winning_region or decision.pursuing is not None:
             report["in_winning_region"] = decision.in_winning_region
             report["recovering"] = decision.recovering
             report["pursuing"] = decision.pursuing
-        if decision.details:
-            report.update(decision.details)
         if track.events is not None:
             report.update(vars(track.events))
             track.events = None
+        if decision.details:
+            report.update(decision.details)
         versions = self._supervisor.versions
         if (track.best_effort or versions.retries.failures or versions.is_refuted) and versions.unkept:
             report["repair_failed"] = True

@@ -128,9 +128,7 @@ def test_labels_as_environments_give_them(shield_of, labels):
         ({"b": "false"}, "b = 'false' is not a Boolean"),
         ({"n": 6}, "n = 6 is not an integer from 2 to 5"),
         ({"n": 2.5}, "n = 2.5"),
-        ({"n": float("nan")}, "n = nan"),
         ({"n": [2, 3]}, r"n = \[2, 3\]"),
-        ({"mode": None}, "mode = None is not one of LOW, HIGH"),
     ],
 )
 def test_a_bad_label_names_the_variable_and_the_value(shield_of, change, message):

@@ -215,6 +215,12 @@ class RiskFilter(FilterWithMemory, GridFilter):
         cost = costs.by_code.get(state & self._outputs, 1.0)
         return _less(slack, cost) if cost else slack, None, False
 
+    def weakest(self, memories: Sequence[Budget]) -> Budget:
+        return min(memories, key=operator.itemgetter(0))
+
+    def worst(self, details: Sequence[Mapping[str, Any]]) -> Mapping[str, Any]:
+        return max(details, key=operator.itemgetter("least_risk"))
+
     def review(self, decision: Decision, step: int, steps: int, memory: Budget) -> tuple[str, ...]:
         risk, layout = self.risk, self._layout
         if memory[2] and not decision.in_winning_region and not decision.violations:

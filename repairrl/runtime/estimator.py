@@ -1,0 +1,282 @@
+"""The true states that the assumptions and the readings admit. It holds no episode.
+
+A state is kept as a *before*: shifted to the place where a packed step has the state before it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import islice
+from typing import Any, NamedTuple
+
+from repairrl.runtime.checker import Checker, Finding
+from repairrl.runtime.memo import remember
+from repairrl.runtime.readings import Reader
+from repairrl.runtime.tables import Check
+from repairrl.variables import Sensor
+
+MOST_STATES = 10_000
+"""A larger set is given up: nothing is then known until the next reading that admits fewer."""
+MOST_OUTLIERS = 2
+"""So many readings in a row may be outliers. The next one that does not fit is a violation."""
+
+# A state with more successors is tested against each input that the reading admits, within a budget.
+_MOST_LISTED, _MOST_TESTS = 256, 10 * MOST_STATES
+_MOST_CACHED = 1 << 17
+
+
+class Possible(NamedTuple):
+    """What an episode remembers of its sensors, as plain data. With `befores` of None, nothing is known.
+
+    `reading` is the last one, `stuck` has its fields that were stuck, and `outliers` counts those in a row.
+    `likely` is the best guess of the state, while an input is not read.
+    """
+
+    befores: frozenset[int] | None
+    reading: int | None = None
+    stuck: int = 0
+    outliers: int = 0
+    likely: int | None = None
+
+
+class StateSet:
+    """The possible states on one step, each with a step that leads to it.
+
+    The keys of `steps` lack the bits of the state before that no decision reads. Unless it is `lawful`, the
+    steps break the assumptions, or nothing was known before them. `notes` is for those who use the set.
+    """
+
+    def __init__(self, steps: dict[int, int], reader: Reader, *, lawful: bool = True) -> None:
+        self.steps, self.lawful, self._reader = steps, lawful, reader
+        self.notes: dict[object, Any] = {}
+
+    @cached_property
+    def hull(self) -> list[tuple[int, int]]:
+        return self._reader.hull(self.steps)
+
+    def nearest(self, inputs: int) -> int:
+        """The step into the state that is nearest to these inputs."""
+        return min(self.steps.values(), key=lambda step: (self._reader.distance(step, inputs), step))
+
+
+class Estimate(NamedTuple):
+    """What one reading leaves possible. In `inputs`, the `likely` state stands in for what is `missing`.
+
+    `unread` has all the fields that count for nothing: the missing ones, the `stuck` ones, those that may be,
+    and the `wild` ones, which are outliers. If it `is_lost`, `states` is only a guess.
+    """
+
+    states: StateSet
+    inputs: int
+    findings: tuple[Finding, ...] = ()
+    missing: int = 0
+    unread: int = 0
+    stuck: int = 0
+    wild: int = 0
+    likely: int | None = None
+    is_lost: bool = False
+
+
+class _TooMany(Exception):
+    pass
+
+
+class Estimator:
+    """`judges` are the formulas by which a step is decided on, if there are more than the checker's own."""
+
+    def __init__(self, checker: Checker, sensors: Sequence[Sensor], judges: Iterable[Check] = ()) -> None:
+        self.checker, self.reader = checker, Reader(checker.layout, sensors)
+        layout, axes = checker.layout, self.reader.axes
+        self._width, self._everything = layout.width, layout.everything
+        self.start = Possible(frozenset([layout.first]))
+        self._outliers = [axis.field for axis in axes if axis.sensor.outliers]
+        self._sticking = [axis.field for axis in axes if axis.sensor.sticks]
+        deciding = [check for check in (*checker.tables.checks, *judges) if check.side != "assumption"]
+        remembered = {name for check in deciding if check.reads_next for name in check.reads}
+        self._kept = ~(layout.mask({*layout.inputs.names} - remembered) << self._width)
+        self._following: dict[int, dict[int, dict[int, int] | None]] = {}
+        self._sets: dict[tuple[frozenset[int], int, int], StateSet] = {}
+        self._cached = 0
+
+    def observe(self, possible: Possible, reading: int) -> Estimate:
+        befores, last, _, _, likely = possible
+        known = None if self._sticking or befores is None else self._sets.get((befores, reading, 0))
+        if known is not None and known.steps:
+            return Estimate(known, reading)
+        inputs, missing = reading & self._everything, reading >> self._width
+        changed = missing | (-1 if last is None else last ^ reading)
+        repeated = sum(field for field in self._sticking if not field & changed)
+        try:
+            if befores is None:
+                return self._anew(likely or 0, inputs, missing, missing | repeated)
+            for wild in (0, *self._suspects(possible, missing | repeated)):
+                if (states := self.narrowed(befores, inputs, unread := missing | repeated | wild)).steps:
+                    likely = self._likely(possible, states, inputs, unread) if unread else None
+                    stuck = repeated and self._stuck(possible, inputs, missing, repeated)
+                    inputs |= (likely or 0) & missing
+                    return Estimate(states, inputs, (), missing, unread, stuck, wild, likely)
+            step = self._nearest_miss(possible, inputs, missing | repeated)
+            anew = self._anew(step & ~self._everything, inputs, missing, missing | repeated)
+            return anew._replace(findings=self.checker.on_inputs(step), stuck=possible.stuck & repeated)
+        except _TooMany:
+            step = self._guess(possible)
+            step |= inputs | step >> self._width & missing
+            states = StateSet({step: step}, self.reader, lawful=False)
+            return Estimate(states, step & self._everything, (), missing, missing, is_lost=True)
+
+    def after(self, possible: Possible, estimate: Estimate, befores: frozenset[int]) -> Possible:
+        """The memory once the estimate's states have been completed as these."""
+        if not estimate.unread:
+            return Possible(befores, estimate.inputs)
+        if estimate.is_lost:
+            return Possible(None, likely=min(befores))
+        guess = (estimate.likely or 0) << self._width
+        likely = min(
+            befores, key=lambda each: (each ^ guess) >> self._width & ~self.checker.layout.inputs.free
+        )
+        reading = estimate.inputs | estimate.missing << self._width
+        return Possible(
+            befores, reading, estimate.stuck, (possible.outliers + 1) * bool(estimate.wild), likely
+        )
+
+    def around(self, state: int, reading: int) -> Possible:
+        """All that a reading admits, with the rest of one completed state."""
+        inputs, rest = (
+            reading & self._everything,
+            state & ~(self._everything ^ self.checker.layout.inputs.free),
+        )
+        try:
+            admitted = self._admitted(inputs, reading >> self._width)
+        except _TooMany:
+            return Possible(None, likely=state << self._width)
+        return Possible(frozenset((rest | each) << self._width for each in admitted), reading)
+
+    def narrowed(self, befores: frozenset[int], inputs: int, unread: int) -> StateSet:
+        """The lawful successors that these inputs admit. The set may be empty."""
+        key = befores, inputs & ~unread, unread
+        if (known := self._sets.get(key)) is None:
+            known = StateSet(self._steps(*key), self.reader)
+            self._count(len(befores) + len(known.steps) + 8)
+            self._sets[key] = known
+        return known
+
+    def _count(self, states: int) -> None:
+        self._cached += states
+        if self._cached > _MOST_CACHED:
+            self._cached = states
+            self._sets.clear()
+
+    def _steps(self, befores: Collection[int], inputs: int, unread: int) -> dict[int, int]:
+        free = self.reader.noisy | unread
+        exact, memo = inputs & ~free, self._following.setdefault(free, {})
+        steps: dict[int, int] = {}
+        vague = []
+        for before in befores:
+            found = memo[step] if (step := before | exact) in memo else self._listed(step, free, memo)
+            if found is None:
+                vague.append(before)
+            else:
+                steps.update(found)
+        for field, low, high in self.reader.spans(inputs, unread):
+            steps = {key: step for key, step in steps.items() if low <= key & field <= high}
+        if vague:
+            self._add_tested(steps, vague, self._admitted(inputs, unread))
+        if len(steps) > MOST_STATES:
+            raise _TooMany
+        return steps
+
+    def _listed(self, step: int, free: int, memo: dict[int, dict[int, int] | None]) -> dict[int, int] | None:
+        """The step with each lawful value of the `free` fields. None if they are many, or not listed."""
+        checker = self.checker
+        found = [*islice(checker.alternatives(step, free), _MOST_LISTED + 1)]
+        is_unlisted = not found and checker.dynamics is not None and not checker.on_inputs(step)
+        steps = {(step | bits) & self._kept: step | bits for bits in found}
+        return remember(memo, step, None if is_unlisted or len(found) > _MOST_LISTED else steps)
+
+    def _add_tested(self, steps: dict[int, int], befores: Iterable[int], admitted: Sequence[int]) -> None:
+        tests, left = 0, dict[int, Sequence[int]]()
+        for before in befores:
+            memory = before & self._kept
+            open_ = [each for each in left.get(memory, admitted) if memory | each not in steps]
+            if (tests := tests + len(open_)) > _MOST_TESTS:
+                raise _TooMany
+            steps.update(
+                (memory | each, before | each) for each in open_ if not self.checker.on_inputs(before | each)
+            )
+            left[memory] = open_
+
+    def _admitted(self, inputs: int, unread: int) -> list[int]:
+        if self.reader.count(inputs, unread) > MOST_STATES:
+            raise _TooMany
+        return [*self.reader.admitted(inputs, unread)]
+
+    def _suspects(self, possible: Possible, unread: int) -> Iterator[int]:
+        """The fields that may hold outliers: each alone, and then all."""
+        fields = [field for field in self._outliers if not field & unread]
+        if possible.outliers < MOST_OUTLIERS:
+            yield from [*fields, *[sum(fields)] * (len(fields) > 1)]
+
+    def _stuck(self, possible: Possible, inputs: int, missing: int, repeated: int) -> int:
+        """Those of the `repeated` fields that cannot have stayed as they were, now or earlier."""
+        assert possible.befores is not None and possible.reading is not None
+        stuck, exact = possible.stuck & repeated, repeated & ~self.reader.noisy
+        if stuck == repeated:
+            return stuck
+        as_read = (possible.reading & exact) << self._width
+        befores = frozenset(before & ~(exact << self._width) | as_read for before in possible.befores)
+        for field in self._sticking:
+            if (
+                field & repeated & ~stuck
+                and not self.narrowed(befores, inputs, missing | repeated & ~field).steps
+            ):
+                stuck |= field
+        return stuck
+
+    def _guess(self, possible: Possible) -> int:
+        """The likeliest state before."""
+        if possible.likely is not None or not possible.befores:
+            return possible.likely or 0
+        middle = self.reader.middle(before >> self._width for before in possible.befores)
+        return min(
+            possible.befores, key=lambda each: (self.reader.distance(each >> self._width, middle), each)
+        )
+
+    def _likely(self, possible: Possible, states: StateSet, inputs: int, unread: int) -> int:
+        """The middle one of the likeliest state's successors. Ties go both ways, lest the guess drift."""
+        guess = self._guess(possible)
+        if following := sorted(self.narrowed(frozenset([guess]), inputs, unread).steps):
+            return following[(len(following) - (guess.bit_count() & 1)) // 2] & self._everything
+        return states.nearest(guess >> self._width & unread | inputs & ~unread) & self._everything
+
+    def _nearest_miss(self, possible: Possible, inputs: int, unread: int) -> int:
+        """Of the steps into a state that the reading admits, one that is nearest to lawful."""
+        assert possible.befores is not None
+        guess = self._guess(possible)
+        inputs = inputs & ~unread | guess >> self._width & unread
+        try:
+            lawful = self.narrowed(possible.befores, inputs, self.reader.noisy | unread)
+        except _TooMany:
+            return guess | inputs
+        if not lawful.steps:
+            options = (inputs, *islice(self.reader.admitted(inputs, unread), _MOST_LISTED))
+            return min((guess | each for each in options), key=lambda step: len(self.checker.on_inputs(step)))
+        spans = self.reader.spans(inputs, unread)
+
+        def admitted(step: int) -> int:
+            for field, low, high in spans:
+                step = step & ~field | min(max(step & field, low), high)
+            return step
+
+        return admitted(
+            min(sorted(lawful.steps.values()), key=lambda s: self.reader.distance(s, admitted(s)))
+        )
+
+    def _anew(self, before: int, inputs: int, missing: int, unread: int) -> Estimate:
+        """All that the reading admits, with the rest of the memory of one state before."""
+        steps = {(before | each) & self._kept: before | each for each in self._admitted(inputs, unread)}
+        likely = inputs & ~unread | before >> self._width & unread
+        states = StateSet(steps, self.reader, lawful=False)
+        return Estimate(
+            states, inputs | likely & missing, (), missing, unread, likely=likely if unread else None
+        )
