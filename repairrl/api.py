@@ -33,7 +33,8 @@ def check(
 ) -> Verdict:
     """Decide whether some agent can keep the guarantees against every world that keeps the assumptions.
 
-    Such a specification is called realizable. It is read as Spectra reads it.
+    Such a specification is called realizable. It is read as Spectra reads it. With `@noise`, a shield must
+    also keep the safety guarantees from the readings alone, which the embedded solver decides.
 
     Args:
         specification: The path of a Spectra file, or a `Specification`.
@@ -53,10 +54,10 @@ def check(
         >>> print(repairrl.check("specs/minepump.spectra"))
         realizable
     """
-    from repairrl.game import verdict
+    from repairrl.methods import verdicts
 
     spec, engine = _loaded(specification), get_oracle(oracle)
-    return run_bounded(lambda _: verdict.check(spec, oracle=engine), timeout=timeout)
+    return run_bounded(lambda _: verdicts.check(spec, oracle=engine), timeout=timeout)
 
 
 def explain(
@@ -89,10 +90,10 @@ def explain(
         >>> repairrl.explain(minepump.edited({"assumption2": None})).core
         ('guarantee1', 'guarantee2')
     """
-    from repairrl.game import explainer as explaining
+    from repairrl.methods import verdicts
 
     spec, engine = _loaded(specification), get_oracle(oracle)
-    return run_bounded(lambda _: explaining.explain(spec, actions=actions, oracle=engine), timeout=timeout)
+    return run_bounded(lambda _: verdicts.explain(spec, actions=actions, oracle=engine), timeout=timeout)
 
 
 def synthesize(
@@ -125,7 +126,8 @@ def synthesize(
         The shield. Give it to a wrapper, start an episode with it, or save it.
 
     Raises:
-        UnrealizableError: No shield exists. The message names the guarantees that conflict.
+        UnrealizableError: No shield exists. The message names the guarantees that conflict, or says how
+            much `@noise` they can bear.
         InputError: The specification cannot be read, or an argument is wrong.
         LimitError: The time ran out, so the question is still open.
         ToolError: The chosen oracle is missing, or failed.
@@ -139,6 +141,7 @@ def synthesize(
         True
     """
     from repairrl.methods.interfaces import method_named
+    from repairrl.methods.noise import under_noise
     from repairrl.runtime import registry
     from repairrl.synthesis import shields as synthesis
 
@@ -148,7 +151,7 @@ def synthesize(
         method = method_named(registry.selected(chosen))
         return run_bounded(lambda _: method.solve(spec, actions, chosen, ranks=True), timeout=timeout)
     build = getattr(get_oracle(oracle), "synthesize", synthesis.synthesize)
-    return run_bounded(lambda _: build(spec, actions), timeout=timeout)
+    return run_bounded(lambda _: under_noise(spec, lambda: build(spec, actions)), timeout=timeout)
 
 
 def repair_specification(
@@ -203,6 +206,7 @@ def repair_specification(
         >>> [change.name for change in repair.changes]
         ['assumption2', 'guarantee1']
     """
+    from repairrl.methods import verdicts
     from repairrl.repair.learning.learner import RecordingLearner
     from repairrl.repair.search import repair_traces
     from repairrl.runtime.labels import checked_actions
@@ -217,8 +221,9 @@ def repair_specification(
     engine = get_learner(learner)
     if tasks_folder is not None:
         _prepare_folder(Path(tasks_folder))
+    exact = spec.with_sensors(())
     repair = repair_traces(
-        spec,
+        exact,
         [trace.kept() for trace in traces_of(traces, spec.variables, unassumed_outputs(spec))],
         protect=[protect] if isinstance(protect, str) else list(protect),
         actions=None if actions is None else checked_actions(spec.variables, actions),
@@ -229,9 +234,14 @@ def repair_specification(
         timeout=timeout,
         memory_mb=memory_mb,
     )
+    if spec.sensors:
+        found = repair
+        repair = run_bounded(
+            lambda _: verdicts.repaired(found, spec.sensors), timeout=timeout, memory_mb=memory_mb
+        )
     if repair.shield is None:
         return repair
-    return replace(repair, shield=DeferredShield(repair.shield, repair.specification, spec))
+    return replace(repair, shield=DeferredShield(repair.shield, repair.specification, exact))
 
 
 def learn(
@@ -282,6 +292,7 @@ def learn(
         >>> learnt.realizable, len(learnt.assumptions)
         (True, 7)
     """
+    from repairrl.methods import verdicts
     from repairrl.repair.induction.learning import learn_assumptions
     from repairrl.runtime.labels import checked_actions
     from repairrl.traces.playing import played_runs
@@ -299,9 +310,10 @@ def learn(
         raise InputError("Give traces, or a Gymnasium environment with label_state and label_action.")
     else:
         runs = played_runs(traces, spec.variables, label_state, label_action, steps, seed)
-    return learn_assumptions(
+    found = learn_assumptions(
         spec, runs, actions=listed, extrapolate=extrapolate, timeout=timeout, notes=notes
     )
+    return verdicts.learnt(found, listed, timeout)
 
 
 def _loaded(specification: SpecificationSource) -> Specification:

@@ -26,15 +26,16 @@ def check(spec: Path, oracle: str, cross_check: bool, as_json: bool, **limits: A
         from dataclasses import asdict
 
         from repairrl.engines import get_oracle
-        from repairrl.game import verdict
+        from repairrl.methods import verdicts
         from repairrl.spec import Specification
 
         loaded = Specification.load(spec)
         other = get_oracle(second) if second else None
-        return asdict(verdict.check(loaded, oracle=get_oracle(oracle), cross_check=other))
+        return asdict(verdicts.check(loaded, oracle=get_oracle(oracle), cross_check=other))
 
     result = run_with_progress(f"Checking {spec.name}", work, **limits)
     word = "realizable" if result["realizable"] else "unrealizable"
     told = f"{spec}: {word}" + (" (both oracles agree)" if result["confirmed_by"] else "")
-    answer(as_json, result, [told] if result["realizable"] else [told, "`repairrl explain` shows why."])
+    more = result["noise"] or (not result["realizable"] and "`repairrl explain` shows why.")
+    answer(as_json, result, [told, more] if more else [told])
     return 0 if result["realizable"] else 1

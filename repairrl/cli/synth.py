@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -45,15 +46,17 @@ def synth(
 
     def work() -> tuple[bytes, str | None]:
         from repairrl.engines import get_oracle
+        from repairrl.methods.noise import under_noise
         from repairrl.synthesis.shields import synthesize
 
         specification, listed = load(spec, actions, path, exported)
         if export is not None:
             from repairrl.toolchain.spectra.importer import import_shield
 
-            shield = import_shield(specification, export, listed, ranks=ranks)
+            solve = partial(import_shield, specification, export)
         else:
-            shield = getattr(get_oracle(oracle), "synthesize", synthesize)(specification, listed, ranks=ranks)
+            solve = partial(getattr(get_oracle(oracle), "synthesize", synthesize), specification)
+        shield = under_noise(specification, lambda: solve(listed, ranks=ranks))
         return shield.to_bytes(), shield.forced_win
 
     try:

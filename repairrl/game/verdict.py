@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from repairrl.errors import ToolError
@@ -23,18 +23,23 @@ class Verdict:
         oracle: The name of the solver that decided.
         seconds: How long that took.
         confirmed_by: The name of a second solver that agreed, if one was asked.
+        noise: What was found of the declared `@noise`, in words. None if it was not judged.
+        bearable_noise: If the noise is what makes it unrealizable, a bound for each input that does not.
     """
 
     realizable: bool
     oracle: str
     seconds: float
     confirmed_by: str | None = None
+    noise: str | None = None
+    bearable_noise: dict[str, float] | None = field(default=None, hash=False)
 
     def __bool__(self) -> bool:
         return self.realizable
 
     def __str__(self) -> str:
-        return "realizable" if self.realizable else "unrealizable"
+        word = "realizable" if self.realizable else "unrealizable"
+        return f"{word}. {self.noise}" if self.noise else word
 
 
 @memory_as_limit()

@@ -72,6 +72,10 @@ class Method(ABC):
         """
         return False
 
+    def needs_one_start(self, specification: Specification) -> bool:
+        """Whether it is enough to win from some start, and not from all that the assumptions admit."""
+        return False
+
 
 class Alarm(NamedTuple):
     """What a watcher has to report. With no `values` nothing is broken, and only a new estimate is due.

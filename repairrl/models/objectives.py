@@ -91,6 +91,13 @@ def rules(formulas: Sequence[Formula], *kinds: str) -> list[Expr]:
     return [rule.expr for formula in formulas for rule in formula.rules if rule.kind in kinds]
 
 
+def start_rules(kernel: Kernel) -> list[Expr]:
+    """What the assumptions ask of the first inputs. Nothing, if none of them is about the start."""
+    inputs = set(kernel.names("env"))
+    plain = [f for f in kernel.assumptions if {variable.name for variable in _reads(f)} <= inputs]
+    return rules(plain, "initial", "state", "invariant") if rules(plain, "initial") else []
+
+
 def objectives(kernel: Kernel, space: StateSpace, actions: Sequence[State]) -> Objectives:
     check_guarantees(kernel, list(actions[0]))
     holding = evaluator(kernel, space, actions)
@@ -98,15 +105,13 @@ def objectives(kernel: Kernel, space: StateSpace, actions: Sequence[State]) -> O
     for formula in kernel.guarantees:
         if rules([formula], "state", "invariant"):
             ranks.setdefault((not formula.protected, -formula.priority), []).append(formula)
-    inputs = {variable.name for variable in space.variables}
-    plain = [f for f in kernel.assumptions if {variable.name for variable in _reads(f)} <= inputs]
     return Objectives(
         tuple(
             (tuple(formula.name for formula in formulas), holding(rules(formulas, "state", "invariant")))
             for formulas in [ranks[rank] for rank in sorted(ranks)] or [[]]
         ),
         tuple((f.name, holding([goal])) for f in kernel.guarantees for goal in rules([f], "justice")),
-        holding(rules(plain, "initial", "state", "invariant"))[0] if rules(plain, "initial") else None,
+        holding(limits)[0] if (limits := start_rules(kernel)) else None,
         holding(rules(kernel.guarantees, "initial")),
     )
 

@@ -37,6 +37,12 @@ class Corridors:
         assert start is not None
         return self._solved(start)
 
+    def wins_from_some_start(self) -> bool:
+        """The same for a world whose start is not limited, where one first reading that wins is enough."""
+        start = self._estimator.start.befores
+        assert start is not None
+        return any(self._solved(each) for options in self._options(start) for each in options)
+
     def allowed(self, states: StateSet, choices: Choices) -> Choices:
         """Those of the choices after which no readings can leave the shield without an action."""
         codes = []

@@ -45,10 +45,10 @@ class Explanation:
     """What `repairrl.explain` found. Formulas are given by name, and `str()` tells it all in words.
 
     `core`, `play` and `broken` explain whichever of `realizable` and `shield_exists` is first to be false,
-    unless the assumptions are to blame.
+    unless the assumptions or the noise are to blame.
 
     Attributes:
-        realizable: Whether the specification is realizable, as Spectra reads it.
+        realizable: Whether the specification is realizable, as Spectra reads it, and bears its noise.
         shield_exists: Whether `synthesize` succeeds.
         well_separated: True if the system can never force an assumption to fail.
         formulas: The place and the text of each formula, by name.
@@ -59,10 +59,12 @@ class Explanation:
         forced_win_kind: "safety" or "liveness" if the system wins only by making such an assumption fail.
         unsatisfiable_assumptions: Assumptions that no endless run meets together.
         needed_assumptions: Assumptions that keep it realizable, though any fewer do not. None if it is
-            unrealizable, or realizable only because the assumptions cannot be met.
+            unrealizable, has noise, or is realizable only because the assumptions cannot be met.
         vacuous: The formulas that have no effect, each with the kind of reason.
         inputs: The names of the environment's variables.
         outputs: The names of the system's variables.
+        noise: What was found of the declared `@noise`, in words. None if it was not judged.
+        bearable_noise: If the noise is what makes it unrealizable, a bound for each input that does not.
     """
 
     realizable: bool
@@ -79,6 +81,8 @@ class Explanation:
     vacuous: Mapping[str, Vacuity]
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
+    noise: str | None = None
+    bearable_noise: Mapping[str, float] | None = None
 
     @property
     def forced_win(self) -> bool:
@@ -108,6 +112,8 @@ class Explanation:
             "unsatisfiable_assumptions": list(self.unsatisfiable_assumptions),
             "needed_assumptions": None if needed is None else list(needed),
             "vacuous": dict(self.vacuous),
+            "noise": self.noise,
+            "bearable_noise": self.bearable_noise and dict(self.bearable_noise),
             "formulas": {
                 name: {"side": source.side, "line": source.line, "text": source.text}
                 for name, source in self.formulas.items()
@@ -127,7 +133,11 @@ class Explanation:
         }
 
     def __str__(self) -> str:
-        return "\n\n".join([*self._verdict(), *self._loss(), *self._assumptions()])
+        if self.bearable_noise is not None:
+            return f"Unrealizable. {self.noise}"
+        return "\n\n".join(
+            [*self._verdict(), *filter(None, [self.noise]), *self._loss(), *self._assumptions()]
+        )
 
     def _verdict(self) -> Iterator[str]:
         if self.unsatisfiable_assumptions:

@@ -15,7 +15,9 @@ from repairrl.methods.grid.shields import (
     verdicts_of,
 )
 from repairrl.methods.interfaces import Method, Options, Tabulated
+from repairrl.methods.noise import under_noise
 from repairrl.models.model import Model, ModelView
+from repairrl.models.objectives import start_rules
 from repairrl.models.sampled import Sampled
 from repairrl.runtime import Shield
 from repairrl.spec import Specification
@@ -29,15 +31,21 @@ class GridMethod(Method):
     def solve(
         self, specification: Specification, actions: Sequence[State] | None, options: Options, *, ranks: bool
     ) -> Shield:
-        def solved(model: Model, distinct: Sequence[State] | None) -> Shield:
+        def exactly(model: Model, distinct: Sequence[State] | None) -> Shield:
             game = ModelGame(specification, ModelView(model, specification.variables).transitions(distinct))
             return checked_shield(game, model.basis)
+
+        def solved(model: Model, distinct: Sequence[State] | None) -> Shield:
+            return under_noise(specification, lambda: exactly(model, distinct))
 
         return solved_once(specification, options["model"], actions, None, solved)
 
     def is_uniform(self, shield: Shield, specification: Specification, reaches: Mapping[str, int]) -> bool:
         """Only where the cell alone decides, and no queue of commands or budget of risk."""
         return isinstance(shield.tables.solution, GridData) and is_uniform(shield, specification, reaches)
+
+    def needs_one_start(self, specification: Specification) -> bool:
+        return not start_rules(specification.kernel)
 
     def started_alike(self, stored: Shield, given: Shield | None, options: Options) -> bool:
         if super().started_alike(stored, given, options):

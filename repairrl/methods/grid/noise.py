@@ -7,7 +7,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from repairrl.methods.grid.filter import WINNING
-from repairrl.methods.grid.shields import grid_of, verdicts_of
+from repairrl.methods.grid.shields import grid_of, transitions_of, verdicts_of
+from repairrl.methods.grid.solver import ending_outside
 from repairrl.models.objectives import objectives
 from repairrl.models.transitions import Flags, StateSpace
 from repairrl.runtime import Shield
@@ -15,18 +16,31 @@ from repairrl.spec import Specification
 
 
 def is_uniform(shield: Shield, specification: Specification, reaches: Mapping[str, int]) -> bool:
+    """It also takes a start that readings can show to be winning, and no other cell that play may reach."""
     actions = grid_of(shield).actions
     space = StateSpace.of(shield.variables, len(actions))
     aims, winning = objectives(specification.kernel, space, actions), verdicts_of(shield) == WINNING
     region, kept = winning.any(axis=0), winning & aims.safe
-    starts = region if aims.starts is None else region & aims.starts
-    for cells, moves in ((region, kept), (starts, kept & aims.first)):
-        refused = (cells & ~moves).reshape(len(actions), *space.shape)
+
+    def admitting(cells: Flags) -> Flags:
+        """For each row of flags, the readings that admit one of its cells."""
+        readings = cells.reshape(-1, *space.shape)
         for axis, variable in enumerate(space.variables, 1):
-            refused = _spread(refused, axis, reaches.get(variable.name, 0))
-        if refused.all(axis=0).any():
-            return False
-    return True
+            readings = _spread(readings, axis, reaches.get(variable.name, 0))
+        return readings
+
+    if _may_end_outside(shield, winning) or (aims.starts is None and admitting(~region).all()):
+        return False
+    starts = region if aims.starts is None else region & aims.starts
+    refusals = region & ~kept, starts & ~(kept & aims.first)
+    return not any(admitting(refused).all(axis=0).any() for refused in refusals)
+
+
+def _may_end_outside(shield: Shield, winning: Flags) -> bool:
+    """A cell in which an episode may end need not win, and a reading does not tell that it has not ended."""
+    return bool(grid_of(shield).ends) and bool(
+        (winning & ending_outside(transitions_of(shield), winning)).any()
+    )
 
 
 def _spread(flags: Flags, axis: int, reach: int) -> Flags:

@@ -46,7 +46,7 @@ def solve(transitions: Transitions, objectives: Objectives) -> SolvedModel:
     return SolvedModel(winning, tuple(survival), distances)
 
 
-def _ending_outside(transitions: Transitions, moves: Flags) -> Flags:
+def ending_outside(transitions: Transitions, moves: Flags) -> Flags:
     """The moves that may end the episode in a cell that has none of these moves."""
     boxes = transitions.ends.copy()
     boxes[boxes] = ~np.asarray(moves.any(axis=0))[transitions.space.cells(transitions.low[:, boxes])]
@@ -59,7 +59,7 @@ def staying(transitions: Transitions, moves: Flags, steps: int = NEVER - 1) -> F
 
 
 def _survival(transitions: Transitions, known: Flags, legal: Flags, most: int = NEVER) -> Integers:
-    fatal = transitions.having(transitions.outside) | _ending_outside(transitions, legal)
+    fatal = transitions.having(transitions.outside) | ending_outside(transitions, legal)
     return rounds(
         transitions, known, ~(known & legal), soon=fatal, successor="some", action="every", most=most
     )
@@ -76,7 +76,7 @@ def _recurrence(
         return safe, ()
     winning = safe
     for goal in goals:
-        winning = winning & ~_ending_outside(transitions, goal)
+        winning = winning & ~ending_outside(transitions, goal)
     only_ends = ~transitions.having(~transitions.ends)
     settled = np.array_equal(winning, safe)
     while True:

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from repairrl._support.limits import run_bounded
 from repairrl.errors import UnrealizableError
 from repairrl.methods.interfaces import Method, Options
+from repairrl.methods.noise import under_noise
 from repairrl.methods.shields import shield_for, specification_of
 from repairrl.runtime import Shield
 from repairrl.spec import Specification
@@ -23,7 +24,7 @@ class SymbolicMethod(Method):
         from repairrl.synthesis.cache import cached_shield
 
         assert actions is not None
-        return cached_shield(specification, actions, ranks=ranks)
+        return under_noise(specification, lambda: cached_shield(specification, actions, ranks=ranks))
 
     def refit(self, shield: Shield, actions: Sequence[State], *, ranks: bool) -> Shield:
         logger.info("The shield was built for other actions, or without liveness ranks: solving again.")
