@@ -244,7 +244,14 @@ class Sensor:
     sticks: bool = False
 
     def reach(self, variable: Variable) -> int:
-        """By how many codes the truth may differ from the reading. An integer's reading is rounded."""
+        """Count the noise in codes. An integer's reading is rounded.
+
+        Args:
+            variable: The input that it reads.
+
+        Returns:
+            By how many codes the truth may differ from the reading.
+        """
         if isinstance(variable.values, Grid):
             return math.ceil(exact(self.noise) / exact(variable.values.width))
         return math.floor(self.noise + 0.5)
