@@ -79,7 +79,7 @@ class Episodes:
         goals = strategy.tables.goals
         clocks = [*goals, *(repaired.efforts if repaired and patience is not None else ())]
         self._names = [goal.name for goal in clocks]
-        if max(bits, len(clocks)) > WORD or len(set(self._names)) < len(clocks):
+        if shield.sensors or max(bits, len(clocks)) > WORD or len(set(self._names)) < len(clocks):
             raise NoBatchError
         remembers = isinstance(strategy.filter, FilterWithMemory)
         self._advisers = [] if remembers else [(each, batch_filter(each.strategy)) for each in advisers]

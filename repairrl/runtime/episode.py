@@ -116,6 +116,27 @@ class Episode(RecentStates):
         return self._tracking is None
 
     @property
+    def befores(self) -> frozenset[int] | None:
+        """The packed states that the next or the observed step may follow. None if nothing is known."""
+        return frozenset([self._before]) if self._tracking is None else self._tracking.possible.befores
+
+    def widen(self, befores: frozenset[int] | None) -> Decision | None:
+        """Let the observed step follow other states too, for a wrapper that is unsure of a reset.
+
+        Args:
+            befores: Those states, as `befores` gives them. None stands for any.
+
+        Returns:
+            The new decision, or None if the readings are exact and so leave no doubt.
+        """
+        if (tracking := self._tracking) is None or tracking.reading is None:
+            return None
+        own = tracking.possible
+        both = befores and own.befores and befores | own.befores
+        tracking.possible = own._replace(befores=both, likely=own.likely or min(own.befores or [0]))
+        return self._track(tracking, tracking.reading)
+
+    @property
     def waits(self) -> dict[str, int]:
         """For each liveness formula, the number of steps since it last held."""
         efforts = {} if self._efforts is None else self._efforts.waits(self.steps)

@@ -57,7 +57,7 @@ class Reader:
             if (name := axis.variable.name) in given and is_missing(given[name]):
                 given[name], missing = axis.variable.values[0], missing | axis.field
             elif name in given:
-                given[name] = _nearest(axis, given[name])
+                given[name] = nearest(axis.variable, axis.sensor, given[name])
         return self._pack(given) | missing << self.layout.width
 
     def read_marked(self, state: Labels) -> int:
@@ -117,9 +117,9 @@ def _upper(variable: Variable, code: int) -> Value:
     return values[code]
 
 
-def _nearest(axis: Axis, label: Any) -> Any:
+def nearest(variable: Variable, sensor: Sensor, label: Any) -> Any:
     """Noise may take a reading past the end of a range, or between two integers, and an outlier anywhere."""
-    variable, sensor, number = axis.variable, axis.sensor, plain(label)
+    number = plain(label)
     if not isinstance(number, int | float) or not (sensor.noise or sensor.outliers):
         return label
     inside = variable.clipped(number)

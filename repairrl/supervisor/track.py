@@ -201,6 +201,14 @@ class Track:
         """What the decision on the latest observation would be if it began an episode."""
         return self._resume(START, None).observe(self.inputs)
 
+    @property
+    def befores(self) -> frozenset[int] | None:
+        return self._episode.befores
+
+    def widen(self, befores: frozenset[int] | None) -> None:
+        """The latest observation may also have followed one of these states or, with None, any."""
+        self.decision = self._episode.widen(befores) or self.decision
+
     def intersect(self, other: Decision) -> None:
         """Allow only what another decision on this observation allows too, if that leaves an action."""
         if self.decision is not None:

@@ -20,6 +20,7 @@ import numpy as np
 from repairrl.batch.labels import as_array
 from repairrl.runtime import Decision
 from repairrl.runtime.labels import Labels
+from repairrl.runtime.readings import is_missing
 from repairrl.wrappers.guard import MASK_KEYS, Guard, Upcoming
 
 Info = dict[str, Any]
@@ -31,7 +32,8 @@ class Start:
     """The first observation of an episode.
 
     It is not `certain` if the episode may really have begun earlier. `rival` is then the decision in that
-    case, if it is as plausible. `labels` are the observation's, if they have been worked out already.
+    case, if it is as plausible, and `befores` has the states that it may then have come from. `labels` are
+    the observation's, if they have been worked out already.
     """
 
     observation: Any
@@ -39,6 +41,7 @@ class Start:
     labels: Labels | None = None
     certain: bool = True
     rival: Decision | None = None
+    befores: frozenset[int] | None = None
 
 
 class Boundary:
@@ -62,6 +65,8 @@ class Boundary:
         if not start.certain:
             guard.track.lose_past()
         guard.see(start.observation, start.info, start.labels)
+        if not start.certain:
+            guard.track.widen(start.befores)
         if start.rival is not None:
             guard.track.intersect(start.rival)
 
@@ -69,8 +74,14 @@ class Boundary:
         """The copy may have been reset to the very observation that it had."""
         track = self._guard.track
         if track.decision is not None and _fits(anew := track.as_first()):
-            track.intersect(anew)
-            track.lose_past()
+            self._allow_for(anew)
+
+    def _allow_for(self, anew: Decision) -> None:
+        """The latest observation may have been a first one, with this decision."""
+        track = self._guard.track
+        track.widen(frozenset([track.shield.strategy.checker.layout.first]))
+        track.intersect(anew)
+        track.lose_past()
 
     def arrive(
         self,
@@ -160,11 +171,10 @@ class Boundary:
             for warning in onward.warnings:  # They are about a step that was never taken.
                 track.happened().warnings.remove(warning)
             start.certain = _fits(anew) and not both
-            start.rival = onward if both else None
+            start.rival, start.befores = (onward, track.befores) if both else (None, None)
             return start
         if both:
-            track.lose_past()
-            track.intersect(anew)
+            self._allow_for(anew)
         return None
 
     def _see_final(self, observation: Any, info: Info, first: Start, given: Labels | None) -> None:
@@ -175,7 +185,7 @@ class Boundary:
             return
         labels = track.flat(given or guard.label(observation, info))
         first.labels = track.flat(first.labels or guard.label(first.observation, first.info))
-        alike = {name for name, value in labels.items() if np.array_equal(value, first.labels.get(name, ()))}
+        alike = {name for name, value in labels.items() if _alike(value, first.labels.get(name, ()))}
         # A dictionary that is reused leaves no label as it was, while an array may be one part of several.
         doubtful = alike if any(same) or len(alike) == len(labels) else set()
         guard.see(observation, info, labels)
@@ -200,7 +210,7 @@ class Boundary:
             scalars = [key for key in keys if np.isscalar(final[key]) and np.isscalar(first[key])]
             if not path or not scalars:
                 return
-            same, is_array = all(final[key] == first[key] for key in scalars), False
+            same, is_array = all(_alike(final[key], first[key]) for key in scalars), False
         elif _is_array(final) and (np.isscalar(first) or _is_array(first)):
             ours, theirs = as_array(final), as_array(first)
             if ours.dtype.kind not in "biuf" or theirs.dtype.kind not in "biuf":
@@ -237,6 +247,10 @@ def _frames(info: Info) -> tuple[int, int] | None:
 
 def _fits(decision: Decision) -> bool:
     return all(violation.echo for violation in decision.violations)
+
+
+def _alike(one: Any, other: Any) -> bool:
+    return np.array_equal(one, other) or (is_missing(one) and is_missing(other))
 
 
 def _is_array(value: Any) -> bool:

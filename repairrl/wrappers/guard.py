@@ -36,6 +36,7 @@ _REPORT: dict[str, Any] = {
     "allowed": True,
     "broken_guarantees": None,
     **vars(Events()),
+    "bounds": None,
     "in_winning_region": True,
     "recovering": False,
     "pursuing": None,
@@ -228,7 +229,7 @@ class Guard:
     def idle_report(self, action: Any = None) -> dict[str, Any]:
         """For a reset. With no action, the first one stands in, so that the values keep their types."""
         action = self.table.actions.action(0) if action is None else action
-        report = {**_REPORT, "proposed": action, "executed": action, "broken_guarantees": []}
+        report = {**_REPORT, "proposed": action, "executed": action, "broken_guarantees": [], "bounds": {}}
         return {**report, "would_execute": action} if self._options.monitor_only else report
 
     def commit(self) -> None:
@@ -319,8 +320,9 @@ class Guard:
         return tuple(choice for choice in wider if choice in permitted)
 
     def _no_safe_action(self, permitted: frozenset[int] | None) -> NoSafeActionError:
+        missing = "".join(f" The reading of {name} is missing." for name in self.decision().missing)
         if permitted is None or (True not in self.decision().mask and self._options.fallback is None):
-            return self.track.no_safe_action()
+            return NoSafeActionError(f"{self.track.no_safe_action()}{missing}")
         remedy = (
             "Pass fallback= to say what to do in such a state"
             if self._options.fallback is None
@@ -329,6 +331,7 @@ class Guard:
         return NoSafeActionError(
             f"At step {self.track.steps} (inputs {self.track.inputs}), the environment's own mask leaves no "
             f"safe action. {remedy}, or write the mask's rule as a guarantee for the shield to plan for."
+            f"{missing}"
         )
 
     # Reports
@@ -343,6 +346,7 @@ class Guard:
         report["warnings"] = []
         report["clipped"] = []
         report["missing"] = []
+        report["bounds"] = {}
         report["best_effort"] = [*track.best_effort]
         report["version"] = track.version
         if not decision.in_winning_region or decision.pursuing is not None:
@@ -354,6 +358,10 @@ class Guard:
             track.events = None
         if decision.details:
             report.update(decision.details)
+            if "bounds" in decision.details:  # Decisions are shared, and a report is the user's own.
+                report["bounds"], report["missing"] = {**report["bounds"]}, [*report["missing"]]
+                report.pop("stuck", None)
+                report.pop("outliers", None)
         versions = self._supervisor.versions
         if (track.best_effort or versions.retries.failures or versions.is_refuted) and versions.unkept:
             report["repair_failed"] = True

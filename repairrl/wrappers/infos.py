@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from repairrl.variables import format_value
 
 CONVERSION = "gymnasium.wrappers.array_conversion"
 """The module behind `NumpyToTorch` and its kin. Gymnasium imports it only when one of them is used."""
@@ -22,7 +24,7 @@ class Text(str):
 
 
 class Texts(np.ndarray[Any, Any]):
-    """An array of names, or of lists of them, that array conversion leaves as it is. No tensor holds text."""
+    """An array of names, or of their holders, that array conversion leaves alone. No tensor holds text."""
 
 
 @functools.cache
@@ -31,23 +33,41 @@ def _exempt_from_conversion() -> None:
         sys.modules[CONVERSION].array_conversion.register(kind, lambda value, *_, **__: value)
 
 
+def _refuse(shared: Any, *_: Any, **__: Any) -> Any:
+    raise TypeError(f"Many reports share this {type(shared.copy()).__name__}. Change a copy of it.")
+
+
 class _Shared(list[str]):
     """A list of names that many reports have in common."""
 
-    def _refuse(self, *_: Any) -> Any:
-        raise TypeError("Many reports share this list. Change a copy of it.")
-
-    append = extend = insert = remove = pop = clear = reverse = sort = _refuse  # type: ignore[assignment]
+    append = extend = insert = remove = pop = clear = reverse = sort = _refuse
     __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (list(self),)
 
 
+class _NoBounds(dict[str, Any]):
+    """The bounds that many reports on exact readings have in common."""
+
+    update = setdefault = __setitem__ = __ior__ = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, ()
+
+
+_SHARED: dict[type, Callable[[Any], Any]] = {list: _Shared, dict: _NoBounds}
+
+
 def finished(report: dict[str, Any], *, flat: bool) -> dict[str, Any]:
     """Make a report fit for an array conversion further out. If `flat`, each key gets one shape."""
     if converts := CONVERSION in sys.modules:
         _exempt_from_conversion()
+    if flat and "bounds" in report:
+        spans = report["bounds"].items()
+        report["bounds"] = [
+            f"{name}={format_value(low)}..{format_value(high)}" for name, (low, high) in spans
+        ]
     for key, value in report.items():
         if flat and (value.__class__ is list or key == "pursuing"):
             value = report[key] = value if isinstance(value, str) else " ".join(value or ())
@@ -55,6 +75,10 @@ def finished(report: dict[str, Any], *, flat: bool) -> dict[str, Any]:
             report[key] = Text(value)
         elif converts and value.__class__ is list and value:
             report[key] = [Text(name) for name in value]
+        elif converts and key == "bounds":
+            report[key] = {
+                n: tuple(Text(e) if type(e) is str else e for e in ends) for n, ends in value.items()
+            }
     return report
 
 
@@ -67,7 +91,7 @@ class Common:
     """What the reports of all copies have in common, step after step. Nobody can change it."""
 
     def __init__(self, report: dict[str, Any], copies: int) -> None:
-        self.report = {key: _Shared(each) if isinstance(each, list) else each for key, each in report.items()}
+        self.report = {key: _SHARED.get(type(each), lambda same: same)(each) for key, each in report.items()}
         self.columns = {key: _filled(each, copies) for key, each in self.report.items()}
         self.everywhere = np.ones(copies, bool)
         for column in (*self.columns.values(), self.everywhere):
@@ -94,7 +118,10 @@ class Reports:
         return reports
 
     def batched(self) -> dict[str, Any]:
-        """As Gymnasium batches an info: an array for each `key`, and its mask in `_key`."""
+        """As Gymnasium batches an info: an array for each `key`, and its mask in `_key`.
+
+        Gymnasium would nest the bounds. Here each copy has a dictionary, so that every key has rows.
+        """
         having, columns, masks = self.having, {}, {}
         if self.common is not None:
             columns = self.common.columns | self.columns
@@ -124,7 +151,7 @@ def _mask_keys(*keys: str) -> list[str]:
 
 
 def _is_text(value: Any) -> bool:
-    return value is None or isinstance(value, str | list)
+    return value is None or isinstance(value, str | list | dict)
 
 
 def _filled(value: Any, copies: int) -> NDArray[Any]:

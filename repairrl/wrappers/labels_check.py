@@ -16,7 +16,8 @@ from repairrl.errors import InputError, UnrealizableError
 from repairrl.methods.shields import Loaded, ShieldSource, load_source, shield_for, specification_of
 from repairrl.runtime import Episode, Monitor, Shield
 from repairrl.runtime.labels import checked, described, flattened, suggestion
-from repairrl.variables import State, Variable
+from repairrl.runtime.readings import is_missing, nearest
+from repairrl.variables import Sensor, State, Variable
 from repairrl.wrappers import stack
 from repairrl.wrappers.actions import Actions, actions_of, flat_mask
 from repairrl.wrappers.guard import listed_masks
@@ -28,8 +29,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-Kind = Literal["missing", "unknown", "value", "assumption", "unrealizable", "unset", "unavailable"]
-NOTES = ("unset", "unavailable")
+Kind = Literal["missing", "unknown", "value", "assumption", "unrealizable", "unset", "unavailable", "unread"]
+NOTES = ("unset", "unavailable", "unread")
 SHOWN = 4
 
 
@@ -38,7 +39,7 @@ class LabelProblem:
     """One finding of `check_labels`.
 
     Attributes:
-        kind: What was found. "unset" and "unavailable" are notes, and the other kinds are problems.
+        kind: What was found. "unset", "unavailable" and "unread" are notes, and the other kinds problems.
         name: The variable, label or formula that it is about.
         message: The finding in a sentence.
     """
@@ -147,6 +148,8 @@ class _Check:
         self._loaded = loaded
         self._actions = actions
         self._variables = {variable.name: variable for variable in loaded.variables}
+        self._sensors = {sensor.name: sensor for sensor in loaded.sensors}
+        self._ever_read: set[str] = set()
         self._outputs = self._read_actions(label_action)
         self._shield = None if self._outputs is None else self._solve(self._outputs)
 
@@ -169,6 +172,8 @@ class _Check:
                 self._blame(watcher.commit(self._outputs[choice]))
             observation, _, terminated, truncated, info = env.step(self._actions.action(choice))
             sight, step, ended = (observation, info), step + 1, terminated or truncated
+        for name in (n for n in inputs if n not in self._ever_read and ("unread", n) in self.findings):
+            self._add("missing", name, f"label_state gives nothing but None or NaN for {name}.")
 
     def _permitted(self, choices: Sequence[int], masks: Sequence[Any]) -> Sequence[int]:
         """Those that the environment's own masks permit, or failing that, any that they permit."""
@@ -189,13 +194,19 @@ class _Check:
                 close = suggestion(name, [other for other in own if other not in flat])
                 hint = f" Did you mean {close}?" if close else ""
                 self._add("unknown", str(name), f"{who} gives {name!r}, which is no {owner} variable.{hint}")
-        state = {}
+        state: dict[str, Any] = {}
         for name in needed:
             if name not in flat:
                 self._add("missing", name, f"{who} gives no value for {name} {where}.")
                 continue
+            if owner == "env" and is_missing(flat[name]):
+                self._add("unread", name, f"The reading of {name} is missing {where}.")
+                state[name] = None
+                continue
+            self._ever_read.add(name)
+            variable, sensor = self._variables[name], self._sensors.get(name, Sensor(name))
             try:
-                state[name] = checked(self._variables[name], flat[name])
+                state[name] = checked(variable, nearest(variable, sensor, flat[name]))
             except InputError as error:
                 self._add("value", name, f"{error} {who} gave it {where}.")
         return state if len(state) == len(needed) else None

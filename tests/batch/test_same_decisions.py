@@ -1,6 +1,7 @@
 """A batch gives the masks, actions, rewards and reports that its copies would get one at a time."""
 
 import itertools
+import math
 import random
 import re
 import shutil
@@ -14,9 +15,11 @@ from repairrl.errors import UnrealizableError
 from repairrl.evidence.experience import Experience
 from repairrl.evidence.steps import Trial
 from repairrl.evidence.trail import Outlook
+from repairrl.methods.sensors import with_sensors
 from repairrl.supervisor.journal.sightings import Sightings
 from repairrl.synthesis.shields import synthesize
-from tests.batch.twins import MODES, Lawful, Tabular, compare, wrapped
+from repairrl.variables import Sensor
+from tests.batch.twins import MODES, Erring, Lawful, Tabular, compare, wrapped
 from tests.generators import random_actions, random_spec
 
 OPTIONS = [
@@ -110,6 +113,30 @@ def test_under_one_version(kind):
         seen += compare(twins_for(kind, seed, mode, 0.06 * (seed % 3 != 1), **options), mode, seed, 30)
     assert seen["lane"] > 0.6 * seen["steps"]
     assert min(seen["overridden"], seen["violations"], seen["broken_guarantees"]) > 0
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_copy_leaves_the_lane_while_it_lacks_readings(kind):
+    seen = Counter()
+    for seed, (mode, chosen) in enumerate(zip(MODES * 2, itertools.cycle(OPTIONS))):
+        shield, world = KINDS[kind](seed)
+        make = partial(Erring, partial(world, drift=0.02), shield, 0.04)
+        options = {"on_violation": "warn", "blank": [(None, math.nan)[seed // len(MODES)]], **chosen}
+        twins = [wrapped(make, shield, mode, batched=batched, **options) for batched in (True, False)]
+        seen += compare(twins, mode, seed, 30)
+    assert seen["missing"] == seen["bounds"] > 50 and seen["lane"] > 0.4 * seen["steps"]
+
+
+def test_noisy_readings_never_meet_the_exact_tables():
+    seen = Counter()
+    for seed, mode in enumerate(MODES):
+        exact, world = KINDS["grid"](seed)
+        noisy = repairrl.Specification.parse(exact.specification_text).with_sensors([Sensor("row", 1)])
+        shield = with_sensors(exact, noisy)
+        make, options = partial(Erring, world, shield, 0.02), {"on_violation": "warn", "blank": [math.nan]}
+        twins = [wrapped(make, shield, mode, batched=batched, **options) for batched in (True, False)]
+        seen += compare(twins, mode, seed, 20)
+    assert seen["bounds"] == seen["steps"] > 500 and not seen["violations"]
 
 
 @pytest.mark.parametrize("kind", ["written", "grid"])

@@ -73,9 +73,30 @@ class Foreign(VectorWrapper):
         return self.env.step(actions)
 
 
-def labels(shield, batched):
+class Erring(gymnasium.ObservationWrapper):
+    """Readings are off within the shield's noise, and the share `dropouts` of them has the code -1."""
+
+    def __init__(self, make, shield, dropouts):
+        super().__init__(make())
+        sensors, self.dropouts = {sensor.name: sensor for sensor in shield.sensors}, dropouts
+        self.reach = np.array([sensors[v.name].reach(v) if v.name in sensors else 0 for v in self.env.inputs])
+
+    def reset(self, *, seed=None, options=None):
+        if seed is not None:
+            self.random = np.random.default_rng(seed)
+        return super().reset(seed=seed, options=options)
+
+    def observation(self, codes):
+        codes = codes + self.random.integers(-self.reach, self.reach + 1)
+        codes = codes.clip(0, self.observation_space.nvec - 1)
+        return np.where(self.random.random(len(codes)) < self.dropouts, -1, codes)
+
+
+def labels(shield, batched, blank=()):
+    """`blank` has the label for the code -1."""
     inputs = [variable for variable in shield.variables if variable.owner == "env"]
-    values = {variable.name: np.array(list(variable.values)) for variable in inputs}
+    values = {variable.name: np.array([*variable.values, *blank]) for variable in inputs}
+    values |= {v.name: np.array([*v.values, *blank], object) for v in inputs if blank and v.kind == "enum"}
 
     def label(observations, infos):
         return {name: each[observations[..., at]] for at, (name, each) in enumerate(values.items())}
@@ -83,8 +104,8 @@ def labels(shield, batched):
     return {"label_states" if batched else "label_state": label, "label_action": shield.actions.__getitem__}
 
 
-def wrapped(make, shield, mode, *, batched, copies=5, **options):
-    options = {"seed": 0, "fallback": 0, "repair_timeout": None, **labels(shield, batched), **options}
+def wrapped(make, shield, mode, *, batched, copies=5, blank=(), **options):
+    options = {"seed": 0, "fallback": 0, "repair_timeout": None, **labels(shield, batched, blank), **options}
     if mode == "sb3":
         from stable_baselines3.common.vec_env import DummyVecEnv
 
