@@ -224,7 +224,8 @@ def repair_specification(
     exact = spec.with_sensors(())
     repair = repair_traces(
         exact,
-        [trace.kept() for trace in traces_of(traces, spec.variables, unassumed_outputs(spec))],
+        [trace.kept() for trace in traces_of(traces, spec.variables, unassumed_outputs(spec), spec.sensors)],
+        sensors=spec.sensors,
         protect=[protect] if isinstance(protect, str) else list(protect),
         actions=None if actions is None else checked_actions(spec.variables, actions),
         keep_guarantees=keep_guarantees,
@@ -277,7 +278,7 @@ def learn(
 
     Raises:
         InputError: The specification, a trace or a label cannot be read, an argument is wrong, or the
-            traces lack the final observations of their episodes.
+            traces lack the final observations of their episodes, or an input has `@outliers` or `@sticks`.
         LimitError: There are more than a million steps.
 
     Examples:
@@ -305,11 +306,11 @@ def learn(
         if label_state or label_action:
             raise InputError("label_state and label_action are for an environment. A trace holds the labels.")
         unset = [v.name for v in spec.variables if v.owner == "sys" and listed and v.name not in listed[0]]
-        runs, notes = given_runs(traces, spec.variables, unset, learning=True)
+        runs, notes = given_runs(traces, spec.variables, unset, sensors=spec.sensors, learning=True)
     elif label_state is None or label_action is None or not hasattr(traces, "action_space"):
         raise InputError("Give traces, or a Gymnasium environment with label_state and label_action.")
     else:
-        runs = played_runs(traces, spec.variables, label_state, label_action, steps, seed)
+        runs = played_runs(traces, spec.variables, spec.sensors, label_state, label_action, steps, seed)
     found = learn_assumptions(
         spec, runs, actions=listed, extrapolate=extrapolate, timeout=timeout, notes=notes
     )

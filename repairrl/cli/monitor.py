@@ -43,7 +43,7 @@ def monitor(
         variables, optional = specification.variables, unassumed_outputs(specification)
         if listed is not None:
             optional = {v.name for v in variables if v.owner == "sys"} - set(listed[0])
-        read = Trace(trace, variables, optional)
+        read = Trace(trace, variables, optional, sensors=specification.sensors, keep_missing=True)
         summary = summarize(specification, read.episodes(), most=most)
         lines = []
         for found in sorted([*summary.violations, *summary.conflicts], key=lambda v: (v.episode, v.step)):
@@ -67,6 +67,8 @@ def _told(result: dict[str, Any], lines: list[tuple[int, str]], most: int) -> It
     extent = _many(result["steps"], "step")
     if result["episodes"] > 1:
         extent += f" in {result['episodes']:,} episodes"
+    if result["missing"]:
+        extent += f", with {_many(result['missing'], 'missing reading')}"
     totals = " and ".join(
         _many(_total(result, side), f"{side} violation") for side in ("assumption", "guarantee")
     )

@@ -48,7 +48,7 @@ def explain(spec: Specification, *, actions: Sequence[State] | None, oracle: Ora
 
 
 def repaired(repair: Repair, sensors: Sequence[Sensor]) -> Repair:
-    """A repair that took the readings for the truth, with the sensors again. Its shield must bear them."""
+    """A repair of the formulas alone, with the sensors again. Its shield must bear them."""
     from repairrl.methods.noise import under_noise
     from repairrl.methods.sensors import with_sensors
 
@@ -59,7 +59,7 @@ def repaired(repair: Repair, sensors: Sequence[Sensor]) -> Repair:
         shield = under_noise(spec, lambda: with_sensors(exact, spec))
     except UnrealizableError as error:
         raise NoRepairError(f"The best repair has no shield under the declared noise. {error}") from None
-    note = "The readings were taken for the truth, so the changes may admit the sensors' errors too."
+    note = "The changes admit true steps that the readings allow. The sensors' errors may hide larger ones."
     return replace(repair, specification=spec, shield=shield, notes=(*repair.notes, note))
 
 

@@ -177,14 +177,20 @@ class Model:
             The model. It is evidence, not proof: the traces may lack a rare successor.
 
         Raises:
-            InputError: A trace cannot be read, or none has two steps.
+            InputError: A trace cannot be read, or none has two steps, or a sensor is declared to err.
 
         Examples:
             >>> spec = Specification.parse("module Lamp env boolean lit; sys boolean press;")
             >>> Model.from_traces(spec, [[{"lit": False, "press": True}, {"lit": True}]]).kind
             'traces'
         """
-        outcomes, basis = observed(_loaded(specification).variables, traces, terminal)
+        spec = _loaded(specification)
+        for sensor in spec.sensors:
+            raise InputError(
+                f"A model lists what follows each true state, and readings of {sensor.name} do not tell "
+                "which state a step left. Use repairrl.learn, a simulator, or exact logs with no annotation."
+            )
+        outcomes, basis = observed(spec.variables, traces, terminal)
         return cls("traces", basis, outcomes)
 
     def pooled(self, key: Callable[[State], Hashable]) -> Model:

@@ -14,7 +14,7 @@ from repairrl.models.transitions import Flags, Floats, Integers, Outcomes, State
 from repairrl.runtime.labels import Labels, Layout, Packer, checked_actions
 from repairrl.traces.gaps import Run
 from repairrl.traces.reading import Traces
-from repairrl.traces.runs import LOG_THE_END, given_runs, last_place
+from repairrl.traces.runs import CROWDING_CHANCE, FEW_LOSSES, LOG_THE_END, given_runs, last_place
 from repairrl.variables import State, Variable
 
 logger = logging.getLogger(__name__)
@@ -144,7 +144,8 @@ def observed(
 ) -> tuple[Outcomes, str]:
     """How often each cell followed each move, and a few sentences on what that rests on.
 
-    A step whose result the traces hide may have been a failure, so it counts as leaving the grid.
+    A step whose result the traces hide may have been a failure, so it counts as leaving the grid. But
+    missing readings that fall evenly are the sensor's doing, and the steps into them count for nothing.
     """
     space, layout = StateSpace.of(variables, 1), Layout(variables)
     pack_inputs, outputs = Layout(space.variables).inputs.pack, Packer(layout, layout.owned_by("sys"))
@@ -169,6 +170,18 @@ def observed(
         for run, cell in zip(runs, cells[lasts].tolist(), strict=True)
         if run.is_lost and cell not in final
     ]
+    dropouts = [(run, cell) for run, cell in lost if run.meets_dropout and run.end == "gap"]
+    unread = [
+        codes.get(outputs.pack(run.states[-1]), len(codes)) * space.size + cell
+        for run, cell in dropouts
+        if run.states[-1].keys() >= set(outputs.names)
+    ]
+    if _fall_evenly(np.array(unread), move, space.size):
+        lost = [(run, cell) for run, cell in lost if not (run.meets_dropout and run.end == "gap")]
+        notes.append(
+            f"{len(dropouts):,} steps lead to a missing reading, and were left out since these fall evenly. "
+            "Check that no failure makes a sensor drop out."
+        )
     hidden = []
     for run, cell in lost:
         # Where the action is blank too, it may have been any.
@@ -183,6 +196,23 @@ def observed(
     outcomes = Outcomes.gathered(space, actions, (move, following, np.isin(following, list(final))))
     basis = f"The model holds {len(source):,} recorded steps: it is evidence, not proof."
     return outcomes, " ".join([basis, *notes[-_MOST_NOTES:]])
+
+
+def _fall_evenly(lost: Integers, logged: Integers, size: int) -> bool:
+    """Whether these moves are enough to tell, and no move, cell or action has clearly more than its share."""
+    from scipy.special import betainc
+
+    if len(lost) < FEW_LOSSES:
+        return False
+    moves = np.concatenate([lost, logged])
+    for keys in (moves, moves % size, moves // size):
+        groups = np.unique(keys, return_inverse=True)[1]
+        hits = np.bincount(groups[: len(lost)])
+        trials = np.bincount(groups)[: len(hits)]
+        chance = betainc(np.maximum(hits, 1), trials - hits + 1, len(lost) / len(moves))
+        if chance[hits > 0].min() * 3 * (groups.max() + 1) < CROWDING_CHANCE:
+            return False
+    return True
 
 
 def _on_lost_steps(runs: Sequence[Run], name: str) -> str:

@@ -32,7 +32,7 @@ from repairrl.symbolic.memory import memory_as_limit
 from repairrl.synthesis.monitors import scan
 from repairrl.synthesis.shields import synthesize
 from repairrl.traces.reading import Trace
-from repairrl.variables import State, Window
+from repairrl.variables import Sensor, State, Window
 
 DEFAULT_TIMEOUT = 60.0
 _WINDOWS_PER_ASSUMPTION = 32
@@ -87,28 +87,41 @@ def find_repair(original: Specification, evidence: Sequence[Window], **options: 
     )
 
 
-def repair_traces(original: Specification, traces: Sequence[Trace], **options: Any) -> Repair:
-    """The same for whole traces. The monitor replays them against each repair before it is accepted."""
+def repair_traces(
+    original: Specification, traces: Sequence[Trace], *, sensors: Sequence[Sensor] = (), **options: Any
+) -> Repair:
+    """The same for whole traces. The monitor replays them against each repair before it is accepted.
+
+    With `sensors`, the evidence is the steps that no true states behind the readings explain.
+    """
     chosen = SearchOptions(**options)
     original.protecting(chosen.protect)  # A wrong name is an error even if nothing needs repair.
 
     def episodes() -> Iterator[Iterable[State | Gap]]:
         return (episode for trace in traces for episode in trace.episodes())
 
+    def read(spec: Specification) -> Specification:
+        return spec.with_sensors(sensors) if sensors else spec
+
+    def violating(spec: Specification) -> list[Window]:
+        return _violating(read(spec), episodes())
+
     def work(publish: Callable[[Repair], None]) -> Repair:
         def replayed(repair: Repair) -> None:
             # The windows are only a sample, and a changed guarantee can change their auxiliary values.
-            if not _violating(repair.specification, episodes()):
+            if not violating(repair.specification):
                 publish(replace(repair, notes=notes))
 
         recorder = _Recorder(original)
-        windows = _violating(original, map(recorder.following, episodes()), recorder.violated)
+        windows = _violating(read(original), map(recorder.following, episodes()), recorder.violated)
         recorder.finish()
         notes = tuple(note for trace in traces for note in trace.warnings())
-        informed = replace(chosen, unrecorded=recorder.unrecorded, experience=recorder.experience)
+        # Among the ordinary steps, a sensor's errors would pass for the plant's.
+        experience = None if sensors else recorder.experience
+        informed = replace(chosen, unrecorded=recorder.unrecorded, experience=experience)
         while True:
             repair = _Session(original, windows, informed, replayed, jointly=False).run()
-            if not repair.changes or not (missed := _violating(repair.specification, episodes())):
+            if not repair.changes or not (missed := violating(repair.specification)):
                 return replace(repair, notes=notes)
             if all(window in windows for window in missed):
                 raise LimitError(f"The monitor still refuses step {missed[0].step} after every repair tried.")

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from functools import reduce
+from operator import or_
 
 from repairrl.runtime.checker import Checker, Finding
 from repairrl.runtime.diagrams import ANY, CLUSTER_LIMIT, Choices, least, only
@@ -23,23 +25,27 @@ class _Memories:
         ]
         self._reads = checker.diagrams.support(*self._soft_rules)
         self.bits = (self._reads | self._reads >> checker.layout.width) & checker.layout.everything
-        self._known: dict[tuple[Choices, int, int], tuple[int, Choices, Choices]] = {}
+        self._known: dict[tuple[Choices, Choices, int, int], tuple[int, Choices, Choices]] = {}
         self.now = self._before = ANY
 
     def forget(self) -> None:
         self._before = ANY
 
-    def follow(self, step: int, free: int, *, first: bool) -> int:
+    def start_from(self, befores: Collection[int], free: int) -> None:
+        mask = (free & self.bits) << self._checker.layout.width
+        self._before = self._checker.diagrams.any_of({before & mask for before in befores}, mask)
+
+    def follow(self, step: int, free: int, within: Choices, *, first: bool) -> int:
         """Narrow the memories by a step. Gives the step with the free bits of one that is left."""
-        key = self._before, step & self._reads, free << 1 | first
+        key = self._before, within, step & self._reads, free << 1 | first
         bits, self.now, self._before = self._known.get(key) or remember(
-            self._known, key, self._narrowed(step, free, first), CLUSTER_LIMIT
+            self._known, key, self._narrowed(step, free, within, first), CLUSTER_LIMIT
         )
         return step | bits
 
-    def _narrowed(self, step: int, free: int, first: bool) -> tuple[int, Choices, Choices]:
+    def _narrowed(self, step: int, free: int, within: Choices, first: bool) -> tuple[int, Choices, Choices]:
         diagrams, width = self._checker.diagrams, self._checker.layout.width
-        choices = diagrams.both(self._before, self._checker.valid(free))
+        choices = diagrams.both(diagrams.both(self._before, within), self._checker.valid(free))
         choices = diagrams.prefer(choices, self._first_soft_rules if first else self._soft_rules, step, free)
         now = diagrams.project(choices, self.bits.__and__)
         return least(choices), now, diagrams.project(now, lambda bit: bit << width)
@@ -71,19 +77,40 @@ class Belief:
         self._whole.forget()
         self._before: int | None = None
 
+    def start_from(self, befores: Collection[int] | None) -> None:
+        """The next step follows one of these states. The start of an episode counts as a gap."""
+        layout = self._checker.layout
+        if not befores or (one := min(befores)) & layout.first:
+            self.forget()
+            return
+        self._free = reduce(or_, (before ^ one for before in befores)) >> layout.width
+        self._before = one >> layout.width & ~self._free
+        for each in (self._world, self._whole):
+            each.start_from(befores, self._free)
+
     @property
     def settled(self) -> bool:
-        """Whether one memory is left, from which an ordinary monitor can go on."""
-        whole, world = self._whole, self._world
-        one = only(whole.now, self._free & whole.bits)
-        return one is not None and only(world.now, self._free & world.bits) == one & world.bits
+        """Whether one memory is left, whatever the true inputs, from which an ordinary monitor can go on."""
+        one = self._only(self._whole)
+        return one is not None and self._only(self._world) == one & self._world.bits
 
-    def follow(self, state: int, free: int) -> tuple[int, tuple[Finding, ...]]:
-        """Take a state whose `free` bits are unseen. Gives a step that it may complete, and its findings."""
+    def _only(self, memories: _Memories) -> int | None:
+        free, now = self._free & self._checker.layout.inputs.free, memories.now
+        if free != self._free:
+            now = self._checker.diagrams.project(now, free.__and__)
+        return only(now, free & memories.bits)
+
+    def follow(self, state: int, free: int, within: Choices) -> tuple[int, tuple[Finding, ...]]:
+        """Take a state whose `free` bits are unseen, but lie `within` these choices.
+
+        Gives a step that it may complete, and its findings.
+        """
         checker, width, first = self._checker, self._checker.layout.width, self._before is None
         step = state | (self._before or 0) << width
         unknown = free | (checker.layout.everything if first else self._free) << width
-        world, whole = (each.follow(step, unknown, first=first) for each in (self._world, self._whole))
+        world, whole = (
+            each.follow(step, unknown, within, first=first) for each in (self._world, self._whole)
+        )
         self._before, self._free = state, free
         findings = (
             *(finding for finding in self._findings(world, first) if finding.side == "assumption"),

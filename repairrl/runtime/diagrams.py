@@ -208,6 +208,14 @@ class Diagrams:
             union = self.either(union, reduce(self.both, literals, ANY))
         return union
 
+    def between(self, low: int, high: int, field: int) -> Choices:
+        """The choices in which the bits of `field`, read in place as a number, are from `low` to `high`."""
+        union, end = NONE, high + (field & -field)
+        while low < end:
+            size = min(low & -low or end, 1 << (end - low).bit_length() - 1)
+            union, low = self.either(union, self.any_of([low], field & -size)), low + size
+        return union
+
     def _literal(self, bit: int, value: bool) -> Choices:
         level = self._level_of.setdefault(bit, len(self._level_of))
         return self._node(level, bit, NONE, ANY) if value else self._node(level, bit, ANY, NONE)

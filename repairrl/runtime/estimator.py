@@ -76,6 +76,8 @@ class Estimate(NamedTuple):
     wild: int = 0
     likely: int | None = None
     is_lost: bool = False
+    miss: int | None = None
+    """The step that the findings are about."""
 
 
 class _TooMany(Exception):
@@ -118,7 +120,9 @@ class Estimator:
                     return Estimate(states, inputs, (), missing, unread, stuck, wild, likely)
             step = self._nearest_miss(possible, inputs, missing | repeated)
             anew = self._anew(step & ~self._everything, inputs, missing, missing | repeated)
-            return anew._replace(findings=self.checker.on_inputs(step), stuck=possible.stuck & repeated)
+            return anew._replace(
+                findings=self.checker.on_inputs(step), miss=step, stuck=possible.stuck & repeated
+            )
         except _TooMany:
             step = self._guess(possible)
             step |= inputs | step >> self._width & missing

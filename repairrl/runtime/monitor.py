@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from repairrl.errors import InputError
 from repairrl.migrations import pickles
-from repairrl.runtime.belief import Belief
 from repairrl.runtime.checker import Checker, Finding
-from repairrl.runtime.diagrams import NONE, Choices, least
-from repairrl.runtime.labels import Labels, Packer, flattened
-from repairrl.runtime.memo import remember
+from repairrl.runtime.completion import Completer
+from repairrl.runtime.estimator import Estimate, Possible
+from repairrl.runtime.labels import Labels
+from repairrl.runtime.readings import MISSING
+from repairrl.runtime.uncertainty import SetChecker, Verdict, with_echoes
 from repairrl.runtime.violation import Violation
-from repairrl.variables import Window
+from repairrl.variables import State, Value, Window
 
 if TYPE_CHECKING:
     from repairrl.runtime.shield import Shield
-
-_Outcome = tuple[int, tuple[Finding, ...]]
-"""A completed state, and what the step to it broke."""
 
 
 class RecentStates:
@@ -85,47 +83,13 @@ def packed_states(checker: Checker, window: Window) -> tuple[int | None, ...]:
     return RecentStates(checker, window).states
 
 
-class _LabelReader:
-    """Reads labels that have the same keys as these, and works out the variables that they lack."""
-
-    def __init__(self, checker: Checker, labels: Labels, *, inputs: bool) -> None:
-        layout = checker.layout
-        given = flattened(labels, layout.variables)
-        names = [n for n, v in layout.variables.items() if (inputs if v.owner == "env" else n in given)]
-        packer = Packer(layout, names)
-        self.keys = dict.fromkeys(labels).keys()
-        self.pack, self.recall = packer.pack, packer.recall
-        self.outcomes: dict[int, _Outcome] = {}
-        self._checker = checker
-        self.free = packer.free & layout.inputs.free
-        self._compliant = checker.compliant(self.free)
-        self._least: dict[Choices, int] = {}
-
-    def fits(self, labels: Labels) -> bool:
-        try:
-            return labels.keys() == self.keys
-        except AttributeError:
-            return False
-
-    def complete(self, step: int) -> _Outcome:
-        """Work out an outcome that `outcomes` lacks."""
-        choices = self._compliant.at(step)
-        if choices is NONE:
-            whole = self._checker.complete(step, self.free)
-            findings = tuple(self._checker.on_state(whole))
-        else:
-            chosen = self._least.get(choices)
-            whole = step | (remember(self._least, choices, least(choices)) if chosen is None else chosen)
-            findings = self._checker.of_dynamics(step)
-        return remember(self.outcomes, step, (whole & self._checker.layout.everything, findings))
-
-
 class Monitor(RecentStates):
     """Follows one episode at a time, and reports each formula at the first step that rules it out.
 
     Get one from `Shield.monitor`. Call `step` with each whole state, or `observe` and then `commit`. The
     monitor works out auxiliary variables, and any system variables that it is not shown, so as to keep the
-    guarantees.
+    guarantees. Where a sensor errs or a reading is missing, an assumption is broken when no true state is
+    left, and a guarantee when it fails in every one.
 
     Attributes:
         shield: The shield that it came from.
@@ -141,18 +105,44 @@ class Monitor(RecentStates):
         super().__init__(checker, window)
         self.shield: Shield | None = None
         self._observed: int | None = None
-        self._state_reader: _LabelReader | None = None
-        self._output_reader: _LabelReader | None = None
+        self._state_reader: Completer | None = None
+        self._spare_reader: Completer | None = None
+        self._output_reader: Completer | None = None
+        # While the true state is not known: what is possible, the fields that the last three states lacked,
+        # the formulas reported on the last, the observed reading, and the step that a violation was found on.
+        self._possible: Possible | None = None
+        self._missing: tuple[int, ...] = (0, 0, 0)
+        self._reported: Sequence[str] | None = None
+        self._reading = 0
+        self._witness: int | None = None
+        last, state = window.states[-1] if window and window.states else {}, self.states[-1]
+        if state is not None and (checker.tables.sensors or any(name.startswith(MISSING) for name in last)):
+            reading = self._sets.reader.read_marked(last)
+            self._possible = self._sets.estimator.around(state, reading)
+            self._missing = (0, 0, reading >> self._width)
+        elif checker.tables.sensors:
+            self._become_unsure()
+
+    @cached_property
+    def _sets(self) -> SetChecker:
+        return SetChecker(self._checker)
 
     def __reduce__(self) -> tuple[Any, ...]:
         made = (type(self), (self._checker,)) if self.shield is None else (self.shield.monitor, ())
-        return *made, (pickles.VERSION, *((each.steps, each.states, each._observed) for each in self._all()))
+        return *made, (pickles.VERSION, *(each._memory() for each in self._all()))
+
+    def _memory(self) -> tuple[Any, ...]:
+        unsure = self._possible and (tuple(self._possible), self._missing, self._reported, self._reading)
+        return self.steps, self.states, self._observed, *(unsure or ())
 
     def __setstate__(self, state: Any) -> None:
         if isinstance(state, dict):
             vars(self).update(vars(state["_judge"].monitor()))
         for each, memory in zip(self._all(), pickles.current(state, pickles.monitor), strict=True):
-            each.steps, each.states, each._observed = memory
+            each.steps, each.states, each._observed, *unsure = memory
+            if unsure:
+                each._possible = Possible(*unsure[0])
+                each._missing, each._reported, each._reading = unsure[1:]
             if each.states[-1] is not None:
                 each._before = each.states[-1] << each._width
 
@@ -162,21 +152,38 @@ class Monitor(RecentStates):
     def reset(self) -> None:
         """Begin a new episode."""
         self._restart()
-        self._observed = None
+        self._observed = self._possible = None
+        self._missing = (0, 0, 0)
+        if self._checker.tables.sensors:
+            self._become_unsure()
+
+    def window(self) -> Window:
+        """The last completed states as they were read, at most three, with their auxiliary variables."""
+        return self._marked(self._own_window(), self._missing)
 
     def observe(self, inputs: Labels) -> tuple[Violation, ...]:
         """Check a step's inputs. The episode does not advance until `commit`.
 
         Args:
-            inputs: The value of each `env` variable.
+            inputs: The value of each `env` variable, or None or NaN if its reading is missing.
 
         Returns:
             The assumptions that these inputs break, whatever the outputs.
         """
         self._observed = None
-        self._observed = step = self._before | self._checker.layout.inputs.pack(inputs)
-        findings = self._checker.on_inputs(step)
+        self._observed = step = self._exact_step(inputs)
+        if step is None:
+            estimate = self._estimate(self._sets.reader.read(inputs))
+            step, findings = self._before | estimate.inputs, with_echoes(estimate.findings, self._reported)
+        else:
+            findings = self._checker.on_inputs(step)
         return self._on_inputs(findings, step) if findings else ()
+
+    def _exact_step(self, inputs: Labels) -> int | None:
+        try:
+            return None if self._possible else self._before | self._checker.layout.inputs.pack(inputs)
+        except InputError:
+            return None
 
     def commit(self, outputs: Labels) -> tuple[Violation, ...]:
         """Complete the observed step.
@@ -190,16 +197,23 @@ class Monitor(RecentStates):
         Raises:
             InputError: No step has been observed, or a value is outside its range.
         """
-        observed, reader = self._observed, self._output_reader
-        if observed is None:
+        if (observed := self._observed) is None:
             raise InputError("Call observe() with the step's inputs first.")
-        if reader is None or not reader.fits(outputs):
-            reader = self._output_reader = _LabelReader(self._checker, outputs, inputs=False)
-        step = observed | reader.pack(outputs)
+        bits, reader = self._outputs(outputs)
+        if self._possible is not None:
+            reported = self._estimate(self._reading).findings
+            return self._on_last_state(self._complete(bits, reader), reported)
+        step = observed | bits
         state, findings = reader.outcomes.get(step) or reader.complete(step)
         self._observed = None
         self._advance(state)
         return self._on_last_state(findings, self._checker.on_inputs(observed)) if findings else ()
+
+    def _outputs(self, labels: Labels) -> tuple[int, Completer]:
+        reader = self._output_reader
+        if reader is None or not reader.fits(labels):
+            reader = self._output_reader = Completer(self._checker, labels, inputs=False)
+        return reader.pack(labels), reader
 
     def step(self, state: Labels) -> tuple[Violation, ...]:
         """Take one whole state.
@@ -217,14 +231,93 @@ class Monitor(RecentStates):
         reader = self._state_reader
         bits = None if reader is None else reader.recall(labels)
         if reader is None or bits is None:
+            if self._possible is not None:
+                return self._take_unsure(labels)
             if reader is None or not reader.fits(labels):
-                reader = self._state_reader = _LabelReader(self._checker, labels, inputs=True)
-            bits = reader.pack(labels)
+                reader = self._state_reader = Completer(self._checker, labels, inputs=True)
+            try:
+                bits = reader.pack(labels)
+            except InputError:
+                bits = None
+            if bits is None:
+                return self._take_unsure(labels)
         step = self._before | bits
         state, findings = reader.outcomes.get(step) or reader.complete(step)
         self._observed = None
         self._advance(state)
         return findings
+
+    # While the true state is not known
+
+    def _become_unsure(self) -> Possible:
+        """With no reader of whole states, `_take` needs no other test. It is put aside with its caches."""
+        if self._possible is None:
+            self._possible, self._reported = Possible(frozenset([self._before])), None
+            self._state_reader, self._spare_reader = None, self._state_reader or self._spare_reader
+        return self._possible
+
+    def _settle(self) -> None:
+        """Go on exactly, if one state is left and the last three were read whole."""
+        befores = self._possible and self._possible.befores
+        if befores and len(befores) == 1 and not (self._checker.tables.sensors or any(self._missing)):
+            self._possible, self._state_reader, (self._before,) = None, self._spare_reader, befores
+            self.states = (*self.states[:2], self._before >> self._width)
+
+    def _estimate(self, reading: int) -> Estimate:
+        estimate = self._sets.estimator.observe(self._become_unsure(), reading)
+        self._reading, self._observed, self._witness = reading, self._before | estimate.inputs, estimate.miss
+        self._estimated = estimate
+        return estimate
+
+    def _take_unsure(self, labels: Labels) -> tuple[Finding, ...]:
+        outputs = self._outputs(labels)
+        self._estimate(self._sets.reader.read(labels))
+        return self._complete(*outputs)
+
+    def _complete(self, outputs: int, unseen: Completer) -> tuple[Finding, ...]:
+        possible, estimate = self._become_unsure(), self._estimated
+        verdict = self._sets.on_outputs(possible, estimate, outputs, unseen)
+        findings = self._go_on(possible, estimate, verdict)
+        self._settle()
+        return findings
+
+    def _go_on(self, possible: Possible, estimate: Estimate, verdict: Verdict) -> tuple[Finding, ...]:
+        self._possible = self._sets.estimator.after(possible, estimate, verdict.befores)
+        self._observed, self._missing = None, (*self._missing[1:], estimate.missing)
+        self._advance(verdict.rest | estimate.inputs)
+        findings = verdict.findings and with_echoes(verdict.findings, self._reported)
+        self._reported = [finding.check.name for finding in findings] if findings else ()
+        return findings
+
+    def _marked(self, window: Window, missing: Sequence[int]) -> Window:
+        if not any(missing):
+            return window
+        pairs = zip(window.states, missing[len(missing) - len(window.states) :], strict=True)
+        names = self._sets.reader.names
+        return Window(window.step, tuple({**s, **{MISSING + n: True for n in names(m)}} for s, m in pairs))
+
+    def _on_inputs(self, findings: Iterable[Finding], step: int) -> tuple[Violation, ...]:
+        missing = (*self._missing[1:], self._reading >> self._width) if self._possible else ()
+        return self._unguessed(super()._on_inputs(findings, step), missing)
+
+    def _on_last_state(
+        self, findings: Iterable[Finding], reported: Iterable[Finding] = ()
+    ) -> tuple[Violation, ...]:
+        return self._unguessed(super()._on_last_state(findings, reported), self._missing)
+
+    def _unguessed(self, violations: tuple[Violation, ...], missing: Sequence[int]) -> tuple[Violation, ...]:
+        """With a mark on each missing reading in their windows, and without its guess among their values."""
+        if not violations or not any(missing):
+            return violations
+        window, (before, now) = self._marked(violations[0].window, missing), missing[-2:]
+        names = self._sets.reader.names
+
+        def read(values: State) -> dict[str, Value]:
+            spans_two = any(key.startswith("next(") for key in values)
+            guessed = [*names(before if spans_two else now), *(f"next({name})" for name in names(now))]
+            return {key: value for key, value in values.items() if key not in guessed}
+
+        return tuple(replace(each, window=window, values=read(each.values)) for each in violations)
 
 
 @dataclass(frozen=True, slots=True)
@@ -232,121 +325,3 @@ class Gap:
     """Stands among an episode's states where steps are missing. The next state is number `step`, from 1."""
 
     step: int
-
-
-class RepairedMonitor(Monitor):
-    """A repaired shield's monitor, which leaves the guarantees to the `original` shield's."""
-
-    def __init__(self, checker: Checker, window: Window, original: Monitor) -> None:
-        super().__init__(checker, window)
-        self._original = original
-
-    def _all(self) -> list[Monitor]:
-        return [self, self._original]
-
-    def reset(self) -> None:
-        super().reset()
-        self._original.reset()
-
-    def observe(self, inputs: Labels) -> tuple[Violation, ...]:
-        return _by_side(super().observe(inputs), self._original.observe(inputs))
-
-    def commit(self, outputs: Labels) -> tuple[Violation, ...]:
-        return _by_side(super().commit(outputs), self._original.commit(outputs))
-
-    def step(self, state: Labels) -> tuple[Violation, ...]:
-        return _by_side(super().step(state), self._original.step(state))
-
-
-def _by_side(own: Iterable[Violation], original: Iterable[Violation]) -> tuple[Violation, ...]:
-    return (*(v for v in own if v.side == "assumption"), *(v for v in original if v.side == "guarantee"))
-
-
-class Scanner(Monitor):
-    """A monitor for whole recorded episodes. It builds a `Violation` only for the findings asked for."""
-
-    def __init__(self, checker: Checker) -> None:
-        super().__init__(checker)
-        self._skipped = self._fitting_from = 0
-        self._doubting = False
-
-    def findings(self, episode: Iterable[Labels | Gap]) -> Iterator[Finding]:
-        """Each finding of the episode. The state before a gap or the end may hold inputs alone."""
-        self.reset()
-        self._skipped, self._fitting_from, self._doubting = 0, 0, False
-        take, last = self._take, None
-        for state in episode:
-            if isinstance(state, Gap):
-                yield from self._take_last(last)
-                self._skip(state)
-                last = None
-                continue
-            if last is not None and (found := self._doubt(last) if self._doubting else take(last)):
-                yield from found
-            last = state
-        yield from self._take_last(last)
-
-    @cached_property
-    def _belief(self) -> Belief:
-        return Belief(self._checker)
-
-    def _skip(self, gap: Gap) -> None:
-        self._skipped = gap.step - self.seen
-        self.steps, self.states, self._observed, self._doubting = gap.step, (None, None, None), None, True
-        self._belief.forget()
-
-    def _doubt(self, labels: Labels) -> tuple[Finding, ...]:
-        """Take a state while the memory is in doubt."""
-        layout, reader = self._checker.layout, self._state_reader
-        if reader is None or not reader.fits(labels):
-            reader = self._state_reader = _LabelReader(self._checker, labels, inputs=True)
-        step, findings = self._belief.follow(reader.pack(labels), reader.free)
-        self._revise(step)
-        self._advance(step & layout.everything)
-        self._doubting = not self._belief.settled
-        return findings
-
-    def _revise(self, step: int) -> None:
-        """Give the last state the memory that this step was judged by. That of older ones may not fit it."""
-        if self.states[-1] is not None:
-            self.states = (*self.states[:-1], step >> self._width)
-        self._fitting_from = self.steps - 1
-
-    def _own_window(self) -> Window:
-        window, layout = super()._own_window(), self._checker.layout
-        free = self._state_reader.free if self._state_reader else 0
-        states = (
-            state
-            if step >= self._fitting_from
-            else {n: v for n, v in state.items() if not layout.mask([n]) & free}
-            for step, state in enumerate(window.states, start=self.steps - len(window.states))
-        )
-        return Window(window.step, tuple(states))
-
-    def _take_last(self, last: Labels | None) -> Sequence[Finding]:
-        if last is None:
-            return ()
-        layout = self._checker.layout
-        outputs = set(layout.owned_by("sys"))
-        if not outputs or not outputs.isdisjoint(flattened(last, layout.variables)):
-            return self._doubt(last) if self._doubting else self._take(last)
-        checker, inputs, unset = self._checker, layout.inputs.pack(last), layout.mask(outputs)
-        if not self._doubting:
-            self._observed = step = self._before | inputs
-            return [*checker.on_inputs(step), *checker.on_final(step, unset)]
-        step, findings = self._belief.follow(inputs, layout.inputs.free)
-        self._revise(step)
-        self._observed = step = step & ~layout.inputs.free
-        unavoidable = [finding.check for finding in checker.on_final(step, unset)]
-        return [f for f in findings if f.side == "assumption" or f.check in unavoidable]
-
-    @property
-    def seen(self) -> int:
-        """The number of states so far, with one that has inputs alone."""
-        return self.steps - self._skipped + (self._observed is not None)
-
-    def violation(self, finding: Finding) -> Violation:
-        """The violation for the finding that was yielded last."""
-        if self._observed is None:
-            return self._on_last_state([finding])[0]
-        return self._on_inputs([finding], self._observed)[0]

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from repairrl.errors import InputError
-from repairrl.runtime.labels import Labels, Layout, checked, flattened
+from repairrl.runtime.labels import Labels, Layout, flattened
 from repairrl.variables import Grid, Sensor, Value, Variable, plain
 
 MISSING = "?"
@@ -120,9 +120,9 @@ def _upper(variable: Variable, code: int) -> Value:
 def nearest(variable: Variable, sensor: Sensor, label: Any) -> Any:
     """Noise may take a reading past the end of a range, or between two integers, and an outlier anywhere."""
     number = plain(label)
-    if not isinstance(number, int | float) or not (sensor.noise or sensor.outliers):
+    if not isinstance(number, int | float) or is_missing(number) or not (sensor.noise or sensor.outliers):
         return label
     inside = variable.clipped(number)
     if abs(inside - number) > sensor.noise and not sensor.outliers:
         return label
-    return checked(variable, round(inside) if variable.kind == "integer" and sensor.noise else inside)
+    return round(inside) if variable.kind == "integer" and sensor.noise else inside

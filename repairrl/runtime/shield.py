@@ -16,8 +16,9 @@ from repairrl.runtime import file, registry
 from repairrl.runtime.episode import Episode, Memory
 from repairrl.runtime.filter import FilterWithMemory
 from repairrl.runtime.labels import Labels, checked_actions
-from repairrl.runtime.monitor import Monitor, RepairedMonitor, packed_states
+from repairrl.runtime.monitor import Monitor, packed_states
 from repairrl.runtime.preferences import RepairedStrategy, view_of
+from repairrl.runtime.repaired_monitor import RepairedMonitor
 from repairrl.runtime.strategy import Strategy
 from repairrl.runtime.tables import ForcedWin, Preferences, ShieldData
 from repairrl.runtime.tracking import Tracking, as_read, has_missing
@@ -230,12 +231,20 @@ class Shield:
         Returns:
             A monitor of the assumptions in force and of the original guarantees.
         """
+        later: tuple[State, ...] = ()
+        if window and window.step + 1 >= len(window.states) and (self.sensors or has_missing(window)):
+            # What is possible is worked out from the readings, as far back as they go.
+            kept = int(window.step >= len(window.states))
+            later = window.states[kept:]
+            window = Window(window.step - len(later), window.states[:kept])
         own, strategy = self._own_monitor(window), self.strategy
         if isinstance(strategy, RepairedStrategy):
             original = strategy.original.strategy
             theirs = Monitor(original.checker, window and view_of(window, original.tables, advising=True))
             own = RepairedMonitor(strategy.checker, own.window(), theirs)
-        own.shield = self
+        own.shield, seen = self, {variable.name for variable in self.variables if variable.owner != "aux"}
+        for state in later:
+            own.step({name: label for name, label in as_read(state).items() if name in seen})
         return own
 
     def _own_monitor(self, window: Window | None) -> Monitor:

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 from repairrl.game.game import needed
 from repairrl.runtime import Monitor, Violation
 from repairrl.runtime.checker import Checker
-from repairrl.runtime.monitor import Gap, Scanner
+from repairrl.runtime.monitor import Gap
+from repairrl.runtime.scanner import Scanner
 from repairrl.symbolic.arena import Arena
 from repairrl.symbolic.memory import memory_as_limit
 from repairrl.synthesis.monitor_tables import Lookahead, reads
@@ -43,12 +44,14 @@ def scan(
 ) -> Iterator[Violation]:
     """Every violation in these episodes, in order, in constant memory.
 
-    An episode's last state may hold inputs alone, if no action was taken on it.
+    An episode's last state may hold inputs alone, if no action was taken on it. Where a sensor errs, the
+    windows hold true states that the readings admit.
     """
     scanner = Scanner(_checker(spec, arena))
     for number, episode in enumerate(episodes):
         for finding in scanner.findings(episode):
-            yield replace(scanner.violation(finding), episode=number)
+            violation = scanner.violation(finding)
+            yield replace(violation, episode=number, window=scanner.witness(violation.window))
 
 
 @dataclass
@@ -60,6 +63,7 @@ class Summary:
 
     steps: int = 0
     episodes: int = 0
+    missing: int = 0
     violations: list[Violation] = field(default_factory=list)
     conflicts: list[Violation] = field(default_factory=list)
     counts: dict[tuple[Side, str], int] = field(default_factory=dict)
@@ -74,6 +78,7 @@ class Summary:
             "counts": [{"side": side, "name": name, "count": n} for (side, name), n in self.counts.items()],
             "steps": self.steps,
             "episodes": self.episodes,
+            "missing": self.missing,
         }
 
 
@@ -92,4 +97,5 @@ def summarize(spec: Specification, episodes: Iterable[Iterable[State | Gap]], *,
                     summary.violations.append(replace(scanner.violation(finding), episode=number))
         summary.steps += scanner.seen
         summary.episodes += 1
+    summary.missing = scanner.missing
     return summary

@@ -6,9 +6,13 @@ import re
 from collections.abc import Collection, Sequence
 from decimal import Decimal, InvalidOperation
 from difflib import get_close_matches
+from typing import TypeVar
 
 from repairrl.errors import InputError
-from repairrl.variables import Value, Variable
+from repairrl.runtime.readings import nearest
+from repairrl.variables import Sensor, Value, Variable
+
+Number = TypeVar("Number")
 
 Place = int | str
 """Where a row stands: the line of a file, or words such as `step 3`."""
@@ -48,9 +52,16 @@ class Columns:
     """The variables that one file must or may have. With `steps`, its rows are steps of episodes."""
 
     def __init__(
-        self, source: str, variables: Sequence[Variable], optional: Collection[str], *, steps: bool = True
+        self,
+        source: str,
+        variables: Sequence[Variable],
+        optional: Collection[str],
+        *,
+        steps: bool = True,
+        sensors: Sequence[Sensor] = (),
     ) -> None:
         self.source = source
+        self._sensors = {sensor.name: sensor for sensor in sensors}
         self.variables = {variable.name: variable for variable in variables}
         self.steps = steps
         self._by_folded_name: dict[str, list[Variable]] = {}
@@ -134,9 +145,9 @@ class Columns:
             if (holds := truth(text)) is None:
                 raise self.error(place, f"{name} is {text!r}, which is not true, false, 1 or 0.")
             return holds
-        if variable.kind == "real":
+        if variable.kind == "real" or (name in self._sensors and whole_number(text) is None):
             return self._real(place, variable, text)
-        number = whole_number(text)
+        number = self._nearest(variable, whole_number(text))
         if isinstance(given, str) and _THOUSANDS.fullmatch(text) and (number or 0) * 1000 in variable.values:
             raise self.error(place, f"{name} is {text!r}, which is ambiguous. Write it with digits alone.")
         if number is None or number not in variable.values:
@@ -150,12 +161,17 @@ class Columns:
             problem = f"{variable.name} is {text!r}, which is ambiguous"
             raise self.error(place, f"{problem}. Write it with a decimal point, or with digits alone.")
         try:
-            values.index(number := float(text.replace(",", ".")))
+            values.index(number := self._nearest(variable, float(text.replace(",", "."))))
         except ValueError:
             raise self.error(
                 place, f"{variable.name} is {text!r}, which is not {variable.expected}."
             ) from None
         return number
+
+    def _nearest(self, variable: Variable, number: Number) -> Number:
+        """What a sensor that errs may have put past an end of the range, or between two integers."""
+        sensor = self._sensors.get(variable.name)
+        return number if sensor is None else nearest(variable, sensor, number)
 
 
 def truth(text: str) -> bool | None:

@@ -31,6 +31,7 @@ class Run:
     The first is number `step` of its `episode`, and number `row` of the sorted rows. For each state, `places`
     says where it stands in `source`, and `times` has its device and its date, if a clock tells every row
     apart. While a trace is being read, `end` is None on a piece of a run that the next piece continues.
+    A run that `meets_dropout` is followed by a row that was logged, but lacks a reading.
     """
 
     source: str
@@ -41,6 +42,7 @@ class Run:
     states: list[State] = field(default_factory=list)
     places: list[Place] = field(default_factory=list)
     times: list[tuple[object, float]] = field(default_factory=list)
+    meets_dropout: bool = False
 
     @property
     def begins(self) -> bool:
@@ -64,8 +66,10 @@ class _LoggedStep(NamedTuple):
 class Cutter:
     """Reads the rows once, in order. Most rows just go on from the one above, and are taken in bulk."""
 
-    def __init__(self, survey: Survey, columns: Columns) -> None:
-        self._columns, self._devices = columns, survey.devices
+    def __init__(self, survey: Survey, columns: Columns, *, keep_missing: bool) -> None:
+        self._columns, self._devices, self._keep_missing = columns, survey.devices, keep_missing
+        self._unread: dict[str, Any] = dict.fromkeys(columns.inputs)
+        self._never_read = set(columns.inputs if keep_missing else ())
         head, clock = survey.head, survey.clock
         counted = [step for step in survey.steps if step is not None]
         self._first_step = min(counted, default=0)
@@ -110,6 +114,7 @@ class Cutter:
             if run := self._run:
                 self._pieces.append(run)
                 self._run = Run(run.source, run.episode, run.step + len(run.states))
+                self._run.meets_dropout = run.meets_dropout
             yield from self._pieces
             self._pieces.clear()
         if self._last is not None:
@@ -167,6 +172,7 @@ class Cutter:
             rows = enumerate(zip(following, block.states[1:], strict=False), start=1)
             odd.update(at for at, (inputs, state) in rows if self._shuffled or not leads_to(inputs, state))
         self._never_false -= {n for n in self._never_false if any(s.get(n) is False for s in block.states)}
+        self._never_read -= {n for n in self._never_read if any(n in state for state in block.states)}
 
         cells = block.places, block.states, block.parts, following, steps, times
         for at, until in pairwise([*sorted(at for at in odd if at < size), size]):
@@ -278,7 +284,7 @@ class Cutter:
         return bool(clock and wait == 0 and clock.pace.shortest and not (ends and row.time == clock.first))
 
     def _has_inputs(self, state: State) -> bool:
-        return all(name in state for name in self._columns.inputs)
+        return (self._keep_missing and bool(state)) or all(name in state for name in self._columns.inputs)
 
     def _is_answered(self, state: State) -> bool:
         return not self._answers or (
@@ -304,6 +310,8 @@ class Cutter:
     def _keep(self, row: _LoggedStep) -> None:
         state = row.state
         if not self._has_inputs(state):
+            if self._run is not None and state and not self._interrupted:
+                self._run.meets_dropout = True
             self._interrupt(adjacent=False)
             self._position += 1
             return
@@ -314,8 +322,8 @@ class Cutter:
                 self._note_gap(row)
             self._run = Run(self._columns.source, self._episode, self._position, self._row)
         if not self._is_answered(state):
-            state = {name: state[name] for name in self._columns.inputs}
-        self._extend([state], [row.place], [row.time])
+            state = {name: state[name] for name in self._unread if name in state}
+        self._extend([self._unread | dict(state) if self._keep_missing else state], [row.place], [row.time])
         self._kept, self._kept_any = row, True
 
     def _note_gap(self, row: _LoggedStep) -> None:
@@ -377,11 +385,14 @@ class Cutter:
 
     def _refuse_sparse(self) -> None:
         """A blank that stands for false, or for "as above", must not pass for a gap."""
+        for name in sorted(self._never_read):
+            raise InputError(f"{self._columns.source}: {name} has no value in any row.")
         if not self._kept_any:
             raise InputError(f"{self._columns.source}: no row has a value for every input.")
         for name, blanks in sorted(self._blanks.items()):
             steps = self._rows - self._episode - 1
-            if 2 * blanks > steps or name in self._never_false & self._lone_blanks:
+            is_reading = self._keep_missing and name in self._unread
+            if (2 * blanks > steps and not is_reading) or name in self._never_false & self._lone_blanks:
                 problem = f"{name} has no value in {blanks:,} of {steps:,} steps"
                 raise InputError(
                     f"{self._columns.source}: {problem}. If the blanks stand for a value, write it out."

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import copy
 import random
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import count
 from typing import Any
 
 from repairrl.errors import InputError
 from repairrl.runtime.labels import Labels, checked, flattened, suggestion
+from repairrl.runtime.readings import is_missing, nearest
 from repairrl.traces.gaps import Run
 from repairrl.traces.runs import MOST_STEPS, too_long
-from repairrl.variables import Value, Variable, plain
+from repairrl.variables import Sensor, Value, Variable, plain
 
 _LONGEST_HOLD = 50
 
@@ -19,6 +22,7 @@ _LONGEST_HOLD = 50
 def played_runs(
     env: Any,
     variables: Sequence[Variable],
+    sensors: Sequence[Sensor],
     label_state: Callable[[Any, dict[str, Any]], Labels],
     label_action: Callable[[Any], Labels],
     steps: int,
@@ -43,7 +47,7 @@ def played_runs(
     for name in given.keys() - set(outputs):
         raise InputError(f"label_action sets {name!r}, which is not a system variable.")
     unset = [name for name in outputs if name not in given]
-    runs: list[Run] = []
+    runs, numbers = list[Run](), count()
 
     def episode() -> Iterable[Labels]:
         nonlocal steps
@@ -58,15 +62,22 @@ def played_runs(
         yield label_state(observation, info)
 
     while steps:
-        runs.append(_played_run(f"Episode {len(runs)}", episode(), variables, unset))
+        runs += _episode_runs(f"Episode {next(numbers)}", episode(), variables, sensors, unset)
     runs[-1].end = "cut"
     return runs
 
 
-def _played_run(
-    source: str, states: Iterable[Labels], variables: Sequence[Variable], unset: Collection[str]
-) -> Run:
-    """One episode, checked. Its last state has no outputs, and no state has those that are `unset`."""
+def _episode_runs(
+    source: str,
+    states: Iterable[Labels],
+    variables: Sequence[Variable],
+    sensors: Sequence[Sensor],
+    unset: Collection[str],
+) -> Iterator[Run]:
+    """One episode, checked, and cut at each missing reading.
+
+    Its last state has no outputs, and no state has those that are `unset`.
+    """
     declared = {v.name: v for v in variables if v.owner != "aux"}
     run = Run(source, end="final")
     for step, labels in enumerate(states):
@@ -78,11 +89,18 @@ def _played_run(
                     close = suggestion(name, flat.keys() - declared.keys())
                     hint = f" Is {close!r} meant to be {name!r}?" if close else ""
                     raise InputError(f"The labels lack the variable {name}.{hint}")
-            run.states.append({name: _value(v, flat[name]) for name, v in declared.items() if name in flat})
+            flat |= {s.name: nearest(declared[s.name], s, flat[s.name]) for s in sensors}
+            missing = {name for name, v in declared.items() if v.owner == "env" and is_missing(flat[name])}
+            state = {n: _value(v, flat[n]) for n, v in declared.items() if n in flat and n not in missing}
         except InputError as error:
             raise InputError(f"{source}, step {step}: {error}") from None
-        run.places.append(f"step {step}")
-    return run
+        if missing:
+            yield replace(run, end="gap")
+            run = Run(source, step=step + 1, end="final")
+        else:
+            run.states.append(state)
+            run.places.append(f"step {step}")
+    yield run
 
 
 def _value(variable: Variable, label: Any) -> Value:

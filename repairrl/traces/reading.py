@@ -19,7 +19,7 @@ from repairrl.traces.formats import file_blocks
 from repairrl.traces.gaps import Cutter, Run
 from repairrl.traces.objects import frame_blocks, is_frame, listed_blocks
 from repairrl.traces.order import in_order
-from repairrl.variables import State, Variable
+from repairrl.variables import Sensor, State, Variable
 
 TraceSource = StrPath | Iterable[Any]
 """A file, a pandas DataFrame, or a list of states."""
@@ -34,6 +34,7 @@ class Trace:
     """A log of steps. A file is read afresh each time, and as a stream, so it can be of any length.
 
     It may lack the outputs that are `optional`. After a reading, `gaps` and `notes` say what was seen.
+    Readings are taken as the `sensors` give them. With `keep_missing`, a missing one is None, and no gap.
     """
 
     def __init__(
@@ -42,13 +43,16 @@ class Trace:
         variables: Sequence[Variable],
         optional: Collection[str] = (),
         number: int = 0,
+        *,
+        sensors: Sequence[Sensor] = (),
+        keep_missing: bool = False,
     ) -> None:
         self.source: Any = source
         self.is_file = isinstance(source, str | os.PathLike)
         self.is_list = not self.is_file and not is_frame(source)
         self.name = str(source) if self.is_file else f"Trace {number}"
         self._variables = [variable for variable in variables if variable.owner != "aux"]
-        self._optional = set(optional)
+        self._optional, self._sensors, self._keep_missing = set(optional), sensors, keep_missing
         self._kept: list[Run] | None = None
         self.gaps = 0
         self.notes: list[str] = []
@@ -65,7 +69,7 @@ class Trace:
         if self._kept is not None:
             yield from self._kept
             return
-        columns = Columns(self.name, self._variables, self._optional)
+        columns = Columns(self.name, self._variables, self._optional, sensors=self._sensors)
         blocks = self._blocks(columns)
         if (first := next(blocks, None)) is None:
             if self.is_list:
@@ -73,7 +77,7 @@ class Trace:
             raise InputError(f"{self.name}: the trace has no steps.")
         notes: list[str] = []
         survey, blocks = in_order(chain([first], blocks), columns, notes)
-        cutter = Cutter(survey, columns)
+        cutter = Cutter(survey, columns, keep_missing=self._keep_missing)
         yield from cutter.pieces(tap(blocks))
         self.gaps, self.notes, self._unjudged = cutter.gaps, [*notes, *cutter.notes()], []
         if columns.absent and not self.is_list:
@@ -103,7 +107,7 @@ class Trace:
                 yield run
                 return
             if piece.end is not None:
-                run.end = piece.end
+                run.end, run.meets_dropout = piece.end, piece.meets_dropout
                 yield run
                 run = None
 
@@ -127,7 +131,10 @@ def _with_gaps(pieces: Iterable[Run]) -> Iterator[Sequence[State | Gap]]:
 
 
 def traces_of(
-    traces: Traces, variables: Sequence[Variable], optional: Collection[str] = ()
+    traces: Traces,
+    variables: Sequence[Variable],
+    optional: Collection[str] = (),
+    sensors: Sequence[Sensor] = (),
 ) -> Iterator[Trace]:
     """What a user gave as `traces`."""
     sources: Any = [traces] if isinstance(traces, str | os.PathLike) or is_frame(traces) else traces
@@ -140,7 +147,7 @@ def traces_of(
             raise InputError(
                 f"Trace {number} must be a file, a DataFrame or a list of states, not {source!r}."
             )
-        yield Trace(source, variables, optional, number)
+        yield Trace(source, variables, optional, number, sensors=sensors)
 
 
 def read_actions(path: StrPath, variables: Sequence[Variable]) -> list[State]:

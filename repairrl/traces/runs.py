@@ -16,7 +16,7 @@ from repairrl.traces.gaps import Run
 from repairrl.traces.reading import Trace, Traces, traces_of
 from repairrl.traces.repeats import steps_of, without_repeats
 from repairrl.traces.resets import copying, unmarked_resets
-from repairrl.variables import Variable
+from repairrl.variables import Sensor, Variable
 
 MOST_STEPS = 1_000_000
 
@@ -25,11 +25,19 @@ LOG_THE_END = (
     "or set a column `truncated` where only a time limit ended it."
 )
 
+FEW_LOSSES, CROWDING_CHANCE = 16, 0.01
+"""Fewer lost steps cannot show that they fall evenly. They do not, if they crowd beyond this chance."""
+
 _LONGEST_ALIKE = 100
 
 
 def given_runs(
-    traces: Traces, variables: Sequence[Variable], optional: Collection[str] = (), *, learning: bool = False
+    traces: Traces,
+    variables: Sequence[Variable],
+    optional: Collection[str] = (),
+    *,
+    sensors: Sequence[Sensor] = (),
+    learning: bool = False,
 ) -> tuple[list[Run], list[str]]:
     """The runs of the traces, and sentences on what else they showed.
 
@@ -41,7 +49,7 @@ def given_runs(
     doubtful: list[tuple[list[Block], list[Run]]] = []
     notes: list[str] = []
     steps = copies = 0
-    for trace in traces_of(traces, variables, optional):
+    for trace in traces_of(traces, variables, optional, sensors):
         rows: list[Block] = []
         runs = list(trace.runs(MOST_STEPS - steps if learning else None, partial(copying, rows)))
         steps += sum(len(run.states) for run in runs)

@@ -12,7 +12,7 @@ def leads_to(inputs: State | None, state: State) -> bool:
     """Whether a row's next inputs, if it has any, are those of this state. One may have been a float32."""
     if inputs is None or inputs.items() <= state.items():
         return True
-    pairs = [(value, state.get(name)) for name, value in inputs.items()]
+    pairs = [(value, state.get(name, value)) for name, value in inputs.items()]
     return all(
         a == b or (type(a) is float and type(b) is float and math.isclose(a, b, rel_tol=1e-6))
         for a, b in pairs

@@ -2,7 +2,7 @@
 
 import json
 import random
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import pytest
 
@@ -149,6 +149,19 @@ def test_gaps_that_fall_evenly_are_trusted_tentatively(saved):
     rows = [{"time": at, "cracked": 0, "shelf": 0, "rush": chance.randrange(2)} for at in range(3000)]
     result = repairrl.learn(SPEC, saved([r for r in rows if chance.random() > 0.03], "time"), timeout=None)
     assert result.realizable and "TENTATIVE" in str(result) and "Tentative" in result.specification.text
+
+
+def test_steps_next_to_missing_readings_that_fall_evenly_are_no_evidence(saved, monkeypatch):
+    monkeypatch.setattr("repairrl.traces.delimited.BLOCK_ROWS", 7)
+    chance = random.Random(1)
+    rows = [{"cracked": 0, "shelf": chance.randrange(4), "rush": chance.randrange(2)} for _ in range(3000)]
+    rows[0]["shelf"] = 0
+    rows = [row | {"shelf": "NaN"} if chance.random() < 0.03 else row for row in rows]
+    whole = sum("NaN" not in (a["shelf"], b["shelf"]) for a, b in pairwise(rows))
+    log = saved(rows)
+    assert modelled(log) == learnt(log) == (True, True)
+    assert sum(counts(log)[2]) == repairrl.learn(SPEC, log, timeout=None).transitions == whole
+    assert "sensor drop out" in Model.from_traces(SPEC, log).basis
 
 
 def test_a_log_that_is_given_twice_counts_once(saved):

@@ -76,7 +76,7 @@ def _missing(feature: Feature, taken: Flags) -> Codes:
 
 def _final(log: Log, feature: Feature) -> Codes:
     """The values that end an episode too often for chance, and never do otherwise. Nothing follows them."""
-    if feature.variable.owner != "env" or feature.variable.kind == "real":
+    if feature.variable.owner != "env" or feature.variable.kind == "real" or feature.reads & log.noise.keys():
         return 0
     column = log.codes[feature.variable.name]
     ends = np.bincount(column[log.finals], minlength=feature.size)

@@ -105,7 +105,10 @@ def start_draft(log: Log) -> Iterator[Draft]:
     listed = few and len(starts) < math.prod(codes.bit_count() for codes in hull)
     cases = []
     for case in [[1 << code for code in start] for start in starts] if listed else [hull]:
-        parts = [among(reference(v.name), v, codes) for v, codes in zip(log.inputs, case, strict=True)]
+        parts = [
+            among(reference(v.name), v, log.behind(v, codes))
+            for v, codes in zip(log.inputs, case, strict=True)
+        ]
         cases += [join(Op.AND, kept)] if (kept := [part for part in parts if part != TRUE]) else []
     if cases:
         count = len(log.starts)
@@ -119,13 +122,14 @@ def rule_drafts(log: Log, rules: Sequence[DecisionRule]) -> Iterator[Draft]:
     """What the cells of an array do under one guard is one assumption."""
     groups: dict[tuple[str, Expr], list[tuple[DecisionRule, Expr]]] = {}
     for rule in rules:
-        if (claim := rule.target.formula(rule.outcome, rule.cubes)) != TRUE:
+        if (claim := rule.target.formula(rule.target.behind(rule.outcome), rule.cubes)) != TRUE:
             array = reference(rule.target.variable.name).name
             groups.setdefault((array, _guard(log, rule.cubes)), []).append((rule, claim))
     for (array, guard), group in groups.items():
         rule, claim = group[0][0], join(Op.AND, [claim for _, claim in group])
         name = f"{array if len(group) > 1 else _stem(rule.target.variable)}_{_verb(rule)}"
-        body = Binary(Op.IMPLIES, guard, claim)
+        as_read = join(Op.AND, [rule.target.formula(rule.outcome, rule.cubes) for rule, _ in group])
+        body = Binary(Op.IMPLIES, guard, as_read)
         # The trees are not taken at their word: they leave out a step whose past a gap hides.
         if (broken := log.truth(body)[1]).any():
             logger.warning(
@@ -136,7 +140,7 @@ def rule_drafts(log: Log, rules: Sequence[DecisionRule]) -> Iterator[Draft]:
         evidence = f"It held in all {count:,} steps that put it to the test."
         draft = Draft(name, Temporal.G, guard, claim, count, evidence)
         ahead = all(f.time is Op.NEXT and not f.change for cube in rule.cubes for f in cube)
-        if ahead and not any(rule.outcome.base for rule, _ in group):
+        if ahead and not any(rule.outcome.base or rule.target.error(()) for rule, _ in group):
             plain = _now(draft.body(None))
             draft = draft if log.truth(plain)[1].any() else replace(draft, everywhere=plain)
         yield draft
@@ -152,7 +156,7 @@ def _now(expr: Expr) -> Expr:
 
 
 def _verb(rule: DecisionRule) -> str:
-    target, base, offsets = rule.target, rule.outcome.base, rule.outcome.offsets
+    target, base, offsets = rule.target, rule.outcome.base, rule.target.behind(rule.outcome).offsets
     variable = target.variable
     if not base:
         word = "limited"
@@ -215,7 +219,12 @@ def _successes(log: Log, rules: Sequence[DecisionRule]) -> Iterator[Draft]:
     for rule in rules:
         target, base = rule.target, rule.outcome.base
         commanded = any(feature.variable.owner == "sys" for cube in rule.cubes for feature in cube)
-        if commanded and target.variable.kind == "integer" and len(set(rule.outcome.offsets)) > 1:
+        if (
+            commanded
+            and not target.error(base)
+            and target.variable.kind == "integer"
+            and len(set(rule.outcome.offsets)) > 1
+        ):
             rows = rule.rows[target.free(base, rule.rows)]
             offsets, counts = np.unique(target.residuals(base, rows), return_counts=True)
             count = int(counts.max())

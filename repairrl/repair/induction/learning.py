@@ -61,13 +61,15 @@ def learn_assumptions(
     drafts = [*start_draft(log), *rule_drafts(log, found), *tentative_drafts(log, trees, found)]
     never = unseen(log, actions)
     losses = losses_of(log, never)
-    situations = _texts(never)
-    avoided = _texts([*losses.hiding, *(losses.unseen if extrapolate else [])])
+    situations = _texts(log, never)
+    avoided = _texts(log, [*losses.hiding, *(losses.unseen if extrapolate else [])])
     writers = [
         _Writer(spec, drafts, [] if extrapolate else situations, avoided, len(log), trusted=losses.stray)
     ]
     if losses.stray_at and not extrapolate:
-        writers.insert(0, _Writer(spec, drafts, situations, [*avoided, *_texts(losses.stray_at)], len(log)))
+        writers.insert(
+            0, _Writer(spec, drafts, situations, [*avoided, *_texts(log, losses.stray_at)], len(log))
+        )
     try:
         chosen, (kept, realizable, reason) = run_bounded(
             lambda _: _first_winnable(log, writers, actions), timeout=timeout
@@ -92,8 +94,12 @@ def learn_assumptions(
     )
 
 
-def _texts(cubes: Sequence[Cube]) -> list[str]:
-    return list(dict.fromkeys(format_expr(cubes_formula([cube])) for cube in cubes))
+def _texts(log: Log, cubes: Sequence[Cube]) -> list[str]:
+    """The true situations that may be read as these."""
+    true = (
+        {feature: log.behind(feature.variable, codes) for feature, codes in cube.items()} for cube in cubes
+    )
+    return list(dict.fromkeys(format_expr(cubes_formula([cube])) for cube in true))
 
 
 class _Writer:

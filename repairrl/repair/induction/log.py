@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 from typing import Any
 
 import numpy as np
@@ -134,10 +135,16 @@ class Log:
     """The columns have an entry for each state. `sources` lists the states that a transition leaves.
 
     `starts` lists the states that begin an episode, `finals` their final observations, and `lost` the
-    states that a step leaves whose result is not logged.
+    states that a step leaves whose result is not logged. The columns hold readings: `reach` says by how many
+    codes the truth of an input may differ from them, and `noise` by how much in its own units.
     """
 
     def __init__(self, spec: Specification, runs: Sequence[Run]) -> None:
+        for sensor in (sensor for sensor in spec.sensors if sensor.outliers or sensor.sticks):
+            raise InputError(
+                f"Any reading of {sensor.name} may be wrong under @outliers or @sticks, so a log cannot "
+                "bound how it moves. Blank the wrong readings, and learn without that annotation."
+            )
         self.reader, self.runs = SiteReader(spec), [run for run in runs if run.states]
         self.states = [state for run in self.runs for state in run.states]
         lengths = np.array([len(run.states) for run in self.runs], dtype=np.int64)
@@ -152,6 +159,9 @@ class Log:
         acting = [self.states[at] for at in self.sources.tolist()]
         self.inputs = [v for v in spec.variables if v.owner == "env"]
         self.outputs = [v for v in spec.variables if v.owner == "sys" and all(v.name in s for s in acting)]
+        sensors = [(v, s) for v in self.inputs for s in spec.sensors if s.name == v.name and s.reach(v)]
+        self.reach = {v.name: s.reach(v) for v, s in sensors}
+        self.noise = {v.name: s.noise if v.kind == "real" else s.reach(v) for v, s in sensors}
         self.codes: dict[str, Integers] = {}
         self.numbers: dict[str, Floats] = {}
         for variable in (*self.inputs, *self.outputs):
@@ -164,6 +174,13 @@ class Log:
 
     def __len__(self) -> int:
         return len(self.sources)
+
+    def behind(self, variable: Variable, codes: Codes) -> Codes:
+        """The true codes that may have been read as one of these."""
+        if not (reach := self.reach.get(variable.name)):
+            return codes
+        top = len(variable.values) - 1
+        return reduce(or_, (between(max(a - reach, 0), min(b + reach, top)) for a, b in stretches(codes)), 0)
 
     def place(self, state: int) -> str:
         """Where a state stands in the user's logs."""

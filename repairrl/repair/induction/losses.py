@@ -19,12 +19,9 @@ from repairrl.repair.induction.log import (
     is_choice,
 )
 from repairrl.spec.syntax.printer import format_expr
-from repairrl.traces.runs import LOG_THE_END
+from repairrl.traces.runs import CROWDING_CHANCE, FEW_LOSSES, LOG_THE_END
 
-_CHANCE = 0.01
 _BANDS = 8
-_FEW = 16
-"""Of fewer lost steps than this, the logs cannot show that they fall evenly."""
 
 
 @dataclass
@@ -87,7 +84,7 @@ def losses_of(log: Log, unseen: Sequence[Cube]) -> Losses:
         losses.hiding.append(cube)
         lost, logged = (rows[~_within(log, cube, rows)] for rows in (lost, logged))
     losses.stray = len(lost)
-    for at in lost.tolist() if len(lost) < _FEW else ():
+    for at in lost.tolist() if len(lost) < FEW_LOSSES else ():
         codes = {feature: int(log.codes[feature.variable.name][at]) for feature in log.present}
         losses.stray_at.append({feature: 1 << code for feature, code in codes.items() if code >= 0})
     return losses
@@ -120,7 +117,7 @@ def _crowded(log: Log, lost: Integers, logged: Integers) -> Cube | None:
         # Tiny chances round to 0, so the likelihood of the counts themselves ranks the groups.
         rank = hits * np.log(share) + (trials - hits) * np.log1p(-min(share, 1 - 1e-12))
         rank -= betaln(hits + 1, trials - hits + 1)
-        for group in np.flatnonzero(chance * len(trials) * len(groupings) < _CHANCE):
+        for group in np.flatnonzero(chance * len(trials) * len(groupings) < CROWDING_CHANCE):
             if best is None or rank[group] < best[0]:
                 bands = zip(widths.items(), table[np.argmax(place == group)].tolist(), strict=True)
                 best = rank[group], {f: between(n * w, min((n + 1) * w, f.size) - 1) for (f, w), n in bands}

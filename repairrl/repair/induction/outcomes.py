@@ -78,6 +78,7 @@ class Target:
 
     Those that are `settled` follow from this step, so they are used only where that shortens a rule.
     The `grain` of a real is the least difference that matters: a cell, or a usual step if that is shorter.
+    No condition reads a noisy input, since the log does not tell on which side of a bound the truth was.
     """
 
     def __init__(
@@ -92,6 +93,7 @@ class Target:
                 return is_number(other)
             return other.kind == "integer" if variable.kind == "integer" else other.values == variable.values
 
+        self._noise, self._blur = log.noise, log.noise.get(variable.name, 0)
         self.variable, self.own, self.next = variable, term(variable, False), term(variable, True)
         others = [other for other in (*log.inputs, *log.outputs) if fits(other)]
         self._terms = [self.own, *(term(other, False) for other in others if other != variable)]
@@ -101,6 +103,7 @@ class Target:
         self.features = [
             feature
             for feature in log.features
+            if feature.reads.isdisjoint(log.noise)
             if feature.time is not Op.NEXT
             or feature.variable.name
             in (set(earlier) - set(settled) if feature.change or variable.kind == "real" else earlier)
@@ -137,13 +140,24 @@ class Target:
     def free(self, base: Base, rows: Integers) -> Flags:
         """Where the next value cannot have been stopped by an end of the range."""
         values = self.next.column[rows]
-        inside: Flags = (values > self._bottom) & (values < self._top)
+        inside: Flags = (values > self._bottom + self._blur) & (values < self._top - self._blur)
         return inside if base and inside.any() else np.ones(len(rows), dtype=bool)
+
+    def error(self, base: Base) -> float:
+        """The most by which noise can move a residual."""
+        return sum(abs(factor) * self._noise.get(t.variable.name, 0) for t, factor in ((self.next, 1), *base))
+
+    def behind(self, outcome: Effect) -> Effect:
+        """An outcome that admits every true step whose readings have this one."""
+        if not (error := self.error(outcome.base)):
+            return outcome
+        ends = round(outcome.offsets[0] - error, 10), round(outcome.offsets[-1] + error, 10)
+        return replace(outcome, offsets=ends, band=True)
 
     def around(self, base: Base, rows: Integers) -> Effect:
         """The narrowest outcome with this base that admits these transitions."""
         residuals, free = self.residuals(base, rows), self.free(base, rows)
-        sample, up = residuals[free], self.next.column[rows] == self._top
+        sample, up = residuals[free], self.next.column[rows] >= self._top - self._blur
         stopped_bits = 0.0
         if not free.all():
             free = free | np.where(up, residuals > sample.max(), residuals < sample.min())
@@ -182,7 +196,8 @@ class Target:
         inside = (
             (residuals >= low) & (residuals <= high) if outcome.band else np.isin(residuals, outcome.offsets)
         )
-        stopped = (values == self._top) & (residuals <= high) | (values == self._bottom) & (residuals >= low)
+        stopped = (values >= self._top - self._blur) & (residuals <= high)
+        stopped |= (values <= self._bottom + self._blur) & (residuals >= low)
         admitted: Flags = inside | stopped if outcome.base else inside
         return admitted
 
@@ -220,14 +235,17 @@ class Target:
         return join(Op.OR, [*cases, *self._stops(outcome.base, reach, cubes)])
 
     def _stops(self, base: Base, reach: Sequence[float], cubes: Sequence[Cube]) -> Iterator[Expr]:
-        for op, end, offset, sign in ((Op.LT, self._bottom, reach[0], -1), (Op.GT, self._top, reach[1], 1)):
+        """A reading within the noise of an end counts as stopped, and the truth may be twice as far."""
+        bottom, top = round(self._bottom + 2 * self._blur, 10), round(self._top - 2 * self._blur, 10)
+        for op, end, offset, sign in ((Op.LT, bottom, reach[0], -1), (Op.GT, top, reach[1], 1)):
+            stop = (Op.GE if sign > 0 else Op.LE) if self._blur else Op.EQ
             furthest = max(sum(max(sign * f * e for e in t.ends(cube)) for t, f in base) for cube in cubes)
             if furthest + sign * offset > sign * end - self.width / 1e6 * bool(offset):
                 past = Binary(op, _sum(base), plus(Const(0), exact(float(end)) - exact(float(offset))))
                 last = plus(Const(0), exact(float(end)))
-                if not self.width and base == ((self.own, 1),) and offset == sign:
+                if not (self.width or self._blur) and base == ((self.own, 1),) and offset == sign:
                     past = Binary(Op.EQ, self.own.expr, last)
-                yield join(Op.AND, [past, Binary(Op.EQ, self.next.expr, last)])
+                yield join(Op.AND, [past, Binary(stop, self.next.expr, last)])
 
     def _codes(self, outcome: Effect) -> int:
         values: Sequence[object] = self.variable.values

@@ -27,6 +27,11 @@ def remarks(log: Log, trees: Trees, rules: Sequence[DecisionRule]) -> Iterator[s
                 f"step{'s' * (len(odd) > 1)}, as at {places}. If a reading is wrong, blank it. If rows are "
                 "missing there, or an episode begins, add a column `time`, `step` or `episode`."
             )
+    if log.noise:
+        yield (
+            f"The bounds on {', '.join(log.noise)} are widened by all that the noise can hide, so that they "
+            "hold of the truth. A log from a better sensor, or assumptions of your own, give a freer shield."
+        )
     ruled = {rule.target.variable for rule in rules}
     if free := [v.name for v in log.inputs if v not in ruled and len(v.values) > 1]:
         yield f"No rule was found for how {', '.join(free)} may move."
@@ -39,6 +44,8 @@ def _contradicted(log: Log) -> Iterator[str]:
     for assumption in reader.spec.assumptions:
         failed = 0
         for site in (site for site in reader.sites(assumption.name) if site.kind not in ("goal", "opaque")):
+            if any(variable.name in log.noise for variable in reader.variables(site.formula)):
+                continue  # The readings may break what the truth keeps.
             for bindings in reader.instances(site.binders):
                 false = table.truth(reader.expand(site.formula, bindings))[1]
                 failed |= false & table.first if site.kind == "initial" else false
