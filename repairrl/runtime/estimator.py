@@ -6,7 +6,6 @@ A state is kept as a *before*: shifted to the place where a packed step has the 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -47,11 +46,13 @@ class StateSet:
     steps break the assumptions, or nothing was known before them. `notes` is for those who use the set.
     """
 
+    __slots__ = ("_reader", "lawful", "notes", "steps")
+
     def __init__(self, steps: dict[int, int], reader: Reader, *, lawful: bool = True) -> None:
         self.steps, self.lawful, self._reader = steps, lawful, reader
         self.notes: dict[object, Any] = {}
 
-    @cached_property
+    @property
     def hull(self) -> list[tuple[int, int]]:
         return self._reader.hull(self.steps)
 
@@ -96,16 +97,23 @@ class Estimator:
         self._sticking = [axis.field for axis in axes if axis.sensor.sticks]
         deciding = [check for check in (*checker.tables.checks, *judges) if check.side != "assumption"]
         remembered = {name for check in deciding if check.reads_next for name in check.reads}
-        self._kept = ~(layout.mask({*layout.inputs.names} - remembered) << self._width)
+        self._kept = ~(
+            layout.mask({*layout.inputs.names, *layout.owned_by("sys")} - remembered) << self._width
+        )
         self._following: dict[int, dict[int, dict[int, int] | None]] = {}
         self._sets: dict[tuple[frozenset[int], int, int], StateSet] = {}
+        self._alike: dict[frozenset[int], StateSet] = {}
         self._cached = 0
 
     def observe(self, possible: Possible, reading: int) -> Estimate:
         befores, last, _, _, likely = possible
-        known = None if self._sticking or befores is None else self._sets.get((befores, reading, 0))
-        if known is not None and known.steps:
-            return Estimate(known, reading)
+        if befores is not None and not self._sticking and reading <= self._everything:
+            try:
+                known = self._sets.get((befores, reading, 0)) or self.narrowed(befores, reading, 0)
+                if known.steps:
+                    return Estimate(known, reading)
+            except _TooMany:
+                pass
         inputs, missing = reading & self._everything, reading >> self._width
         changed = missing | (-1 if last is None else last ^ reading)
         repeated = sum(field for field in self._sticking if not field & changed)
@@ -157,11 +165,17 @@ class Estimator:
         return Possible(frozenset((rest | each) << self._width for each in admitted), reading)
 
     def narrowed(self, befores: frozenset[int], inputs: int, unread: int) -> StateSet:
-        """The lawful successors that these inputs admit. The set may be empty."""
+        """The lawful successors that these inputs admit. The set may be empty.
+
+        Equal sets are one object, with one set of notes. So its steps may come from other states before.
+        """
         key = befores, inputs & ~unread, unread
         if (known := self._sets.get(key)) is None:
-            known = StateSet(self._steps(*key), self.reader)
-            self._count(len(befores) + len(known.steps) + 8)
+            steps = self._steps(*key)
+            if (known := self._alike.get(states := frozenset(steps))) is None:
+                self._count(len(befores) + len(steps) + 8)
+                known = self._alike[states] = StateSet(steps, self.reader)
+            self._count(1)
             self._sets[key] = known
         return known
 
@@ -170,6 +184,7 @@ class Estimator:
         if self._cached > _MOST_CACHED:
             self._cached = states
             self._sets.clear()
+            self._alike.clear()
 
     def _steps(self, befores: Collection[int], inputs: int, unread: int) -> dict[int, int]:
         free = self.reader.noisy | unread
@@ -259,10 +274,10 @@ class Estimator:
         guess = self._guess(possible)
         inputs = inputs & ~unread | guess >> self._width & unread
         try:
-            lawful = self.narrowed(possible.befores, inputs, self.reader.noisy | unread)
+            lawful = self._steps(possible.befores, inputs, self.reader.noisy | unread)
         except _TooMany:
             return guess | inputs
-        if not lawful.steps:
+        if not lawful:
             options = (inputs, *islice(self.reader.admitted(inputs, unread), _MOST_LISTED))
             return min((guess | each for each in options), key=lambda step: len(self.checker.on_inputs(step)))
         spans = self.reader.spans(inputs, unread)
@@ -272,9 +287,7 @@ class Estimator:
                 step = step & ~field | min(max(step & field, low), high)
             return step
 
-        return admitted(
-            min(sorted(lawful.steps.values()), key=lambda s: self.reader.distance(s, admitted(s)))
-        )
+        return admitted(min(sorted(lawful.values()), key=lambda s: self.reader.distance(s, admitted(s))))
 
     def _anew(self, before: int, inputs: int, missing: int, unread: int) -> Estimate:
         """All that the reading admits, with the rest of the memory of one state before."""

@@ -93,9 +93,11 @@ class Reader:
 
     def hull(self, states: Iterable[int]) -> list[tuple[int, int]]:
         """Each input's least and greatest code in these states."""
-        states = list(states)
-        fields = ([*map(axis.field.__and__, states)] for axis in self.axes)
-        return [(min(f) >> a.offset, max(f) >> a.offset) for a, f in zip(self.axes, fields, strict=True)]
+        states, hull = list(states), []
+        for _, _, offset, field, _, _ in self.axes:
+            codes = sorted([state & field for state in states])
+            hull.append((codes[0] >> offset, codes[-1] >> offset))
+        return hull
 
     def middle(self, states: Iterable[int]) -> int:
         pairs = zip(self.axes, self.hull(states), strict=True)

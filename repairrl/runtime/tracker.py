@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from repairrl.runtime.actions import ActionSet
 from repairrl.runtime.checker import Finding
 from repairrl.runtime.corridors import Corridors
-from repairrl.runtime.decision import Decision
+from repairrl.runtime.decision import Decision, with_details
 from repairrl.runtime.diagrams import ANY, NONE, Choices
 from repairrl.runtime.estimator import Estimate, Estimator, StateSet
 from repairrl.runtime.filter import FilterWithMemory
@@ -93,12 +93,16 @@ class Tracker:
             allowed = remember(
                 self._shared, (choices, winning), ActionSet(outputs, decision, choices, NONE, ())
             )
-        return replace(allowed, decision=replace(allowed.decision, details=self._details(estimate)))
+        return ActionSet(
+            allowed.outputs, with_details(allowed.decision, self._details(estimate)), choices, NONE, ()
+        )
 
     def _details(self, estimate: Estimate) -> dict[str, Any]:
         reader, fields = self.reader, self._erring | estimate.unread
         hull = reader.hull([0, sum(a.top << a.offset for a in reader.axes)]) if estimate.is_lost else None
         details: dict[str, Any] = {"bounds": reader.bounds(hull or estimate.states.hull, fields)}
+        if not estimate.unread:
+            return details
         for name, bits in (
             ("missing", estimate.missing),
             ("stuck", estimate.stuck),
