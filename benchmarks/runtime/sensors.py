@@ -6,6 +6,7 @@ levels to an exact one. *Cold* is the first half of them on a shield just loaded
 Times are CPU time, the best of several rounds. Memory is what the shield holds after both halves.
 """
 
+import gc
 import random
 import time
 import tracemalloc
@@ -82,6 +83,7 @@ def bare(shield, episodes):
 
 
 def loaded(shield):
+    gc.collect()  # The caches of earlier rounds are not this one's to free.
     return repairrl.Shield.from_bytes(shield.to_bytes())
 
 
@@ -97,11 +99,12 @@ def times(shield, episodes):
 
 
 def megabytes(shield, episodes):
+    fresh = loaded(shield)
     tracemalloc.start()
-    bare(fresh := loaded(shield), episodes)
+    bare(fresh, episodes)
     held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
-    return fresh and held / 1e6
+    return held / 1e6
 
 
 def main():
