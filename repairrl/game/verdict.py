@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING
 
 from repairrl.errors import ToolError
 from repairrl.game.oracle import EmbeddedOracle, Oracle
+from repairrl.migrations import pickles
 from repairrl.symbolic.memory import memory_as_limit
 
 if TYPE_CHECKING:
     from repairrl.spec import Specification
 
 
+@pickles.with_later_fields
 @dataclass(frozen=True, slots=True)
 class Verdict:
     """The answer of `repairrl.check`. It is true if the specification is realizable.

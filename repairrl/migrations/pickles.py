@@ -7,9 +7,11 @@ import pkgutil
 from collections.abc import Callable, Iterable
 from dataclasses import fields, is_dataclass
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 from repairrl.errors import InputError
+
+T = TypeVar("T", bound=type)
 
 VERSION = 1
 """Of the state of an episode or a monitor."""
@@ -130,6 +132,17 @@ class Sampled:
         sampled = object.__new__(pkgutil.resolve_name("repairrl.models.sampled:Sampled"))
         vars(sampled).update(untested={}, counts=[])
         return sampled
+
+
+def with_later_fields(kind: T) -> T:
+    """For a frozen dataclass with slots. The last fields get their defaults if a pickle lacks them."""
+
+    def restore(self: Any, state: list[Any]) -> None:
+        for at, field in enumerate(fields(self)):
+            object.__setattr__(self, field.name, state[at] if at < len(state) else field.default)
+
+    kind.__setstate__ = restore  # type: ignore[attr-defined]
+    return kind
 
 
 def complete_constraints(constraints: Iterable[Any]) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from repairrl.game.plays import Play, play_dot, play_table
+from repairrl.migrations import pickles
 from repairrl.variables import Side
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ class QuotedFormula:
     text: str
 
 
+@pickles.with_later_fields
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Explanation:
     """What `repairrl.explain` found. Formulas are given by name, and `str()` tells it all in words.
