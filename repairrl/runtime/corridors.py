@@ -68,18 +68,18 @@ class Corridors:
             )
 
     def _sets(self, befores: Befores) -> Iterator[StateSet]:
-        """What each reading that may come next leaves possible."""
+        """What each reading that may come next leaves possible, unless the episode is then surely over."""
         checker, reader = self._strategy.checker, self._tracker.reader
         inputs = checker.layout.everything & ~checker.layout.inputs.free
         truths = {
             bits for each in befores for bits in islice(checker.alternatives(each, inputs), MOST_STATES + 1)
         }
         self._spend(MOST_WORK if len(truths) > MOST_STATES else sum(reader.count(t, 0) for t in truths) // 8)
-        seen = set()
+        seen = {frozenset[int]()}
         for reading in sorted({reading for truth in truths for reading in reader.admitted(truth, 0)}):
             states = self._estimator.narrowed(befores, reading, 0)
             self._spend(len(befores) + len(states.steps))
-            if (key := frozenset(states.steps)) not in seen:
+            if (key := frozenset(states.ongoing)) not in seen:
                 seen.add(key)
                 yield states
 

@@ -24,6 +24,8 @@ MOST_OUTLIERS = 2
 _MOST_LISTED, _MOST_TESTS = 256, 10 * MOST_STATES
 _MOST_CACHED = 1 << 17
 
+Steps = dict[int, int]
+
 
 class Possible(NamedTuple):
     """What an episode remembers of its sensors, as plain data. With `befores` of None, nothing is known.
@@ -43,14 +45,23 @@ class StateSet:
     """The possible states on one step, each with a step that leads to it.
 
     The keys of `steps` lack the bits of the state before that no decision reads. Unless it is `lawful`, the
-    steps break the assumptions, or nothing was known before them. `notes` is for those who use the set.
+    steps break the assumptions, or nothing was known before them. `ongoing` lacks the states in which the
+    episode is surely over. `notes` is for those who use the set.
     """
 
-    __slots__ = ("_reader", "lawful", "notes", "steps")
+    __slots__ = ("_reader", "lawful", "notes", "ongoing", "steps")
 
-    def __init__(self, steps: dict[int, int], reader: Reader, *, lawful: bool = True) -> None:
+    def __init__(
+        self, steps: Steps, reader: Reader, ongoing: Steps | None = None, *, lawful: bool = True
+    ) -> None:
         self.steps, self.lawful, self._reader = steps, lawful, reader
+        self.ongoing = steps if ongoing is None else ongoing
         self.notes: dict[object, Any] = {}
+
+    @property
+    def acting(self) -> Steps:
+        """The states that an action is taken in. If all end the episode, an action proves that wrong."""
+        return self.ongoing or self.steps
 
     @property
     def hull(self) -> list[tuple[int, int]]:
@@ -100,9 +111,10 @@ class Estimator:
         self._kept = ~(
             layout.mask({*layout.inputs.names, *layout.owned_by("sys")} - remembered) << self._width
         )
-        self._following: dict[int, dict[int, dict[int, int] | None]] = {}
+        self._may_end = checker.dynamics is not None and checker.dynamics.may_end
+        self._following: dict[tuple[int, bool], dict[int, Steps | None]] = {}
         self._sets: dict[tuple[frozenset[int], int, int], StateSet] = {}
-        self._alike: dict[frozenset[int], StateSet] = {}
+        self._alike: dict[tuple[frozenset[int], frozenset[int]], StateSet] = {}
         self._cached = 0
 
     def observe(self, possible: Possible, reading: int) -> Estimate:
@@ -139,10 +151,10 @@ class Estimator:
 
     def after(self, possible: Possible, estimate: Estimate, befores: frozenset[int]) -> Possible:
         """The memory once the estimate's states have been completed as these."""
-        if not estimate.unread:
-            return Possible(befores, estimate.inputs)
         if estimate.is_lost:
             return Possible(None, likely=min(befores))
+        if not estimate.unread:
+            return Possible(befores, estimate.inputs)
         guess = (estimate.likely or 0) << self._width
         likely = min(
             befores, key=lambda each: (each ^ guess) >> self._width & ~self.checker.layout.inputs.free
@@ -172,9 +184,11 @@ class Estimator:
         key = befores, inputs & ~unread, unread
         if (known := self._sets.get(key)) is None:
             steps = self._steps(*key)
-            if (known := self._alike.get(states := frozenset(steps))) is None:
+            ongoing = self._steps(*key, ongoing=True) if self._may_end else steps
+            states = frozenset(steps), frozenset(steps.keys() - ongoing.keys() if self._may_end else ())
+            if (known := self._alike.get(states)) is None:
                 self._count(len(befores) + len(steps) + 8)
-                known = self._alike[states] = StateSet(steps, self.reader)
+                known = self._alike[states] = StateSet(steps, self.reader, ongoing)
             self._count(1)
             self._sets[key] = known
         return known
@@ -186,13 +200,13 @@ class Estimator:
             self._sets.clear()
             self._alike.clear()
 
-    def _steps(self, befores: Collection[int], inputs: int, unread: int) -> dict[int, int]:
+    def _steps(self, befores: Collection[int], inputs: int, unread: int, ongoing: bool = False) -> Steps:
         free = self.reader.noisy | unread
-        exact, memo = inputs & ~free, self._following.setdefault(free, {})
-        steps: dict[int, int] = {}
+        exact, memo = inputs & ~free, self._following.setdefault((free, ongoing), {})
+        steps: Steps = {}
         vague = []
         for before in befores:
-            found = memo[step] if (step := before | exact) in memo else self._listed(step, free, memo)
+            found = memo[step] if (step := before | exact) in memo else self._listed(step, free, ongoing)
             if found is None:
                 vague.append(before)
             else:
@@ -200,20 +214,25 @@ class Estimator:
         for field, low, high in self.reader.spans(inputs, unread):
             steps = {key: step for key, step in steps.items() if low <= key & field <= high}
         if vague:
-            self._add_tested(steps, vague, self._admitted(inputs, unread))
+            self._add_tested(steps, vague, self._admitted(inputs, unread), ongoing)
         if len(steps) > MOST_STATES:
             raise _TooMany
         return steps
 
-    def _listed(self, step: int, free: int, memo: dict[int, dict[int, int] | None]) -> dict[int, int] | None:
+    def _listed(self, step: int, free: int, ongoing: bool) -> Steps | None:
         """The step with each lawful value of the `free` fields. None if they are many, or not listed."""
-        checker = self.checker
+        checker, memo = self.checker, self._following.setdefault((free, ongoing), {})
         found = [*islice(checker.alternatives(step, free), _MOST_LISTED + 1)]
         is_unlisted = not found and checker.dynamics is not None and not checker.on_inputs(step)
-        steps = {(step | bits) & self._kept: step | bits for bits in found}
+        every = (step | bits for bits in found)
+        steps = {each & self._kept: each for each in every if not (ongoing and self._ends(each))}
         return remember(memo, step, None if is_unlisted or len(found) > _MOST_LISTED else steps)
 
-    def _add_tested(self, steps: dict[int, int], befores: Iterable[int], admitted: Sequence[int]) -> None:
+    def _ends(self, step: int) -> bool:
+        dynamics = self.checker.dynamics
+        return dynamics is not None and not step & self.checker.layout.first and dynamics.ends(step)
+
+    def _add_tested(self, steps: Steps, befores: Iterable[int], admitted: list[int], ongoing: bool) -> None:
         tests, left = 0, dict[int, Sequence[int]]()
         for before in befores:
             memory = before & self._kept
@@ -221,7 +240,9 @@ class Estimator:
             if (tests := tests + len(open_)) > _MOST_TESTS:
                 raise _TooMany
             steps.update(
-                (memory | each, before | each) for each in open_ if not self.checker.on_inputs(before | each)
+                (memory | each, before | each)
+                for each in open_
+                if not self.checker.on_inputs(before | each) and not (ongoing and self._ends(before | each))
             )
             left[memory] = open_
 

@@ -22,9 +22,16 @@ if TYPE_CHECKING:
 class Dynamics(ABC):
     """What may follow a state and an action, beyond what the written assumptions say."""
 
+    may_end = False
+    """Whether any step `ends` an episode."""
+
     @abstractmethod
     def fits(self, step: int) -> bool:
         """Whether the step's inputs may follow the state before. It is not asked about a first step."""
+
+    def ends(self, step: int) -> bool:
+        """Whether the inputs follow the state before only as an episode's last. It is not a first step."""
+        return False
 
     def successors(self, step: int) -> Iterator[int]:
         """The packed inputs that may follow the state before. Without them, no reading can prove wrong."""

@@ -46,7 +46,7 @@ class Tracker:
         """Under a filter with no memory."""
         if (known := states.notes.get("answers")) is None:
             memo, decide, known = self._answers, self._strategy.decide, []
-            for key, step in states.steps.items():
+            for key, step in states.acting.items():
                 if (found := memo.get(key)) is None:
                     found = step, decide(step)
                     if states.lawful:
@@ -66,7 +66,7 @@ class Tracker:
 
     def observe_each(self, estimate: Estimate, steps: int, memory: Any) -> tuple[Answers, list[Any], Any]:
         """Under a filter with a memory: the answers, their verdicts and pending values, and some details."""
-        own, every = self._strategy.filter, [*estimate.states.steps.values()]
+        own, every = self._strategy.filter, [*estimate.states.acting.values()]
         assert isinstance(own, FilterWithMemory)
         seen = [own.observe(step, steps, memory) for step in every]
         answers = [
@@ -121,7 +121,7 @@ class Tracker:
         )
 
     def likely(self, estimate: Estimate) -> int:
-        return self.reader.middle(estimate.states.steps) if estimate.likely is None else estimate.likely
+        return self.reader.middle(estimate.states.acting) if estimate.likely is None else estimate.likely
 
     def _likeliest_first(self, estimate: Estimate, answers: Answers) -> Choices:
         likely, choices = self.likely(estimate), NONE

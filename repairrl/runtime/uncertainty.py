@@ -41,6 +41,10 @@ class SetChecker:
             outcomes = dict(zip(steps, _outcomes(steps, outputs, unseen), strict=True))
             lawful = {step: each for step, each in outcomes.items() if not of_side(each[1], "assumption")}
             verdict = self._verdict(outcomes if estimate.findings else lawful or outcomes)
+            ended = {step for at, step in estimate.states.steps.items() if at not in estimate.states.ongoing}
+            if ended and (ongoing := {step: each for step, each in lawful.items() if step not in ended}):
+                befores = self._verdict(ongoing).befores  # A log may have outputs on a last step too.
+                verdict = verdict._replace(befores=befores)
             if estimate.findings or not lawful:
                 fewest = min((of_side(each[1], "assumption") for each in outcomes.values()), key=len)
                 findings = (*(estimate.findings or fewest), *of_side(verdict.findings, "guarantee"))

@@ -9,9 +9,12 @@ ACTIONS = [{"u": u} for u in range(3)]
 
 
 class Plant:
-    """A place `x` and a speed `v`. A situation is the place before, or None at the start, and both now."""
+    """A place `x` and a speed `v`. A situation is the place before, or None at the start, and both now.
 
-    def __init__(self, seed, *, written):
+    A fourth part says whether the episode is over.
+    """
+
+    def __init__(self, seed, *, written, ending=False):
         rng = self.rng = random.Random(seed)
         self.written, self.size = written, rng.randint(6, 9)
         self.cells = list(product(range(self.size), range(3)))
@@ -36,6 +39,9 @@ class Plant:
             }
         self.guarantees = {f"G(x >= {low} & x <= {high})": lambda before, x, u: low <= x <= high}
         self.guarantees |= dict(rng.sample(list(extras.items()), rng.randint(0, 2)))
+        exits = set(rng.sample(range(self.size), 2 * ending))
+        steps = [(c, u, each) for c in self.cells for u in range(3) for each in self.following(c, u)]
+        self.ends = {step for step in steps if step[2][0] in exits and (seed % 2 or rng.random() < 0.7)}
 
     def following(self, cell, u, echoes=False):
         x, v = cell
@@ -44,9 +50,9 @@ class Plant:
         return sorted({(min(max(x + move, 0), self.size - 1), speed) for move in moves})
 
     def after(self, situation, u):
-        before, *cell = situation
+        before, cell = situation[0], situation[1:3]
         echoes = before is not None and before == self.echo
-        return {(cell[0], *each) for each in self.following(tuple(cell), u, echoes)}
+        return {(cell[0], *each, (cell, u, each) in self.ends) for each in self.following(cell, u, echoes)}
 
     def keeps(self, situation, u):
         return all(holds(*situation[:2], u) for holds in self.guarantees.values())
@@ -75,7 +81,7 @@ class Plant:
     def model(self):
         def outcomes(cell, u):
             cells = self.following(cell, u)
-            return [(1 / len(cells), each, 0, False) for each in cells]
+            return [(1 / len(cells), each, 0, (cell, u, each) in self.ends) for each in cells]
 
         return (
             None
@@ -88,12 +94,17 @@ class Plant:
         )
 
 
+def ongoing(position):
+    return [situation for situation in position if not situation[3]]
+
+
 class SetGame:
     """A position is the set of situations that the readings so far admit. `masks` has the winning ones."""
 
     def __init__(self, plant, noise):
         self.plant, self.noise = plant, noise
-        self.starts = self.read({(None, *cell) for cell in (plant.cells if plant.anywhere else plant.starts)})
+        cells = plant.cells if plant.anywhere else plant.starts
+        self.starts = self.read({(None, *cell, False) for cell in cells})
         self.moves, pending = {}, list(self.starts.values())
         while pending:
             if (position := pending.pop()) not in self.moves:
@@ -110,9 +121,10 @@ class SetGame:
 
     def rest(self, position, u):
         """The situations that may follow. None if the action may break a guarantee."""
-        if not all(self.plant.keeps(situation, u) for situation in position):
+        if not all(self.plant.keeps(situation, u) for situation in ongoing(position)):
             return None
-        return set().union(*(self.plant.after(situation, u) for situation in position))
+        rest = set().union(*(self.plant.after(situation, u) for situation in ongoing(position)))
+        return rest if all(any(self.plant.keeps(s, a) for a in range(3)) for s in rest if s[3]) else None
 
     def read(self, situations):
         """The position that each possible reading leaves."""

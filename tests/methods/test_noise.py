@@ -9,10 +9,8 @@ import repairrl
 from repairrl import LimitError, NoRepairError, Specification, UnrealizableError
 from repairrl.game.oracle import EmbeddedOracle
 from repairrl.methods import verdicts
-from repairrl.methods.sensors import with_sensors
 from repairrl.runtime import corridors
-from repairrl.variables import Sensor
-from tests.methods.noisy import ACTIONS, Plant, SetGame
+from tests.methods.noisy import ACTIONS, Plant, SetGame, ongoing
 
 
 def play_everything(shield, game):
@@ -23,23 +21,25 @@ def play_everything(shield, game):
         for (x, v), position in positions.items():
             episode = copy.deepcopy(before)
             decision = episode.observe({"x": x, "v": v})
-            assert decision.mask == game.masks[position]
-            assert decision.in_winning_region and not decision.violations
+            assert not decision.violations and not episode.final_breaches()
             for axis, name in enumerate("xv", 1):
                 if game.noise[axis - 1]:
                     truths = [situation[axis] for situation in position]
                     assert tuple(decision.bounds[name]) == (min(truths), max(truths))
+            if not ongoing(position):
+                continue
+            assert decision.mask == game.masks[position] and decision.in_winning_region
             if position not in seen:
                 seen.add(position)
                 for u in (u for u, allowed in enumerate(decision.mask) if allowed):
-                    assert all(game.plant.keeps(situation, u) for situation in position)
+                    assert all(game.plant.keeps(situation, u) for situation in ongoing(position))
                     after = copy.deepcopy(episode)
                     assert not after.commit(u)
                     pending.append((after, game.moves[position][u]))
 
 
-def outcome(seed, written):
-    plant = Plant(seed, written=written)
+def outcome(seed, written, ending):
+    plant = Plant(seed, written=written, ending=ending)
     game = SetGame(plant, plant.noise)
     try:
         shield = repairrl.synthesize(plant.specification(), actions=ACTIONS, model=plant.model())
@@ -61,9 +61,9 @@ def outcome(seed, written):
     return "uniform" if shield.tables.uniform else "narrow"
 
 
-@pytest.mark.parametrize("written", [True, False], ids=["written", "model"])
-def test_a_shield_under_noise_plays_the_game_on_sets(written):
-    outcomes = {outcome(seed, written) for seed in range(30)}
+@pytest.mark.parametrize("kind", ["written", "model", "ending"])
+def test_a_shield_under_noise_plays_the_game_on_sets(kind):
+    outcomes = {outcome(seed, kind == "written", kind == "ending") for seed in range(30)}
     assert outcomes >= {"too noisy", "uniform", "narrow"}
 
 
@@ -163,11 +163,26 @@ def test_a_reserve_is_not_promised_under_noise():
         repairrl.synthesize(spec)
 
 
-def test_a_cell_that_only_ends_an_episode_is_not_taken_to_win():
-    table = {x: {0: [(0.5, x, 0, False), (0.5, x + 1, 0, x == 1)]} for x in range(2)} | {2: {}}
+def test_the_set_goes_on_without_a_cell_that_ends_the_episode():
+    table = {x: {0: [(0.5, x, 0, False), (0.5, x + 1, 0, x == 0)]} for x in range(3)} | {3: {}}
     model = repairrl.Model.from_table(
         table, label_state=lambda x, _: {"x": x}, label_action=lambda _: {"y": True}
     )
-    spec = Specification.parse("module M env Int(0..3) x; sys boolean y; asm x = 0; gar G x < 3;")
+    spec = Specification.parse(
+        "module M\nenv Int(0..3) x; // @noise 1\nsys boolean y; asm x = 0; gar G x < 2;"
+    )
     shield = repairrl.synthesize(spec, model=model)
-    assert not with_sensors(shield, spec.with_sensors([Sensor("x", 1)])).tables.uniform
+    episode, monitor = shield.start(), shield.monitor()
+    for x in (0, 1):
+        assert episode.step({"x": x}, 0).decision.bounds == {"x": (0, x)}
+        assert not monitor.step({"x": x, "y": True})
+    assert episode.observe({"x": 3}).violations and monitor.observe({"x": 3})
+
+
+def test_the_guess_for_a_set_that_is_too_large_is_not_taken_for_the_truth(monkeypatch):
+    episode = repairrl.synthesize(Specification.parse(DRIFT.format(1, 19))).start()
+    monkeypatch.setattr("repairrl.runtime.estimator.MOST_STATES", 1)
+    for reading in (10, 10):
+        episode.observe({"x": reading})
+        episode.commit({"up": True})
+    assert episode.observe({"x": 13}).bounds["x"][1] >= 12

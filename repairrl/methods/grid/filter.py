@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from array import array
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -27,7 +28,7 @@ class GridData:
     A *cell* is numbered by the codes of the inputs, the last one fastest. A *move* is `action * cells +
     cell`. Its boxes of next cells begin with box `move + starts[move]`. `low` and `high` have, box by box and
     input by input, the least and the greatest change of the code. Such differences repeat, and so compress
-    well. `ends` lists the boxes that end an episode.
+    well. `ends` lists the boxes that end an episode, in order.
 
     For each move, `verdicts` has `WINNING`, or `LEAST_BAD` if it is among the best of a losing cell, or 0.
     `distances` has each move's steps to each of the shield's `goals`, and is empty for an assumption.
@@ -56,6 +57,7 @@ class ListedCells(Dynamics):
         self.codes = [sum(layout.code(*item) for item in action.items()) for action in tables.actions]
         self.outputs = layout.mask(tables.actions[0])
         self.rows = {code: row for row, code in enumerate(self.codes)}
+        self.may_end = bool(tables.ends)
 
     def cell(self, state: int) -> int:
         cell = 0
@@ -113,8 +115,16 @@ class ListedCells(Dynamics):
             at = following
         return False
 
+    def ends(self, step: int) -> bool:
+        codes, ends = [step >> offset & mask for offset, mask, _ in self.axes], self.tables.ends
+        boxes = [n for n, box in self._boxes(step >> self._width) if all(map(range.__contains__, box, codes))]
+        return bool(boxes) and all(bisect_left(ends, box) < bisect_left(ends, box + 1) for box in boxes)
+
     def _ranges(self, before: int) -> Iterator[list[range]]:
-        """The codes of each box on each axis."""
+        return (ranges for _, ranges in self._boxes(before))
+
+    def _boxes(self, before: int) -> Iterator[tuple[int, list[range]]]:
+        """The number of each box, and its codes on each axis."""
         if (row := self.rows.get(before & self.outputs)) is None:
             return
         move, starts = row * self.cells + self.cell(before), self.tables.starts
@@ -124,7 +134,7 @@ class ListedCells(Dynamics):
                 ends = (self.tables.low[at], self.tables.high[at])
                 low, high = (min(max((before >> offset & mask) + change, 0), size - 1) for change in ends)
                 ranges.append(range(low, high + 1))
-            yield ranges
+            yield box, ranges
 
     def successors(self, step: int) -> Iterator[int]:
         """The packed inputs that the model lists after the step's state before. Some may come twice."""

@@ -7,8 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from repairrl.methods.grid.filter import WINNING
-from repairrl.methods.grid.shields import grid_of, transitions_of, verdicts_of
-from repairrl.methods.grid.solver import ending_outside
+from repairrl.methods.grid.shields import grid_of, verdicts_of
 from repairrl.models.objectives import objectives
 from repairrl.models.transitions import Flags, StateSpace
 from repairrl.runtime import Shield
@@ -29,18 +28,11 @@ def is_uniform(shield: Shield, specification: Specification, reaches: Mapping[st
             readings = _spread(readings, axis, reaches.get(variable.name, 0))
         return readings
 
-    if _may_end_outside(shield, winning) or (aims.starts is None and admitting(~region).all()):
+    if aims.starts is None and admitting(~region).all():
         return False
     starts = region if aims.starts is None else region & aims.starts
     refusals = region & ~kept, starts & ~(kept & aims.first)
     return not any(admitting(refused).all(axis=0).any() for refused in refusals)
-
-
-def _may_end_outside(shield: Shield, winning: Flags) -> bool:
-    """A cell in which an episode may end need not win, and a reading does not tell that it has not ended."""
-    return bool(grid_of(shield).ends) and bool(
-        (winning & ending_outside(transitions_of(shield), winning)).any()
-    )
 
 
 def _spread(flags: Flags, axis: int, reach: int) -> Flags:

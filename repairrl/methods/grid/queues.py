@@ -83,6 +83,6 @@ class LateCells(ListedCells):
     def fits(self, step: int) -> bool:
         return any(map(self._on_time.fits, self.acting(step)))
 
-    def _ranges(self, before: int) -> Iterator[list[range]]:
+    def _boxes(self, before: int) -> Iterator[tuple[int, list[range]]]:
         for step in self.acting(before << self._width):
-            yield from super()._ranges(step >> self._width)
+            yield from super()._boxes(step >> self._width)
