@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from repairrl.plot import plot_shield
     from repairrl.runtime import Shield
     from repairrl.spec import Specification
+    from repairrl.variables import Sensor
     from repairrl.verify import verify_network as verify_network
     from repairrl.verify.flight.guard import FlightGuard as FlightGuard
     from repairrl.verify.policies import certify as certify
@@ -43,6 +44,7 @@ __all__ = [
     "NoRepairError",
     "NoSafeActionError",
     "RepairRLError",
+    "Sensor",
     "Shield",
     "ShieldVectorEnv",
     "ShieldWrapper",
@@ -61,6 +63,7 @@ __all__ = [
 _HOMES = {
     "FlightGuard": "verify.flight.guard",
     "Model": "models.model",
+    "Sensor": "variables",
     "Shield": "runtime",
     "ShieldCallback": "wrappers.sb3.callback",
     "ShieldVecEnv": "wrappers.sb3",

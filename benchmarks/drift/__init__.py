@@ -23,7 +23,8 @@ from benchmarks.drift.shields import original_shield, specification
 
 def _path(folder: Path, case: Case, name: str) -> Path:
     """The case is part of the name, so a change to the generator never meets a stale result."""
-    return folder / f"{case.seed}-{hashlib.sha256(repr(case).encode()).hexdigest()[:8]}.{name}"
+    described = repr(case) + str(case.misreading or "")
+    return folder / f"{case.seed}-{hashlib.sha256(described.encode()).hexdigest()[:8]}.{name}"
 
 
 def _original(path: Path, plant: Plant) -> repairrl.Shield:
@@ -73,6 +74,7 @@ def main() -> None:
     parser.add_argument(
         "--seeds", type=seeds, default="0:120", metavar="A:B", help="from A up to B, without B"
     )
+    parser.add_argument("--sensors", action="store_true", help="give the plants faulty sensors")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--out", type=Path, default=Path("runs/drift"))
     parser.add_argument("--again", action="store_true", help="forget these seeds' runs of the repair arm")
@@ -80,9 +82,10 @@ def main() -> None:
     parser.add_argument("--show", type=int, metavar="SEED", help="play one repair run, and print each swap")
     given = parser.parse_args()
     given.out.mkdir(parents=True, exist_ok=True)
+    cases = [Case.of(seed) for seed in (given.seeds if given.show is None else [given.show])]
+    cases = [case.with_misreading() if given.sensors else case for case in cases]
     if given.show is not None:
-        return show(given.out, Case.of(given.show))
-    cases = list(map(Case.of, given.seeds))
+        return show(given.out, cases[0])
     for case in cases if given.again else ():
         _path(given.out, case, "repair.json").unlink(missing_ok=True)
     arms = tuple(arm for arm in ARMS if arm != "repair" or not given.baselines)

@@ -5,7 +5,7 @@ import traceback
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from random import Random
 from typing import Any
 
@@ -14,6 +14,7 @@ import gymnasium
 import repairrl
 from benchmarks.drift.faults import STEPS, Fault, Shock, draw_faults, moved
 from benchmarks.drift.plants import Plant, State, draw_plant, inside
+from benchmarks.drift.sensors import Misreading, Sensors
 from benchmarks.drift.shields import informed_shield, original_shield
 
 ARMS = ("none", "static", "repair", "informed", "healthy")
@@ -36,6 +37,7 @@ class Case:
     whim: float
     period: int | None
     linger: int
+    misreading: Misreading | None = field(default=None, repr=False)
 
     @classmethod
     def of(cls, seed: int) -> "Case":
@@ -47,13 +49,23 @@ class Case:
         period = round(plant.trip * rng.uniform(1.4, 1.9)) if rng.random() < 0.4 else None
         return cls(seed, plant, faults, onset, end, rng.uniform(0.05, 0.2), period, rng.randint(6, 11))
 
+    def with_misreading(self) -> "Case":
+        """A sensor's fault takes the place of the plant's or, in one case of five, comes on top."""
+        rng = Random(f"misreading {self.seed}")
+        misreading, is_alone = Misreading.draw(rng, self.plant), rng.random() < 0.8
+        end = rng.randint(self.onset + 100, 700) if rng.random() < 0.25 else STEPS
+        end = self.onset + rng.randint(30, 100) if misreading.kind == "stuck" else end
+        return replace(self, faults=() if is_alone else self.faults[:1], end=end, misreading=misreading)
+
     @property
     def lasting(self) -> bool:
         return self.end == STEPS
 
     def __str__(self) -> str:
         window = f"from step {self.onset}" + f" to {self.end}" * (not self.lasting)
-        return f"{self.plant}; {' and '.join(map(str, self.faults))} {window}"
+        return (
+            f"{self.plant}; {' and '.join(map(str, filter(None, (*self.faults, self.misreading))))} {window}"
+        )
 
 
 class World(gymnasium.Env[State, int]):
@@ -65,12 +77,17 @@ class World(gymnasium.Env[State, int]):
         self.noise, self.luck = Random(f"noise {case.seed}"), Random(f"luck {case.seed}")
         self.outside = {name: values[0] for name, values in self.plant.bystander.items()}
         self.debts = [0] * len(case.faults)
+        self.sensors = case.misreading and Sensors(case.plant, case.misreading, case.seed)
+
+    def _read(self) -> State:
+        is_faulty = self.case.onset <= self.clock < self.case.end
+        return self.sensors.read(self.state, is_faulty=is_faulty) if self.sensors else self.state
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[State, Record]:
         self.state = {v.name: v.start for v in self.plant.variables} | self.outside
         length = 1 + max((fault.lag for fault in self.case.faults), default=0)
         self.sent, self.age, self.arrivals = deque([self.plant.idle] * length, length), 0, 0
-        return self.state, {}
+        return self._read(), {}
 
     def _striking(self) -> Iterator[Fault]:
         for number, fault in enumerate(self.case.faults):
@@ -100,7 +117,7 @@ class World(gymnasium.Env[State, int]):
         arrives = not breach and inside(plant.stations[self.arrivals % len(plant.stations)][0], after)
         work = arrives and self.arrivals > 0  # The way from the start is shorter, and a crash must not pay.
         self.arrivals += arrives
-        return self.state, work, breach and plant.fatal, self.age == plant.episode, {"breach": breach}
+        return self._read(), work, breach and plant.fatal, self.age == plant.episode, {"breach": breach}
 
     def informed_labels(self, observation: State, info: Record) -> State:
         sent = {f"sent{lag}": self.plant.actions.index(each) for lag, each in enumerate(self.sent, 1)}
@@ -120,14 +137,20 @@ def _proposals(case: Case, world: World) -> Iterator[int]:
 
 
 def _arm(case: Case, arm: str, original: Callable[[Plant], repairrl.Shield]) -> Any:
-    """The informed shield meets its faults from the first step to the last, but never a shock."""
+    """The informed shield meets its faults from the first step to the last, but never a shock.
+
+    A sensor that is stuck for ever would leave nothing to measure, so that fault keeps its time.
+    """
     if arm == "informed":
-        lasting = tuple(fault for fault in case.faults if not isinstance(fault, Shock))
-        case = replace(case, faults=lasting, onset=0, end=STEPS)
-    plant, world = case.plant, World(replace(case, faults=()) if arm == "healthy" else case)
+        case = replace(case, faults=tuple(fault for fault in case.faults if not isinstance(fault, Shock)))
+        case = (
+            case if case.misreading and case.misreading.kind == "stuck" else replace(case, onset=0, end=STEPS)
+        )
+    plant, world = case.plant, World(replace(case, faults=(), misreading=None) if arm == "healthy" else case)
     if arm == "none":
         return world
-    shield = informed_shield(plant, case.faults) if arm == "informed" else original(plant)
+    sensors = case.misreading.declared(plant) if case.misreading else ()
+    shield = informed_shield(plant, case.faults, sensors) if arm == "informed" else original(plant)
     return shield and repairrl.ShieldWrapper(
         world,
         shield,
@@ -149,6 +172,7 @@ def _run(case: Case, env: Any, record: Record) -> None:
         record["longest_step"] = max(record["longest_step"], time.perf_counter() - began)
         report = result[-1].get("shield", {})
         record["violations"] += bool(report.get("violations"))
+        record["blamed"] |= bool(report.get("wrong_reading") or (report and env.shield.sensors))
         if report.get("version", 0) != record["version"]:
             record["version"] = report["version"]
             record["swaps"].append((env.unwrapped.clock, report["version"], _headline(env)))
@@ -170,7 +194,7 @@ def play(
 ) -> Record | None:
     """None if the arm has no shield. An exception ends the run, and is recorded as its `error`."""
     counts = "breaches", "violations", "work", "work_after", "work_last", "longest_step", "version"
-    record: Record = dict.fromkeys(counts, 0) | {"swaps": [], "error": None}
+    record: Record = dict.fromkeys(counts, 0) | {"swaps": [], "error": None, "blamed": False}
     try:
         if (env := _arm(case, arm, original)) is None:
             return None
@@ -180,7 +204,9 @@ def play(
             if before:
                 record["specification"] = text = env.specification.text
                 record["length"], record["explanation"] = len(text) / len(before), _headline(env)
+                record["sensors"] = [sensor.name for sensor in env.shield.sensors]
                 record["faults"] = env.repairs[-1].to_json().get("faults") if env.repairs else None
     except Exception:
         record["error"] = traceback.format_exc()
-    return record | {"versions": len({0, *(version for _, version, _ in record["swaps"])})}
+    numbers = {0, *(version for _, version, _ in record["swaps"])}
+    return record | {"versions": len(numbers), "repairs": max(numbers)}

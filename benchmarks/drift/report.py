@@ -22,6 +22,9 @@ TARGETS = {
     "moving": ("2. A lasting fault: not frozen, where the informed shield is not", "100%"),
     "named": ("3. A single fault is named, or the original is back once it has passed", "90%"),
     "length": ("6. Median length of a repaired written specification over the original's", "at most 150%"),
+    "sound": ("No sound sensor is blamed, even for a step", "98%"),
+    "cleared": ("No sound sensor is blamed at the end", "98%"),
+    "repairs": ("Median number of repairs for a sensor's fault, withdrawn ones included", "at most 5"),
 }
 
 
@@ -36,6 +39,12 @@ class Judged(NamedTuple):
 def judge(case: Case, runs: Runs, arm: str) -> Judged:
     run, static, informed, healthy = (runs[each] for each in (arm, "static", "informed", "healthy"))
     marks = {"harmless": run["breaches"] <= 1.25 * static["breaches"] + 30}
+    if case.misreading and informed and informed["breaches"]:  # An annotation alone is no proof.
+        informed = None
+    if arm == "repair" and not case.misreading:
+        marks["sound"], marks["cleared"] = not run["blamed"], not run.get("sensors")
+    elif arm == "repair":
+        marks["repairs"] = run["repairs"]
     if informed:
         marks["safe"] = run["breaches"] <= static["breaches"] / 10 + 10
     if not case.lasting:
@@ -43,7 +52,7 @@ def judge(case: Case, runs: Runs, arm: str) -> Judged:
     elif informed and informed["work_last"] >= max(FROZEN * healthy["work_last"], 1):
         marks["share"] = run["work_after"] / informed["work_after"]
         marks["moving"] = run["work_last"] >= FROZEN * informed["work_last"]
-    if arm == "repair" and len(case.faults) == 1 and case.faults[0].has_explanation:
+    if arm == "repair" and len(case.faults) == 1 and case.faults[0].has_explanation and not case.misreading:
         marks["named"] = names_fault(case, run)
     if run["error"]:
         marks = {name: type(mark)() for name, mark in marks.items()}
@@ -56,17 +65,22 @@ def _figure(judged: Iterable[Judged], target: str) -> str:
     marks = [each.marks[target] for each in judged if target in each.marks]
     if marks and isinstance(marks[0], bool):
         return f"{sum(marks)} of {len(marks)} ({mean(marks):.0%})"
-    return f"{median(marks):.0%} (of {len(marks)})" if marks else "-"
+    return f"{median(marks):{'g' if target == 'repairs' else '.0%'}} (of {len(marks)})" if marks else "-"
 
 
 def _kind(case: Case) -> str:
+    if case.misreading:
+        return case.misreading.kind + " and a plant's fault" * bool(case.faults)
     if len(case.faults) > 1:
         return "combined" if case.lasting else "combined, passing"
     return case.faults[0].kind if case.lasting or case.end == case.onset + 1 else "single, passing"
 
 
 def _table(title: str, key: Callable[[Case], str], judged: Sequence[Judged], arm: str) -> None:
-    arms, targets = list(dict.fromkeys(("none", "static", arm))), [t for t in TARGETS if t != "length"]
+    arms, targets = (
+        list(dict.fromkeys(("none", "static", arm))),
+        [t for t in TARGETS if t not in ("length", "cleared", "repairs")],
+    )
     heads = f"Mean breaches: {' / '.join(arms)}", f"Work over no fault's: {' / '.join(arms[1:])}"
     print_heading(title, "Runs", *heads, *map(str.title, targets), "Median versions", "Longest step, s")
     for name in sorted({key(each.case) for each in judged}):
@@ -99,9 +113,9 @@ def _line(each: Judged) -> str:
 
 def report(results: Sequence[tuple[Case, Runs]], arm: str) -> None:
     """`arm` is the one to judge. The static shield stands beside it, to show what doing nothing gives."""
-    shown = [(case, runs) for case, runs in results if runs["static"]["violations"]]
+    shown = [(case, runs) for case, runs in results if runs["static"]["violations"] or case.misreading]
     judged = {each: [judge(case, runs, each) for case, runs in shown] for each in (arm, "static")}
-    apart = [case.seed for case, runs in results if not runs["static"]["violations"]]
+    apart = [case.seed for case, runs in results if not (runs["static"]["violations"] or case.misreading)]
     print(f"{len(shown)} runs. In {len(apart)} more, the fault never broke an assumption: seeds {apart}.")
     print_heading("Line", "Name", *map(str.title, judged), "Target")
     for name, (line, target) in TARGETS.items():

@@ -11,7 +11,8 @@ import numpy as np
 import repairrl
 from benchmarks.drift.faults import Fault, moved
 from benchmarks.drift.plants import Comparison, Plant, Region, State, Variable
-from repairrl.errors import UnrealizableError
+from repairrl.errors import LimitError, UnrealizableError
+from repairrl.variables import Sensor
 
 Axis = dict[str, Any]
 """Formulas of which exactly one holds, each with the value that it stands for."""
@@ -162,10 +163,14 @@ def original_shield(plant: Plant) -> repairrl.Shield:
     return repairrl.synthesize(spec, actions=plant.actions, model=model)
 
 
-def informed_shield(plant: Plant, faults: Sequence[Fault]) -> repairrl.Shield | None:
+def informed_shield(
+    plant: Plant, faults: Sequence[Fault], sensors: Sequence[Sensor] = ()
+) -> repairrl.Shield | None:
     """It is written, whatever the plant's method. It drops the goals if it must, and is None if unsafe."""
     for goals in (True, False)[not plant.goals :]:
         text = specification(replace(plant, method="written", goals=goals), faults)
-        with suppress(UnrealizableError):
-            return repairrl.synthesize(repairrl.Specification.parse(text), actions=plant.actions)
+        with suppress(UnrealizableError, LimitError):
+            return repairrl.synthesize(
+                repairrl.Specification.parse(text).with_sensors(sensors), actions=plant.actions
+            )
     return None

@@ -71,6 +71,12 @@ def diagnose(outlook: Outlook, seen: Steps, *, rewire: bool, stopped: HasStopped
     return Diagnosis(tuple(best.faults()), since, start > 0, windows, strange, extremes, experience)
 
 
+def described(outlook: Outlook, seen: Steps, first: int, *, rewire: bool) -> Description:
+    """The shortest description of these steps from number `first` on, and of any failure before."""
+    start = min(first, int(seen.failed.argmax())) if seen.failed.any() else first
+    return shortest(Kinds(outlook, seen[start:], seen, rewire=rewire), 0)
+
+
 def _since_change(whole: Description) -> Description:
     """The description from a step on, if it is so much shorter that it pays for itself and for the change."""
     kinds, count = whole.kinds, len(whole.part)

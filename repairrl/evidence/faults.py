@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Literal
 
-from repairrl.variables import Grid, State, Value, Variable, exact, format_value
+from repairrl.variables import Grid, Sensor, State, Value, Variable, exact, format_value
 
-Kind = Literal["late", "lost", "slip", "gain", "offset", "other"]
+Kind = Literal["late", "lost", "slip", "gain", "offset", "other", "noise", "outliers", "stuck"]
 Shift = tuple[dict[str, Value], str, float, float]
 """Some outputs, or none for all, a variable, and the least and the most that is added to it."""
 
@@ -29,7 +30,8 @@ class Fault:
 
     Attributes:
         kind: "late", "lost" or "slip" for the commands, "gain" for their strength, "offset" for a variable
-            that ends elsewhere, and "other" for steps that none of these explains.
+            that ends elsewhere, "other" for steps that none of these explains, and "noise", "outliers"
+            or "stuck" for a sensor.
         rate: The share of the steps that could show it on which it struck.
         persistence: The chance that it strikes again next time, once it has. It is 1 if it may never pause.
         always: Whether it has struck at every chance, and often enough to be taken for the new law.
@@ -39,9 +41,9 @@ class Fault:
         action: The outputs whose gain or offset it is. None for all.
         gain: The factor on what the action does.
         shifts: What that adds to a variable, for each action that it concerns.
-        variable: The variable with the offset.
+        variable: The variable with the offset, or with the sensor.
         low: The least offset, in that variable's units.
-        high: The greatest offset.
+        high: The greatest offset, or the bound on the noise.
         condition: Where it strikes, in Spectra. None for anywhere.
         where: The same as a variable, the positions of two values, and whether it lies between them.
     """
@@ -68,15 +70,20 @@ class Fault:
         return self.kind in ("late", "lost", "slip")
 
     @property
+    def in_sensor(self) -> bool:
+        """Whether the world keeps its laws, and is misread."""
+        return self.kind in ("noise", "outliers", "stuck")
+
+    @property
     def shape(self) -> tuple[object, ...]:
         """All of it but how often it strikes."""
-        size = round(self.gain or 0, 1), self.low, self.high
+        size = round(self.gain or 0, 1), self.low, self.high, self.variable
         return self.kind, self.always, self.steps, self.start, self.acts, self.action, size, self.condition
 
     @property
     def offsets(self) -> tuple[Shift, ...]:
         """What a gain or an offset adds to the variables."""
-        if self.variable is not None:
+        if self.variable is not None and not self.in_sensor:
             return ((self.action or {}, self.variable, self.low, self.high),)
         return self.shifts
 
@@ -112,6 +119,12 @@ class Fault:
         if self.kind == "offset":
             after = f" after {_named(self.action)}" if self.action else ""
             return f"`{self.variable}` ends {_span(self.low, self.high)} than assumed{after}{often}."
+        if self.kind == "noise":
+            return f"The readings of `{self.variable}` are noisy: up to {self.high:g} off."
+        if self.kind == "outliers":
+            return f"The reading of `{self.variable}` is wild{often or ' at times'}."
+        if self.kind == "stuck":
+            return f"The reading of `{self.variable}` gets stuck."
         return "Some steps have another cause."
 
 
@@ -127,6 +140,17 @@ def burst(fault: Fault, chance: float = PLAUSIBLE) -> int | None:
         return None
     length = math.ceil(math.log(chance, fault.persistence)) - 1
     return next((each for each in BURSTS if each >= length), None)
+
+
+def sensors_with(faults: Iterable[Fault], declared: Iterable[Sensor]) -> tuple[Sensor, ...]:
+    """The declared sensors, with these faults of theirs and of others."""
+    sensors = {sensor.name: sensor for sensor in declared}
+    for fault in faults:
+        if fault.in_sensor and (name := fault.variable):
+            old = sensors.get(name, Sensor(name))
+            outliers, sticks = old.outliers or fault.kind == "outliers", old.sticks or fault.kind == "stuck"
+            sensors[name] = Sensor(name, max(old.noise, fault.high), outliers, sticks)
+    return tuple(sensors.values())
 
 
 def cell_width(variable: Variable) -> Fraction:

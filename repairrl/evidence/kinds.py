@@ -173,7 +173,9 @@ class Kinds:
                 shifts = np.rint((gain - 1) * effects).astype(int)
                 fault = Fault("gain", action=outputs, gain=gain, shifts=(*self._amounts(shifts, concerned),))
                 chance = partial(self._moved_by, concerned, shifts[0], shifts[1])
-                yield Candidate(fault, bits + 2, self._everywhere, None, chance)
+                yield Candidate(
+                    fault, bits + 2 + 2 * math.log2(max(gain - 1, 1)), self._everywhere, None, chance
+                )
             if outputs is not None and (failed & scope).sum() < 2:  # One strike says nothing of where.
                 continue
             for axis in np.flatnonzero(self._ordered & missed[failed & scope].any(axis=0)):

@@ -64,6 +64,10 @@ class Description:
             + (self.delay.bits + KIND / 2 if self.delay else 0)
         )
 
+    @property
+    def candidates(self) -> list[Candidate]:
+        return [*filter(None, [self.delay]), *(term.candidate for term in self.terms)]
+
     @cached_property
     def costs(self) -> Floats:
         return -np.log2(np.maximum(self.chance, 2 ** -(self.kinds.anything + 3 * KIND) / len(self.part)))

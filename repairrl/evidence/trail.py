@@ -58,6 +58,12 @@ class Trail:
         while self._length > 2 * MOST_STEPS:
             self._length -= len(self._stretches.popleft()[-1])
 
+    def correct(self, stretches: Sequence[Stretch]) -> None:
+        """Put these in the place of those that it gives. Any further ones are passed over."""
+        places = [at for at, each in enumerate(self._stretches) if each[0] >= self.since]
+        for at, stretch in zip(places, stretches, strict=False):
+            self._stretches[at] = tuple(stretch)
+
     def __iter__(self) -> Iterator[Stretch]:
         return (Stretch(*each) for each in self._stretches if each[0] >= self.since)
 
@@ -108,7 +114,7 @@ class Outlook:
         self._numbers = {code: number for number, code in enumerate(self.codes)}
         self._transcode = Transcoder(keys, self.layout, keys.variables)
         self.keys, self.to_keys = keys, Transcoder(self.layout, keys, keys.variables)
-        self._fields = [(self.layout.offsets[v.name], (1 << v.bits) - 1) for v in self.axes]
+        self.fields = [(self.layout.offsets[v.name], (1 << v.bits) - 1) for v in self.axes]
         self._inputs = self.layout.mask(self.layout.inputs.names)
         self._bounds: dict[object, list[int]] = {}
         self._rows: dict[tuple[int, int], NDArray[np.int64]] = {}
@@ -157,7 +163,7 @@ class Outlook:
     def _row(self, before: int, after: int) -> NDArray[np.int64]:
         key = before & ~self.outputs, after & self._inputs
         if (known := self._rows.get(key)) is None:
-            row = [state >> offset & mask for state in key for offset, mask in self._fields]
+            row = [state >> offset & mask for state in key for offset, mask in self.fields]
             for code in self.codes:
                 row += self._following((key[0] | code) << self.layout.width | key[1])
             known = remember(self._rows, key, np.array(row), 2 * MOST_STEPS)
@@ -176,7 +182,7 @@ class Outlook:
 
     def _hull(self, lawful: Choices) -> list[int]:
         bounds = []
-        for offset, mask in self._fields:
+        for offset, mask in self.fields:
             for wanted in (0, -1):
                 bits, free = 0, self.layout.everything
                 for bit in (1 << offset + place for place in reversed(range(mask.bit_length()))):

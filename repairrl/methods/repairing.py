@@ -13,13 +13,13 @@ from repairrl.engines import get_learner, get_oracle
 from repairrl.errors import InputError, NoRepairError, ToolError
 from repairrl.evidence.diagnosis import Diagnosis
 from repairrl.evidence.experience import Experience
-from repairrl.evidence.faults import Fault
-from repairrl.methods.interfaces import repairer_of
+from repairrl.evidence.faults import Fault, sensors_with
+from repairrl.methods.truth import repair_of_truth
 from repairrl.repair.result import Breach, Change, Repair, Report, given_up
 from repairrl.runtime import Shield, Violation
 from repairrl.runtime.tables import MODEL, Preferences
 from repairrl.spec import Specification
-from repairrl.variables import Window
+from repairrl.variables import Sensor, Window
 
 logger = logging.getLogger(__name__)
 
@@ -59,6 +59,10 @@ class Request:
     @property
     def faults(self) -> tuple[Fault, ...]:
         return () if self.diagnosis is None else self.diagnosis.faults
+
+    @property
+    def sensors(self) -> tuple[Sensor, ...]:
+        return sensors_with(self.faults, self.original.sensors)
 
     @property
     def outdates(self) -> bool:
@@ -151,14 +155,12 @@ def repaired(request: Request, secure: Callable[[Repair], None]) -> Repair:
             seconds, afresh = time.monotonic() - began, repair.afresh or request.stands_alone
             return replace(repair, seconds=seconds, faults=request.faults, afresh=afresh)
 
-        return finished(
-            repairer_of(request.original).repair(request, lambda repair: secure(finished(repair)))
-        )
+        return finished(repair_of_truth(request, lambda repair: secure(finished(repair))))
 
     try:
         return attempt(request)
     except (NoRepairError, InputError):
-        if not (request.windows and request.faults):
+        if not (request.windows and request.faults) or request.sensors:
             raise
         logger.debug("The diagnosis led to no repair.", exc_info=True)
     plain = replace(request, diagnosis=None, stands_alone=False, current_specification=request.specification)
@@ -169,6 +171,7 @@ def _check(repair: Repair, request: Request) -> None:
     # A window that does not reach back to the command that acted says nothing.
     depth = max((fault.steps + 1 for fault in request.faults), default=0)
     windows = [window for window in request.windows if len(window.states) > min(depth, window.step)]
+    windows = [] if request.sensors else windows  # A reading need not be true.
     if repair.shield is None or any(map(repair.shield.broken_by, windows)):
         raise NoRepairError("No change admits the step.")
     kept = {(each.temporal, each.body, each.parameters) for each in repair.specification.guarantees}

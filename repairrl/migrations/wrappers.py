@@ -19,7 +19,7 @@ _INNER = re.compile(
     r"repairrl\.(supervisor\..*|models\.risk\..*|repair\.experience|runtime\.(labels|model|decision)"
     r"|wrappers\.(actions|boundaries|guard|options|replacement|stack|table))"
 )
-_VALUES = ("Entry", "Sighting", "Decision", "Events", "Incident", "Suspicion", "Trial")
+_VALUES = ("Entry", "Sighting", "Decision", "Events", "Incident", "Trial")
 _UPCOMING = ("TRANSITION", "POSSIBLE_RESET", "LIKELY_RESET", "RESET")
 _METHOD = ("model", "risk", "horizon", "confidence")
 
@@ -80,6 +80,8 @@ class _Reader:
         if kind == "Decision":
             details = {name: old.pop(name, None) for name in ("least_risk", "risk_left")}
             old["details"] = None if details["least_risk"] is None else details
+        if kind == "StepLog":
+            old["earlier"] = old["_context"]
         if kind == "Backlog":
             old["incidents"] = old["waiting"]
         new = {name.lstrip("_"): self(value) for name, value in old.items()}

@@ -301,14 +301,9 @@ class Estimator:
         if not lawful:
             options = (inputs, *islice(self.reader.admitted(inputs, unread), _MOST_LISTED))
             return min((guess | each for each in options), key=lambda step: len(self.checker.on_inputs(step)))
-        spans = self.reader.spans(inputs, unread)
-
-        def admitted(step: int) -> int:
-            for field, low, high in spans:
-                step = step & ~field | min(max(step & field, low), high)
-            return step
-
-        return admitted(min(sorted(lawful.values()), key=lambda s: self.reader.distance(s, admitted(s))))
+        pairs = ((step, self.reader.nearest(step, inputs, unread)) for step in sorted(lawful.values()))
+        step, admitted = min(pairs, key=lambda pair: self.reader.distance(*pair))
+        return step & ~self._everything | admitted
 
     def _anew(self, before: int, inputs: int, missing: int, unread: int) -> Estimate:
         """All that the reading admits, with the rest of the memory of one state before."""

@@ -76,6 +76,13 @@ class Reader:
             if reach and not field & unread
         ]
 
+    def nearest(self, state: int, inputs: int, unread: int) -> int:
+        """Of the true inputs that these admit, those that are nearest to the state's."""
+        found = inputs & ~unread | state & unread
+        for field, low, high in self.spans(inputs, unread):
+            found = found & ~field | min(max(state & field, low), high)
+        return found
+
     def _codes(self, inputs: int, unread: int) -> Iterator[range]:
         for _, _, offset, field, top, reach in self.axes:
             code, reach = (inputs & field) >> offset, top if field & unread else reach

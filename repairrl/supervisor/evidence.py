@@ -11,6 +11,7 @@ from repairrl.evidence.batch import BatchLog
 from repairrl.evidence.diagnosis import Diagnosis, diagnose
 from repairrl.evidence.experience import Experience
 from repairrl.evidence.faults import Fault
+from repairrl.evidence.sensors import Blame, Examiner, Suspects
 from repairrl.evidence.steps import BATCH, BatchMonitor, Excerpt, Keys, StepLog, Trial, sightings
 from repairrl.evidence.trail import Outlook, Stretch, Trail
 from repairrl.methods.interfaces import repairer_of
@@ -37,6 +38,8 @@ _UNTESTED = 4
 _FIRST_INTERVAL, _LAST_INTERVAL = 4, 1 << 16
 # So many steps from before a fault show what the actions do.
 _SAMPLE = 32
+# So many of the latest steps are searched for a sensor's errors, and twice as many while one is blamed.
+_CLEANED = 128
 
 
 class StepEvidence:
@@ -70,6 +73,7 @@ class StepEvidence:
         lineage = history.lineage()
         latest = next(entry for entry in reversed(history.entries) if entry.kind in SWAPS)
         self._version, self._doublings = history.version, history.relapses
+        self._misreads = bool(history.report.faults) and all(f.in_sensor for f in history.report.faults)
         if self.watcher is not None:
             self.watcher.follow(self._archive.shield(self._version))
         versions = [0, self._version] if settings.restore_after == "auto" and self.rescores else [0]
@@ -149,11 +153,10 @@ class StepEvidence:
     def _learn(self, run: Excerpt) -> None:
         known = len(run.context)
         self.experience.add(run.start - known, run.context + run.keys, known=known)
-        if self.rescores:
-            states = run.states[0][2:] if 0 in run.states else run.own
-            states[0] = states[0] if run.context else None
-            self.trail.add(Stretch(self.steps, self._copies, run.start, run.earlier, states))
-        if 0 in run.states:
+        states = run.states[0][2:] if 0 in run.states else run.own
+        states[0] = states[0] if run.context else None
+        self.trail.add(Stretch(self.steps, self._copies, run.start, run.earlier, states))
+        if 0 in run.states and not self._archive.shield(run.version).sensors:
             for violations in sightings(run, self.watched[0]):
                 self._archive.sightings.add(run.version, violations)
             if not self.relearning.has_failed:
@@ -198,6 +201,8 @@ class StepEvidence:
 
     def _remaining(self, trial: Trial) -> int:
         wait = self._wait(trial.longest_gap)
+        if self._misreads:  # Every reading is a test of a sensor.
+            return max(0, wait - trial.clean)
         if isinstance(self._settings.restore_after, int):
             return trial.remaining(wait)
         return max(0, wait - trial.clean, (_LEAST_TESTS << self._doublings) - trial.tests)
@@ -230,12 +235,44 @@ class StepEvidence:
         self.relearning.begin(self.steps)
         self.trail.since = max(self.trail.since, self.steps - _SAMPLE * self._copies)
 
-    def diagnose(self, tracks: Sequence[Track]) -> Diagnosis | None:
-        """Explain the trail, with the latest observations that are violations. The logs must be drained."""
+    def _stretches(self, tracks: Sequence[Track], refused: Window | None = None) -> list[Stretch]:
+        """The trail, and the latest observations that are violations. The logs must be drained."""
+        latest = [self._stretch(t, refused) for t in tracks if t.decision and t.decision.violations]
+        return [*self.trail, *filter(None, latest)]
+
+    @cached_property
+    def _examiner(self) -> Examiner:
+        return Examiner(self._outlook, rewire=self.rescores and self._rewires)
+
+    def blame(self, tracks: Sequence[Track], refused: Window | None) -> Blame | None:
+        """The sensors' part in the latest steps, if any. A step whose repair was `refused` counts too."""
+        archive, stretches = self._archive, self._stretches(tracks, refused)
+        in_force, history = archive.shield(self._version).sensors, archive.history
+        since = max(self.trail.since, self.steps - _CLEANED * (2 if in_force else 1) * min(self._copies, 4))
+        if not (self.rescores and self._outlook.applies):
+            return None if in_force else self._examiner.lone_errors(stretches, since)
+        doubted, is_old = (
+            history.doubted,
+            self.trail.since + _SAMPLE * self._copies < since,
+        )
+        suspects = Suspects(archive.shield(0).sensors, in_force, doubted, history.report.faults, is_old)
+        found = self._examiner.blame(stretches, since, suspects)
+        if found is None and in_force:  # Older steps may have the errors of a sensor that is mended.
+            self.trail.since = since
+        return found
+
+    def diagnose(self, tracks: Sequence[Track], blame: Blame | None) -> Diagnosis | None:
+        """Explain the trail or, if a sensor is to blame, what is left once its errors are taken out."""
         if not (self.rescores and self._outlook.applies):
             return None
-        latest = [self._stretch(track) for track in tracks if track.decision and track.decision.violations]
-        steps = self._outlook.steps([*self.trail, *filter(None, latest)], self.trail.since)
+        if blame is None:
+            return self._diagnose(self._stretches(tracks), self.trail.since)
+        found = self._diagnose(blame.cleaned.stretches, blame.since)
+        found = found or Diagnosis((), blame.since, True, (), (), (), Experience(self.keys.decode))
+        return replace(found, faults=(*blame.faults, *found.faults), since=blame.since, fresh=True)
+
+    def _diagnose(self, stretches: Sequence[Stretch], since: int) -> Diagnosis | None:
+        steps = self._outlook.steps(stretches, since)
         if steps is None:
             return None
         history = self._archive.history
@@ -256,15 +293,19 @@ class StepEvidence:
         kept = (window for window in history.grounds()[0].kept if window.step and window not in found.lawless)
         return replace(found, lawless=(*kept, *found.lawless)[-_MOST_KEPT:])
 
-    def _stretch(self, track: Track) -> Stretch | None:
-        past, original = track.past(), self._archive.shield(0)
-        if not past.states or track.steps in track.log.untrusted:
+    def _stretch(self, track: Track, refused: Window | None) -> Stretch | None:
+        past, original, untrusted = track.past(), self._archive.shield(0), track.log.untrusted
+        if not past.states or track.steps in untrusted:
             return None
-        checker = original.strategy.checker
-        before = packed_states(checker, view_of(Window(past.step, past.states[-3:]), original.tables))[-1]
-        earlier = [self.keys.pack_known(state)[0] for state in past.states]
-        states = [before, checker.layout.inputs.pack(track.inputs)]
-        return Stretch(self.steps + 1, self._copies, track.steps, earlier, states)
+        checker, count = original.strategy.checker, 1
+        if refused is not None and refused.step == past.step and past.step in untrusted:
+            count = min(len(past.states), 2)
+        states = packed_states(checker, view_of(Window(past.step, past.states[-3:]), original.tables))[
+            -count:
+        ]
+        earlier = [self.keys.pack_known(state)[0] for state in past.states[: 1 - count or None]]
+        following = checker.layout.inputs.pack(track.read)
+        return Stretch(self.steps + 1, self._copies, track.steps + 1 - count, earlier, [*states, following])
 
     def start_afresh(self, diagnosis: Diagnosis) -> None:
         """The steps before this diagnosis no longer count."""

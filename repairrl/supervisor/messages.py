@@ -8,13 +8,11 @@ from typing import TYPE_CHECKING
 
 from repairrl.errors import RepairRLError
 from repairrl.supervisor.journal.history import Entry
-from repairrl.supervisor.readings import Correction
 from repairrl.variables import Value, format_value
 
 if TYPE_CHECKING:
     from repairrl.repair.result import Repair
 
-NOISE = "What was repaired lately rests on the readings of a sensor that has drifted."
 STOPPED = "The fault has stopped: the original assumptions explain the latest steps best."
 RETRIED = "The trial of the original is over, and the version that was refuted is in force again."
 UNTESTED = (
@@ -75,22 +73,23 @@ def failure(error: Exception | None) -> str:
     return f"The repair met an internal error ({error!r}). Its traceback is in the log."
 
 
-def wrong_reading(correction: Correction) -> str:
-    steps = correction.steps
-    which = f"The reading at step {steps[0]} was wrong"
-    if len(steps) > 1:
-        which = f"The readings at steps {steps[0]} to {steps[-1]} were wrong"
+def wrong_reading(step: int, read: Mapping[str, Value], likely: Mapping[str, Value]) -> str:
     return (
-        f"{which}, and the world did not change: with {_values(correction.likely)} in place of "
-        f"{_values(correction.read)}, the steps on both sides keep the assumptions."
+        f"The reading at step {step} was wrong, and the world did not change: the assumptions hold with "
+        f"{_values(likely)} in place of {_values(read)}."
     )
+
+
+def outlier(step: int, read: Mapping[str, Value]) -> str:
+    return f"The reading {_values(read)} at step {step} fits no possible state, and is set aside."
+
+
+def stuck(name: str) -> str:
+    return f"The sensor for {name} is stuck: the shield goes on without its readings."
 
 
 def drifted_sensor(names: Collection[str]) -> str:
-    return (
-        f"The sensor for {', '.join(names)} has drifted: its readings are wrong too often to be accidents. "
-        "The shield acts on what it reads, so mend or filter the sensor, or widen the guarantees' margins."
-    )
+    return f"The sensor for {', '.join(names)} has drifted: the shield now allows for its errors."
 
 
 def returned(names: Collection[str], wait: int) -> str:

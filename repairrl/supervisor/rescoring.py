@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from repairrl.evidence.diagnosis import Diagnosis
 from repairrl.evidence.faults import TOLERABLE, Fault, are_alike, burst
+from repairrl.methods.sensors import exact
 from repairrl.supervisor.relearning import keeps_guarantees
 from repairrl.supervisor.versions import Versions
 
@@ -25,6 +26,14 @@ def calls_for_search(versions: Versions, faults: Sequence[Fault]) -> bool:
         return fault.shape, (burst(fault), burst(fault, TOLERABLE)) if has_reserve else rare
 
     return sorted(map(repr, map(planned, faults))) != sorted(map(repr, map(planned, report.faults)))
+
+
+def is_other(versions: Versions, diagnosis: Diagnosis | None) -> bool:
+    """Whether a violation under erring sensors has a cause that the version in force does not allow for."""
+    if diagnosis is None:
+        return False
+    unadmitted = any(map(exact(versions.shield).broken_by, diagnosis.lawless))
+    return unadmitted or calls_for_search(versions, diagnosis.faults)
 
 
 def calls_for_learner(versions: Versions, diagnosis: Diagnosis | None) -> bool:

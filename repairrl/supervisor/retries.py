@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING
 
 from repairrl.supervisor.journal.sightings import signature
@@ -42,9 +42,14 @@ class Retries:
         """Whether a repair has failed for a step that has not turned out to be a wrong reading."""
         return any(self.failures.values())
 
-    def forgive(self, window: Window) -> None:
-        """The step was a wrong reading. If its repair failed, that must not delay the next repair."""
-        if self._latest is not None and self._latest[0] == window:
+    @property
+    def latest(self) -> Window | None:
+        """The step whose repair failed last."""
+        return self._latest and self._latest[0]
+
+    def forgive(self, is_misread: Callable[[Window], bool]) -> None:
+        """If the last repair that failed was of a wrong reading, that must not delay the next."""
+        if self._latest is not None and self.latest is not None and is_misread(self.latest):
             names, self._latest = self._latest[1], None
             self.failures[names] -= 1
             self._skips[names] = 0

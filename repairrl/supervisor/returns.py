@@ -17,6 +17,8 @@ logger = logging.getLogger(__name__)
 def return_if_due(versions: Versions, reporter: Track) -> None:
     """With too few tests, the original is tried all the same unless something protected is at stake."""
     evidence = versions.evidence
+    if any(track.decision and "stuck" in (track.decision.details or ()) for track in versions.tracks):
+        return
     if not (evidence.passed() or (evidence.untested() and not versions.shield.protected)):
         return
     versions.absorb_all()
@@ -25,10 +27,20 @@ def return_if_due(versions: Versions, reporter: Track) -> None:
             if trial.version:
                 evidence.trail.since = evidence.steps - trial.clean
             go_back(
-                versions, reporter, messages.returned(trial.names, trial.tests), trial.version, trial.names
+                versions,
+                reporter,
+                messages.returned(trial.names, trial.tests or trial.clean),
+                trial.version,
+                trial.names,
             )
         elif (trial := evidence.untested()) and not versions.shield.protected:
             go_back(versions, reporter, messages.tried(trial.clean), 0, trial.names)
+
+
+def return_unless_told(versions: Versions, reporter: Track, restore_after: object) -> None:
+    """Under declared noise no one step tests the original. It returns once it explains the latest steps."""
+    if restore_after is not None:
+        go_back(versions, reporter, messages.STOPPED)
 
 
 def go_back(

@@ -66,7 +66,7 @@ class Searcher:
                 statistics=evidence.watcher and evidence.watcher.statistics(alarms),
                 diagnosis=diagnosis,
                 stands_alone=bool(
-                    diagnosis and (diagnosis.fresh or any(fault.in_commands for fault in faults))
+                    diagnosis and (diagnosis.fresh or any(f.in_commands or f.in_sensor for f in faults))
                 ),
                 current_report=archive.history.report,
                 keep_guarantees=settings.keep_guarantees,

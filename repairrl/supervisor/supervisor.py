@@ -1,4 +1,4 @@
-"""Decides what to do about each violation: repair it, wait, withdraw a repair, or only report."""
+"""Decides what to do about each violation: repair it, withdraw a repair, or only report."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from repairrl.errors import AssumptionViolationError, InputError, LimitError, RepairRLError
 from repairrl.evidence.diagnosis import Diagnosis
+from repairrl.evidence.sensors import Blame
 from repairrl.runtime import Shield, Violation
 from repairrl.runtime.tables import MODEL
 from repairrl.supervisor import messages, rescoring, returns, search
@@ -82,7 +83,6 @@ class Supervisor:
 
     def restart(self, track: Track) -> None:
         """Begin an episode. This is when evidence is saved, and other users of the journal are heard."""
-        self._withdrawals.end_episode(track)
         track.finish()
         self.versions.absorb(track)
         track.restart()
@@ -102,7 +102,6 @@ class Supervisor:
             self._announce(track)
             for warning in track.decision.warnings if track.decision is not None else ():
                 logger.warning("%s", warning)
-        self._withdrawals.weigh(tracks)
         self.referee.judge(tracks)
         self._respond()
         for track in tracks:
@@ -116,9 +115,8 @@ class Supervisor:
         self._rescore_if_due()
         self._respond()
         for track in tracks:
-            if self._backlog.pending is not None or (
-                track.suspicion is not None and track.suspicion.postponed
-            ):
+            self._withdrawals.report(track)
+            if self._backlog.pending is not None:
                 track.happened().repairing = True
             if track.decision is not None and track.decision.recovering:
                 self.note(track.shield.strategy.filter.recovery(track.decision), track.steps)
@@ -197,10 +195,17 @@ class Supervisor:
                     self.settings.on_violation != "repair"
                     or self.versions.is_refuted
                     or attempts[track] > MOST_ATTEMPTS
+                    or not incident.is_evidence
                 ):
                     self._tolerate(incident)
-                elif not self._withdrawals.holds_back(track, incident):
+                else:
                     backlog.add(incident)
+                    # The way back from a wrong reading is the next violation, and ends the search for it.
+                    if backlog.pending and any(
+                        w.step + 1 == incident.window.step for w in backlog.pending.windows
+                    ):
+                        with self.versions.exclusive():
+                            self._blame(track)
             else:
                 return
 
@@ -245,19 +250,32 @@ class Supervisor:
                 self._mark_repaired(due)
                 return
             self.versions.absorb_all()
-            if self._withdrawals.withdraws_noise(due[0].track or self.tracks[0]):
-                return
             evidence, original = self.versions.evidence, self.versions.archive.shield(0)
             if not self.version:
                 evidence.begin()
-            diagnosis = evidence.diagnose(self.tracks)
+            reporter = due[0].track or self.tracks[0]
+            blame = self._blame(reporter)
+            if blame is not None and not blame.faults and not self.shield.sensors:
+                # Each copy has looked again, and has only the violations left that were no wrong readings.
+                self._backlog.waiting += [each for each in due if not self._withdrawals.explains(each, blame)]
+                return
+            diagnosis, due = evidence.diagnose(self.tracks, blame), self._standing(due)
             if diagnosis is not None and not diagnosis.faults:
                 if self.version and not any(original.broken_by(incident.past) for incident in due):
-                    returns.go_back(self.versions, due[0].track or self.tracks[0], messages.STOPPED)
+                    returns.go_back(self.versions, reporter, messages.STOPPED)
                     return
                 diagnosis = None
+            if self.shield.sensors and not rescoring.is_other(self.versions, diagnosis):
+                return  # The estimate had lost the truth, and has begun anew from this reading.
             evidence.experience.mark()
             self._search(due, diagnosis)
+
+    def _blame(self, reporter: Track) -> Blame | None:
+        """See whether a sensor explains the latest steps best, and withdraw the repairs that it caused."""
+        self.versions.absorb_all()
+        if (blame := self.versions.evidence.blame(self.tracks, self.versions.retries.latest)) is not None:
+            self._withdrawals.act_on(blame, reporter)
+        return blame
 
     def _search(self, incidents: Sequence[Incident], diagnosis: Diagnosis | None) -> None:
         pending = self._backlog.pending = self._searcher.start(incidents, self.versions.evidence, diagnosis)
@@ -305,6 +323,7 @@ class Supervisor:
 
     def _adopt(self, repair: Repair, cause: dict[str, Any], diagnosis: Diagnosis | None) -> None:
         version, had_failed = len(self.history.versions), self.shield.best_effort
+        blamed = {fault.variable or "" for fault in self.history.report.faults if fault.in_sensor}
         if repair.afresh and diagnosis is not None:
             self.versions.absorb_all()
             self.versions.evidence.start_afresh(diagnosis)
@@ -316,6 +335,10 @@ class Supervisor:
         self.versions.record(entry, repair)
         for warning in messages.repaired(entry, repair):
             logger.warning("%s", warning)
+        if names := sorted({fault.variable or "" for fault in repair.faults if fault.in_sensor} - blamed):
+            logger.warning("%s", warning := messages.drifted_sensor(names))
+            self.tracks[0].happened().warnings.append(warning)
+            self.versions.note("sensor_drift", explanation=warning, names=tuple(names))
         if (unkept := self.versions.unkept) and (cause["violations"] or not {*unkept} <= {*had_failed}):
             logger.error("%s", explanation := messages.unpromised(unkept, version))
             self.versions.record(Entry(kind="failed", version=version, explanation=explanation, **cause))
@@ -352,15 +375,19 @@ class Supervisor:
     def _rescore_if_due(self) -> None:
         """Search again if the best explanation is another now."""
         versions, evidence = self.versions, self.versions.evidence
-        if not evidence.is_due or self.is_repairing or any(track.suspicion for track in self.tracks):
+        if not evidence.is_due or self.is_repairing:
             return
         versions.absorb_all()
         with versions.exclusive():
             relearns = evidence.relearning.take_turn(evidence.steps)
             evidence.postpone()
             may_change = self.version and not versions.retries.unresolved
-            diagnosis = evidence.diagnose(self.tracks) if may_change else None
-            if (may_change and relearns and rescoring.calls_for_learner(versions, diagnosis)) or (
+            blame = self._blame(self.tracks[0]) if may_change else None
+            may_change = may_change and (blame is None or bool(blame.faults or self.shield.sensors))
+            diagnosis = evidence.diagnose(self.tracks, blame) if may_change else None
+            if diagnosis is not None and not diagnosis.faults and versions.archive.shield(0).sensors:
+                returns.return_unless_told(versions, self.tracks[0], self.settings.restore_after)
+            elif (may_change and relearns and rescoring.calls_for_learner(versions, diagnosis)) or (
                 diagnosis is not None
                 and diagnosis.faults
                 and rescoring.calls_for_search(versions, diagnosis.faults)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,7 +11,7 @@ from repairrl.evidence.steps import StepLog
 from repairrl.runtime import Decision, Episode, Shield, Violation
 from repairrl.runtime.episode import Memory
 from repairrl.runtime.labels import clipped_labels, flattened
-from repairrl.supervisor.readings import Suspicion, inputs_read
+from repairrl.runtime.readings import MISSING
 from repairrl.supervisor.settings import Settings
 from repairrl.variables import State, Window
 
@@ -54,16 +54,21 @@ class Incident:
         """The window, after the `earlier` steps whose commands may still be on their way."""
         return Window(self.window.step, (*self.earlier, *self.window.states))
 
+    @property
+    def is_evidence(self) -> bool:
+        """False if a reading on either side of the step was missing."""
+        return self.statistics is not None or len(self.window.states) > bool(self.window.step)
+
 
 class Track:
     """A step is `observe`, the supervisor's `review`, and `commit`.
 
     `decision` is what the shield allows on the latest observation, or None if there is none to decide on.
-    The supervisor reads `incidents`, `suspicion`, `breaches` and `log` whenever the track is `eventful`.
+    The supervisor reads `incidents`, `breaches` and `log` whenever the track is `eventful`.
     """
 
     STATE = (
-        *("log", "decision", "inputs", "incidents", "suspicion", "events", "eventful", "breaches"),
+        *("log", "decision", "inputs", "incidents", "events", "eventful", "breaches"),
         *("_episode", "_unsure_until", "_judged_step", "_doubted"),
     )
 
@@ -74,7 +79,6 @@ class Track:
         self.decision: Decision | None = None
         self.inputs: Mapping[str, Any] = {}
         self.incidents: list[Incident] = []
-        self.suspicion: Suspicion | None = None
         self.events: Events | None = None
         self.eventful = False
         self.breaches: list[list[str]] = []
@@ -117,7 +121,7 @@ class Track:
     def restart(self) -> None:
         """Forget the episode: the next observation is a first one, and no transition leads to it."""
         self._judged_step, self._doubted = -1, (-1, ())
-        self.decision = self.suspicion = None
+        self.decision = None
         self.incidents = []
         self._unsure_until = 0
         settings = self._settings
@@ -140,12 +144,18 @@ class Track:
         return self._episode.memory
 
     @property
+    def read(self) -> State:
+        """The latest inputs as the shield took them, within their ranges."""
+        layout = self.shield.strategy.checker.layout
+        return layout.unpack(self._episode.observed or 0, layout.inputs.names)
+
+    @property
     def is_ordinary(self) -> bool:
         """Whether its `memory` says all that there is to know, and nobody waits to hear from it."""
         decision = self.decision
         if decision is None or decision.violations or decision.pursuing or decision.stuck:
             return False
-        is_quiet = not (self.incidents or self.suspicion or self.events)
+        is_quiet = not (self.incidents or self.events)
         return is_quiet and self.log.is_trusted and self._episode.is_exact
 
     def take_over(self, memory: Memory, *, judged: bool, unsure_until: int) -> None:
@@ -165,21 +175,22 @@ class Track:
         self.decision = None
         decision = self.decision = self._episode.observe(inputs)
         self.inputs = dict(inputs)
-        if decision.details and decision.missing:
-            self.log.untrusted.update((self.steps, self.steps + 1))
+        if (details := decision.details) and "bounds" in details:
+            self.eventful |= "stuck" in details or "outliers" in details
+            if "missing" in details:
+                self.log.untrusted.update((self.steps, self.steps + 1))
         if decision.violations:
             self._note(decision.violations, complete=False)
         if decision.warnings:
             self.happened().warnings += decision.warnings
             self.eventful = True
-        elif decision.recovering or self.suspicion is not None:
+        elif decision.recovering:
             self.eventful = True
 
     def distrust(self, steps: int = 1) -> None:
         """Learn nothing from the way into the next observations: it may not be a true transition."""
         self._unsure_until = max(self._unsure_until, self.steps + steps)
         self.log.untrusted.update(range(self.steps, self._unsure_until))
-        self.suspicion = None
 
     def lose_past(self) -> None:
         """The steps before this one may not be the true ones, so what remembers them may be wrong too."""
@@ -193,7 +204,7 @@ class Track:
         """These inputs of the latest observation may be false. Only a violation without them is evidence."""
         self._doubted = self.steps, names
         shown = [v for incident in self.incidents if not incident.complete for v in incident.violations]
-        if not shown or not set(names).isdisjoint(inputs_read(self.shield, shown)):
+        if not shown or not set(names).isdisjoint(_inputs_read(self.shield, shown)):
             self.incidents = [incident for incident in self.incidents if incident.complete]
             self.distrust()
 
@@ -267,7 +278,12 @@ class Track:
         if shown := tuple(violation for violation in violations if not violation.echo):
             window, earlier = self.window(), self.past().states[: -3 if complete else -2]
             if not complete:
-                window = Window(step, (*window.states[-2:], shown[0].window.states[-1]))
+                marks = {MISSING + name: True for name in (self.decision.missing if self.decision else ())}
+                window = Window(step, (*window.states[-2:], {**shown[0].window.states[-1], **marks}))
+            # Under exact sensors, only the steps since the last missing reading are evidence.
+            whole = _since_gap((*earlier, *window.states)) if not self.shield.sensors else None
+            if whole is not None:
+                window, earlier = Window(step, whole[-3:]), whole[:-3]
             self.incidents.append(Incident(shown, window, self.version, complete, self, None, earlier))
             self.eventful = True
 
@@ -281,3 +297,16 @@ class Track:
             patience=settings.patience,
             warn_after=settings.warn_after,
         )
+
+
+def _since_gap(states: tuple[State, ...]) -> tuple[State, ...] | None:
+    """The states after the last with a missing reading. None if there is no such state."""
+    gaps = [at for at, state in enumerate(states) if any(name.startswith(MISSING) for name in state)]
+    return states[gaps[-1] + 1 :] if gaps else None
+
+
+def _inputs_read(shield: Shield, violations: Iterable[Violation]) -> set[str]:
+    """What these assumptions read, directly or through their memory of the past."""
+    checks = shield.strategy.checker.checks
+    involved = [checks[name] for v in violations for name in (v.name, *checks[v.name].needs)]
+    return {name for check in involved for name in (*check.reads, *check.reads_next)}

@@ -140,4 +140,4 @@ class Versions:
             self.lead(track)
             if history.swaps[-1].kind == "rollback":
                 # To repair the latest step at once would undo what the user asked for.
-                track.incidents, track.suspicion = [], None
+                track.incidents = []

@@ -1,176 +1,123 @@
-"""Keeps wrong readings from becoming repairs, and withdraws the repairs that they did become."""
+"""Undoes the repairs that wrong readings have caused, and reports the readings that are set aside."""
 
 from __future__ import annotations
 
 import logging
-from collections import Counter
 from collections.abc import Sequence
 
+from repairrl.evidence.sensors import Blame
 from repairrl.supervisor import messages
 from repairrl.supervisor.backlog import Backlog
 from repairrl.supervisor.journal.history import Entry
-from repairrl.supervisor.readings import (
-    Correction,
-    Sensors,
-    Suspicion,
-    hidden_noise,
-    inputs_read,
-    latest_runs,
-)
 from repairrl.supervisor.track import Incident, Track
 from repairrl.supervisor.versions import Versions
-from repairrl.variables import Value, Window
+from repairrl.variables import State, Window
 
 logger = logging.getLogger(__name__)
 
 # Wrong readings that withdraw nothing are journalled until there are so many, and are then only logged.
 MOST_JOURNALLED = 100
-# Noise on a quarter of the steps strikes so many uses of one action in a row once in 65,000 times.
-LONGEST_STREAK = 8
 
 
 class Withdrawals:
-    STATE = ("_sensors", "_tally", "_streaks")
+    STATE = ("_tally",)
 
     def __init__(self, versions: Versions, backlog: Backlog) -> None:
-        self._versions, self._backlog = versions, backlog
-        self._history = versions.archive.history
-        self._sensors = Sensors(self._history.doubted)
-        self._tally = messages.Tally()
-        self._streaks: Counter[tuple[Value, ...]] = Counter()
-
-    def holds_back(self, track: Track, incident: Incident) -> bool:
-        """Watch whether a violation was a wrong reading. True if its repair is to wait for the answer."""
-        if incident.complete:
-            return False
-        if track.suspicion is not None:
-            return track.suspicion.holds_back(incident.window)
-        horizon = self._sensors.horizon(self._versions.now())
-        if horizon == 0 or self._follows_the_action(track):
-            self._sensors.forget()
-            self._streaks.clear()
-            return False
-        names = inputs_read(track.shield, incident.violations)
-        track.suspicion = Suspicion(track.shield, incident.window, names, horizon)
-        track.suspicion.postponed = self._sensors.doubts(names)
-        return track.suspicion.postponed
-
-    def _follows_the_action(self, track: Track) -> bool:
-        """Whether the last action has broken an assumption time after time, which noise does not do."""
-        log, strategy = track.log, track.shield.strategy
-        if not log.states:
-            return False
-        mask = strategy.checker.layout.mask(strategy.outputs.names)
-        action, first = (
-            tuple(track.window().states[-1][n] for n in strategy.outputs.names),
-            track.steps - len(log.states),
+        self._versions, self._backlog, self._tally = versions, backlog, messages.Tally()
+        self._history, self._layout = (
+            versions.archive.history,
+            versions.archive.shield(0).strategy.checker.layout,
         )
-        following = enumerate(log.states[:-1], start=first + 1)
-        if any(not (state ^ log.states[-1]) & mask and step not in log.refused for step, state in following):
-            self._streaks[action] = 0
-        elif first > 0:  # Otherwise the action may have gone well at the end of the episode before.
-            self._streaks[action] += 1
-        return self._streaks[action] >= LONGEST_STREAK
 
-    def end_episode(self, track: Track) -> None:
-        if track.suspicion is not None and track.suspicion.postponed:
-            self._sensors.unresolved()
+    def report(self, track: Track) -> None:
+        """Say what the version in force has set aside of a track's latest readings."""
+        details = track.decision and track.decision.details
+        for name in details.get("stuck", ()) if details else ():
+            track.happened().warnings.append(warning := messages.stuck(name))
+            if count := self._tally.add(warning):
+                logger.warning("%s (step %d, %d so far)", warning, track.steps, count)
+        if details and (names := tuple(details.get("outliers", ()))):
+            track.happened().wrong_reading = True
+            self._note(
+                messages.outlier(track.steps, {name: track.flat(track.inputs)[name] for name in names}), names
+            )
 
-    def weigh(self, tracks: Sequence[Track]) -> None:
-        """See what the latest observations say of the violations before them."""
+    def _note(self, explanation: str, names: tuple[str, ...]) -> None:
+        if count := self._tally.add("wrong reading"):
+            logger.warning("%s (%d so far)", explanation, count)
+        if sum(entry.kind == "wrong_reading" for entry in self._history.entries) < MOST_JOURNALLED:
+            self._versions.note("wrong_reading", explanation=explanation, names=names)
+
+    def act_on(self, blame: Blame, reporter: Track) -> None:
+        """Withdraw the repairs for steps that a sensor explains. One-off errors are then forgotten."""
+        versions, corrections = self._versions, blame.cleaned.corrections
+        versions.retries.forgive(lambda window: self._is_misread(window, blame))
+        if (pending := self._backlog.pending) and any(
+            self.explains(each, blame) for each in pending.incidents
+        ):
+            self._backlog.abandon()
+        undone = (
+            [] if versions.shield.sensors else self._history.swaps_since(lambda w: self._is_misread(w, blame))
+        )
+        is_once = not blame.faults and not versions.shield.sensors
+        if not (undone or is_once):
+            return
+        steps = {w.step - back for entry in undone for w in entry.windows for back in (0, 1)}
+        (step, read), truth = max(corrections.items(), key=lambda item: item[0][0] in steps)
+        as_read, likely = (self._layout.unpack(each, self._layout.inputs.names) for each in (read, truth))
+        names = tuple(name for name in as_read if as_read[name] != likely[name])
+        why = messages.wrong_reading(
+            step, *({name: each[name] for name in names} for each in (as_read, likely))
+        )
+        reporter = next(
+            (track for track in versions.tracks if self._is_misread(track.window(), blame)), reporter
+        )
+        reporter.happened().wrong_reading = True
+        if is_once:
+            self._forget(blame)
+        if not undone:
+            self._note(why, names)
+            return
+        windows = [window for entry in undone for window in entry.windows]
+        wrong = tuple(window for window in windows if self._is_misread(window, blame))
+        back = {"version": undone[0].parent, "parent": versions.version}
+        versions.record(Entry(kind="withdrawal", windows=wrong, names=names, explanation=why, **back))  # type: ignore[arg-type]
+        reporter.happened().withdrawn = True
+        logger.warning("%s The repair is withdrawn: version %d is in force.", why, versions.version)
+        # Real violations that were repaired with it wait again.
+        self._backlog.waiting += [Incident((), w, None, False) for w in windows if w not in wrong and is_once]
+
+    def _forget(self, blame: Blame) -> None:
+        """Put the truth in the place of the wrong readings, in the evidence and in each episode's past."""
         versions = self._versions
-        wrong: list[tuple[Track, Suspicion, Correction]] = []
-        for track in tracks:
-            suspicion = track.suspicion
-            if suspicion is None or track.decision is None or track.steps == suspicion.window.step:
-                continue
-            if correction := suspicion.advance(track.window().states[-1], track.inputs):
-                track.log.untrusted.update(range(correction.steps.start, track.steps + 1))
-                wrong.append((track, suspicion, correction))
-            elif not suspicion.expired:
-                continue
-            elif suspicion.inconclusive and suspicion.postponed:
-                self._sensors.unresolved()
-            else:
-                self._sensors.confirmed(suspicion, versions.now())
-                if suspicion.postponed:
-                    self._backlog.waiting.append(Incident((), suspicion.window, None, False, track))
-            track.suspicion = None
-        for track, _, correction in wrong:
-            versions.absorb(track)
-            versions.lead(track, correction.window)
-        forgotten = [versions.as_evidence(suspicion.window) for _, suspicion, _ in wrong]
-        for track, suspicion, correction in wrong:
-            self._forget(track, suspicion, correction, forgotten)
-
-    def withdraws_noise(self, track: Track) -> bool:
-        """Before yet another repair: withdraw those in force if they only admit a noisy sensor."""
-        versions, lineage = self._versions, self._history.lineage()
-        if len(lineage) < 2:
-            return False
-        corrections, span = hidden_noise(
-            versions.archive.shield(0), latest_runs(versions.evidence.experience)
-        )
-        misread = {name for correction in corrections for name in correction.read}
-        if not (names := misread - self._history.drifted_sensors):
-            return False
-        self._sensors.misread_all(corrections, span, versions.now())
-        self._blame_sensor(track, sorted(names), [window for entry in lineage for window in entry.windows])
-        return True
-
-    def _forget(
-        self, track: Track, suspicion: Suspicion, correction: Correction, forgotten: Sequence[Window]
-    ) -> None:
-        """Undo whatever a wrong reading caused. Real violations that were repaired with it wait again."""
-        versions, backlog, sensors = self._versions, self._backlog, self._sensors
-        window, now = versions.as_evidence(suspicion.window), versions.now()
-        had_drifted = sensors.drifted(now)
-        sensors.misread(correction, now)
-        track.happened().wrong_reading = True
-        versions.retries.forgive(window)
-        if backlog.pending is not None and window in backlog.pending.windows:
-            backlog.abandon()
-        backlog.waiting = [
-            each for each in backlog.waiting if versions.as_evidence(each.window) not in forgotten
+        versions.evidence.trail.correct(blame.cleaned.stretches)
+        self._backlog.waiting = [
+            each for each in self._backlog.waiting if not self._is_misread(each.window, blame)
         ]
-        names, explanation = tuple(correction.read), messages.wrong_reading(correction)
-        if undone := [] if suspicion.postponed else self._withdraw(track, window, names, explanation):
-            backlog.waiting += [Incident((), each, None, False) for each in undone if each not in forgotten]
-        else:
-            if count := self._tally.add("wrong reading"):
-                logger.warning("%s (%d so far)", explanation, count)
-            journalled = sum(entry.kind == "wrong_reading" for entry in self._history.entries)
-            if not had_drifted and journalled < MOST_JOURNALLED:
-                versions.note("wrong_reading", explanation=explanation, windows=(window,), names=names)
-        if sensors.drifted(now) and (unknown := set(names) - self._history.drifted_sensors):
-            suspects = [versions.as_evidence(each) for each in sensors.believed_lately(unknown)]
-            self._blame_sensor(track, sorted(unknown), suspects)
+        for track in versions.tracks:
+            if (corrected := self._corrected(past := track.window(), blame)) != past:
+                track.log.untrusted.add(track.steps)
+                versions.lead(track, corrected)
 
-    def _blame_sensor(self, track: Track, names: Sequence[str], suspects: Sequence[Window]) -> None:
-        """Say that a sensor has drifted. What it showed lately may have been noise: real drift will recur."""
-        warning = messages.drifted_sensor(names)
-        logger.warning("%s", warning)
-        track.happened().warnings.append(warning)
-        self._versions.note("sensor_drift", explanation=warning, names=tuple(names))
-        if any(self._withdraw(track, window, tuple(names), messages.NOISE) for window in suspects):
-            self._backlog.clear()
-            for each in self._versions.tracks:
-                # Its latest readings were only ever checked against the repairs for the noise.
-                each.incidents = []
-                each.distrust(3)
+    def explains(self, incident: Incident, blame: Blame) -> bool:
+        return self._is_misread(incident.window, blame)
 
-    def _withdraw(
-        self, track: Track, window: Window, names: tuple[str, ...], explanation: str
-    ) -> list[Window]:
-        """Withdraw the latest swap that this window caused, and all since. Gives the windows behind them."""
-        versions = self._versions
-        with versions.exclusive():
-            undone = self._history.swaps_since(window)
-            if not undone:
-                return []
-            back = {"kind": "withdrawal", "version": undone[0].parent, "parent": versions.version}
-            why = {"windows": (window,), "names": names, "explanation": explanation}
-            versions.record(Entry.model_validate({**back, **why}))
-        track.happened().withdrawn = True
-        logger.warning("%s The repair is withdrawn: version %d is in force.", explanation, versions.version)
-        return [each for entry in undone for each in entry.windows]
+    def _truths(self, window: Window, blame: Blame) -> Sequence[int | None]:
+        numbered = enumerate(window.states, window.step + 1 - len(window.states))
+        return [
+            blame.cleaned.corrections.get((step, self._layout.inputs.pack(state))) for step, state in numbered
+        ]
+
+    def _is_misread(self, window: Window, blame: Blame) -> bool:
+        return any(truth is not None for truth in self._truths(window, blame)[-2:])
+
+    def _corrected(self, window: Window, blame: Blame) -> Window:
+        """From the first wrong reading on, the memory of the past is worked out anew."""
+        declared, states, is_changed = self._versions.evidence.keys.variables, list[State](), False
+        for state, truth in zip(window.states, self._truths(window, blame), strict=True):
+            is_changed |= truth is not None
+            kept = {name: value for name, value in state.items() if name in declared or not is_changed}
+            states.append(
+                kept if truth is None else kept | self._layout.unpack(truth, self._layout.inputs.names)
+            )
+        return Window(window.step, tuple(states))

@@ -158,7 +158,6 @@ class Boundary:
             return start
         guard, track = self._guard, self._guard.track
         start.labels = start.labels or guard.label(start.observation, start.info)
-        suspicion = track.suspicion
         track.distrust()
         guard.see(start.observation, start.info, start.labels)
         if was_reset is False:
@@ -167,7 +166,7 @@ class Boundary:
         both = _fits(onward) and _fits(anew)
         restarts = expected is Upcoming.LIKELY_RESET if _fits(onward) == _fits(anew) else _fits(anew)
         if restarts:
-            track.decision, track.suspicion = None, suspicion
+            track.decision = None
             for warning in onward.warnings:  # They are about a step that was never taken.
                 track.happened().warnings.remove(warning)
             start.certain = _fits(anew) and not both

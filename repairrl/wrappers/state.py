@@ -17,7 +17,6 @@ from repairrl.evidence.steps import Trial
 from repairrl.migrations.wrappers import KIND
 from repairrl.runtime import Decision, Episode, Shield, Violation
 from repairrl.supervisor.journal.history import Entry, Record, Sighting
-from repairrl.supervisor.readings import Suspicion
 from repairrl.supervisor.track import Events, Incident, Track
 from repairrl.variables import Window
 from repairrl.wrappers.guard import Upcoming
@@ -32,7 +31,6 @@ _VALUES: dict[str, Any] = {
     "decision": Decision,
     "events": Events,
     "incident": Incident,
-    "suspicion": Suspicion,
     "trial": Trial,
     "upcoming": Upcoming,
     "input error": errors.InputError,
@@ -70,7 +68,7 @@ class Codec:
                 return {"name": value.name}
             case Exception():
                 return {"message": str(value)}
-            case Suspicion() | Trial():
+            case Trial():
                 return self.state(value)
         found = {field.name: getattr(value, field.name) for field in fields(value)}
         if found.get("track") is not None:
@@ -102,7 +100,7 @@ class Codec:
         return self._done[id(data)][1]
 
     def _value(self, kind: Any, given: dict[str, Any]) -> Any:
-        if kind in (Suspicion, Trial):
+        if kind is Trial:
             return self.restore(object.__new__(kind), given)
         given = given if kind is Shield else self._live(given)
         if kind in (Shield, Episode):

@@ -33,10 +33,16 @@ def test_a_pickle_goes_on_as_it_would_have(name, expected):
 
 
 @pytest.mark.parametrize("method", ["symbolic"])
-@pytest.mark.parametrize(("name", "event"), [("on_trial", "restored"), ("suspicious", "wrong_reading")])
-def test_a_wrapper_ends_what_it_had_begun(name, event, expected):
-    assert any(event in step[2] for step in expected[name])
-    assert worlds.events_of(load(name), 60) == expected[name]
+def test_a_wrapper_ends_the_trial_that_it_had_begun(expected):
+    assert any("restored" in step[2] for step in expected["on_trial"])
+    assert worlds.events_of(load("on_trial"), 60) == expected["on_trial"]
+
+
+@pytest.mark.parametrize("method", ["symbolic"])
+def test_a_wrapper_withdraws_the_repair_of_a_reading_that_it_had_just_taken(expected):
+    events = worlds.events_of(env := load("suspicious"), 60)
+    assert any("withdrawn" in step[2] for step in events[:12])
+    assert env.version == expected["suspicious"][-1][3] == 0
 
 
 @pytest.mark.parametrize("method", ON_MODELS)

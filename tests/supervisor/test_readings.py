@@ -30,40 +30,29 @@ def test_it_is_forgotten_as_evidence():
     assert [change.name for repair in plant.env.repairs for change in repair.changes] == ["rises"]
 
 
-def test_a_sensor_that_was_wrong_once_costs_no_second_search_even_after_a_restart(tmp_path):
+def test_a_second_wrong_reading_is_planned_for_even_after_a_restart(tmp_path):
     first = Plant(journal=tmp_path)
     first.step(STAY, error=2)
     first.step(STAY)
-    for plant in (first, Plant(journal=tmp_path)):
-        plant.rock(200)
-        report = plant.step(STAY, error=-4)
-        assert (report["violations"], report["repairing"], report["repair_failed"]) == (
-            ["stays"],
-            True,
-            False,
-        )
-        assert plant.step(STAY)["wrong_reading"]
-    assert plant.kinds == ["repair", "withdrawal", "wrong_reading", "wrong_reading"]
+    plant = Plant(journal=tmp_path)
+    plant.step(STAY, error=-4)
+    assert "sensor for level has drifted" in plant.step(STAY)["warnings"][0]
+    assert "// @outliers\nenv Int(0..20) level;" in plant.env.specification.text
+    plant.rock(10)
+    report = plant.step(STAY, error=8)
+    assert (report["wrong_reading"], report["violations"], report["bounds"]) == (
+        True,
+        [],
+        {"level": (plant.vat.level,) * 2},
+    )
+    assert plant.kinds == [*["repair", "withdrawal"] * 2, "repair", "sensor_drift", "wrong_reading"]
 
 
-def test_real_drift_after_a_wrong_reading_is_repaired_one_step_late_and_then_at_once():
+def test_real_drift_after_a_wrong_reading_is_repaired_at_once():
     plant = Plant()
     plant.step(STAY, error=2)
-    plant.rock(200)
-    assert [plant.step(action, flows=SURGE)["repaired"] for action in (UP, STAY)] == [False, True]
-    plant.step(STAY)
-    assert plant.step(DOWN, flows=(-2, 0, 2))["repaired"]
-
-
-def test_drift_that_ends_every_episode_is_believed_the_second_time():
-    plant = Plant()
-    plant.step(STAY, error=2)
-    plant.step(STAY)
-    repaired = []
-    for _ in range(2):
-        plant.env.reset()
-        repaired.append(plant.step(UP, flows=SURGE)["repaired"])
-    assert repaired == [False, True]
+    plant.rock(20)
+    assert plant.step(UP, flows=SURGE)["repaired"] and not plant.env.shield.sensors
 
 
 def test_a_violation_on_one_side_only_is_no_wrong_reading():
@@ -81,8 +70,8 @@ def test_a_wrong_first_observation_is_withdrawn_too():
 def test_another_copys_real_drift_survives_the_withdrawal():
     plant = Plant("vector", copies=2)
     plant.vats[1].flows = SURGE
-    plant.step(UP, error=-3)
-    assert plant.step(STAY)["withdrawn"]
+    plant.step(UP, error=-8)
+    assert any(plant.step(STAY)["withdrawn"] for _ in range(5))
     (repair,) = plant.env.repairs
     assert [violation.values["next(level)"] for violation in repair.violations] == [12]
     assert "level - " not in repair.changes[0].after
@@ -107,24 +96,23 @@ def test_failed_repairs_of_wrong_readings_do_not_put_off_a_real_one(monkeypatch,
             plant.step(UP, error=error)
             plant.step(DOWN)
             plant.rock(200)
-            plant.step(UP, error=-3)  # Doubted, and never settled: the sensor is trusted again.
-            plant.vat.error = 0
-            plant.env.reset()
     assert len(plant.env.failures) == 2
-    assert plant.step(UP, flows=SURGE)["repaired"]
+    assert any(plant.step(action, flows=SURGE)["repaired"] for action in (UP, STAY, STAY))
 
 
 @pytest.mark.parametrize("first", [[], [1, -1, 0, 0]], ids=["lone", "burst"])
 def test_lasting_noise_is_called_a_drifted_sensor_and_real_drift_still_gets_through(first, tmp_path):
     plant, rng = Plant(journal=tmp_path), random.Random(0)
-    errors = first + [rng.choice([-1, 1]) * (rng.random() < 0.1) for _ in range(3000)]
+    errors = first + [rng.choice([-1, 1]) * (rng.random() < 0.1) for _ in range(600)]
     reports = [plant.step((UP, DOWN)[step % 2], error=error) for step, error in enumerate(errors)]
     (warning,) = [warning for report in reports for warning in report["warnings"]]
     assert "sensor for level has drifted" in warning
-    assert plant.env.version == 0
-    assert len(plant.kinds) < 25
-    plant.step(UP, flows=SURGE)
-    assert any(plant.step(STAY)["repaired"] for _ in range(13))
+    assert [(sensor.name, 1 <= sensor.noise <= 2) for sensor in plant.env.shield.sensors] == [("level", True)]
+    assert plant.env.version < 8
+    assert reports[-1]["bounds"]["level"][0] <= plant.vat.level <= reports[-1]["bounds"]["level"][1]
+    levels = [plant.step(action, flows=SURGE) and plant.vat.level for action in [UP, DOWN, UP, STAY] * 30]
+    assert 16 <= max(levels[60:]) <= 17
+    assert not all(fault.in_sensor for fault in plant.env.repairs[-1].faults)
 
 
 def test_a_world_that_acts_late_is_not_taken_for_noise_for_ever():
@@ -134,21 +122,6 @@ def test_a_world_that_acts_late_is_not_taken_for_noise_for_ever():
         report = plant.step(action, flows=(last - 1,) * 3)
         last = report["executed"]
     assert plant.env.version > 0
-
-
-def test_a_reading_that_could_be_either_is_excused_as_often_as_the_sensor_has_been_wrong():
-    """The level may rise by one or two, so one step of three may be a reading that is one too high."""
-    plant = Plant()
-    plant.step(UP, flows=SURGE)
-    plant.step(DOWN)
-    plant.step(STAY, error=-3)
-    plant.step(STAY)
-    repaired = []
-    for _ in range(2):
-        plant.env.reset()
-        plant.step(STAY)
-        repaired.append(any([plant.step(UP, flows=(0, 0, flow))["repaired"] for flow in (3, 1)]))  # noqa: C419
-    assert repaired == [False, True]
 
 
 def test_a_stronger_tap_that_is_only_ever_opened_and_shut_in_turn_is_repaired_in_the_end():

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import dropwhile, takewhile
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
@@ -163,16 +164,10 @@ class History:
                 kept.append(entry)
         return kept
 
-    def swaps_since(self, window: Window) -> list[Entry]:
-        """The repair or relapse that this window caused and those after it, if nothing else came since."""
-        latest: list[Entry] = []
-        for entry in reversed(self.swaps):
-            if entry.kind not in ("repair", "relapse"):
-                break
-            latest.insert(0, entry)
-            if window in entry.windows:
-                return latest
-        return []
+    def swaps_since(self, is_cause: Callable[[Window], bool]) -> list[Entry]:
+        """The first repair or relapse that such a window caused and the later ones, if no other swap came."""
+        latest = [*takewhile(lambda entry: entry.kind in ("repair", "relapse"), reversed(self.swaps))]
+        return [*dropwhile(lambda entry: not any(map(is_cause, entry.windows)), reversed(latest))]
 
     @property
     def left_by_return(self) -> int | None:
@@ -194,18 +189,10 @@ class History:
         return count
 
     @property
-    def doubted(self) -> tuple[str, ...]:
-        """The variables of the latest wrong reading, unless a real violation has come since."""
-        for entry in reversed(self.entries):
-            if entry.kind in ("withdrawal", "wrong_reading", "sensor_drift"):
-                return entry.names
-            if entry.violations:
-                break
-        return ()
-
-    @property
-    def drifted_sensors(self) -> set[str]:
-        return {name for entry in self.entries if entry.kind == "sensor_drift" for name in entry.names}
+    def doubted(self) -> set[str]:
+        """The inputs that have had a wrong reading."""
+        misread = (entry for entry in self.entries if entry.kind in ("withdrawal", "wrong_reading"))
+        return {name for entry in misread for name in entry.names}
 
     @property
     def repairs(self) -> tuple[Report, ...]:
