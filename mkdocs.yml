@@ -18,6 +18,7 @@ nav:
       - risk.md
       - wrappers.md
       - live-repair.md
+      - sensors.md
       - shields.md
       - repair.md
       - journal.md

@@ -17,6 +17,7 @@ import repairrl
 from benchmarks.common import argument_parser
 from benchmarks.drift.plants import Plant
 from benchmarks.drift.play import ARMS, Case, play
+from benchmarks.drift.plot import plot
 from benchmarks.drift.report import Runs, judge, report
 from benchmarks.drift.shields import original_shield, specification
 
@@ -91,4 +92,9 @@ def main() -> None:
     arms = tuple(arm for arm in ARMS if arm != "repair" or not given.baselines)
     with ProcessPoolExecutor(given.jobs) as pool:
         results = list(tqdm(pool.map(partial(run, given.out, arms), cases), total=len(cases), disable=None))
+    if not given.baselines:
+        plot(
+            list(zip(cases, results, strict=True)),
+            given.out / ("sensors.png" if given.sensors else "drift.png"),
+        )
     return report(list(zip(cases, results, strict=True)), "static" if given.baselines else "repair")

@@ -73,7 +73,7 @@ class Moves:
             return together
         found = {} if self._checker.on_inputs(step) else {step & self._inputs: 0.0}
         for axis in self._axes.values():
-            found |= axis.field & fields and self._listed(step, axis.field, moves) or {}
+            found |= (axis.field & fields and self._listed(step, axis.field, moves)) or {}
         return found
 
     def _listed(self, step: int, fields: int, moves: tuple[Move, ...]) -> Successors | None:

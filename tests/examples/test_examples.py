@@ -63,3 +63,9 @@ def test_the_tutorial_runs_and_prints_what_it_says(tmp_path, monkeypatch, capsys
         elif language == "spectra":
             assert any(body in path.read_text() for path in EXAMPLES.glob("*.spectra"))
     assert {"python", "text", "spectra"} <= {language for language, _ in blocks}
+
+
+def test_noisy_tank(example, tmp_path):
+    output = example("noisy_tank.py", "tank.png")
+    assert "between 15 and 45" in output and "outside its bounds on 0 steps" in output
+    assert (tmp_path / "tank.png").exists()
