@@ -86,7 +86,7 @@ class Corridors:
     def _options(self, befores: Befores) -> Iterator[set[Befores]]:
         """For each reading, the sets that the shield can choose among."""
         for states in self._sets(befores):
-            choices, winning = self._tracker.common(self._tracker.answers(states))
+            choices, winning = self._tracker.common(each for _, each in self._tracker.answers(states))
             yield {following for _, following in self._moves(states, choices if winning else NONE)}
 
     def _solved(self, root: Befores) -> bool:

@@ -76,7 +76,7 @@ class Episode(RecentStates):
         super().__init__(strategy.checker)
         self._pack, self._everything = strategy.checker.layout.inputs.pack, strategy.checker.layout.everything
         self._filter = strategy.filter if isinstance(strategy.filter, FilterWithMemory) else None
-        self._known = strategy.known
+        self._known, self._has_sensors = strategy.known, bool(shield.tables.monitor.sensors)
         self._clocks = Clocks(shield.tables.goals, patience, warn_after)
         self._efforts: Clocks | None = None  # They time the goals that a repair gave up.
         if patience is not None and isinstance(strategy, RepairedStrategy):
@@ -184,9 +184,13 @@ class Episode(RecentStates):
         """
         # If the labels are refused, no earlier decision may pass for this step's.
         self._allowed = self.observed = None
-        if self._tracking is not None:
-            self._tracking.reading = None
-            return self._track(self._tracking, self._strategy.tracker.reader.read(inputs))
+        if (tracking := self._tracking) is not None:
+            tracking.reading = None
+            reading = tracking.read(inputs)
+            if self.steps >= self._clocks.alarm or (seen := tracking.observe_interval(reading)) is None:
+                return self._track(tracking, reading)
+            self._allowed, self.observed = seen[0], self._before | reading
+            return seen[1]
         try:
             step = self._before | self._pack(inputs)
         except InputError:
@@ -295,8 +299,9 @@ class Episode(RecentStates):
         if self._efforts is not None and isinstance(strategy, RepairedStrategy):
             self._efforts.record(strategy.efforts_met(state), self.steps)
         self._allowed = self.observed = None
-        self._advance(state)
-        if not strategy.tables.monitor.sensors and (known := tracking.known) is not None:
+        _, older, old = self.states
+        self.states, self._before, self.steps = (older, old, state), state << self._width, self.steps + 1
+        if not self._has_sensors and (known := tracking.known) is not None:
             self._tracking, self.states, self._before = None, (*self.states[:2], known >> self._width), known
         return self._broken(steps, allowed) if steps else ()
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from repairrl.runtime.checker import Checker, Finding
 from repairrl.runtime.memo import remember
-from repairrl.runtime.readings import Reader
+from repairrl.runtime.readings import Axis, Reader
 from repairrl.runtime.tables import Check
 from repairrl.variables import Sensor
 
@@ -113,6 +113,7 @@ class Estimator:
         )
         self._may_end = checker.dynamics is not None and checker.dynamics.may_end
         self._following: dict[tuple[int, bool], dict[int, Steps | None]] = {}
+        self._alternatives: dict[tuple[int, int], list[int]] = {}
         self._sets: dict[tuple[frozenset[int], int, int], StateSet] = {}
         self._alike: dict[tuple[frozenset[int], frozenset[int]], StateSet] = {}
         self._cached = 0
@@ -193,6 +194,18 @@ class Estimator:
             self._sets[key] = known
         return known
 
+    def successors(self, step: int) -> Steps | None:
+        """The step with each lawful value of the noisy fields. None if those are many, or some are last."""
+        steps = self._listed(step, self.reader.noisy, False)
+        return None if self._may_end and self._listed(step, self.reader.noisy, True) != steps else steps
+
+    def sole_axis(self) -> Axis | None:
+        """The only input that errs, if it has noise, never sticks, and is not kept from the state before."""
+        erring = [axis for axis in self.reader.axes if axis.sensor in self.checker.tables.sensors]
+        if len(erring) != 1 or self._sticking or erring[0].field << self._width & self._kept:
+            return None
+        return erring[0] if 0 < 2 * erring[0].reach < MOST_STATES else None
+
     def _count(self, states: int) -> None:
         self._cached += states
         if self._cached > _MOST_CACHED:
@@ -222,11 +235,15 @@ class Estimator:
     def _listed(self, step: int, free: int, ongoing: bool) -> Steps | None:
         """The step with each lawful value of the `free` fields. None if they are many, or not listed."""
         checker, memo = self.checker, self._following.setdefault((free, ongoing), {})
-        found = [*islice(checker.alternatives(step, free), _MOST_LISTED + 1)]
+        if (found := self._alternatives.get(key := (step & checker.assumed_bits, free))) is None:
+            found = [*islice(checker.alternatives(step, free), _MOST_LISTED + 1)]
+            remember(self._alternatives, key, found, _MOST_LISTED)
         is_unlisted = not found and checker.dynamics is not None and not checker.on_inputs(step)
+        if is_unlisted or len(found) > _MOST_LISTED:
+            return remember(memo, step, None)
         every = (step | bits for bits in found)
         steps = {each & self._kept: each for each in every if not (ongoing and self._ends(each))}
-        return remember(memo, step, None if is_unlisted or len(found) > _MOST_LISTED else steps)
+        return remember(memo, step, steps)
 
     def _ends(self, step: int) -> bool:
         dynamics = self.checker.dynamics

@@ -14,6 +14,7 @@ from repairrl.runtime.decision import Decision, with_details
 from repairrl.runtime.diagrams import ANY, NONE, Choices
 from repairrl.runtime.estimator import Estimate, Estimator, StateSet
 from repairrl.runtime.filter import FilterWithMemory
+from repairrl.runtime.intervals import Intervals
 from repairrl.runtime.memo import remember
 
 if TYPE_CHECKING:
@@ -37,6 +38,8 @@ class Tracker:
         self._shared: dict[tuple[Choices, bool], ActionSet] = {}
         is_promised = not tables.uniform and not strategy.best_effort
         self.looks_ahead = bool(self.reader.noisy) and is_promised
+        axis = None if isinstance(strategy.filter, FilterWithMemory) else self.estimator.sole_axis()
+        self.intervals = axis and Intervals(self, axis)
 
     @cached_property
     def corridors(self) -> Corridors:
@@ -45,15 +48,15 @@ class Tracker:
     def answers(self, states: StateSet) -> Answers:
         """Under a filter with no memory."""
         if (known := states.notes.get("answers")) is None:
-            memo, decide, known = self._answers, self._strategy.decide, []
-            for key, step in states.acting.items():
-                if (found := memo.get(key)) is None:
-                    found = step, decide(step)
-                    if states.lawful:
-                        remember(memo, key, found)
-                known.append(found)
+            get, pairs = self._answers.get, states.acting.items()
+            known = [get(key) or self.answer(key, step, states.lawful) for key, step in pairs]
             states.notes["answers"] = known
         return known
+
+    def answer(self, key: int, step: int, lawful: bool = True) -> tuple[int, ActionSet]:
+        """A lawful step's answer serves every step with the same key in a set."""
+        found = step, self._strategy.decide(step)
+        return remember(self._answers, key, found) if lawful else found
 
     def decide(self, estimate: Estimate) -> ActionSet:
         """Under a filter with no memory."""
@@ -74,28 +77,31 @@ class Tracker:
         ]
         return answers, [each[:2] for each in seen], own.worst([each[2] for each in seen])
 
-    def common(self, answers: Answers) -> tuple[Choices, bool]:
+    def common(self, answers: Iterable[ActionSet]) -> tuple[Choices, bool]:
         """The outputs that all these answers allow, and whether all are winning."""
-        distinct = {allowed for _, allowed in answers}
+        distinct = set(answers)
         choices = reduce(self._diagrams.both, (self.outputs(each.choices) for each in distinct), ANY)
         return choices, choices is not NONE and all(each.decision.in_winning_region for each in distinct)
 
     def joined(self, estimate: Estimate, answers: Answers) -> ActionSet:
-        choices, winning = (NONE, False) if estimate.is_lost else self.common(answers)
+        choices, winning = (NONE, False) if estimate.is_lost else self.common(each for _, each in answers)
         if winning and self.looks_ahead:
             ahead = self.corridors.allowed(estimate.states, choices)
             choices, winning = (choices, False) if ahead is NONE else (ahead, True)
         if choices is NONE and not estimate.missing and not estimate.is_lost:
             choices = self._likeliest_first(estimate, answers)
+        decision = with_details(self.shared(choices, winning).decision, self._details(estimate))
+        return ActionSet(self._strategy.outputs, decision, choices, NONE, ())
+
+    def shared(self, choices: Choices, winning: bool) -> ActionSet:
+        """The answer with these choices, and no details."""
         if (allowed := self._shared.get((choices, winning))) is None:
             outputs, stuck = self._strategy.outputs, choices is NONE
             decision = Decision(outputs.mask(choices), winning, not winning and not stuck, stuck)
             allowed = remember(
                 self._shared, (choices, winning), ActionSet(outputs, decision, choices, NONE, ())
             )
-        return ActionSet(
-            allowed.outputs, with_details(allowed.decision, self._details(estimate)), choices, NONE, ()
-        )
+        return allowed
 
     def _details(self, estimate: Estimate) -> dict[str, Any]:
         reader, fields = self.reader, self._erring | estimate.unread

@@ -10,6 +10,7 @@ from typing import Any
 from repairrl.runtime.actions import ActionSet
 from repairrl.runtime.estimator import Estimate, Possible
 from repairrl.runtime.filter import FilterWithMemory
+from repairrl.runtime.intervals import Interval, Observed
 from repairrl.runtime.monitor import packed_states
 from repairrl.runtime.readings import MISSING
 from repairrl.runtime.strategy import Strategy
@@ -21,20 +22,54 @@ LONGEST_PAST = 64
 
 
 class Tracking:
-    """`history` has the latest completed states as they were read, each with the fields that were missing."""
+    """`history` has the latest completed states as they were read, each with the fields that were missing.
 
-    estimate: Estimate
+    While the possible states are an interval, `possible` and `estimate` are worked out only if asked for.
+    """
+
+    _possible: Possible | None
+    _interval: Interval | None
+    _observed: Observed | None
 
     def __init__(
         self, strategy: Strategy, possible: Possible, history: Iterable[tuple[int, int]] = ()
     ) -> None:
-        self._strategy, self._tracker, self.possible = strategy, strategy.tracker, possible
+        self._strategy, self._tracker = strategy, strategy.tracker
         self._estimator, self._layout = strategy.tracker.estimator, strategy.checker.layout
         self._filter = strategy.filter if isinstance(strategy.filter, FilterWithMemory) else None
-        self.history = deque(history, LONGEST_PAST)
+        self.read, self.history = strategy.tracker.reader.read, deque(history, LONGEST_PAST)
         self.reading: int | None = None
         self._answers: Answers = ()
         self._verdicts: list[Any] = []
+        self._estimate: Estimate | None = None
+        self._intervals = strategy.tracker.intervals
+        self.possible = possible
+
+    @property
+    def possible(self) -> Possible:
+        if self._possible is None:
+            assert self._intervals is not None and self._interval is not None
+            befores = self._tracker.befores(self._intervals.states(self._interval))
+            inputs = self._layout.everything ^ self._layout.inputs.free
+            self._possible = Possible(befores, self.history[-1][0] & inputs)
+        return self._possible
+
+    @possible.setter
+    def possible(self, possible: Possible) -> None:
+        self._possible, self._interval, self._observed = possible, self._as_interval(possible.befores), None
+
+    def _as_interval(self, befores: frozenset[int] | None) -> Interval | None:
+        if self._intervals is None or not befores:
+            return None
+        return self._intervals.of([before >> self._layout.width for before in befores])
+
+    @property
+    def estimate(self) -> Estimate:
+        """Of the observed step."""
+        if self._estimate is None:
+            assert self.reading is not None
+            self._estimate = self._estimator.observe(self.possible, self.reading)
+        return self._estimate
 
     @classmethod
     def after(cls, strategy: Strategy, states: Sequence[int | None]) -> Tracking:
@@ -85,9 +120,18 @@ class Tracking:
         """The possible steps into the observed state. There are none to judge if nothing is known."""
         return [] if self.estimate.is_lost else [*self.estimate.states.steps.values()]
 
+    def observe_interval(self, reading: int) -> Observed | None:
+        """The short way. If it gives None, the step is still to `observe`."""
+        if self._interval is None or self._intervals is None:
+            return None
+        self.reading, self._estimate = reading, None
+        observed = self._observed = self._intervals.observe(self._interval, reading)
+        return observed
+
     def observe(self, reading: int, steps: int, memory: Any) -> ActionSet:
         """`memory` is the filter's own. The answer's findings are the estimate's."""
-        self.reading, self.estimate = reading, (estimate := self._estimator.observe(self.possible, reading))
+        estimate = self._estimate = self._estimator.observe(self.possible, reading)
+        self.reading, self._observed = reading, None
         if self._filter is None:
             allowed = self._tracker.decide(estimate)
         else:
@@ -113,6 +157,15 @@ class Tracking:
         Gives the state as it was read, the whole steps if each of them breaks something, and the filter's
         memory.
         """
+        if self._observed is not None and (reading := self.reading) is not None:
+            _, _, low, high, alike = self._observed
+            chosen = alike[0].settled.get(code)
+            if chosen is not None and (len(alike) == 1 or _agree(alike, code, chosen)):
+                everything = self._layout.everything
+                self._interval = low & everything | chosen, high & everything | chosen
+                self._possible = self._observed = self.reading = None
+                self.history.append((state := reading | chosen, 0))
+                return state, (), None
         estimate, layout, memory = self.estimate, self._layout, None
         notes, key = estimate.states.notes, (code, urgent) if urgent else code
         if self._filter is not None or (known := notes.get(key)) is None:
@@ -121,12 +174,14 @@ class Tracking:
             pairs = [] if is_clean else zip(answers, states, strict=True)
             steps = [(step | state & layout.everything, state) for (step, _), state in pairs]
             rest = states[len(states) // 2] & ~(layout.everything ^ layout.inputs.free)
-            known = notes[key] = self._tracker.befores(states), rest, steps
+            befores = self._tracker.befores(states)
+            known = notes[key] = befores, self._as_interval(befores), rest, steps
             if self._filter is not None:
                 pending = (each[1] for each in self._verdicts)
                 memory = self._filter.weakest([*map(self._filter.commit, pending, states)])
-        befores, rest, steps = known
-        self.possible, self.reading = self._estimator.after(self.possible, estimate, befores), None
+        befores, interval, rest, steps = known
+        self._possible = self._estimator.after(self.possible, estimate, befores)
+        self._interval, self._observed, self.reading = None if estimate.is_lost else interval, None, None
         self.history.append((state := rest | estimate.inputs, estimate.missing))
         return state, () if estimate.is_lost else steps, memory
 
@@ -157,6 +212,10 @@ class Tracking:
             if missing:
                 states[-at] = {**states[-at], **{MISSING + name: True for name in reader.names(missing)}}
         return Window(window.step, tuple(states))
+
+
+def _agree(answers: Iterable[ActionSet], code: int, chosen: int) -> bool:
+    return all(each.settled.get(code) == chosen for each in answers)
 
 
 def has_missing(window: Window) -> bool:
