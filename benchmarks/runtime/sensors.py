@@ -2,7 +2,8 @@
 
 A tank's level moves by 0 to 2 on each step, so its set of possible levels never stays a single one. Episodes
 are recorded once under the noisy shield, and played back: their readings to that shield, and their true
-levels to an exact one. *Cold* is the first half of them on a shield just loaded, and *warm* the other half.
+levels to an exact one. *Cold* is the first half of them on a shield just loaded, and *warm* the other half,
+which for both shields has levels that the first did not reach.
 Times are CPU time, the best of several rounds. Memory is what the shield holds after both halves.
 """
 

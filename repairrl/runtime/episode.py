@@ -186,18 +186,20 @@ class Episode(RecentStates):
         self._allowed = self.observed = None
         if (tracking := self._tracking) is not None:
             tracking.reading = None
-            reading = tracking.read(inputs)
+        try:
+            reading = self._pack(inputs)
+        except InputError:
+            reading = None
+        if reading is None:
+            reading = self._strategy.tracker.reader.read(inputs)
+            if tracking is None or reading > self._everything:
+                return self._track(tracking or Tracking.after(self._strategy, self.states), reading)
+        step = self._before | reading
+        if tracking is not None:
             if self.steps >= self._clocks.alarm or (seen := tracking.observe_interval(reading)) is None:
                 return self._track(tracking, reading)
-            self._allowed, self.observed = seen[0], self._before | reading
+            self._allowed, self.observed = seen[0], step
             return seen[1]
-        try:
-            step = self._before | self._pack(inputs)
-        except InputError:
-            step = None
-        if step is None:
-            reading = self._strategy.tracker.reader.read(inputs)
-            return self._track(Tracking.after(self._strategy, self.states), reading)
         if self._filter is not None:
             return self._decide(step)
         allowed = self._known.get(step) or self._strategy.decide(step)

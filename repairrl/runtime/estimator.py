@@ -69,7 +69,7 @@ class StateSet:
 
     def nearest(self, inputs: int) -> int:
         """The step into the state that is nearest to these inputs."""
-        return min(self.steps.values(), key=lambda step: (self._reader.distance(step, inputs), step))
+        return self.steps[min(self.steps, key=lambda key: (self._reader.distance(key, inputs), key))]
 
 
 class Estimate(NamedTuple):
@@ -108,7 +108,7 @@ class Estimator:
         self._sticking = [axis.field for axis in axes if axis.sensor.sticks]
         deciding = [check for check in (*checker.tables.checks, *judges) if check.side != "assumption"]
         remembered = {name for check in deciding if check.reads_next for name in check.reads}
-        self._kept = ~(
+        self.kept = ~(
             layout.mask({*layout.inputs.names, *layout.owned_by("sys")} - remembered) << self._width
         )
         self._may_end = checker.dynamics is not None and checker.dynamics.may_end
@@ -202,7 +202,7 @@ class Estimator:
     def sole_axis(self) -> Axis | None:
         """The only input that errs, if it has noise, never sticks, and is not kept from the state before."""
         erring = [axis for axis in self.reader.axes if axis.sensor in self.checker.tables.sensors]
-        if len(erring) != 1 or self._sticking or erring[0].field << self._width & self._kept:
+        if len(erring) != 1 or self._sticking or erring[0].field << self._width & self.kept:
             return None
         return erring[0] if 0 < 2 * erring[0].reach < MOST_STATES else None
 
@@ -242,7 +242,7 @@ class Estimator:
         if is_unlisted or len(found) > _MOST_LISTED:
             return remember(memo, step, None)
         every = (step | bits for bits in found)
-        steps = {each & self._kept: each for each in every if not (ongoing and self._ends(each))}
+        steps = {each & self.kept: each for each in every if not (ongoing and self._ends(each))}
         return remember(memo, step, steps)
 
     def _ends(self, step: int) -> bool:
@@ -252,7 +252,7 @@ class Estimator:
     def _add_tested(self, steps: Steps, befores: Iterable[int], admitted: list[int], ongoing: bool) -> None:
         tests, left = 0, dict[int, Sequence[int]]()
         for before in befores:
-            memory = before & self._kept
+            memory = before & self.kept
             open_ = [each for each in left.get(memory, admitted) if memory | each not in steps]
             if (tests := tests + len(open_)) > _MOST_TESTS:
                 raise _TooMany
@@ -324,7 +324,7 @@ class Estimator:
 
     def _anew(self, before: int, inputs: int, missing: int, unread: int) -> Estimate:
         """All that the reading admits, with the rest of the memory of one state before."""
-        steps = {(before | each) & self._kept: before | each for each in self._admitted(inputs, unread)}
+        steps = {(before | each) & self.kept: before | each for each in self._admitted(inputs, unread)}
         likely = inputs & ~unread | before >> self._width & unread
         states = StateSet(steps, self.reader, lawful=False)
         return Estimate(

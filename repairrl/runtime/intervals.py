@@ -60,8 +60,8 @@ class Intervals:
     """For the only input that errs, if no decision reads its value on the step before."""
 
     def __init__(self, tracker: Tracker, axis: Axis) -> None:
-        self._tracker, self._name, layout = tracker, axis.variable.name, tracker.reader.layout
-        self._width, self._everything = layout.width, layout.everything
+        self._tracker, self._name = tracker, axis.variable.name
+        self._width = tracker.reader.layout.width
         self._field, self._others = axis.field, ~axis.field
         self._unit, self._reach = 1 << axis.offset, axis.reach << axis.offset
         self._looks_ahead = tracker.looks_ahead
@@ -86,8 +86,6 @@ class Intervals:
 
     def observe(self, interval: Interval, reading: int) -> Observed | None:
         """The winning answer to a whole reading after these completed states."""
-        if reading > self._everything:
-            return None
         (low, high), field, exact = interval, self._field, reading & self._others
         end, move = self._moves.known.get(low << self._width | exact, _UNKNOWN)
         if move and end >> self._width >= high:
@@ -104,9 +102,9 @@ class Intervals:
         if low > high:
             return None
         end, joined = self._answers.known.get(low, _UNKNOWN)
-        allowed, answers = (
-            joined if joined and end >= high and not self._looks_ahead else self._join(low, high)
-        )
+        if joined is None or end < high or self._looks_ahead:
+            joined = self._join(low, high)
+        allowed, answers = joined
         if allowed is None:
             return None
         bounds = {self._name: (self._cell(low & field)[0], self._cell(high & field)[1])}

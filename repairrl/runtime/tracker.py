@@ -126,13 +126,15 @@ class Tracker:
             self._outputs, choices, self._diagrams.project(choices, self._strategy.outputs.bits.__and__)
         )
 
-    def likely(self, estimate: Estimate) -> int:
-        return self.reader.middle(estimate.states.acting) if estimate.likely is None else estimate.likely
+    def ranked(self, estimate: Estimate, answers: Answers) -> Answers:
+        """The likeliest first. Ties go by a step's key, as the rest of it depends on what was cached."""
+        likely = self.reader.middle(estimate.states.acting) if estimate.likely is None else estimate.likely
+        distance, kept = self.reader.distance, self.estimator.kept
+        return sorted(answers, key=lambda pair: (distance(pair[0], likely), pair[0] & kept))
 
     def _likeliest_first(self, estimate: Estimate, answers: Answers) -> Choices:
-        likely, choices = self.likely(estimate), NONE
-        ranked = sorted(answers, key=lambda pair: (self.reader.distance(pair[0], likely), pair[0]))
-        for allowed in dict.fromkeys(allowed for _, allowed in ranked):
+        choices = NONE
+        for allowed in dict.fromkeys(allowed for _, allowed in self.ranked(estimate, answers)):
             narrowed = self._diagrams.both(ANY if choices is NONE else choices, self.outputs(allowed.choices))
             choices = choices if narrowed is NONE else narrowed
         return choices

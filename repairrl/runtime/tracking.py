@@ -37,7 +37,7 @@ class Tracking:
         self._strategy, self._tracker = strategy, strategy.tracker
         self._estimator, self._layout = strategy.tracker.estimator, strategy.checker.layout
         self._filter = strategy.filter if isinstance(strategy.filter, FilterWithMemory) else None
-        self.read, self.history = strategy.tracker.reader.read, deque(history, LONGEST_PAST)
+        self.history = deque(history, LONGEST_PAST)
         self.reading: int | None = None
         self._answers: Answers = ()
         self._verdicts: list[Any] = []
@@ -121,7 +121,7 @@ class Tracking:
         return [] if self.estimate.is_lost else [*self.estimate.states.steps.values()]
 
     def observe_interval(self, reading: int) -> Observed | None:
-        """The short way. If it gives None, the step is still to `observe`."""
+        """The short way, for a whole reading. If it gives None, the step is still to `observe`."""
         if self._interval is None or self._intervals is None:
             return None
         self.reading, self._estimate = reading, None
@@ -148,8 +148,7 @@ class Tracking:
     @property
     def likely(self) -> tuple[int, ActionSet]:
         """The likeliest step, and its answer."""
-        likely, distance = self._tracker.likely(self.estimate), self._tracker.reader.distance
-        return min(self.answers, key=lambda pair: (distance(pair[0], likely), pair[0]))
+        return self._tracker.ranked(self.estimate, self.answers)[0]
 
     def commit(self, code: int, urgent: tuple[int, ...]) -> tuple[int, Sequence[tuple[int, int]], Any]:
         """Complete every state with these outputs.
@@ -161,8 +160,8 @@ class Tracking:
             _, _, low, high, alike = self._observed
             chosen = alike[0].settled.get(code)
             if chosen is not None and (len(alike) == 1 or _agree(alike, code, chosen)):
-                everything = self._layout.everything
-                self._interval = low & everything | chosen, high & everything | chosen
+                least = low & self._layout.everything | chosen
+                self._interval = least, least + high - low
                 self._possible = self._observed = self.reading = None
                 self.history.append((state := reading | chosen, 0))
                 return state, (), None
@@ -173,7 +172,7 @@ class Tracking:
             states, is_clean = self._tracker.complete(answers, code, urgent)
             pairs = [] if is_clean else zip(answers, states, strict=True)
             steps = [(step | state & layout.everything, state) for (step, _), state in pairs]
-            rest = states[len(states) // 2] & ~(layout.everything ^ layout.inputs.free)
+            rest = sorted(states)[len(states) // 2] & ~(layout.everything ^ layout.inputs.free)
             befores = self._tracker.befores(states)
             known = notes[key] = befores, self._as_interval(befores), rest, steps
             if self._filter is not None:

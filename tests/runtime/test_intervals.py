@@ -16,8 +16,8 @@ sys Int(0..2) u;
 asm x = 10;
 asm G(u = 0 -> next(x) <= x & next(x) >= x - 1);
 asm G(u = 1 -> next(x) = x | next(windy) & next(x) = x + 0.5 | x < 5 & next(x) = x + 1);
-asm G(u = 2 & x != 11 -> next(x) >= x & next(x) <= x + 1);
-asm G(u = 2 & x = 11 -> next(x) = 13);
+asm G(u = 2 & (x < 11 | x >= 11.5) -> next(x) >= x & next(x) <= x + 1);
+asm G(u = 2 & x >= 11 & x < 11.5 -> next(x) >= 13 & next(x) < 13.5);
 asm G(x < 7 -> !next(windy));
 gar G(x >= 2 & x < 18);
 {}
