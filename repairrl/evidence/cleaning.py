@@ -76,6 +76,9 @@ class Cleaned:
             for at in range(3)
         )
         self.errors, self.repeated = reads - truths, reads == befores
+        lengths = [len(path) for _, path in self._paths]
+        self.firsts = np.repeat(np.cumsum([0, *lengths])[:-1], lengths)
+        """The row at which each reading's chain begins."""
         self.failed: Flags = np.array([row[3] for row in rows], bool)
         self.paired: Flags = np.array([row[3] and row[4] for row in rows], bool)
         """Whether the step from it failed too."""

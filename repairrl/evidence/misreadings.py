@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -17,8 +18,8 @@ _BITS = {"noise": 2 * KIND, "outliers": 1.5 * KIND, "stuck": 1.4 * KIND}
 """To name a kind. To blame a sound sensor hides a real fault, so these cost more than the plant's."""
 _FEWEST = 3
 """Fewer errors than this are not noise."""
-_SLACK = 2
-"""A bound in force stays while it is within this factor of the one that the errors call for."""
+_SLACK, _LAST_SLACK, _MANY = 2, 1.2, 128
+"""A bound in force stays within such a factor of the one that the errors call for, at first and later."""
 _RARE = 1 / 16
 """More outliers than this share would often come several in a row, and are noise with a wide bound."""
 
@@ -43,14 +44,19 @@ class Errors:
     """
 
     variable: Variable
-    sizes: Integers
+    errors: Integers
     repeated: Flags
     failed: Flags
     paired: Flags
+    firsts: Integers
     declared: Sensor
     in_force: Sensor
     inputs: int
     choices: Floats
+
+    @cached_property
+    def sizes(self) -> Integers:
+        return abs(self.errors)
 
     @property
     def _held(self) -> int:
@@ -66,8 +72,11 @@ class Errors:
 
     def _accounts(self) -> Iterator[Account]:
         for (bits, faults), others in self._with_and_without_sticking():
-            left = others & (np.cumsum(wrong := others & (self.sizes > 0)) > 0)
-            bits += self._onset(wrong)
+            # The errors of each chain begin on their own: it may be of a copy whose sensor is sound.
+            count = np.cumsum(wrong := others & (self.sizes > 0))
+            left = others & ((count := count - (count - wrong)[self.firsts]) > 0)
+            later = np.flatnonzero(wrong & (count == 1))[1:]
+            bits += self._onset(wrong) + float(np.log2(2 + later - self.firsts[later]).sum())
             for bound in np.unique([0, *self.sizes[left]]).tolist():
                 noisy = left & (self.sizes <= bound) & bool(bound)
                 is_shown = bound <= self._held or np.count_nonzero(self.sizes[noisy]) >= _FEWEST
@@ -75,7 +84,7 @@ class Errors:
                     noise = self._noise(self.sizes[noisy], bound)
                     every = [*faults, *noise[1], *outliers[1]]
                     yield Account(
-                        every, bits + noise[0] + outliers[0], noisy, _bits_of(self.sizes[noisy], bound)
+                        every, bits + noise[0] + outliers[0], noisy, _bits_of(self.errors[noisy], bound)
                     )
 
     def _naming(self, bits: float, fault: Fault, is_declared: bool, is_in_force: bool) -> _Part:
@@ -101,13 +110,17 @@ class Errors:
             yield self._naming(bits, Fault("stuck"), self.declared.sticks, self.in_force.sticks), ~stuck
 
     def _noise(self, sizes: Integers, bound: int) -> _Part:
-        """The bound leaves room for the errors that have not been seen yet."""
-        wanted, held = bound + math.ceil(math.sqrt((sizes**2).mean())) if bound else 0, self._held
-        if not (reach := held if bound <= held <= _SLACK * max(wanted, 1) else wanted):
+        """The bound leaves room for errors that have not been seen: a deviation, or up to four in all."""
+        if not bound:
             return 0.0, []
-        fault = Fault("noise", float(bound > 0), high=float(reach * cell_width(self.variable)))
-        is_declared = max(bound, 1) <= self.declared.reach(self.variable)
-        return self._naming(math.log2(len(sizes) + 1) / 2, fault, is_declared, held > 0)
+        deviation, held = math.sqrt((sizes**2).mean()), self._held
+        wanted, slack = bound + math.ceil(deviation), _SLACK
+        if len(sizes) >= _MANY:
+            wanted, slack = min(wanted, max(bound, round(4 * deviation), 2)), _LAST_SLACK
+        reach = held if bound <= held <= slack * wanted else wanted
+        fault = Fault("noise", high=float(reach * cell_width(self.variable)))
+        is_declared = bound <= self.declared.reach(self.variable)
+        return self._naming(math.log2(len(sizes)) / 2, fault, is_declared, held > 0)
 
     def _outliers(self, left: Flags, bound: int) -> _Part | None:
         """They must be rare, and half of them must explain two violations each, less one if in force."""
@@ -128,10 +141,11 @@ class Errors:
         return self._naming(bits, fault, self.declared.outliers, self.in_force.outliers)
 
 
-def _bits_of(sizes: Integers, bound: int) -> float:
-    """Errors within a bound, as uniform ones or as geometric ones with a sign."""
+def _bits_of(errors: Integers, bound: int) -> float:
+    """Errors within a bound: as uniform ones, as geometric ones with a sign, or by their own frequencies."""
     if not bound:
         return 0.0
-    count, mean = len(sizes), float(sizes.mean())
+    count, mean, each = len(errors), float(abs(errors).mean()), np.unique(errors, return_counts=True)[1]
     geometric = count * ((1 + mean) * math.log2(1 + mean) - mean * math.log2(mean))
-    return min(count * math.log2(2 * bound + 1), geometric + int(np.count_nonzero(sizes)))
+    own = float(each @ np.log2(count / each)) + 2 * bound * (1 + math.log2(count) / 2)
+    return min(count * math.log2(2 * bound + 1), geometric + int(np.count_nonzero(errors)), own)

@@ -45,7 +45,7 @@ class Suspects:
     doubted: Collection[str]
     faults: Sequence[Fault]
     are_older: bool
-    """Whether those began before the steps that are examined."""
+    """Whether those rest on earlier steps than are examined."""
 
 
 class Examiner:
@@ -80,6 +80,8 @@ class Examiner:
         first = 0 if declared else int(as_read.failed.argmax())
         plain = described(outlook, as_read, first, rewire=self._rewire)
         best, least = None, math.inf if declared else _unpaid(plain, suspects)
+        if suspects.in_force and suspects.are_older:  # That a sensor is sound again is a change of the world.
+            least += 2 * (KIND + math.log2(len(as_read)))
         for excuses in self._excuses(suspects, [*plain.faults()]):
             cleaned = Cleaned(outlook, self._moves, stretches, since, excuses)
             if cleaned.corrections or excuses.strict:
@@ -101,7 +103,10 @@ class Examiner:
         for faults in {repr([f.shape for f in each]): each for each in ([], known, marked[:1])}.values():
             if declared:
                 yield Excuses(layout.mask(sensor.name for sensor in declared), declared, faults, strict=True)
-            yield Excuses(layout.mask(self._numbers), suspects.in_force, faults)
+            # The search is the better, the fewer inputs it may change.
+            for names in dict.fromkeys([(*(each.name for each in suspects.in_force),), (*self._numbers,)]):
+                if names:
+                    yield Excuses(layout.mask(names), suspects.in_force, faults)
 
     def _length(
         self, cleaned: Cleaned, since: int, first: int, suspects: Suspects, least: float
@@ -128,9 +133,9 @@ class Examiner:
             declared, in_force = (
                 _named(each, variable.name) for each in (suspects.declared, suspects.in_force)
             )
-            flags = cleaned.repeated[:, column], cleaned.failed, cleaned.paired
-            sizes, spread = abs(cleaned.errors[:, column]), cleaned.choices[:, column]
-            yield Errors(variable, sizes, *flags, declared, in_force, len(self._numbers), spread).shortest()
+            flags = cleaned.repeated[:, column], cleaned.failed, cleaned.paired, cleaned.firsts
+            errors, choices = cleaned.errors[:, column], cleaned.choices[:, column]
+            yield Errors(variable, errors, *flags, declared, in_force, len(self._numbers), choices).shortest()
 
 
 def _unpaid(description: Description, suspects: Suspects) -> float:

@@ -127,12 +127,9 @@ class Smoother:
         return total
 
     def choices(self, path: Sequence[int], at: int, axis: Axis) -> float:
-        """The bits to say which value of one input the path took on a step."""
-        return (
-            math.log2(len(self._following(path[at - 1], path[at], axis.field, self._ways[at - 1])) or 1)
-            if at
-            else 0
-        )
+        """The bits to say which value of one input the path took on a step, had no fault struck."""
+        plain = (self._ways[at - 1][0]._replace(shifts=()),)
+        return math.log2(len(self._following(path[at - 1], path[at], axis.field, plain)) or 1) if at else 0
 
     def _following(self, before: int, state: int, fields: int, ways: tuple[Move, ...]) -> Successors:
         return self._moves.successors(before << self._layout.width | state & self._inputs, fields, ways)
@@ -148,7 +145,7 @@ class Smoother:
     def _first(self, start: int, is_start: bool) -> list[_Node]:
         """The first reading is doubted too, if errors are expected or the step from it fails."""
         first, *others = self._states[start : start + 2]
-        sticking = [axis for axis in self._axes if axis.sensor.sticks]
+        sticking = [axis for axis in self._axes if axis.sensor.sticks and not start]
         last = (others or [first])[0] & (fields := sum(axis.field for axis in sticking)) | ~first & ~fields
         read, price = first & self._inputs, self._pricing(first, last)
         options = {read, *islice(self._reader.admitted(read, 0), 4 * MOST_LISTED)}

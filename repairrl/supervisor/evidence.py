@@ -251,11 +251,8 @@ class StepEvidence:
         since = max(self.trail.since, self.steps - _CLEANED * (2 if in_force else 1) * min(self._copies, 4))
         if not (self.rescores and self._outlook.applies):
             return None if in_force else self._examiner.lone_errors(stretches, since)
-        doubted, is_old = (
-            history.doubted,
-            self.trail.since + _SAMPLE * self._copies < since,
-        )
-        suspects = Suspects(archive.shield(0).sensors, in_force, doubted, history.report.faults, is_old)
+        declared, faults = archive.shield(0).sensors, history.report.faults
+        suspects = Suspects(declared, in_force, history.doubted, faults, self.trail.since < since)
         found = self._examiner.blame(stretches, since, suspects)
         if found is None and in_force:  # Older steps may have the errors of a sensor that is mended.
             self.trail.since = since
