@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +14,7 @@ from repairrl.evidence.moves import Moves
 from repairrl.evidence.smoothing import Excuses, Smoother
 from repairrl.evidence.trail import Outlook, Stretch
 from repairrl.models.transitions import Flags, Floats
+from repairrl.runtime.labels import Transcoder
 from repairrl.runtime.readings import Reader
 
 _Place = tuple[int, int]
@@ -47,7 +49,7 @@ class Cleaned:
             [list(stretch.states) for stretch in stretches],
             list[tuple[int, int, int, bool, bool]](),
         )
-        for chain in _chains(stretches, since, inputs):
+        for chain in _chains(stretches, since, outlook.to_keys):
             smoother, read = Smoother(outlook, moves, excuses, chain.states), chain.states
             failed = smoother.failures(is_start=not chain.start)
             path = (
@@ -112,16 +114,16 @@ class Cleaned:
         return sum(smoother.noise_bits(path, [*islice(errors, len(path))]) for smoother, path in self._paths)
 
 
-def _chains(stretches: Sequence[Stretch], since: int, inputs: int) -> list[_Chain]:
+def _chains(stretches: Sequence[Stretch], since: int, to_keys: Transcoder) -> list[_Chain]:
     """Join the stretches that go on from each other. Only the steps from the time `since` on count."""
-    chains, ends = [], dict[tuple[int, int], _Chain]()
+    chains, ends = [], defaultdict[int, list[_Chain]](list)
     for number, stretch in enumerate(stretches):
         chain, count = None, len(stretch.states)
         for place, state in enumerate(stretch.states):
             step = stretch.start - 1 + place
             if state is None or stretch.end - (count - 2 - place) * stretch.pace < since:
                 continue
-            if chain is None and not place and (chain := ends.pop((step, state & inputs), None)):
+            if not place and (chain := _taken(ends[step], stretch.earlier, to_keys)):
                 chain.places[-1].append((number, place))
                 continue
             if chain is None:
@@ -129,5 +131,14 @@ def _chains(stretches: Sequence[Stretch], since: int, inputs: int) -> list[_Chai
             chain.states.append(state)
             chain.places.append([(number, place)])
         if chain is not None:
-            ends[chain.start + len(chain.states) - 1, chain.states[-1] & inputs] = chain
+            ends[chain.start + len(chain.states) - 1].append(chain)
     return chains
+
+
+def _taken(chains: list[_Chain], earlier: Sequence[int], to_keys: Transcoder) -> _Chain | None:
+    """Take out the latest chain that ends with these keys. Many copies may be at the same step."""
+    for at in reversed(range(len(chains))) if earlier else ():
+        pairs = zip(reversed(chains[at].states), reversed(earlier), strict=False)
+        if all(to_keys(state) == key for state, key in pairs):
+            return chains.pop(at)
+    return None

@@ -18,7 +18,7 @@ _BITS = {"noise": 2 * KIND, "outliers": 1.5 * KIND, "stuck": 1.4 * KIND}
 """To name a kind. To blame a sound sensor hides a real fault, so these cost more than the plant's."""
 _FEWEST = 3
 """Fewer errors than this are not noise."""
-_SLACK, _LAST_SLACK, _MANY = 2, 1.2, 128
+_SLACK, _LAST_SLACK, _MANY = 2.0, 1.2, 128
 """A bound in force stays within such a factor of the one that the errors call for, at first and later."""
 _RARE = 1 / 16
 """More outliers than this share would often come several in a row, and are noise with a wide bound."""

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from repairrl.runtime.strategy import Strategy
     from repairrl.runtime.tracker import Tracker
 
-MOST_WORK = 3_000_000
+MOST_WORK = 1_000_000
 """The states, of all sets together, that are looked at for one shield."""
 
 Befores = frozenset[int]

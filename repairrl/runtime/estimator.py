@@ -30,7 +30,8 @@ Steps = dict[int, int]
 class Possible(NamedTuple):
     """What an episode remembers of its sensors, as plain data. With `befores` of None, nothing is known.
 
-    `reading` is the last one, `stuck` has its fields that were stuck, and `outliers` counts those in a row.
+    `reading` has each input's last one that was neither missing nor wild. It lacks those that have had none,
+    whose next may be stale. `stuck` has the fields that were stuck, and `outliers` counts those in a row.
     `likely` is the best guess of the state, while an input is not read.
     """
 
@@ -128,14 +129,17 @@ class Estimator:
             except _TooMany:
                 pass
         inputs, missing = reading & self._everything, reading >> self._width
-        changed = missing | (-1 if last is None else last ^ reading)
+        changed = missing | (0 if last is None else (last ^ reading) & ~(last >> self._width))
         repeated = sum(field for field in self._sticking if not field & changed)
         try:
             if befores is None:
                 return self._anew(likely or 0, inputs, missing, missing | repeated)
             for wild in (0, *self._suspects(possible, missing | repeated)):
                 if (states := self.narrowed(befores, inputs, unread := missing | repeated | wild)).steps:
-                    likely = self._likely(possible, states, inputs, unread) if unread else None
+                    if last is None and unread == repeated != 0:  # Most first readings are fresh.
+                        likely = states.nearest(inputs) & self._everything
+                    else:
+                        likely = self._likely(possible, states, inputs, unread) if unread else None
                     stuck = repeated and self._stuck(possible, inputs, missing, repeated)
                     inputs |= (likely or 0) & missing
                     return Estimate(states, inputs, (), missing, unread, stuck, wild, likely)
@@ -160,19 +164,25 @@ class Estimator:
         likely = min(
             befores, key=lambda each: (each ^ guess) >> self._width & ~self.checker.layout.inputs.free
         )
-        reading = estimate.inputs | estimate.missing << self._width
-        return Possible(
-            befores, reading, estimate.stuck, (possible.outliers + 1) * bool(estimate.wild), likely
+        aside = estimate.missing | estimate.wild
+        last = aside << self._width if possible.reading is None else possible.reading
+        reading = estimate.inputs & ~aside | last & (aside | aside << self._width)
+        stuck, outliers = (
+            estimate.stuck | possible.stuck & aside,
+            (possible.outliers + 1) * bool(estimate.wild),
         )
+        return Possible(befores, reading, stuck, outliers, likely)
 
-    def around(self, state: int, reading: int) -> Possible:
-        """All that a reading admits, with the rest of one completed state."""
+    def around(self, state: int, reading: int, *, is_fresh: bool = False) -> Possible:
+        """All that a reading admits, with the rest of one completed state. Unless fresh, it may be stuck."""
         inputs, rest = (
             reading & self._everything,
             state & ~(self._everything ^ self.checker.layout.inputs.free),
         )
         try:
-            admitted = self._admitted(inputs, reading >> self._width)
+            admitted = self._admitted(
+                inputs, reading >> self._width | (0 if is_fresh else sum(self._sticking))
+            )
         except _TooMany:
             return Possible(None, likely=state << self._width)
         return Possible(frozenset((rest | each) << self._width for each in admitted), reading)
@@ -276,12 +286,12 @@ class Estimator:
 
     def _stuck(self, possible: Possible, inputs: int, missing: int, repeated: int) -> int:
         """Those of the `repeated` fields that cannot have stayed as they were, now or earlier."""
-        assert possible.befores is not None and possible.reading is not None
+        assert possible.befores is not None
         stuck, exact = possible.stuck & repeated, repeated & ~self.reader.noisy
         if stuck == repeated:
             return stuck
-        as_read = (possible.reading & exact) << self._width
-        befores = frozenset(before & ~(exact << self._width) | as_read for before in possible.befores)
+        as_read = frozenset(each for each in possible.befores if not (each >> self._width ^ inputs) & exact)
+        befores = as_read or possible.befores
         for field in self._sticking:
             if (
                 field & repeated & ~stuck

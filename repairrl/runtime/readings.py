@@ -54,7 +54,8 @@ class Reader:
         except InputError:
             given, missing = flattened(labels, self.layout.variables), 0
         for axis in self.axes:
-            if (name := axis.variable.name) in given and is_missing(given[name]):
+            name = axis.variable.name
+            if is_missing(given.get(name, given.get(name.partition("[")[0], 0))):  # Or its whole array is.
                 given[name], missing = axis.variable.values[0], missing | axis.field
             elif name in given:
                 given[name] = nearest(axis.variable, axis.sensor, given[name])

@@ -85,7 +85,9 @@ class Tracking:
         if states and window.step >= len(states):
             first = packed_states(strategy.checker, Window(0, states[:1]))[-1] or 0
             reading = strategy.tracker.reader.read_marked(states[0])
-            tracking.possible = strategy.tracker.estimator.around(first, reading)
+            # A repair finds that a sensor sticks within a few steps of the last fresh reading.
+            is_fresh = bool(strategy.judges) and len(states) < LONGEST_PAST
+            tracking.possible = strategy.tracker.estimator.around(first, reading, is_fresh=is_fresh)
             tracking.history.append((first, reading >> layout.width))
             states = states[1:]
         for step, state in enumerate(states, window.step + 1 - len(states)):

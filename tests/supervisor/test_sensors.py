@@ -4,6 +4,7 @@ import pickle
 import random
 
 import gymnasium
+import numpy as np
 import pytest
 
 import repairrl
@@ -123,3 +124,14 @@ def test_a_sound_sensor_is_not_blamed(world):
     vars(env.unwrapped).update(world)
     reports = play(env, 300)[2]
     assert env.version and not any(report["bounds"] or report["wrong_reading"] for report in reports)
+
+
+def test_one_noisy_copy_does_not_stall_the_others():
+    copies = [Misread() for _ in range(4)]
+    batch = gymnasium.vector.SyncVectorEnv([lambda each=each: each for each in copies])
+    env = repairrl.ShieldVectorEnv(batch, shield("written"), **LABELS, fallback=COAST, repair_timeout=None)
+    env.reset(seed=0)
+    copies[0].kind = "noise"
+    places = [env.step([AHEAD if step // 25 % 2 else BACK] * 4)[0][1:, 0] for step in range(200)][100:]
+    assert [fault.kind for fault in env.repairs[-1].faults] == ["noise"]
+    assert 3 <= np.min(places) <= 11 and 29 <= np.max(places) <= 37
