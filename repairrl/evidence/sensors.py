@@ -55,12 +55,16 @@ class Examiner:
         self._outlook, self._moves, self._rewire = outlook, Moves(outlook), rewire
         self._numbers = [axis.name for axis in outlook.axes if axis.kind in ("integer", "real")]
 
-    def lone_errors(self, stretches: Sequence[Stretch], since: int) -> Blame | None:
-        """The wrong readings that each explain two violations. One changed step would explain any other."""
+    def lone_errors(self, stretches: Sequence[Stretch], since: int, *, numbers: bool) -> Blame | None:
+        """The wrong readings that each explain two violations, of Booleans, enums and perhaps `numbers`."""
         layout = self._outlook.layout
-        cleaned = Cleaned(
-            self._outlook, self._moves, stretches, since, Excuses(layout.mask(layout.inputs.names), lone=True)
-        )
+        if not (
+            fields := layout.mask(
+                name for name in layout.inputs.names if numbers or name not in self._numbers
+            )
+        ):
+            return None
+        cleaned = Cleaned(self._outlook, self._moves, stretches, since, Excuses(fields, lone=True))
         wrong = cleaned.errors.any(axis=1)
         return Blame((), cleaned, since) if wrong.any() and cleaned.paired[wrong].all() else None
 

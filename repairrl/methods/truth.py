@@ -67,21 +67,19 @@ def repair_of_truth(request: Request, secure: Callable[[Repair], None]) -> Repai
 
 
 def _as_if_exact(request: Request) -> Request:
-    """Under erring sensors, the only evidence is what the diagnosis has cleaned."""
-    diagnosis, is_read_exactly = request.diagnosis, not request.sensors
-    return replace(
+    """Under a diagnosis, the only evidence is what that has cleaned."""
+    true = replace(
         request,
         specification=request.specification.with_sensors(()),
         original=exact(request.original),
         current_specification=request.current_specification.with_sensors(()),
         current=exact(request.current),
-        windows=request.windows if is_read_exactly else (),
-        causes=(),
-        sightings=(),
-        diagnosis=diagnosis
-        and replace(diagnosis, faults=tuple(f for f in diagnosis.faults if not f.in_sensor)),
-        stands_alone=diagnosis is not None,
     )
+    if (diagnosis := request.diagnosis) is None:
+        return true
+    diagnosis = replace(diagnosis, faults=tuple(fault for fault in diagnosis.faults if not fault.in_sensor))
+    windows = () if request.sensors else request.windows
+    return replace(true, windows=windows, causes=(), sightings=(), diagnosis=diagnosis, stands_alone=True)
 
 
 def _sensor_changes(before: Sequence[Sensor], after: Sequence[Sensor]) -> Iterator[Change]:

@@ -2,32 +2,19 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import replace
-from functools import cached_property
-
 from repairrl.evidence.batch import BatchLog
-from repairrl.evidence.diagnosis import Diagnosis, diagnose
 from repairrl.evidence.experience import Experience
-from repairrl.evidence.faults import Fault
-from repairrl.evidence.sensors import Blame, Examiner, Suspects
 from repairrl.evidence.steps import BATCH, BatchMonitor, Excerpt, Keys, StepLog, Trial, sightings
-from repairrl.evidence.trail import Outlook, Stretch, Trail
+from repairrl.evidence.trail import Stretch, Trail
 from repairrl.methods.interfaces import repairer_of
-from repairrl.runtime.monitor import packed_states
-from repairrl.runtime.preferences import view_of
 from repairrl.supervisor.journal.archive import Archive
 from repairrl.supervisor.journal.history import SWAPS, Entry
 from repairrl.supervisor.relearning import Relearning
 from repairrl.supervisor.settings import Settings
-from repairrl.supervisor.track import Track
-from repairrl.variables import Window
 
 # A return may come this share of its wait late, so that a trial that stands still does not slow each step.
 _LATENESS = 1 / 32
 _MOST_LOGGED = 1 << 15
-_MOST_KEPT = 128
 # A watcher's test takes as long as several steps of a large batch.
 _WATCHER_DELAY = 16
 # By default a fault is over after so many steps and tests without it, and so many times its longest pause.
@@ -38,8 +25,6 @@ _UNTESTED = 4
 _FIRST_INTERVAL, _LAST_INTERVAL = 4, 1 << 16
 # So many steps from before a fault show what the actions do.
 _SAMPLE = 32
-# So many of the latest steps are searched for a sensor's errors, and twice as many while one is blamed.
-_CLEANED = 128
 
 
 class StepEvidence:
@@ -129,6 +114,11 @@ class StepEvidence:
             self._anchor = self.due = self.steps
 
     @property
+    def has_waited(self) -> bool:
+        """Whether the latest violation is as long ago as a return must wait, at least."""
+        return self._settings.restore_after is not None and self.steps - self._anchor >= self._wait(0)
+
+    @property
     def is_due(self) -> bool:
         return self.due is not None and self.steps >= self.due
 
@@ -207,7 +197,7 @@ class StepEvidence:
             return trial.remaining(wait)
         return max(0, wait - trial.clean, (_LEAST_TESTS << self._doublings) - trial.tests)
 
-    def _has_stopped(self, steps: int, tests: int, pause: int) -> bool:
+    def has_stopped(self, steps: int, tests: int, pause: int) -> bool:
         return self._settings.restore_after == "auto" and steps >= self._wait(pause) and tests >= _LEAST_TESTS
 
     def passed(self) -> Trial | None:
@@ -221,95 +211,7 @@ class StepEvidence:
             (trial for trial in trials if trial.clean >= _UNTESTED * self._wait(trial.longest_gap)), None
         )
 
-    @cached_property
-    def _outlook(self) -> Outlook:
-        return Outlook(self._archive.shield(0), self.keys)
-
-    @cached_property
-    def _rewires(self) -> bool:
-        original = self._archive.shield(0)
-        return repairer_of(original).rewires(self._archive.specification(0), original)
-
     def begin(self) -> None:
         """The original has just failed. The steps before this are only a sample of what the actions do."""
         self.relearning.begin(self.steps)
         self.trail.since = max(self.trail.since, self.steps - _SAMPLE * self._copies)
-
-    def _stretches(self, tracks: Sequence[Track], refused: Window | None = None) -> list[Stretch]:
-        """The trail, and the latest observations that are violations. The logs must be drained."""
-        latest = [self._stretch(t, refused) for t in tracks if t.decision and t.decision.violations]
-        return [*self.trail, *filter(None, latest)]
-
-    @cached_property
-    def _examiner(self) -> Examiner:
-        return Examiner(self._outlook, rewire=self.rescores and self._rewires)
-
-    def blame(self, tracks: Sequence[Track], refused: Window | None) -> Blame | None:
-        """The sensors' part in the latest steps, if any. A step whose repair was `refused` counts too."""
-        archive, stretches = self._archive, self._stretches(tracks, refused)
-        in_force, history = archive.shield(self._version).sensors, archive.history
-        since = max(self.trail.since, self.steps - _CLEANED * (2 if in_force else 1) * min(self._copies, 4))
-        if not (self.rescores and self._outlook.applies):
-            return None if in_force else self._examiner.lone_errors(stretches, since)
-        declared, faults = archive.shield(0).sensors, history.report.faults
-        suspects = Suspects(declared, in_force, history.doubted, faults, self.trail.since < since)
-        found = self._examiner.blame(stretches, since, suspects)
-        if found is None and in_force:  # Older steps may have the errors of a sensor that is mended.
-            self.trail.since = since
-        return found
-
-    def diagnose(self, tracks: Sequence[Track], blame: Blame | None) -> Diagnosis | None:
-        """Explain the trail or, if a sensor is to blame, what is left once its errors are taken out."""
-        if not (self.rescores and self._outlook.applies):
-            return None
-        if blame is None:
-            return self._diagnose(self._stretches(tracks), self.trail.since)
-        found = self._diagnose(blame.cleaned.stretches, blame.since)
-        found = found or Diagnosis((), blame.since, True, (), (), (), Experience(self.keys.decode))
-        return replace(found, faults=(*blame.faults, *found.faults), since=blame.since, fresh=True)
-
-    def _diagnose(self, stretches: Sequence[Stretch], since: int) -> Diagnosis | None:
-        steps = self._outlook.steps(stretches, since)
-        if steps is None:
-            return None
-        history = self._archive.history
-        forgets = (
-            any(fault.always for fault in history.report.faults) or self._settings.restore_after == "auto"
-        )
-        found = diagnose(
-            self._outlook, steps, rewire=self._rewires, stopped=self._has_stopped if forgets else None
-        )
-        if (
-            found is None
-            or found.fresh
-            or not self._version
-            or _outline(found.faults) != _outline(history.report.faults)
-        ):
-            return found
-        # The rarest steps of the same faults may have left the trail.
-        kept = (window for window in history.grounds()[0].kept if window.step and window not in found.lawless)
-        return replace(found, lawless=(*kept, *found.lawless)[-_MOST_KEPT:])
-
-    def _stretch(self, track: Track, refused: Window | None) -> Stretch | None:
-        past, original, untrusted = track.past(), self._archive.shield(0), track.log.untrusted
-        if not past.states or track.steps in untrusted:
-            return None
-        checker, count = original.strategy.checker, 1
-        if refused is not None and refused.step == past.step and past.step in untrusted:
-            count = min(len(past.states), 2)
-        states = packed_states(checker, view_of(Window(past.step, past.states[-3:]), original.tables))[
-            -count:
-        ]
-        earlier = [self.keys.pack_known(state)[0] for state in past.states[: 1 - count or None]]
-        following = checker.layout.inputs.pack(track.read)
-        return Stretch(self.steps + 1, self._copies, track.steps + 1 - count, earlier, [*states, following])
-
-    def start_afresh(self, diagnosis: Diagnosis) -> None:
-        """The steps before this diagnosis no longer count."""
-        self.trail.since = diagnosis.since if diagnosis.fresh else self.trail.since
-        rewired = any(fault.in_commands for fault in diagnosis.faults)
-        self.experience.periods = [Counter()] if rewired else diagnosis.experience.periods
-
-
-def _outline(faults: Sequence[Fault]) -> list[object]:
-    return [(fault.in_commands, fault.steps, fault.acts) for fault in faults]

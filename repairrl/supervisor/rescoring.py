@@ -28,10 +28,8 @@ def calls_for_search(versions: Versions, faults: Sequence[Fault]) -> bool:
     return sorted(map(repr, map(planned, faults))) != sorted(map(repr, map(planned, report.faults)))
 
 
-def is_other(versions: Versions, diagnosis: Diagnosis | None) -> bool:
+def is_other(versions: Versions, diagnosis: Diagnosis) -> bool:
     """Whether a violation under erring sensors has a cause that the version in force does not allow for."""
-    if diagnosis is None:
-        return False
     unadmitted = any(map(exact(versions.shield).broken_by, diagnosis.lawless))
     return unadmitted or calls_for_search(versions, diagnosis.faults)
 

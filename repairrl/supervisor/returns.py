@@ -37,12 +37,6 @@ def return_if_due(versions: Versions, reporter: Track) -> None:
             go_back(versions, reporter, messages.tried(trial.clean), 0, trial.names)
 
 
-def return_unless_told(versions: Versions, reporter: Track, restore_after: object) -> None:
-    """Under declared noise no one step tests the original. It returns once it explains the latest steps."""
-    if restore_after is not None:
-        go_back(versions, reporter, messages.STOPPED)
-
-
 def go_back(
     versions: Versions, reporter: Track, why: str, version: int = 0, names: Collection[str] = ()
 ) -> None:

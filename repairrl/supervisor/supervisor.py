@@ -15,11 +15,12 @@ from repairrl.runtime import Shield, Violation
 from repairrl.runtime.tables import MODEL
 from repairrl.supervisor import messages, rescoring, returns, search
 from repairrl.supervisor.backlog import Backlog
+from repairrl.supervisor.diagnoser import Diagnoser
 from repairrl.supervisor.journal.archive import Archive
 from repairrl.supervisor.journal.history import ChangeRecord, Entry, History, ViolationRecord
 from repairrl.supervisor.referee import Referee
 from repairrl.supervisor.settings import Settings
-from repairrl.supervisor.track import Incident, Track
+from repairrl.supervisor.track import Incident, Track, inputs_read
 from repairrl.supervisor.versions import Versions
 from repairrl.supervisor.withdrawals import Withdrawals
 from repairrl.variables import Window
@@ -44,6 +45,7 @@ class Supervisor:
         self.versions = Versions(archive, settings, copies)
         self.tracks = self.versions.tracks
         self._backlog = Backlog()
+        self._diagnoser = Diagnoser(self.versions, settings)
         self._withdrawals = Withdrawals(self.versions, self._backlog)
         self._tally, self.referee = messages.Tally(), Referee(self.versions, self._backlog, settings)
         self._error: Exception | None = None
@@ -102,6 +104,8 @@ class Supervisor:
             self._announce(track)
             for warning in track.decision.warnings if track.decision is not None else ():
                 logger.warning("%s", warning)
+            if track.second_look and track.second_look <= track.steps:
+                self._look_again(track)
         self.referee.judge(tracks)
         self._respond()
         for track in tracks:
@@ -120,7 +124,7 @@ class Supervisor:
                 track.happened().repairing = True
             if track.decision is not None and track.decision.recovering:
                 self.note(track.shield.strategy.filter.recovery(track.decision), track.steps)
-            track.eventful = self.referee.is_waiting and self.versions.is_refuted
+            track.eventful = bool(track.second_look) or (self.referee.is_waiting and self.versions.is_refuted)
 
     def rollback(self, version: int) -> None:
         with self.versions.exclusive():
@@ -259,23 +263,44 @@ class Supervisor:
                 # Each copy has looked again, and has only the violations left that were no wrong readings.
                 self._backlog.waiting += [each for each in due if not self._withdrawals.explains(each, blame)]
                 return
-            diagnosis, due = evidence.diagnose(self.tracks, blame), self._standing(due)
+            diagnosis, due = self._diagnoser.diagnose(blame), self._standing(due)
             if diagnosis is not None and not diagnosis.faults:
                 if self.version and not any(original.broken_by(incident.past) for incident in due):
                     returns.go_back(self.versions, reporter, messages.STOPPED)
                     return
                 diagnosis = None
-            if self.shield.sensors and not rescoring.is_other(self.versions, diagnosis):
-                return  # The estimate had lost the truth, and has begun anew from this reading.
+            if self.shield.sensors and not self._can_learn(due, diagnosis):
+                for incident in due:  # The estimate has begun anew from this reading.
+                    self._tolerate(incident)
+                return
             evidence.experience.mark()
             self._search(due, diagnosis)
+
+    def _can_learn(self, incidents: Sequence[Incident], diagnosis: Diagnosis | None) -> bool:
+        """Under sensors that err, it takes a new diagnosis, or violations that read none of them."""
+        if diagnosis is not None:
+            return rescoring.is_other(self.versions, diagnosis)
+        read = inputs_read(self.shield, (each for incident in incidents for each in incident.violations))
+        return (
+            self.shield.sensors == self.versions.archive.shield(0).sensors
+            and bool(read)
+            and not any(sensor.name in read for sensor in self.shield.sensors)
+        )
 
     def _blame(self, reporter: Track) -> Blame | None:
         """See whether a sensor explains the latest steps best, and withdraw the repairs that it caused."""
         self.versions.absorb_all()
-        if (blame := self.versions.evidence.blame(self.tracks, self.versions.retries.latest)) is not None:
+        if (blame := self._diagnoser.blame()) is not None:
             self._withdrawals.act_on(blame, reporter)
         return blame
+
+    def _look_again(self, track: Track) -> None:
+        track.second_look = 0
+        if track.decision is not None and not track.decision.violations:
+            self.versions.absorb_all()
+            with self.versions.exclusive():
+                if (blame := self._diagnoser.second_look(track)) is not None:
+                    self._withdrawals.act_on(blame, track)
 
     def _search(self, incidents: Sequence[Incident], diagnosis: Diagnosis | None) -> None:
         pending = self._backlog.pending = self._searcher.start(incidents, self.versions.evidence, diagnosis)
@@ -326,7 +351,7 @@ class Supervisor:
         blamed = {fault.variable or "" for fault in self.history.report.faults if fault.in_sensor}
         if repair.afresh and diagnosis is not None:
             self.versions.absorb_all()
-            self.versions.evidence.start_afresh(diagnosis)
+            self._diagnoser.start_afresh(diagnosis)
             starts = (window for window in self.history.causes() if not window.step)
             has_new_law = any(fault.always and fault.offsets for fault in repair.faults)
             cause = cause | {"kept": (*starts, *diagnosis.lawless, *diagnosis.extremes * has_new_law)}
@@ -384,9 +409,10 @@ class Supervisor:
             may_change = self.version and not versions.retries.unresolved
             blame = self._blame(self.tracks[0]) if may_change else None
             may_change = may_change and (blame is None or bool(blame.faults or self.shield.sensors))
-            diagnosis = evidence.diagnose(self.tracks, blame) if may_change else None
+            diagnosis = self._diagnoser.diagnose(blame) if may_change else None
             if diagnosis is not None and not diagnosis.faults and versions.archive.shield(0).sensors:
-                returns.return_unless_told(versions, self.tracks[0], self.settings.restore_after)
+                if evidence.has_waited:  # Under declared noise, no one step tests the original.
+                    returns.go_back(versions, self.tracks[0], messages.STOPPED)
             elif (may_change and relearns and rescoring.calls_for_learner(versions, diagnosis)) or (
                 diagnosis is not None
                 and diagnosis.faults
@@ -403,5 +429,8 @@ class Supervisor:
         tracks = [incident.track for incident in incidents] or [
             t for t in self.tracks if t.decision is not None
         ]
+        for incident in incidents:
+            if incident.track is not None and incident.track.steps == incident.window.step:
+                incident.track.second_look = incident.window.step + 1
         if track := next(filter(None, tracks), None):
             track.happened().repaired |= not self.versions.unkept

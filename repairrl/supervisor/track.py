@@ -69,7 +69,7 @@ class Track:
 
     STATE = (
         *("log", "decision", "inputs", "incidents", "events", "eventful", "breaches"),
-        *("_episode", "_unsure_until", "_judged_step", "_doubted"),
+        *("_episode", "_unsure_until", "_judged_step", "_doubted", "second_look"),
     )
 
     def __init__(self, settings: Settings, version: int, shield: Shield, log: StepLog) -> None:
@@ -81,6 +81,8 @@ class Track:
         self.incidents: list[Incident] = []
         self.events: Events | None = None
         self.eventful = False
+        self.second_look = 0
+        """The step after one that was repaired. It may show that to have been a wrong reading."""
         self.breaches: list[list[str]] = []
         self._unsure_until, self._judged_step = 0, -1
         self._doubted: tuple[int, Collection[str]] = (-1, ())
@@ -123,7 +125,7 @@ class Track:
         self._judged_step, self._doubted = -1, (-1, ())
         self.decision = None
         self.incidents = []
-        self._unsure_until = 0
+        self._unsure_until = self.second_look = 0
         settings = self._settings
         self._episode = self.shield.start(
             liveness=settings.liveness, patience=settings.patience, warn_after=settings.warn_after
@@ -155,7 +157,7 @@ class Track:
         decision = self.decision
         if decision is None or decision.violations or decision.pursuing or decision.stuck:
             return False
-        is_quiet = not (self.incidents or self.events)
+        is_quiet = not (self.incidents or self.events or self.second_look)
         return is_quiet and self.log.is_trusted and self._episode.is_exact
 
     def take_over(self, memory: Memory, *, judged: bool, unsure_until: int) -> None:
@@ -204,7 +206,7 @@ class Track:
         """These inputs of the latest observation may be false. Only a violation without them is evidence."""
         self._doubted = self.steps, names
         shown = [v for incident in self.incidents if not incident.complete for v in incident.violations]
-        if not shown or not set(names).isdisjoint(_inputs_read(self.shield, shown)):
+        if not shown or not set(names).isdisjoint(inputs_read(self.shield, shown)):
             self.incidents = [incident for incident in self.incidents if incident.complete]
             self.distrust()
 
@@ -305,7 +307,7 @@ def _since_gap(states: tuple[State, ...]) -> tuple[State, ...] | None:
     return states[gaps[-1] + 1 :] if gaps else None
 
 
-def _inputs_read(shield: Shield, violations: Iterable[Violation]) -> set[str]:
+def inputs_read(shield: Shield, violations: Iterable[Violation]) -> set[str]:
     """What these assumptions read, directly or through their memory of the past."""
     checks = shield.strategy.checker.checks
     involved = [checks[name] for v in violations for name in (v.name, *checks[v.name].needs)]

@@ -135,3 +135,68 @@ def test_one_noisy_copy_does_not_stall_the_others():
     places = [env.step([AHEAD if step // 25 % 2 else BACK] * 4)[0][1:, 0] for step in range(200)][100:]
     assert [fault.kind for fault in env.repairs[-1].faults] == ["noise"]
     assert 3 <= np.min(places) <= 11 and 29 <= np.max(places) <= 37
+
+
+DOOR = """module Door
+env Int(0..9) level;  // {}
+env boolean open;
+env boolean alarm;
+sys boolean push;
+asm start: level = 5 & !open & !alarm;
+asm rests: G(next(level) = level);
+asm stays: G(next(open) = open);
+asm quiet: G(!alarm);
+gar careful: G(alarm -> !push);
+"""
+
+
+class Door(gymnasium.Env):
+    observation_space, action_space = gymnasium.spaces.Discrete(1), gymnasium.spaces.Discrete(2)
+
+    def __init__(self):
+        self.labels = {"level": 5, "open": False, "alarm": False}
+
+    def reset(self, *, seed=None, options=None):
+        return 0, self.labels
+
+    def step(self, action):
+        return 0, 0.0, False, False, self.labels
+
+
+def door(annotation):
+    spec = Specification.parse(DOOR.format(annotation))
+    labels = {"label_state": lambda _, info: info, "label_action": lambda action: {"push": bool(action)}}
+    return repairrl.ShieldWrapper(Door(), spec, **labels, repair_timeout=None)
+
+
+def reading(env, **labels):
+    env.unwrapped.labels = env.unwrapped.labels | labels
+    return env.step(0)[4]["shield"]
+
+
+def test_a_lone_wrong_boolean_beside_numbers_is_withdrawn():
+    env = door("")
+    env.reset()
+    assert reading(env, open=True)["repaired"] and reading(env, open=False)["withdrawn"]
+
+
+def test_under_declared_noise_other_assumptions_are_still_repaired():
+    env = door("@noise 1")
+    env.reset()
+    assert reading(env, level=6, alarm=True)["repaired"]
+    assert [change.name for change in env.repairs[-1].changes] == ["quiet"]
+    assert env.shield.sensors == (repairrl.Sensor("level", 1),) and env.action_masks().tolist() == [
+        True,
+        False,
+    ]
+
+
+def test_a_violation_that_noise_leaves_unrepaired_says_so():
+    env = door("@noise 1")
+    env.unwrapped.labels["level"] = 9
+    report = env.reset()[1]["shield"]
+    assert (report["violations"], report["repair_failed"], report["bounds"]) == (
+        ["start"],
+        True,
+        {"level": (8, 9)},
+    )
