@@ -1,4 +1,5 @@
 import json
+import logging
 import os
 import subprocess
 import sys
@@ -19,6 +20,16 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ["REPAIRRL_CACHE"] = "off"
+
+
+@pytest.fixture(autouse=True)
+def diagnoses_raise(monkeypatch):
+    """A user's run outlives an error in a diagnosis, but a test must not."""
+
+    def fail(*_):
+        raise AssertionError("A diagnosis raised.")
+
+    monkeypatch.setattr(logging.getLogger("repairrl.supervisor.diagnoser"), "exception", fail)
 
 
 @pytest.fixture(scope="session")

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, wraps
+from typing import ParamSpec, TypeVar
 
 from repairrl.evidence.diagnosis import Diagnosis, diagnose
 from repairrl.evidence.experience import Experience
@@ -20,9 +22,28 @@ from repairrl.supervisor.track import Track
 from repairrl.supervisor.versions import Versions
 from repairrl.variables import Window
 
+logger = logging.getLogger(__name__)
+
 _MOST_KEPT = 128
 # So many of the latest steps are searched for a sensor's errors, and twice as many while one is blamed.
 _CLEANED = 128
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _never_raising(find: Callable[P, T | None]) -> Callable[P, T | None]:
+    """Whatever goes wrong in a diagnosis, it must not end the user's run."""
+
+    @wraps(find)
+    def guarded(*arguments: P.args, **options: P.kwargs) -> T | None:
+        try:
+            return find(*arguments, **options)
+        except Exception:
+            logger.exception("The diagnosis met an internal error, and the repair goes on without it.")
+            return None
+
+    return guarded
 
 
 class Diagnoser:
@@ -49,6 +70,7 @@ class Diagnoser:
     def applies(self) -> bool:
         return self._evidence.rescores and self._outlook.applies
 
+    @_never_raising
     def blame(self) -> Blame | None:
         """The sensors' part in the latest steps, if they have one."""
         trail, history, in_force = self._evidence.trail, self._archive.history, self._versions.shield.sensors
@@ -68,6 +90,7 @@ class Diagnoser:
             return self._examiner.lone_errors(stretches, since, numbers=not self.applies)
         return found
 
+    @_never_raising
     def second_look(self, track: Track) -> Blame | None:
         """A lone error on the step before, even if the version in force admits the way back from it."""
         if self._versions.shield.sensors or (latest := self._stretch(track, None)) is None:
@@ -75,9 +98,10 @@ class Diagnoser:
         trail, since = self._evidence.trail, self._evidence.steps - 4 * len(self._versions.tracks)
         return self._examiner.lone_errors([*trail, latest], max(trail.since, since), numbers=not self.applies)
 
+    @_never_raising
     def diagnose(self, blame: Blame | None) -> Diagnosis | None:
         """Explain the trail or, if a sensor is to blame, what is left once its errors are taken out."""
-        if not self.applies:
+        if not self.applies or (blame is None and self._archive.shield(0).sensors):
             return None
         if blame is None:
             return self._explained([*self._evidence.trail, *self._latest(None)], self._evidence.trail.since)

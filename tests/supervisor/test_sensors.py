@@ -200,3 +200,11 @@ def test_a_violation_that_noise_leaves_unrepaired_says_so():
         True,
         {"level": (8, 9)},
     )
+
+
+def test_an_error_in_the_diagnosis_does_not_end_the_run(monkeypatch, caplog):
+    monkeypatch.undo()  # Errors of a diagnosis fail every other test.
+    monkeypatch.setattr("repairrl.evidence.sensors.Examiner.blame", lambda *_: 1 / 0)
+    env = door("")
+    env.reset()
+    assert reading(env, level=6)["repaired"] and "ZeroDivisionError" in caplog.text
