@@ -99,6 +99,8 @@ class StepEvidence:
         broken = {violation.name for entry in later for violation in entry.violations}
         checks = self._archive.shield(version).strategy.checker.checks.values()
         assumptions = [check.name for check in checks if check.side == "assumption"]
+        if self._archive.shield(self._version).sensors:  # No step tests what only a wrong reading broke.
+            broken = broken & {change.name for entry in later for change in entry.changes} or broken
         return Trial(version, [name for name in assumptions if name in broken] or assumptions)
 
     def postpone(self) -> None:

@@ -114,7 +114,7 @@ _DATA = (int, float, str, set, frozenset, list, tuple, dict, np.ndarray)
 # Caches, what lasts for less than a step, and what a copy holds in another form.
 _PASSED_OVER = {
     *("_allowed", "_permitted", "_nearest_cache", "_states", "_shares", "_fields", "_odds", "_reports"),
-    *("_outlook", "_rewires", "_about_inputs"),
+    *("_outlook", "_rewires", "_examiner", "_about_inputs"),
     *("_stamp", "_lane", "lane", "_move", "_taken_back"),
     *("_saved_kwargs", "method", "journal", "_specifications", "_texts"),
 }
