@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
+from typing import cast
 
 import numpy as np
 
 from repairrl.evidence.moves import Moves
 from repairrl.evidence.smoothing import Excuses, Smoother
 from repairrl.evidence.trail import Outlook, Stretch
-from repairrl.models.transitions import Flags, Floats
+from repairrl.models.transitions import Flags, Floats, Integers
 from repairrl.runtime.labels import Transcoder
 from repairrl.runtime.readings import Reader
 
@@ -34,56 +35,56 @@ class Cleaned:
     """The arrays have a row for each reading, in order along each chain, and a column for each input.
 
     `errors` are in codes. A reading is `repeated` if it is the one before or, first in its chain, the next.
-    It is `failed` if no known fault leads to it. `corrections` has the true inputs for the step numbers and
-    inputs of the wrong readings.
+    It is `failed` if no known fault leads to it, and `paired` if the next is too. `firsts` has the row at
+    which its chain begins. `corrections` has the true inputs by the step number and inputs of wrong readings.
     """
 
     def __init__(
         self, outlook: Outlook, moves: Moves, stretches: Sequence[Stretch], since: int, excuses: Excuses
     ) -> None:
-        self._axes, inputs = Reader(outlook.layout, ()).axes, outlook.layout.mask(outlook.layout.inputs.names)
+        self._outlook, self._axes = outlook, Reader(outlook.layout, ()).axes
+        self._inputs = outlook.layout.mask(outlook.layout.inputs.names)
+        self.stretches = [each._replace(states=list(each.states)) for each in stretches]
         self.corrections: dict[tuple[int, int], int] = {}
         self.mended_starts = 0
+        """How many fewer first states break the assumptions."""
         self._paths: list[tuple[Smoother, list[int]]] = []
-        states, rows = (
-            [list(stretch.states) for stretch in stretches],
-            list[tuple[int, int, int, bool, bool]](),
+        chains = _chains(stretches, since, outlook.to_keys)
+        failures = [self._clean(chain, Smoother(outlook, moves, excuses, chain.states)) for chain in chains]
+        reads = self._codes(chain.states for chain in chains)
+        neighbours = ([*(c.states[1:2] or [~c.states[0]]), *c.states[:-1]] for c in chains)
+        self.errors = reads - self._codes(path for _, path in self._paths)
+        self.repeated = reads == self._codes(neighbours)
+        self.failed = np.array([failed for each in failures for failed in each], bool)
+        self.paired = self.failed & np.array(
+            [failed for each in failures for failed in (*each[1:], False)], bool
         )
-        for chain in _chains(stretches, since, outlook.to_keys):
-            smoother, read = Smoother(outlook, moves, excuses, chain.states), chain.states
-            failed = smoother.failures(is_start=not chain.start)
-            path = (
-                smoother.path(self._first_doubt(read, failed, excuses), is_start=not chain.start)
-                if any(failed)
-                else read
-            )
-            self._paths.append((smoother, path))
-            if not chain.start:
-                self.mended_starts += failed[0] - bool(
-                    outlook.checker.on_inputs(outlook.layout.first | path[0] & inputs)
-                )
-            rows += zip(
-                read, path, [*(read[1:2] or [~read[0]]), *read], failed, [*failed[1:], False], strict=False
-            )
-            for at, (truth, places) in enumerate(zip(path, chain.places, strict=True)):
-                if (read[at] ^ truth) & inputs:
-                    self.corrections[chain.start + at, read[at] & inputs] = truth & inputs
-                for stretch, place in places:
-                    states[stretch][place] = truth
-        self.stretches = [each._replace(states=own) for each, own in zip(stretches, states, strict=True)]
-        reads, truths, befores = (
-            np.array([[(row[at] & a.field) >> a.offset for a in self._axes] for row in rows], int).reshape(
-                -1, len(self._axes)
-            )
-            for at in range(3)
-        )
-        self.errors, self.repeated = reads - truths, reads == befores
-        lengths = [len(path) for _, path in self._paths]
+        lengths = [len(chain.states) for chain in chains]
         self.firsts = np.repeat(np.cumsum([0, *lengths])[:-1], lengths)
-        """The row at which each reading's chain begins."""
-        self.failed: Flags = np.array([row[3] for row in rows], bool)
-        self.paired: Flags = np.array([row[3] and row[4] for row in rows], bool)
-        """Whether the step from it failed too."""
+
+    def _clean(self, chain: _Chain, smoother: Smoother) -> list[bool]:
+        """Put the chain's true path in its places. Gives whether the step to each reading failed."""
+        failed, path, inputs = smoother.failures(is_start=not chain.start), chain.states, self._inputs
+        if any(failed):
+            path = smoother.path(failed.index(True), is_start=not chain.start)
+        self._paths.append((smoother, path))
+        if not chain.start:
+            first = self._outlook.layout.first | path[0] & inputs
+            self.mended_starts += failed[0] - bool(self._outlook.checker.on_inputs(first))
+        for step, (read, truth, places) in enumerate(
+            zip(chain.states, path, chain.places, strict=True), chain.start
+        ):
+            if (read ^ truth) & inputs:
+                self.corrections[step, read & inputs] = truth & inputs
+            for stretch, place in places:
+                cast("list[int]", self.stretches[stretch].states)[place] = truth
+        return failed
+
+    def _codes(self, runs: Iterable[Sequence[int]]) -> Integers:
+        codes = [
+            [(state & axis.field) >> axis.offset for axis in self._axes] for run in runs for state in run
+        ]
+        return np.array(codes, int).reshape(len(codes), len(self._axes))
 
     @cached_property
     def choices(self) -> Floats:
@@ -94,16 +95,6 @@ class Cleaned:
             smoother, path, at = places[row]
             found[row, column] = smoother.choices(path, at, self._axes[column])
         return found
-
-    def _first_doubt(self, read: Sequence[int], failed: list[bool], excuses: Excuses) -> int:
-        """With no noise expected, it is just before the first failure, or the repeats that end in it."""
-        start, fields = (
-            max(failed.index(True) - 2, 0),
-            [a.field for a in self._axes if a.field & excuses.fields],
-        )
-        while start and not all((read[start] ^ read[start - 1]) & field for field in fields):
-            start -= 1
-        return 0 if any(sensor.noise for sensor in excuses.expected) else start
 
     def noise_bits(self, noisy: Flags, deviations: Floats) -> float:
         """What Gaussian noise on the `noisy` readings adds to the bits, if all true paths count."""

@@ -78,9 +78,9 @@ class Smoother:
             *later,
         ]
 
-    def path(self, start: int, *, is_start: bool) -> list[int]:
-        """The true states, if those before number `start` were read exactly."""
-        states, fields = self._states, self._excuses.fields
+    def path(self, failure: int, *, is_start: bool) -> list[int]:
+        """The true states, given the number of the first that failed."""
+        states, fields, start = self._states, self._excuses.fields, self._first_doubt(failure)
         beam = self._first(start, is_start and not start)
         for (last, state), ways in zip(pairwise(states[start:]), self._ways[start:], strict=False):
             price, found, edges = self._pricing(state, last), dict[int, _Node](), 1
@@ -141,6 +141,13 @@ class Smoother:
             self._checker.complete(before << self._layout.width | state, self._hidden)
             & self._layout.everything
         )
+
+    def _first_doubt(self, failure: int) -> int:
+        """With no noise expected, it is just before the first failure, or the repeats that end in it."""
+        start, states = max(failure - 2, 0), self._states
+        while start and not all((states[start] ^ states[start - 1]) & axis.field for axis in self._axes):
+            start -= 1
+        return 0 if any(sensor.noise for sensor in self._excuses.expected) else start
 
     def _first(self, start: int, is_start: bool) -> list[_Node]:
         """The first reading is doubted too, if errors are expected or the step from it fails."""

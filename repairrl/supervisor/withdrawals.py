@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
+from typing import Any
 
 from repairrl.evidence.sensors import Blame
 from repairrl.supervisor import messages
@@ -24,10 +25,8 @@ class Withdrawals:
 
     def __init__(self, versions: Versions, backlog: Backlog) -> None:
         self._versions, self._backlog, self._tally = versions, backlog, messages.Tally()
-        self._history, self._layout = (
-            versions.archive.history,
-            versions.archive.shield(0).strategy.checker.layout,
-        )
+        self._history = versions.archive.history
+        self._layout = versions.archive.shield(0).strategy.checker.layout
 
     def report(self, track: Track) -> None:
         """Say what the version in force has set aside of a track's latest readings."""
@@ -80,8 +79,8 @@ class Withdrawals:
             return
         windows = [window for entry in undone for window in entry.windows]
         wrong = tuple(window for window in windows if self._is_misread(window, blame))
-        back = {"version": undone[0].parent, "parent": versions.version}
-        versions.record(Entry(kind="withdrawal", windows=wrong, names=names, explanation=why, **back))  # type: ignore[arg-type]
+        back: dict[str, Any] = {"version": undone[0].parent, "parent": versions.version}
+        versions.record(Entry(kind="withdrawal", windows=wrong, names=names, explanation=why, **back))
         reporter.happened().withdrawn = True
         logger.warning("%s The repair is withdrawn: version %d is in force.", why, versions.version)
         # Real violations that were repaired with it wait again.
