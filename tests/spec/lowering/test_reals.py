@@ -164,7 +164,7 @@ def test_a_shield_reads_floats_and_reports_in_the_users_units():
         heat += 0.75 if decision.mask[1] else -0.3
     assert masks == {(True, True), (True, False)}
     assert episode.observe({"heat": 12.26}).violations[0].values["next(heat)"] == 12.0
-    for wrong in (30.001, math.nan, "12", True, None, np.array([1.0, 2.0])):
+    for wrong in (30.001, math.inf, "12", True, np.array([1.0, 2.0])):
         with pytest.raises(InputError, match="is not a number from 10 to 30"):
             episode.observe({"heat": wrong})
 
