@@ -62,6 +62,11 @@ class Cleaned:
         lengths = [len(chain.states) for chain in chains]
         self.firsts = np.repeat(np.cumsum([0, *lengths])[:-1], lengths)
 
+    @property
+    def is_followed(self) -> bool:
+        """Whether a reading follows some error. Only that can show that the error does not last."""
+        return bool(self.errors[:-1][np.diff(self.firsts) == 0].any())
+
     def _clean(self, chain: _Chain, smoother: Smoother) -> list[bool]:
         """Put the chain's true path in its places. Gives whether the step to each reading failed."""
         failed, path, inputs = smoother.failures(is_start=not chain.start), chain.states, self._inputs

@@ -88,7 +88,7 @@ class Examiner:
             least += 2 * (KIND + math.log2(len(as_read)))
         for excuses in self._excuses(suspects, [*plain.faults()]):
             cleaned = Cleaned(outlook, self._moves, stretches, since, excuses)
-            if cleaned.corrections or excuses.strict:
+            if excuses.strict or (cleaned.corrections if suspects.in_force else cleaned.is_followed):
                 length, accounts = self._length(cleaned, since, first, suspects, least)
                 if length < least:
                     best, least = Blame(_lasting(accounts, cleaned, suspects), cleaned, since), length

@@ -88,11 +88,13 @@ def test_a_loaded_shield_repairs_itself_with_no_simulator(tmp_path):
     assert env.version > 0 == hot_steps(pickle.loads(pickle.dumps(env)), 200)
 
 
-def test_a_wrong_reading_is_withdrawn():
+@pytest.mark.parametrize(("action", "steps"), [(0, 1), (1, 6)])
+def test_a_wrong_reading_is_withdrawn(action, steps):
+    """A leap up while heating and one down while cooling look like a gain, until the next score."""
     env = shielded()
     env.unwrapped.glitch = 3.0
-    assert env.step(1)[4]["shield"]["repaired"]
-    report = env.step(0)[4]["shield"]
+    assert env.step(action)[4]["shield"]["repaired"]
+    *_, report = (env.step((action + 1 + step) % 2)[4]["shield"] for step in range(steps))
     assert report["wrong_reading"] and report["withdrawn"] and env.version == 0
 
 
