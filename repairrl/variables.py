@@ -137,6 +137,26 @@ class Grid(Sequence[float]):
         return f"Real({low}..{high}, {width})"
 
 
+class Continuum(Grid):
+    """The range of a real variable that has no cells. As a grid, all of it is one."""
+
+    __slots__ = ()
+
+    def __init__(self, low: float, high: float) -> None:
+        self.low, self.high, self.width = float(low), float(high), float(high - low)
+        if not -math.inf < self.low < self.high < math.inf:
+            raise ValueError("it needs low < high")
+        first, last = exact(self.low), exact(self.high)
+        self._scale = math.lcm(first.denominator, last.denominator)
+        self._first, self._step, self._count = int(first * self._scale), int((last - first) * self._scale), 1
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Continuum, (self.low, self.high)
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__().rpartition(',')[0]})"
+
+
 Domain = range | Grid | tuple[bool, ...] | tuple[str, ...]
 
 

@@ -8,7 +8,19 @@ from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
-from repairrl.spec.syntax.nodes import PAST, Binary, CellVar, Const, Expr, Junction, Linear, Op, Unary, Var
+from repairrl.spec.syntax.nodes import (
+    PAST,
+    Binary,
+    CellVar,
+    Const,
+    Expr,
+    Junction,
+    Linear,
+    Nonlinear,
+    Op,
+    Unary,
+    Var,
+)
 from repairrl.spec.syntax.printer import format_expr
 from repairrl.spec.syntax.tree import children, mapped
 from repairrl.variables import State, Value
@@ -85,10 +97,18 @@ def extent(term: Expr, states: Sequence[State], t: int) -> tuple[Fraction, Fract
         return value, value
     low = high = term.constant
     for part, factor in zip(term.terms, term.factors, strict=True):
-        number = int(evaluate(part, states, t))
-        ends = [factor * end for end in (part.grid.span(number) if isinstance(part, CellVar) else [number])]
+        ends = [factor * end for end in _ends(part, states, t)]
         low, high = low + min(ends), high + max(ends)
     return low, high
+
+
+def _ends(part: Expr, states: Sequence[State], t: int) -> Sequence[Fraction | int]:
+    if isinstance(part, Nonlinear):
+        combine = max if part.operation == "max" else operator.mul
+        first, second = (extent(operand, states, t) for operand in part.operands)
+        return [combine(a, b) for a in first for b in second]
+    number = int(evaluate(part, states, t))
+    return part.grid.span(number) if isinstance(part, CellVar) else [number]
 
 
 def fixed(expr: Expr, values: Mapping[Var, Value]) -> Expr:

@@ -35,7 +35,7 @@ from repairrl.spec.syntax.nodes import (
 from repairrl.spec.syntax.sensors import declared_sensors
 from repairrl.spec.syntax.source import TOO_DEEP, Source, span_of, suggestion
 from repairrl.spec.syntax.tree import mapped, substituted
-from repairrl.variables import Sensor, Side, Value, Variable
+from repairrl.variables import Continuum, Sensor, Side, Value, Variable
 
 _CALLS_F = re.compile(r"\bF\b")
 
@@ -126,7 +126,7 @@ class Specification:
         specification = cls(
             ParsedFile(file, loader.texts, namespace, lowering, parts, sensors), parts, sensors
         )
-        specification.kernel  # noqa: B018 - the last checks are made here
+        specification.variables  # noqa: B018 - the last checks are made here
         return specification
 
     @property
@@ -202,13 +202,38 @@ class Specification:
 
     @cached_property
     def kernel(self) -> Kernel:
-        """The specification as the solver reads it: scalar variables and plain rules."""
+        """The specification as the solver reads it: scalar variables and plain rules.
+
+        Raises:
+            InputError: A real variable has no cells.
+        """
+        namespace = self._origin.namespace
+        for variable in self.variables if self._origin.lowering.symbols.exact else ():
+            if isinstance(variable.values, Continuum):
+                name = declaration_of(variable.name)
+                raise namespace.source.error(
+                    namespace.names[name][0],
+                    f"'{name}' needs the width of its cells, as in Real(-1..1, 0.05). Only a wrapper with "
+                    "lookahead= and a simulator does without.",
+                )
+        return self._lowered
+
+    @cached_property
+    def _lowered(self) -> Kernel:
         return self._origin.lowering.kernel(self._parts.values())
+
+    @cached_property
+    def exact_kernel(self) -> Kernel:
+        """A kernel in which no comparison of reals is rounded to cells."""
+        if self._origin.lowering.symbols.exact:
+            return self._lowered
+        lowering = Lowering(self._origin.namespace, exact=True)
+        return lowering.kernel(lowering.lower(p.constraint, p.formula.line) for p in self._parts.values())
 
     @property
     def variables(self) -> tuple[Variable, ...]:
         """The declared variables, with one for each cell of an array, and then the auxiliary ones."""
-        return self.kernel.variables
+        return self._lowered.variables
 
     @cached_property
     def sensors(self) -> tuple[Sensor, ...]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from repairrl.spec.lowering import arithmetic, reals
+from repairrl.spec.lowering import arithmetic, reals, rounding
 from repairrl.spec.lowering.arithmetic import MAX_CASES, Case
 from repairrl.spec.lowering.operators import compared, folded, kind_of, mismatch, trips_spectra
 from repairrl.spec.lowering.resolution import Resolver
@@ -75,7 +75,7 @@ class Expander(Resolver):
         return self.rounded(self.boolean(expr, scope), side)
 
     def rounded(self, expanded: Expr, side: Side | None) -> Expr:
-        return reals.rounded(expanded, side) if self.symbols.reals else expanded
+        return rounding.rounded(expanded, side) if self.symbols.reals and not self.symbols.exact else expanded
 
     def decimal(self, expr: Expr, scope: Scope) -> float:
         try:
@@ -267,8 +267,10 @@ class Expander(Resolver):
             return self._junction(
                 s.Junction(Op.AND if expr.operation == "all" else Op.OR, tuple(names)), scope
             )
-        cells = [self.number(name, scope, whole=expr.operation != "sum") for name in names]
+        cells = [self.number(name, scope, whole=expr.operation == "prod") for name in names]
         if any(isinstance(cell, Linear) for cell in cells):
+            if expr.operation != "sum":
+                return reals.applied(expr.operation, cells)
             return reals.weighted((1, cell) for cell in cells)
         if expr.operation in ("sum", "prod"):
             return arithmetic.balanced(Op.ADD if expr.operation == "sum" else Op.MUL, cells)
@@ -292,12 +294,21 @@ class Expander(Resolver):
         if not isinstance(declaration, d.Predicate | d.Pattern):
             if expr.name == "F" and len(expr.arguments) == 1:
                 return Unary(Op.EVENTUALLY, self.boolean(expr.arguments[0], scope))
+            if expr.name in reals.FUNCTIONS:
+                return self._function(expr, scope)
             raise home.unknown(expr, expr.name, "predicate or pattern")
         if isinstance(declaration, d.Pattern):
             raise Fault(expr, "A pattern must be a whole assumption or guarantee, with no keyword in front.")
         names = [parameter.name for parameter in declaration.parameters]
         inner = Scope(home, arguments_of(expr, names, scope))
         return self.inside(declaration, expr, lambda: self.boolean(declaration.body, inner))
+
+    def _function(self, expr: s.Call, scope: Scope) -> Expr:
+        if (len(expr.arguments) == 1) != (expr.name == "abs") or not expr.arguments:
+            wanted = "1 argument" if expr.name == "abs" else "2 or more arguments"
+            raise Fault(expr, f"'{expr.name}' takes {wanted}, not {len(expr.arguments)}.")
+        self.symbols.reals = self.foreign = True
+        return reals.applied(expr.name, [self.number(argument, scope) for argument in expr.arguments])
 
     def _misplaced(self, expr: Expr, scope: Scope) -> Expr:
         raise Fault(expr, "A regular expression must be a whole assumption or guarantee.")

@@ -60,6 +60,8 @@ def survey(expr: Expr) -> Mentions:
             elif isinstance(node, Unary | Binary | s.Junction):
                 operators.add(node.op)
                 below += children(node)
+            elif isinstance(node, s.Linear | s.Nonlinear):
+                below += children(node)
         if not (level := below):
             return Mentions(frozenset(variables), frozenset(operators))
     raise Fault(None, TOO_DEEP)

@@ -1,30 +1,17 @@
-"""Real terms, and their comparisons rounded to whole cells on the safe side.
-
-Expansion turns every real term into a `Linear`, and every comparison of reals into `Linear op 0`. Rounding
-then replaces each comparison by one of cell numbers. Where it counts for a guarantee, the new one holds if
-the old one does at every point of the cells. Where it counts for an assumption, it holds if the old one does
-at some point. Under a negation or left of `->` the two change places.
-"""
+"""Real terms. Expansion turns each into a `Linear`, and each comparison of reals into `Linear op 0`."""
 
 from __future__ import annotations
 
-import itertools
-import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
+from functools import reduce
 
 from repairrl.spec.evaluate import OPERATIONS
-from repairrl.spec.kernel import Kernel, Rule
-from repairrl.spec.lowering.arithmetic import balanced
-from repairrl.spec.syntax.nodes import Binary, CellVar, Const, Expr, Linear, Op, Unary, Var
+from repairrl.spec.syntax.nodes import Binary, Const, Expr, Linear, Nonlinear, Op
 from repairrl.spec.syntax.source import Fault
-from repairrl.spec.syntax.tree import children, conjunction, disjunction, mapped, negation, with_children
-from repairrl.variables import Side, Variable, exact
+from repairrl.variables import exact
 
-_OPPOSITE = {Op.EQ: Op.NE, Op.NE: Op.EQ, Op.LT: Op.GE, Op.GE: Op.LT, Op.GT: Op.LE, Op.LE: Op.GT}
-# Each short last cell doubles the cases of a comparison. Any further one counts as whole, which is safe.
-_MOST_SHORT_CELLS = 4
+FUNCTIONS = ("abs", "min", "max")
 
 
 def linear(term: Expr) -> Linear:
@@ -50,6 +37,37 @@ def weighted(parts: Iterable[tuple[Fraction | int, Expr]]) -> Linear:
     return Linear(tuple(kept), tuple(kept.values()), constant)
 
 
+def product(first: Linear, second: Linear) -> Linear:
+    if first.terms and second.terms:
+        return linear(Nonlinear("product", (first, second)))
+    return weighted([(second.constant, first) if first.terms else (first.constant, second)])
+
+
+def _larger(first: Linear, second: Linear) -> Linear:
+    if (difference := weighted([(1, first), (-1, second)])).terms:
+        return linear(Nonlinear("max", (first, second)))
+    return first if difference.constant >= 0 else second
+
+
+def applied(function: str, arguments: Sequence[Expr]) -> Linear:
+    """One of the `FUNCTIONS`, in terms of `max`."""
+    sign = -1 if function == "min" else 1
+    forms = [weighted([(sign, argument)]) for argument in arguments]
+    forms += [weighted([(-1, forms[0])])] * (function == "abs")
+    return weighted([(sign, reduce(_larger, forms))])
+
+
+def substituted(form: Linear, old: Nonlinear, new: Linear) -> Linear:
+    def visit(term: Expr) -> Expr:
+        if term == old or not isinstance(term, Nonlinear):
+            return new if term == old else term
+        operands = (substituted(operand, old, new) for operand in term.operands)
+        return (product if term.operation == "product" else _larger)(*operands)
+
+    constant = Linear((), (), form.constant)
+    return weighted([(1, constant), *zip(form.factors, map(visit, form.terms), strict=True)])
+
+
 def calculated(written: Binary, left: Expr, right: Expr) -> Linear:
     """Arithmetic in which an operand is real."""
     op, first, second = written.op, linear(left), linear(right)
@@ -57,16 +75,14 @@ def calculated(written: Binary, left: Expr, right: Expr) -> Linear:
         result = weighted([(1, first), (1 if op is Op.ADD else -1, second)])
     elif op is Op.MOD:
         raise Fault(written, "'mod' needs integers.")
-    elif op is Op.MUL and not first.terms:
-        result = weighted([(first.constant, second)])
+    elif op is Op.MUL:
+        result = product(first, second)
     elif second.terms:
-        raise Fault(
-            written, "A real term must be linear: it can be multiplied or divided only by a constant."
-        )
-    elif op is Op.DIV and not second.constant:
+        raise Fault(written, "A real term can be divided only by a constant.")
+    elif not second.constant:
         raise Fault(written.right, "This divisor is 0.")
     else:
-        result = weighted([(second.constant if op is Op.MUL else 1 / second.constant, first)])
+        result = weighted([(1 / second.constant, first)])
     if any(max(abs(n.numerator), n.denominator) >> 256 for n in (result.constant, *result.factors)):
         raise Fault(written, "This constant does not fit in 256 bits, which is the limit.")
     return result
@@ -78,161 +94,3 @@ def comparison(written: Binary, left: Expr, right: Expr) -> Expr:
     if not difference.terms:
         return Const(OPERATIONS[written.op](difference.constant, 0))
     return Binary(written.op, difference, Const(0), span=written.span)
-
-
-def rounded(expr: Expr, side: Side | None) -> Expr:
-    """An expanded formula over whole cells. With no side, a comparison that needs rounding is refused."""
-    done: dict[tuple[int, bool | None], Expr] = {}
-
-    def visit(node: Expr, everywhere: bool | None) -> Expr:
-        key = id(node), everywhere
-        if key not in done:
-            done[key] = rewritten(node, everywhere)
-        return done[key]
-
-    def rewritten(node: Expr, everywhere: bool | None) -> Expr:
-        flipped = None if everywhere is None else not everywhere
-        match node:
-            case Binary(op, Linear() as form, _):
-                return _rounded_comparison(node, op, form, everywhere)
-            case Unary(Op.NOT, operand):
-                parts = [visit(operand, flipped)]
-            case Binary(Op.IMPLIES, left, right):
-                parts = [visit(left, flipped), visit(right, everywhere)]
-            case Binary(Op.IFF | Op.XOR as op, left, right):
-                parts = [visit(left, everywhere), visit(right, everywhere)]
-                others = [visit(left, flipped), visit(right, flipped)]
-                if parts != others and op is Op.IFF:
-                    return conjunction(map(Binary, (Op.IMPLIES, Op.IMPLIES), others, parts[::-1]))
-                if parts != others:
-                    return conjunction([disjunction(parts), negation(conjunction(others))])
-            case _:
-                parts = [visit(child, everywhere) for child in children(node)]
-        same = all(new is old for new, old in zip(parts, children(node), strict=True))
-        return node if same else with_children(node, parts)
-
-    return visit(expr, None if side is None else side == "guarantee")
-
-
-def _rounded_comparison(node: Expr, op: Op, form: Linear, everywhere: bool | None) -> Expr:
-    if everywhere:
-        return _everywhere(op, form)
-    somewhere = _denial(_everywhere(_OPPOSITE[op], form))
-    has_cells = any(isinstance(term, CellVar) for term in form.terms)
-    if everywhere is None and has_cells and somewhere != _everywhere(op, form):
-        raise Fault(
-            node,
-            "In a monitor, counter, pattern or trigger, a comparison must be true or false of each whole "
-            "cell. Compare one real variable with the lower edge of a cell, by '<' or '>='.",
-        )
-    return somewhere
-
-
-def _denial(expr: Expr) -> Expr:
-    if isinstance(expr, Binary):
-        return Binary(_OPPOSITE[expr.op], expr.left, expr.right)
-    if isinstance(expr, Const):
-        return negation(expr)
-    return (disjunction if getattr(expr, "op", None) is Op.AND else conjunction)(map(_denial, children(expr)))
-
-
-def _everywhere(op: Op, form: Linear) -> Expr:
-    """Where `form op 0` holds at every point. The points of some cells give `form` an interval of values."""
-    if op is Op.LT or op is Op.LE:
-        return _below_zero(form, strictly=op is Op.LT)
-    if op is Op.GT or op is Op.GE:
-        return _below_zero(weighted([(-1, form)]), strictly=op is Op.GT)
-    if op is Op.EQ:
-        return conjunction([_everywhere(Op.LE, form), _everywhere(Op.GE, form)])
-    return disjunction([_everywhere(Op.LT, form), _everywhere(Op.GT, form)])
-
-
-def _below_zero(form: Linear, *, strictly: bool) -> Expr:
-    """Where the greatest value of `form` is at most 0, or below it.
-
-    A variable with a negative factor gives that value at its lower edge. One with a positive factor only
-    comes near it at its upper edge, except in its last cell, which holds that edge and may be short.
-    """
-    factors, constant = dict(zip(form.terms, form.factors, strict=True)), form.constant
-    shortfalls: dict[CellVar, Fraction] = {}
-    for term, factor in factors.items():
-        if isinstance(term, CellVar):
-            width, (lower, upper) = exact(term.grid.width), term.grid.span(len(term.grid) - 1)
-            factors[term] = factor * width
-            constant += factor * (exact(term.grid.low) + width * (factor > 0))
-            if factor > 0:
-                shortfalls[term] = factor * (lower + width - upper)
-    whole = _LinearBound(factors, constant, strictly and not shortfalls)
-
-    def in_last(cells: Sequence[CellVar]) -> _LinearBound:
-        return replace(whole, constant=constant - sum(shortfalls[cell] for cell in cells)).in_last(cells)
-
-    cases = [whole.formula()]
-    short = [cell for cell, missing in shortfalls.items() if missing][:_MOST_SHORT_CELLS]
-    for size in range(1, len(short) + 1):
-        for cells in itertools.combinations(short, size):
-            if (case := in_last(cells).formula()) != whole.in_last(cells).formula():
-                cases.append(conjunction([*(_is_last(Op.EQ, cell) for cell in cells), case]))
-    if strictly and shortfalls:
-        corner = in_last(list(shortfalls))
-        if (case := replace(corner, strictly=True).formula()) != corner.formula():
-            elsewhere = [_is_last(Op.NE, cell) for cell in shortfalls]
-            return conjunction([disjunction(cases), disjunction([*elsewhere, case])])
-    return disjunction(cases)
-
-
-def _is_last(op: Op, cell: CellVar) -> Expr:
-    return Binary(op, cell, Const(len(cell.grid) - 1))
-
-
-@dataclass(frozen=True, slots=True)
-class _LinearBound:
-    """A sum of whole numbers times factors, plus a constant, is at most 0 or `strictly` below it."""
-
-    factors: Mapping[Expr, Fraction]
-    constant: Fraction
-    strictly: bool
-
-    def in_last(self, cells: Sequence[CellVar]) -> _LinearBound:
-        fixed = sum(self.factors[cell] * (len(cell.grid) - 1) for cell in cells)
-        rest = {term: factor for term, factor in self.factors.items() if term not in cells}
-        return _LinearBound(rest, self.constant + fixed, self.strictly)
-
-    def formula(self) -> Expr:
-        """The same in integers, in a form that is unique but for the order of the terms."""
-        if not self.factors:
-            return Const(self.constant < 0 if self.strictly else self.constant <= 0)
-        common = math.lcm(*(factor.denominator for factor in self.factors.values()))
-        scale = Fraction(common, math.gcd(*(int(factor * common) for factor in self.factors.values())))
-        limit = -self.constant * scale
-        most = math.ceil(limit) - 1 if self.strictly else math.floor(limit)
-        op = Op.LE
-        if next(iter(self.factors.values())) < 0:  # So that a comparison's denial has the same two sides.
-            op, scale, most = Op.GT, -scale, -most - 1
-        whole = {term: int(factor * scale) for term, factor in self.factors.items()}
-        left = [_times(factor, term) for term, factor in whole.items() if factor > 0]
-        right = [_times(-factor, term) for term, factor in whole.items() if factor < 0]
-        if most or not right:
-            (left if most < 0 else right).append(Const(abs(most)))
-        return Binary(op, balanced(Op.ADD, left), balanced(Op.ADD, right or [Const(0)]))
-
-
-def _times(factor: int, term: Expr) -> Expr:
-    return term if factor == 1 else Binary(Op.MUL, Const(factor), term)
-
-
-def integer_form(kernel: Kernel) -> Kernel:
-    """The same game, in which each real variable is an integer: the number of its cell, from 0."""
-    if all(variable.kind != "real" for variable in kernel.variables):
-        return kernel
-
-    def plain(expr: Expr) -> Expr:
-        return Var(expr.name, expr.primed) if isinstance(expr, CellVar) else mapped(expr, plain)
-
-    return Kernel(
-        tuple(
-            Variable(v.name, v.owner, range(len(v.values))) if v.kind == "real" else v
-            for v in kernel.variables
-        ),
-        tuple(replace(f, rules=tuple(Rule(r.kind, plain(r.expr)) for r in f.rules)) for f in kernel.formulas),
-    )

@@ -14,7 +14,7 @@ from repairrl.spec.syntax import declarations as d
 from repairrl.spec.syntax import nodes as s
 from repairrl.spec.syntax.nodes import CellVar, Const, Expr, Name, Var
 from repairrl.spec.syntax.source import MAX_DEPTH, MAX_DOMAIN, MAX_VARIABLES, TOO_DEEP, Fault
-from repairrl.variables import BOOLEAN, Grid, Value, Variable
+from repairrl.variables import BOOLEAN, Continuum, Grid, Value, Variable
 
 _T = TypeVar("_T")
 AUXILIARY_REAL = "Only an env or a sys variable can be real."
@@ -33,6 +33,8 @@ class Symbols:
     defines: dict[tuple[int, bool, bool], tuple[Expr, bool]] = field(default_factory=dict)
     # Whether a real variable or a decimal has been met. Until then nothing needs rounding.
     reals: bool = False
+    # Whether comparisons of reals stay as they are written.
+    exact: bool = False
 
 
 class Resolver(ABC):
@@ -108,11 +110,11 @@ class Resolver(ABC):
         return range(low, high + 1)
 
     def _grid(self, kind: s.RealType, scope: Scope) -> Grid:
-        ends = [self.decimal(part, scope) for part in (kind.low, kind.high, kind.width)]
+        ends = [self.decimal(part, scope) for part in (kind.low, kind.high, kind.width) if part is not None]
         try:
-            grid = Grid(*ends)
+            grid = Continuum(*ends) if kind.width is None else Grid(*ends)
         except ValueError as error:
-            raise scope.error(kind, f"This is no range of cells: {error}.") from None
+            raise scope.error(kind, f"This is no range{' of cells' * bool(kind.width)}: {error}.") from None
         if len(grid) > MAX_DOMAIN:
             raise scope.error(kind, f"This range has more than {MAX_DOMAIN:,} cells, which is the limit.")
         self.symbols.reals = True

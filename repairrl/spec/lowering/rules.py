@@ -35,7 +35,7 @@ from repairrl.spec.syntax.nodes import (
 )
 from repairrl.spec.syntax.source import MAX_VARIABLES, TOO_DEEP, Fault
 from repairrl.spec.syntax.tree import children, conjunction, disjunction, mapped, negation, walk
-from repairrl.variables import BOOLEAN, Value, Variable
+from repairrl.variables import BOOLEAN, Continuum, Value, Variable
 
 _log = logging.getLogger(__name__)
 _MAX_OPEN_CASES = 4096
@@ -73,13 +73,14 @@ class Lowered:
 class Lowering:
     """Serves a specification and all its edits, so that they share the definitions of auxiliary variables."""
 
-    def __init__(self, root: Namespace) -> None:
+    def __init__(self, root: Namespace, *, exact: bool = False) -> None:
         self.symbols = Symbols(root)
         self.planner = Planner(self.symbols)
         self.trackers: dict[str, ClausePlan] = {}
         self._shared: dict[str, _Pending] = {}
         check_declarations(root)
         self.declared = self._declare(root)
+        self.symbols.exact = exact or any(isinstance(each.values, Continuum) for each in self.declared)
 
     def _declare(self, root: Namespace) -> tuple[Variable, ...]:
         variables: list[Variable] = []

@@ -10,7 +10,7 @@ from repairrl._support.resources import render
 from repairrl.errors import InputError
 from repairrl.spec.kernel import Formula, Kernel, Rule
 from repairrl.spec.lowering.plans import identifier
-from repairrl.spec.lowering.reals import integer_form
+from repairrl.spec.lowering.rounding import integer_form
 from repairrl.spec.syntax.declarations import COUNTER_WORDS
 from repairrl.spec.syntax.naming import unique
 from repairrl.spec.syntax.nodes import COMPARISONS, Binary, Const, Expr, Op, Temporal, Unary, Var, is_numeral

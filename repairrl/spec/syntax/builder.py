@@ -237,10 +237,8 @@ class Types:
     def real_type(self, c: Children) -> s.Type:
         if c[0] != "Real":
             raise Fault(_at(c[0]), f"Unknown type '{c[0]}'. A range is Int(a..b) or Real(a..b, width).")
-        span = _between(c[0], c[3])
-        if c[2] is None:
-            raise Fault(span, "A real variable needs the width of its cells, as in Real(-1..1, 0.05).")
-        return s.RealType(c[1].low, c[1].high, _bound(c[2]), span=span)
+        width = None if c[2] is None else _bound(c[2])
+        return s.RealType(c[1].low, c[1].high, width, span=_between(c[0], c[3]))
 
     def enum_type(self, c: Children) -> s.Type:
         values = tuple(_word(token).lstrip("0") or "0" for token in c[1:-1])  # 05 is the number 5.

@@ -133,11 +133,22 @@ class CellVar(Var):
 
 @dataclass(frozen=True, slots=True)
 class Linear(Expr):
-    """A real term after expansion: a constant, plus real variables and integer terms times their factors."""
+    """A real term after expansion: a constant, plus some terms times their factors.
+
+    Each of those is a real variable, an integer term or a `Nonlinear`.
+    """
 
     terms: tuple[Expr, ...]
     factors: tuple[Fraction, ...]
     constant: Fraction
+
+
+@dataclass(frozen=True, slots=True)
+class Nonlinear(Expr):
+    """The larger of two real terms, or their product, after expansion."""
+
+    operation: Literal["max", "product"]
+    operands: tuple[Linear, Linear]
 
 
 @dataclass(frozen=True, slots=True)
@@ -204,7 +215,7 @@ class IntType(Type):
 class RealType(Type):
     low: Expr
     high: Expr
-    width: Expr
+    width: Expr | None
 
 
 @dataclass(frozen=True, slots=True)

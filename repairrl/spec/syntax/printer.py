@@ -86,6 +86,9 @@ def _text(expr: Expr) -> str:
             return f"cell({_text(s.Var(expr.name, expr.primed))})"
         case s.Linear():
             return _linear(expr)
+        case s.Nonlinear():
+            form = "max({}, {})" if expr.operation == "max" else "({} * {})"
+            return form.format(*map(_linear, expr.operands))
         case s.Var():
             base, bracket, rest = expr.name.partition("[")
             name = format_name(base) + bracket + rest
@@ -164,7 +167,8 @@ def format_type(kind: s.Type) -> str:
         case s.IntType():
             return f"Int({format_size(kind.low)}..{format_size(kind.high)})"
         case s.RealType():
-            return f"Real({format_size(kind.low)}..{format_size(kind.high)}, {format_size(kind.width)})"
+            width = "" if kind.width is None else f", {format_size(kind.width)}"
+            return f"Real({format_size(kind.low)}..{format_size(kind.high)}{width})"
         case s.EnumType():
             return f"{{{', '.join(map(format_name, kind.values))}}}"
         case s.NamedType():

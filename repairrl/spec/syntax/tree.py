@@ -21,6 +21,7 @@ _MANY: dict[type, str] = {
     s.Call: "arguments",
     s.Table: "items",
     s.Linear: "terms",
+    s.Nonlinear: "operands",
 }
 _ONE: dict[type, str] = {Unary: "operand", s.Membership: "element", s.Quantified: "body"}
 

@@ -14,7 +14,7 @@ from repairrl.game.solver import solve
 from repairrl.runtime import Shield
 from repairrl.runtime.labels import checked_actions
 from repairrl.spec.kernel import Formula, Kernel
-from repairrl.spec.lowering.reals import integer_form
+from repairrl.spec.lowering.rounding import integer_form
 from repairrl.spec.printing.official import SELECTORS, declared_variables, official
 from repairrl.spec.syntax.nodes import Var
 from repairrl.spec.syntax.tree import walk

@@ -199,7 +199,7 @@ def test_a_decimal_beside_integers_is_exact():
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("env Real(0..1) y;", "needs the width"),
+        ("env Real(1..0) y;", "no range: it needs low < high"),
         ("env Float(0..1, 0.1) y;", "Unknown type 'Float'"),
         ("env Real(1..0, 0.1) y;", "low < high"),
         ("env Real(0..1, 0) y;", "width above 0"),
@@ -208,8 +208,11 @@ def test_a_decimal_beside_integers_is_exact():
         ("env Real(0..x, 0.1) y;", "must be a constant"),
         ("env Int(0..1.5) y;", "is a real number, but an integer"),
         ("aux Real(0..1, 0.1) y;", "Only an env or a sys variable"),
-        ("gar G x * x < 1;", "must be linear"),
-        ("gar G 1 / x < 1;", "must be linear"),
+        ("gar G 1 / x < 1;", "only by a constant"),
+        ("gar G abs(x, x) < 1;", "'abs' takes 1 argument, not 2"),
+        ("gar G max(x) < 1;", "'max' takes 2 or more arguments, not 1"),
+        ("gar G abs(s) < 1;", "is a Boolean"),
+        (f"gar G {' + '.join(f'abs(x - 0.{n})' for n in range(1, 10))} < 1;", "more than 256 cases"),
         ("gar G x / 0 < 1;", "divisor is 0"),
         ("gar G x mod 2 < 1;", "'mod' needs integers"),
         ("gar G x;", "is a real number, but a Boolean"),
