@@ -2,7 +2,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTHON ?= python3
 BUDGET ?= quick
-EXTRAS := rl,atari,verify,ray,docs,dev
+EXTRAS := rl,atari,mujoco,verify,ray,docs,dev
 
 # Benchmarks must solve what they measure, and tests leave your cache of shields alone.
 export REPAIRRL_CACHE := off

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,7 +34,7 @@ def as_array(values: Any) -> NDArray[Any]:
     return np.asarray(values)
 
 
-def columns_of(labels: object, copies: int, layout: Layout) -> Columns:
+def columns_of(labels: object, copies: int, names: Sequence[str]) -> Columns:
     """What `label_states` gave. A name that is no variable's may have any value."""
     if not isinstance(labels, Mapping):
         raise InputError(f"Labels must be a dictionary from variable names to values, not {labels!r}.")
@@ -43,7 +43,7 @@ def columns_of(labels: object, copies: int, layout: Layout) -> Columns:
         column = as_array(values)
         if column.shape[:1] == (copies,):
             columns[name] = column
-        elif any(f"{each}[".startswith(f"{name}[") for each in layout.inputs.names):
+        elif any(f"{each}[".startswith(f"{name}[") for each in names):
             raise InputError(
                 f"label_states must give {name} one value for each of the {copies} copies, but it has the "
                 f"shape {column.shape}."
@@ -60,19 +60,19 @@ class BatchPacker:
         """The packed inputs of each copy, or a negative number if `Packer` would refuse them."""
         packed = np.zeros(copies, np.int64)
         for name, coder in self._coders.items():
-            if (column := _column(columns, name)) is None:
+            if (column := column_of(columns, name)) is None:
                 return np.full(copies, -1)
             codes, offset = coder.codes(column), self._offsets.get(name)
             packed = codes if offset is None else packed | codes << offset
         return packed
 
 
-def _column(columns: Columns, name: str) -> NDArray[Any] | None:
+def column_of(columns: Columns, name: str) -> NDArray[Any] | None:
     """The labels of a variable, which may be a cell of an array that was given whole."""
     if name in columns or not name.endswith("]"):
         return columns.get(name)
     array, _, index = name[:-1].rpartition("[")
-    whole = _column(columns, array)
+    whole = column_of(columns, array)
     if whole is not None and whole.ndim > 1:
         return whole[:, int(index)] if int(index) < whole.shape[1] else None
     try:

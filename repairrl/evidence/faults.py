@@ -10,7 +10,7 @@ from typing import Literal
 
 from repairrl.variables import Grid, Sensor, State, Value, Variable, exact, format_value
 
-Kind = Literal["late", "lost", "slip", "gain", "offset", "other", "noise", "outliers", "stuck"]
+Kind = Literal["late", "lost", "slip", "gain", "offset", "parameter", "other", "noise", "outliers", "stuck"]
 Shift = tuple[dict[str, Value], str, float, float]
 """Some outputs, or none for all, a variable, and the least and the most that is added to it."""
 
@@ -30,8 +30,8 @@ class Fault:
 
     Attributes:
         kind: "late", "lost" or "slip" for the commands, "gain" for their strength, "offset" for a variable
-            that ends elsewhere, "other" for steps that none of these explains, and "noise", "outliers"
-            or "stuck" for a sensor.
+            that ends elsewhere, "parameter" for one of a simulator's, "other" for steps that none of these
+            explains, and "noise", "outliers" or "stuck" for a sensor.
         rate: The share of the steps that could show it on which it struck.
         persistence: The chance that it strikes again next time, once it has. It is 1 if it may never pause.
         always: Whether it has struck at every chance, and often enough to be taken for the new law.
@@ -41,7 +41,10 @@ class Fault:
         action: The outputs whose gain or offset it is. None for all.
         gain: The factor on what the action does.
         shifts: What that adds to a variable, for each action that it concerns.
-        variable: The variable with the offset, or with the sensor.
+        variable: The variable with the offset or the sensor, the parameter, or the action's entry with the
+            gain.
+        value: What the parameter is.
+        assumed: What it was given as.
         low: The least offset, in that variable's units.
         high: The greatest offset, or the bound on the noise.
         condition: Where it strikes, in Spectra. None for anywhere.
@@ -63,6 +66,8 @@ class Fault:
     high: float = 0
     condition: str | None = None
     where: tuple[str, int, int, bool] | None = None
+    value: float | None = None
+    assumed: float | None = None
 
     @property
     def in_commands(self) -> bool:
@@ -115,7 +120,10 @@ class Fault:
             return f"Actions slip{often}: {pairs}."
         if self.gain is not None:
             change = f"{abs(self.gain - 1):.0%} {'weaker' if self.gain < 1 else 'stronger'}"
-            return f"{_named(self.action) if self.action else 'Every command'} is {change}{often}."
+            subject = _named(self.action) if self.action else self.variable and f"`{self.variable}`"
+            return f"{subject or 'Every command'} is {change}{often}."
+        if self.kind == "parameter":
+            return f"`{self.variable}` is {self.value:.3g}, not {self.assumed:.3g}."
         if self.kind == "offset":
             after = f" after {_named(self.action)}" if self.action else ""
             return f"`{self.variable}` ends {_span(self.low, self.high)} than assumed{after}{often}."

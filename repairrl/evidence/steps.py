@@ -208,6 +208,10 @@ class StepLog:
         """Whether the next step and its context are true transitions."""
         return max(self.untrusted, default=-3) < self._start + len(self.states) - 2
 
+    def skip(self, steps: int) -> None:
+        """So many steps were just like those around them."""
+        self._start += steps
+
     def discard(self) -> None:
         self._advance(self._start + len(self.states))
 
@@ -279,6 +283,13 @@ class Trial:
             self.fail(places)
         for pair, count in Counter(pairs).items():
             self.count(self.tested(earlier, current, *pair), count)
+
+    def take(self, tests: Sequence[bool | None]) -> None:
+        """As `add`, for steps that a watcher has judged: None if it failed, else whether it was a test."""
+        if places := [at for at, test in enumerate(tests) if test is None]:
+            self.fail(places)
+        for test, count in Counter(tests[places[-1] + 1 if places else 0 :]).items():
+            self.count(tuple(self.names) * bool(test), count)
 
     def carry_on(self, other: Trial, *, tests: bool) -> None:
         """Go on from its trial under an earlier repair. The `tests` count if nothing has failed since."""

@@ -33,6 +33,9 @@ class Tabulated(NamedTuple):
 
 
 class Method(ABC):
+    solves_first = True
+    """Whether it has to solve the shield in order to tell whether a journal `started_alike`."""
+
     @abstractmethod
     def solve(
         self, specification: Specification, actions: Sequence[State] | None, options: Options, *, ranks: bool
@@ -111,6 +114,10 @@ class Watcher(ABC):
     def report(self) -> Alarm | None:
         """What is due, once."""
 
+    def tests(self) -> Sequence[bool | None] | None:
+        """If it tries the original: for each new step None if that failed, or else whether it was a test."""
+        return None
+
     @abstractmethod
     def statistics(self, alarms: Sequence[tuple[tuple[Violation, ...], object]]) -> object:
         """What a repair estimates from, given the violations and statistics of the alarms behind it."""
@@ -120,7 +127,9 @@ class Repairer(ABC):
     """Which dynamics explain the steps seen, and what filter do they give?"""
 
     rescores = False
-    """Whether it is given a `diagnosis`, and its versions are scored again, refereed and left by default."""
+    """Whether it is given a `diagnosis`, by which its versions are scored again."""
+    refereed = False
+    """Whether its versions are refereed and left by default, as those of one that `rescores` are."""
 
     def rewires(self, specification: Specification, original: Shield) -> bool:
         """Whether it can plan for commands that are late, are lost or slip."""

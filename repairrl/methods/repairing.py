@@ -153,7 +153,7 @@ def repaired(request: Request, secure: Callable[[Repair], None]) -> Repair:
         def finished(repair: Repair) -> Repair:
             _check(repair, request)
             seconds, afresh = time.monotonic() - began, repair.afresh or request.stands_alone
-            return replace(repair, seconds=seconds, faults=request.faults, afresh=afresh)
+            return replace(repair, seconds=seconds, faults=repair.faults or request.faults, afresh=afresh)
 
         return finished(repair_of_truth(request, lambda repair: secure(finished(repair))))
 

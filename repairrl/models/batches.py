@@ -38,7 +38,7 @@ def in_batches(
     results: dict[int, T] = {}
     jobs: list[Job[None]] | None = None
     order = list(range(len(batches)))
-    with _display(len(batches), progress) as show, contextlib.ExitStack() as running:
+    with progress_bar("Sampling the simulator", progress) as show, contextlib.ExitStack() as running:
         began = time.process_time()
         while len(results) < len(batches):
             if results and jobs is None:
@@ -52,7 +52,7 @@ def in_batches(
                 results[number] = work(batches[number])
             for job in jobs or ():
                 results |= job.poll().reports
-            show(len(results))
+            show(len(results) / len(batches))
     return [results[number] for number in range(len(batches))]
 
 
@@ -91,21 +91,21 @@ def _digest(result: object) -> bytes:
 
 
 @contextlib.contextmanager
-def _display(total: int, wanted: bool | None) -> Iterator[Callable[[int], None]]:
-    """A function to call with the number of batches done. It logs each tenth, and may draw a bar."""
+def progress_bar(title: str, wanted: bool | None) -> Iterator[Callable[[float], None]]:
+    """A function to call with the share that is done. It logs each tenth, and may draw a bar."""
     from rich.console import Console
     from rich.progress import Progress
 
     bar = Progress(
         console=Console(stderr=True), auto_refresh=False, redirect_stdout=False, redirect_stderr=False
     )
-    task, began, tenths = bar.add_task("Sampling the simulator", total=total), time.monotonic(), 0
+    task, began, tenths = bar.add_task(title, total=1), time.monotonic(), 0
 
-    def show(done: int) -> None:
+    def show(done: float) -> None:
         nonlocal tenths
-        if 10 * done // total > tenths:
-            tenths = 10 * done // total
-            logger.info("sampling the simulator: %d%%", 10 * tenths)
+        if int(10 * done) > tenths:
+            tenths = int(10 * done)
+            logger.info("%s: %d%%", title.lower(), 10 * tenths)
         if wanted or (wanted is None and sys.stderr.isatty() and time.monotonic() > began + _QUIET_SECONDS):
             bar.start()
             bar.update(task, completed=done, refresh=True)

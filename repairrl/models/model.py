@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import math
 import operator
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from copy import deepcopy
+from functools import partial
+from numbers import Real
 from typing import Any, Literal
 
+import gymnasium
 import numpy as np
 
 from repairrl._support.files import StrPath
@@ -15,15 +19,20 @@ from repairrl.migrations.pickles import former_names
 from repairrl.models import counting, sampling
 from repairrl.models.objectives import check_guarantees
 from repairrl.models.recorded import ProbabilityTable, observed
+from repairrl.models.running.environment import LabelState
+from repairrl.models.running.simulation import Controls, Simulation
+from repairrl.models.running.snapshots import blueprint_of
+from repairrl.models.running.sources import Playable, PlayableEnv, PlayableFunction
 from repairrl.models.sampled import Sampled
-from repairrl.models.simulator import Axis, Simulator, StepFunction, output_cells
+from repairrl.models.simulator import Axis, Simulator, output_cells
 from repairrl.models.transitions import Integers, Outcomes, StateSpace, Transitions
 from repairrl.runtime import Shield
 from repairrl.runtime.labels import Labels, checked_actions, described
 from repairrl.spec import Specification
 from repairrl.variables import State, Variable
 
-ModelKind = Literal["sampled", "table", "traces"]
+ModelKind = Literal["sampled", "table", "traces", "simulator", "environment"]
+_PLAYED = "It is played on each step, from where the agent is."
 
 
 class Model:
@@ -35,7 +44,7 @@ class Model:
     unsafe, and so is leaving the grid.
 
     Attributes:
-        kind: "sampled", "table" or "traces".
+        kind: "sampled", "table" or "traces" or, for looking ahead, "simulator" or "environment".
         basis: What the model rests on, and whether that is evidence or proof.
 
     Examples:
@@ -49,7 +58,9 @@ class Model:
 
     _pools: Integers | None = None
 
-    def __init__(self, kind: ModelKind, basis: str, source: Sampled | ProbabilityTable | Outcomes) -> None:
+    def __init__(
+        self, kind: ModelKind, basis: str, source: Sampled | ProbabilityTable | Outcomes | Playable
+    ) -> None:
         self.kind = kind
         self.basis = basis
         self._source = source
@@ -59,9 +70,10 @@ class Model:
     def from_simulator(
         cls,
         specification: StrPath | Specification,
-        step: StepFunction,
-        actions: Sequence[Labels],
+        step: Callable[..., Mapping[str, Any]],
+        actions: Sequence[Labels] | gymnasium.Space[Any],
         *,
+        parameters: Mapping[str, float] | None = None,
         seed: int = 0,
         samples: int | None = None,
         out_of_range: Literal["unsafe", "clip"] = "unsafe",
@@ -70,13 +82,18 @@ class Model:
     ) -> Model:
         """Sample a simulator from every cell of the specification's `env` variables, with every action.
 
+        Given an action space in place of a list of actions, nothing is sampled, and the model is for
+        `lookahead=`.
+
         Args:
             specification: The path of a Spectra file, or a `Specification`.
             step: `step(state, action, rng)` is given many states at once, as a dictionary with a NumPy array
                 for each `env` variable, one of `actions` and a NumPy generator. It returns the next states
                 as such a dictionary. It should draw from `rng` alone, one value for each state.
             actions: For each action, the values of the `sys` variables that it sets. A real one stands for
-                its whole cell, and `step` is given values from all over it.
+                its whole cell, and `step` is given values from all over it. Or a Gymnasium space: `step` is
+                then given an array with one action for each state.
+            parameters: Numbers that `step` takes by keyword. Under `lookahead=`, a repair may fit them anew.
             seed: The same seed gives the same model, with any number of workers.
             samples: How often to try each action in each cell. By default, once from each corner for each
                 combination of extreme draws, and 32 times from the inside (64 with no real variable).
@@ -101,11 +118,16 @@ class Model:
             >>> Model.from_simulator(spec, step, [{"right": False}, {"right": True}], samples=1).kind
             'sampled'
         """
-        spec, given = _loaded(specification), deepcopy(list(actions))
+        spec, numbers = _loaded(specification), _checked_parameters(parameters or {})
         if not callable(step):
             raise InputError(f"step must be a function of a state, an action and a generator, not {step!r}.")
         if out_of_range not in ("unsafe", "clip"):
             raise InputError(f"out_of_range must be 'unsafe' or 'clip', not {out_of_range!r}.")
+        if isinstance(actions, gymnasium.Space):
+            inputs = tuple(variable for variable in spec.variables if variable.owner == "env")
+            played = PlayableFunction(actions, progress, inputs, step, numbers, out_of_range == "clip")
+            return cls("simulator", f"The model is a simulator. {_PLAYED}", played)
+        given, step = deepcopy(list(actions)), partial(step, **numbers) if numbers else step
         _check_count("seed", seed, 0, (1 << 64) - 1)
         _check_count("samples", 1 if samples is None else samples, 1, sampling.MAX_SAMPLES_PER_MOVE)
         _check_count("workers", 1 if workers is None else workers, 1, 1024)
@@ -125,6 +147,52 @@ class Model:
         simulator = Simulator(space, axes, step, given, out_of_range == "clip", cells)
         source, basis = Sampled.of(simulator, outputs, samples, seed, workers, progress)
         return cls("sampled", basis, source)
+
+    @classmethod
+    def from_env(
+        cls,
+        env: gymnasium.Env[Any, Any],
+        *,
+        get_state: Callable[[Any], Any] | None = None,
+        set_state: Callable[[Any, Any], Any] | None = None,
+        progress: bool | None = None,
+    ) -> Model:
+        """Play a private copy of an environment, for `lookahead=`.
+
+        On each step the copy is set to the live environment's state, and keeps its own physics. That of
+        MuJoCo and of classic control is known. Any other environment is deep-copied, physics and all.
+
+        Args:
+            env: An environment like the live one, with the wrappers that are inside the shield. It is not
+                touched.
+            get_state: From an environment without its wrappers to all of its state. An array of floats is
+                best.
+            set_state: Called with such an environment and such a state.
+            progress: Whether the search for a backup draws a bar. By default, only on a terminal.
+
+        Returns:
+            The model.
+
+        Raises:
+            InputError: `env` is no single environment or cannot be copied, or only one of the functions is
+                given.
+
+        Examples:
+            >>> import gymnasium
+            >>> Model.from_env(gymnasium.make("Pendulum-v1")).kind
+            'environment'
+        """
+        if not isinstance(env, gymnasium.Env):
+            raise InputError(
+                f'from_env takes one environment, such as gymnasium.make("Hopper-v5"), not {env!r}.'
+            )
+        if callable(get_state) != callable(set_state):
+            raise InputError("Give get_state and set_state as two functions, or neither.")
+        accessors = (get_state, set_state) if get_state and set_state else None
+        played = PlayableEnv(
+            env.action_space, progress, blueprint_of(env, may_rebuild=bool(accessors)), accessors
+        )
+        return cls("environment", f"The model is a copy of an environment. {_PLAYED}", played)
 
     @classmethod
     def from_table(
@@ -214,7 +282,7 @@ class Model:
             'traces'
         """
         source = self._source
-        if isinstance(source, ProbabilityTable) or not callable(key):
+        if isinstance(source, ProbabilityTable | Playable) or not callable(key):
             raise InputError("pooled() takes a function of a state, on a model from a simulator or traces.")
         model = Model(self.kind, self.basis, source)
         model._pools = _pools(source.space if isinstance(source, Outcomes) else source.simulator.space, key)
@@ -236,7 +304,32 @@ class ModelView:
                 f"model must be a Model, such as Model.from_simulator(...), not {type(model).__name__}."
             )
         self._model, self._variables = model, variables
-        self.source, self.pools = model._source, model._pools
+        self.pools = model._pools
+
+    @property
+    def source(self) -> Sampled | ProbabilityTable | Outcomes:
+        if isinstance(source := self._model._source, Playable):
+            raise InputError(
+                "This model has an action space and no grid. Pass lookahead=, the steps to look ahead."
+            )
+        return source
+
+    @property
+    def progress(self) -> bool | None:
+        return getattr(self._model._source, "progress", None)
+
+    def simulation(self, controls: Controls, label_state: LabelState | None) -> Simulation:
+        if not isinstance(source := self._model._source, Playable):
+            raise InputError(
+                "lookahead= needs Model.from_env, or Model.from_simulator with env.action_space."
+            )
+        if source.space != controls.space:
+            raise InputError(
+                f"The model has the actions {source.space}, and the environment {controls.space}."
+            )
+        inputs = tuple(variable for variable in self._variables if variable.owner == "env")
+        _check_inputs(getattr(source, "inputs", inputs), inputs)
+        return source.simulation(inputs, controls, label_state)
 
     def remembered(self, key: object, solve: Callable[[], Shield]) -> Shield:
         """The model keeps its last shield, so that many copies of an environment solve it once."""
@@ -320,9 +413,19 @@ def _check_count(name: str, value: Any, least: int, most: int) -> None:
 
 
 def _check_fit(space: StateSpace, variables: Sequence[Variable]) -> None:
-    inputs = tuple(variable for variable in variables if variable.owner == "env")
-    if inputs != space.variables:
-        ours, theirs = (", ".join(f"{v.name} ({v.values})" for v in vs) for vs in (space.variables, inputs))
+    _check_inputs(space.variables, tuple(variable for variable in variables if variable.owner == "env"))
+
+
+def _checked_parameters(parameters: Mapping[str, float]) -> dict[str, float]:
+    for name, value in parameters.items():
+        if not isinstance(value, Real) or not math.isfinite(value):
+            raise InputError(f"The parameter {name} must be a number, not {value!r}.")
+    return {name: float(value) for name, value in parameters.items()}
+
+
+def _check_inputs(built_for: tuple[Variable, ...], inputs: tuple[Variable, ...]) -> None:
+    if inputs != built_for:
+        ours, theirs = (", ".join(f"{v.name} ({v.values})" for v in vs) for vs in (built_for, inputs))
         raise InputError(
             f"The model was built for the env variables {ours}. This specification has {theirs}."
         )

@@ -18,7 +18,7 @@ import numpy as np
 from repairrl.errors import InputError
 from repairrl.models.draws import PlannedGenerator
 from repairrl.models.simulator import Simulator
-from repairrl.models.transitions import Flags, Floats, Integers
+from repairrl.models.transitions import NO_GRID, Flags, Floats, Integers
 
 MAX_SAMPLES = 20_000_000_000
 MAX_SAMPLES_PER_MOVE = 100_000
@@ -121,7 +121,8 @@ def batches_of(simulator: Simulator, samples: Sequence[int]) -> list[Batch]:
         raise InputError(
             f"{space.size:,} cells with {len(samples)} actions need {total:,} samples, which is past the "
             f"limit of {MAX_SAMPLES:,}. The model would take about "
-            f"{space.memory(space.size * len(samples)) / 1e9:,.1f} GB. Use wider cells or fewer samples."
+            f"{space.memory(space.size * len(samples)) / 1e9:,.1f} GB. Use wider cells or fewer samples. "
+            f"{NO_GRID}"
         )
     length = max(1, min(_BATCH_CELLS, _BATCH_SAMPLES // max(samples)))
     cells = range(space.size)

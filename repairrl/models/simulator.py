@@ -108,6 +108,28 @@ def output_cells(variables: Sequence[Variable], action: State) -> dict[str, tupl
     return ranges
 
 
+def next_values(result: object, names: Sequence[str], count: int) -> list[NDArray[Any]]:
+    """The arrays in what a simulator returned for so many states."""
+    if not isinstance(result, Mapping):
+        raise InputError(
+            f"The simulator must return a dictionary with an array for each of {', '.join(names)}, "
+            f"not {type(result).__name__}."
+        )
+    found = []
+    for name in names:
+        if name not in result:
+            close = suggestion(name, result.keys() - set(names))
+            hint = f" Is {close!r} meant to be {name!r}?" if close else ""
+            raise InputError(f"The simulator's next state lacks the variable {name}.{hint}")
+        found.append(values := np.asarray(result[name]))
+        if values.shape != (count,):
+            raise InputError(
+                f"The simulator returned {name} with the shape {values.shape}. It needs {(count,)}: "
+                "one value for each of the states that it was given."
+            )
+    return found
+
+
 @dataclass(frozen=True, eq=False)
 class Simulator:
     """`actions` are the user's own dictionaries. With `clip`, what leaves the grid lands on its edge.
@@ -186,22 +208,8 @@ class Simulator:
                 f"{', '.join(names)} a NumPy array with {out.shape[1]:,} states at once."
             )
             raise
-        if not isinstance(result, Mapping):
-            raise InputError(
-                f"The simulator must return a dictionary with an array for each of {', '.join(names)}, "
-                f"not {type(result).__name__}."
-            )
-        for axis, name, row in zip(self.axes, names, out, strict=True):
-            if name not in result:
-                close = suggestion(name, result.keys() - set(names))
-                hint = f" Is {close!r} meant to be {name!r}?" if close else ""
-                raise InputError(f"The simulator's next state lacks the variable {name}.{hint}")
-            values = np.asarray(result[name])
-            if values.shape != row.shape:
-                raise InputError(
-                    f"The simulator returned {name} with the shape {values.shape}. It needs {row.shape}: "
-                    "one value for each of the states that it was given."
-                )
+        found = next_values(result, names, out.shape[1])
+        for axis, name, row, values in zip(self.axes, names, out, found, strict=True):
             row[:] = axis.readings(values)
             if not np.isfinite(row.sum()) and not np.isfinite(row).all():
                 at = int(np.argmin(np.isfinite(row)))

@@ -24,6 +24,8 @@ Floats = NDArray[np.float64]
 
 MAX_MOVES = 100_000_000
 MAX_AXES = 16
+NO_GRID = "To do without a grid, give from_simulator the action space, and the wrapper lookahead=."
+_FEWER = f"Use wider cells or fewer variables. {NO_GRID}"
 
 
 @dataclass(frozen=True)
@@ -37,13 +39,15 @@ class StateSpace:
         """The space of a specification's inputs. It must be within the limits with so many actions."""
         space = cls(tuple(variable for variable in variables if variable.owner == "env"))
         if not 0 < len(space.shape) <= MAX_AXES:
-            raise InputError(f"A model needs from 1 to {MAX_AXES} env variables, not {len(space.shape)}.")
+            raise InputError(
+                f"A model needs from 1 to {MAX_AXES} env variables, not {len(space.shape)}. {NO_GRID}"
+            )
         if space.size * actions > MAX_MOVES:
             sizes = " x ".join(f"{len(v.values):,} ({v.name})" for v in space.variables)
             raise InputError(
                 f"The grid has {sizes} = {space.size:,} cells. With {actions} actions that is past the limit "
                 f"of {MAX_MOVES:,} cells times actions, and would take about "
-                f"{space.memory(space.size * actions) / 1e9:,.0f} GB. Use wider cells or fewer variables."
+                f"{space.memory(space.size * actions) / 1e9:,.0f} GB. {_FEWER}"
             )
         return space
 
@@ -64,7 +68,7 @@ class StateSpace:
         """Roughly how many bytes it takes to solve a model with so many boxes."""
         return boxes * (60 + 16 * len(self.shape))
 
-    def check_memory(self, boxes: int, remedy: str = "Use wider cells or fewer variables.") -> None:
+    def check_memory(self, boxes: int, remedy: str = _FEWER) -> None:
         """Refuse work that this machine could not finish."""
         import psutil
 

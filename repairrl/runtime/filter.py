@@ -63,6 +63,9 @@ class Filter(ABC):
     no_liveness: str | None = "This shield's method cannot enforce liveness."
     """Why it cannot enforce goals, or None if it has `towards`."""
 
+    needs: str | None = None
+    """Why it cannot decide by itself, if it cannot."""
+
     def __init__(self, strategy: Strategy, original: ShieldData | None, best_effort: Sequence[str]) -> None:
         """After a repair, `original` is the first version, and `best_effort` names what was given up."""
         self.strategy = strategy

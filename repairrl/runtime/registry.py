@@ -26,6 +26,7 @@ register(DEFAULT, "repairrl.methods.symbolic")
 register("grid", "repairrl.methods.grid", "model")
 register("late", "repairrl.methods.late")
 register("risk", "repairrl.methods.risk", "risk", "horizon", "confidence")
+register("lookahead", "repairrl.methods.lookahead", "lookahead", "backup")
 
 
 def chosen(options: Mapping[str, Any], others: Collection[str] = ()) -> dict[str, Any]:

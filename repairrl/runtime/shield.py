@@ -290,6 +290,8 @@ class Shield:
         """
         self._check(liveness, patience, warn_after)
         own = self.strategy.filter
+        if own.needs is not None:
+            raise InputError(own.needs)
         memory = Memory(0, (None,) * 3, {}, own.start() if isinstance(own, FilterWithMemory) else None)
         if self.sensors:
             memory = memory._replace(tracking=Tracking.after(self.strategy, [None]).memory)

@@ -6,7 +6,7 @@ from repairrl.evidence.batch import BatchLog
 from repairrl.evidence.experience import Experience
 from repairrl.evidence.steps import BATCH, BatchMonitor, Excerpt, Keys, StepLog, Trial, sightings
 from repairrl.evidence.trail import Stretch, Trail
-from repairrl.methods.interfaces import repairer_of
+from repairrl.methods.interfaces import Watcher, repairer_of
 from repairrl.supervisor.journal.archive import Archive
 from repairrl.supervisor.journal.history import SWAPS, Entry
 from repairrl.supervisor.relearning import Relearning
@@ -35,7 +35,7 @@ class StepEvidence:
 
     STATE = ("experience", "steps", "watched", "watcher", "_trials", "trail", "due", "_anchor", "relearning")
 
-    def __init__(self, archive: Archive, settings: Settings, copies: int) -> None:
+    def __init__(self, archive: Archive, settings: Settings, copies: int, watcher: Watcher | None) -> None:
         self._archive, self._settings, self._copies = archive, settings, copies
         self.keys = Keys(archive.shield(0))
         self.experience, self.trail = Experience(self.keys.decode), Trail()
@@ -46,7 +46,9 @@ class StepEvidence:
         self._trials: dict[int, list[Trial]] = {}
         original, repairer = archive.shield(0), repairer_of(archive.shield(0))
         self.rescores = repairer.rescores and settings.on_violation == "repair"
-        self.watcher = repairer.watcher(original, self.keys, restores=isinstance(settings.restore_after, int))
+        self.refereed = self.rescores or (repairer.refereed and settings.on_violation == "repair")
+        restores = isinstance(settings.restore_after, int)
+        self.watcher = watcher or repairer.watcher(original, self.keys, restores=restores)
         self.follow()
         # A version from a journal rests on steps that are gone, and a few new ones must not overrule it.
         self._anchor = -LEAST_STEPS * copies
@@ -61,7 +63,7 @@ class StepEvidence:
         self._misreads = bool(history.report.faults) and all(f.in_sensor for f in history.report.faults)
         if self.watcher is not None:
             self.watcher.follow(self._archive.shield(self._version))
-        versions = [0, self._version] if settings.restore_after == "auto" and self.rescores else [0]
+        versions = [0, self._version] if settings.restore_after == "auto" and self.refereed else [0]
         if isinstance(settings.restore_after, int):
             versions = [0, *(entry.version for entry in lineage)]
         self.watched = {
@@ -132,6 +134,9 @@ class StepEvidence:
         if not repairs and self.watcher is None:
             log.discard()
             return
+        tests = None if self.watcher is None else self.watcher.tests()
+        for trial in self._trials[self._version][:1] if tests else ():
+            trial.take(tests or ())
         for run in log.drain():
             if self.watcher is not None:
                 keys = run.context[-1:] + run.keys
@@ -139,7 +144,7 @@ class StepEvidence:
             if not repairs:
                 continue
             self._learn(run)
-            for trial in self._trials[self._version]:
+            for trial in self._trials[self._version] if tests is None else ():
                 trial.add(run, self.watched)
 
     def _learn(self, run: Excerpt) -> None:

@@ -58,7 +58,7 @@ class Referee:
         breaches, self.breaches, versions = self.breaches, [], self._versions
         for track in tracks:
             breaches, track.breaches = [*breaches, *track.breaches], []
-        if not versions.evidence.rescores or self._settings.monitor_only:
+        if not versions.evidence.refereed or self._settings.monitor_only:
             return
         if versions.is_refuted:
             self._try_original(self._foreseeable(breaches), tracks)
@@ -118,9 +118,7 @@ class Referee:
             self._rate = max(_LEAST_RATE, self._count / max(now - self._began, 1))
         # With no safe action and no fallback, the original would end the run.
         stuck = self._settings.fallback is None and any(t.decision and t.decision.stuck for t in decided)
-        is_back = self.is_waiting and any(
-            versions.archive.shield(refuted or 0).is_winning(t.inputs) for t in decided
-        )
+        is_back = self.is_waiting and any(self._wins(refuted or 0, track) for track in decided)
         if stuck or is_back or self._count >= self._most << self._trials:
             entry = Entry(kind="relapse", version=refuted or 0, parent=0, explanation=messages.RETRIED)
         elif now - self._last > len(versions.tracks) * LEAST_STEPS << self._trials:
@@ -133,6 +131,13 @@ class Referee:
                 self._record(entry)
                 versions.evidence.hasten(always=True)
                 tracks[0].happened().repaired |= bool(versions.version) and not versions.unkept
+
+    def _wins(self, version: int, track: Track) -> bool:
+        """Of a shield that cannot decide by itself, only the version in force is known."""
+        shield = self._versions.archive.shield(version)
+        if shield.strategy.filter.needs is None:
+            return shield.is_winning(track.inputs)
+        return track.decision is not None and track.decision.in_winning_region
 
     def _record(self, entry: Entry) -> None:
         self._versions.record(entry)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from repairrl.errors import AssumptionViolationError, InputError, LimitError, RepairRLError
 from repairrl.evidence.diagnosis import Diagnosis
 from repairrl.evidence.sensors import Blame
+from repairrl.methods.interfaces import Watcher
 from repairrl.runtime import Shield, Violation
 from repairrl.runtime.tables import MODEL
 from repairrl.supervisor import messages, rescoring, returns, search
@@ -40,9 +41,11 @@ class Supervisor:
 
     STATE = ("versions", "_backlog", "_withdrawals", "_tally", "_error", "referee")
 
-    def __init__(self, archive: Archive, settings: Settings, copies: int) -> None:
+    def __init__(
+        self, archive: Archive, settings: Settings, copies: int, watcher: Watcher | None = None
+    ) -> None:
         self.settings = settings
-        self.versions = Versions(archive, settings, copies)
+        self.versions = Versions(archive, settings, copies, watcher)
         self.tracks = self.versions.tracks
         self._backlog = Backlog()
         self._diagnoser = Diagnoser(self.versions, settings)

@@ -12,8 +12,9 @@ from repairrl.runtime import Decision, Episode, Shield, Violation
 from repairrl.runtime.episode import Memory
 from repairrl.runtime.labels import clipped_labels, flattened
 from repairrl.runtime.readings import MISSING
+from repairrl.runtime.tables import MODEL
 from repairrl.supervisor.settings import Settings
-from repairrl.variables import State, Window
+from repairrl.variables import State, Value, Window
 
 START = Window(-1, ())
 
@@ -127,6 +128,9 @@ class Track:
         self.incidents = []
         self._unsure_until = self.second_look = 0
         settings = self._settings
+        if self.shield.strategy.filter.needs is not None:
+            self._episode = self._resume(START, None)
+            return
         self._episode = self.shield.start(
             liveness=settings.liveness, patience=settings.patience, warn_after=settings.warn_after
         )
@@ -188,6 +192,28 @@ class Track:
             self.eventful = True
         elif decision.recovering:
             self.eventful = True
+
+    @property
+    def is_sure(self) -> bool:
+        """Whether the way into the next observation is a true transition."""
+        return self.steps >= self._unsure_until
+
+    def misfit(self, values: Mapping[str, Value]) -> None:
+        """A planner did not foresee these values of the latest observation. It has kept the step itself."""
+        window = Window(self.steps, ())
+        violation = Violation("assumption", MODEL, self.steps, dict(values), window)
+        self.incidents.append(Incident((violation,), window, self.version, False, self, ()))
+        self.eventful = True
+
+    def skip(self, steps: int) -> int:
+        """Go past steps on which the first action met the same inputs. Gives how many it did not log."""
+        logged = min(steps, 3)
+        self._episode.steps += steps - logged
+        self.log.skip(steps - logged)
+        for _ in range(logged):
+            self.commit(0)
+            self.observe(self.inputs)
+        return steps - logged
 
     def distrust(self, steps: int = 1) -> None:
         """Learn nothing from the way into the next observations: it may not be a true transition."""

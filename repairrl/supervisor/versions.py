@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Protocol
 
 from repairrl.evidence.steps import StepLog
+from repairrl.methods.interfaces import Watcher
 from repairrl.runtime.preferences import view_of
 from repairrl.supervisor.evidence import StepEvidence
 from repairrl.supervisor.journal.archive import Archive
@@ -38,11 +39,11 @@ class Versions:
 
     STATE = ("evidence", "retries", "tracks")
 
-    def __init__(self, archive: Archive, settings: Settings, copies: int) -> None:
+    def __init__(self, archive: Archive, settings: Settings, copies: int, watcher: Watcher | None) -> None:
         self.archive = archive
         self.version = archive.history.version
         self.shield = archive.shield(self.version)
-        self.evidence = StepEvidence(archive, settings, copies)
+        self.evidence = StepEvidence(archive, settings, copies, watcher)
         self.retries, self.is_refuted = Retries(), archive.history.refuted is not None
         self.lane: EpisodeHolder | None = None
         self.tracks = [

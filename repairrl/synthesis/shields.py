@@ -161,12 +161,19 @@ def _tables(
     )
 
 
-def with_solution(spec: Specification, actions: Sequence[State], method: str, solution: object) -> Shield:
-    """A shield that monitors the specification, and filters these actions by another method's solution."""
+def with_solution(
+    spec: Specification,
+    actions: Sequence[State],
+    method: str,
+    solution: object,
+    watched: Kernel | None = None,
+) -> Shield:
+    """A shield that filters these actions by another method's solution. It monitors `watched` or `spec`."""
 
     def formulas(_: object) -> ShieldData:
-        arena, listed = Arena(spec.kernel), checked_actions(spec.variables, actions)
-        lookahead, goals = Lookahead(arena, spec.kernel), list(_goals(arena, spec.kernel))
+        kernel = watched or spec.kernel
+        arena, listed = Arena(kernel), checked_actions(kernel.variables, actions)
+        lookahead, goals = Lookahead(arena, kernel), list(_goals(arena, kernel))
         playable = arena.any(map(arena.cube, listed))
         monitor, root = lookahead.export([playable, *(met for _, _, met in goals)])
         monitor, text = replace(monitor, sensors=spec.sensors), (spec.text, dict(spec.imports))

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from repairrl.batch.labels import as_array
 from repairrl.errors import InputError
+from repairrl.wrappers.lattice import Lattice
 
 MAX_CHOICES = 65_536
 
@@ -23,6 +24,7 @@ class Actions(ABC):
     """The actions that the shield may substitute. A choice is a position in `choices`."""
 
     choices: Sequence[Any]
+    lattice: Lattice | None = None
 
     def __init__(self, space: spaces.Space[Any]) -> None:
         self.space = space
@@ -178,10 +180,13 @@ class FactoredActions(Actions):
 
 
 class ContinuousActions(Actions):
-    """`Box`: any action is judged by its label, and only the user's fallback actions are substituted."""
+    """`Box`: any action is judged by its label. With a `lattice`, the choices are its classes' centres."""
 
-    def __init__(self, space: spaces.Box, fallback_actions: Sequence[Any]) -> None:
+    def __init__(
+        self, space: spaces.Box, fallback_actions: Sequence[Any], lattice: Lattice | None = None
+    ) -> None:
         super().__init__(space)
+        self.lattice = lattice
         self.choices = [self.locate(action)[0] for action in fallback_actions]
         for action in self.choices:
             if not space.contains(action):
@@ -203,12 +208,7 @@ class ContinuousActions(Actions):
 
 def actions_of(space: spaces.Space[Any], fallback_actions: Sequence[Any] | None) -> Actions:
     if isinstance(space, spaces.Box):
-        if fallback_actions is None or len(fallback_actions) == 0:
-            raise InputError(
-                "A Box action space needs fallback_actions: one action for each label that "
-                "label_action can give, for the shield to substitute."
-            )
-        return ContinuousActions(space, fallback_actions)
+        return ContinuousActions(space, () if fallback_actions is None else fallback_actions)
     if fallback_actions is not None:
         raise InputError(f"fallback_actions is for Box action spaces, and this one is {space}.")
     if isinstance(space, spaces.Discrete):

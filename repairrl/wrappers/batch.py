@@ -15,6 +15,7 @@ from repairrl.errors import InputError
 from repairrl.wrappers.guard import Upcoming
 from repairrl.wrappers.infos import Reports
 from repairrl.wrappers.lane import Lane
+from repairrl.wrappers.planned_lane import PlannedLane
 from repairrl.wrappers.shielded import Shielded
 from repairrl.wrappers.sights import Arrivals, Sights
 from repairrl.wrappers.table import Choices
@@ -27,7 +28,8 @@ class ShieldedBatch(Shielded):
 
     def _follow(self, env: Any, after_end: Upcoming | None) -> None:
         super()._follow(env, after_end)
-        self._lane = Lane(self._supervisor, self._guards, self._boundaries, self._settings, after_end)
+        lane: type[Any] = Lane if self._planner is None else PlannedLane
+        self._lane = lane(self._supervisor, self._guards, self._boundaries, self._settings, after_end)
         asks_each = self._read_masks or self._read_game_over or isinstance(self._actions.space, spaces.Box)
         self._lane.is_closed = self._settings.label_states is None or bool(asks_each)
 
@@ -77,7 +79,7 @@ class ShieldedBatch(Shielded):
 
     def _label(self, observations: Any, infos: Any) -> Columns:
         labels = self._settings.label_states(observations, infos)  # type: ignore[misc]
-        return columns_of(labels, len(self._guards), self.shield.strategy.checker.layout)
+        return columns_of(labels, len(self._guards), self._inputs)
 
     def _act(self, actions: Any) -> Any:
         """Check and commit an action for each copy, except where the step is sure to be a reset."""

@@ -179,11 +179,12 @@ class Boundary:
     def _see_final(self, observation: Any, info: Info, first: Start, given: Labels | None) -> None:
         """An environment that changes its observation in place has overwritten the final one by now."""
         guard, track = self._guard, self._guard.track
-        if not (same := self.unchanged(observation, info, first)):
+        guard.expect_final(is_intact=not (same := self.unchanged(observation, info, first)))
+        if not same:
             guard.see(observation, info, given)
             return
-        labels = track.flat(given or guard.label(observation, info))
-        first.labels = track.flat(first.labels or guard.label(first.observation, first.info))
+        labels = guard.flat(given or guard.label(observation, info))
+        first.labels = guard.flat(first.labels or guard.label(first.observation, first.info))
         alike = {name for name, value in labels.items() if _alike(value, first.labels.get(name, ()))}
         # A dictionary that is reused leaves no label as it was, while an array may be one part of several.
         doubtful = alike if any(same) or len(alike) == len(labels) else set()

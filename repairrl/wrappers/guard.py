@@ -62,7 +62,15 @@ class Guard:
     `own` is what the environment's `action_masks()` gives now, or None.
     """
 
-    STATE = ("report", "upcoming", "replacer", "lists_masks", "observation", "_listed", "_warned_of_label")
+    STATE: tuple[str, ...] = (
+        "report",
+        "upcoming",
+        "replacer",
+        "lists_masks",
+        "observation",
+        "_listed",
+        "_warned_of_label",
+    )
 
     def __init__(self, supervisor: Supervisor, table: ActionTable, options: Options, copy: int) -> None:
         self.track = supervisor.tracks[copy]
@@ -106,6 +114,12 @@ class Guard:
     def label(self, observation: Any, info: dict[str, Any]) -> Mapping[str, Any]:
         return self._options.label_state(observation, info)  # type: ignore[misc]
 
+    def flat(self, labels: Mapping[str, Any]) -> dict[str, Any]:
+        return self.track.flat(labels)
+
+    def expect_final(self, *, is_intact: bool) -> None:
+        """The next observation is a final one, and the environment has been reset since."""
+
     def see(self, observation: Any, info: dict[str, Any], labels: Mapping[str, Any] | None = None) -> None:
         self.observation = observation
         if self.lists_masks or "action_mask" in info or "action_masks" in info:
@@ -132,11 +146,12 @@ class Guard:
             self.track.distrust(2)
         self.track.observe(nearest)
         if self._options.out_of_range == "raise":
-            self._supervisor.defer(
-                InputError(f'{error} To read it as the nearest, pass out_of_range="clip".')
-            )
+            self._refuse_later(error)
         else:
             self._note_clipped(names)
+
+    def _refuse_later(self, error: InputError) -> None:
+        self._supervisor.defer(InputError(f'{error} To read it as the nearest, pass out_of_range="clip".'))
 
     def _note_clipped(self, names: Sequence[str]) -> None:
         if new := [name for name in names if name not in self.track.happened().clipped]:
@@ -266,7 +281,7 @@ class Guard:
         if not self._warned_of_label:
             self._warned_of_label = True
             logger.warning(
-                "The action %r has the label %s, which none of fallback_actions has. "
+                "The action %r has the label %s, which none of fallback_actions or the lattice has. "
                 "The shield cannot judge such actions, so it allows none of them.",
                 proposed,
                 dict(self.table.label(proposed)[0]),

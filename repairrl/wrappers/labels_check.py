@@ -19,10 +19,11 @@ from repairrl.runtime.labels import checked, described, flattened, suggestion
 from repairrl.runtime.readings import is_missing, nearest
 from repairrl.variables import Sensor, State, Variable
 from repairrl.wrappers import stack
-from repairrl.wrappers.actions import Actions, actions_of, flat_mask
+from repairrl.wrappers.actions import Actions, flat_mask
 from repairrl.wrappers.guard import listed_masks
 from repairrl.wrappers.options import LabelAction, LabelState
 from repairrl.wrappers.single import ShieldWrapper
+from repairrl.wrappers.table import labelled_actions
 
 if TYPE_CHECKING:
     from repairrl.runtime import Violation
@@ -98,7 +99,7 @@ def check_labels(
         specification: The path of a Spectra or shield file, a `Specification` or a `Shield`.
         label_state: From an observation and its info to the value of each `env` variable.
         label_action: From an action to the values of the `sys` variables that it sets.
-        fallback_actions: For a `Box` action space, the actions to play.
+        fallback_actions: For a `Box` action space, the actions to play. By default, one of each label.
         steps: How many steps to play.
         seed: Seeds the environment and the choice of actions.
 
@@ -131,7 +132,12 @@ def check_labels(
         raise InputError("check_labels needs a specification, label_state and label_action.")
     if steps < 1:
         raise InputError(f"steps must be at least 1, not {steps}.")
-    check = _Check(load_source(specification), actions_of(env.action_space, fallback_actions), label_action)
+    loaded = load_source(specification)
+    check = _Check(
+        loaded,
+        labelled_actions(env.action_space, fallback_actions, label_action, loaded.variables),
+        label_action,
+    )
     check.roll_out(env, label_state, steps, seed)
     findings = check.findings.values()
     problems = tuple(finding for finding in findings if finding.kind not in NOTES)

@@ -378,8 +378,19 @@ class Lane:
         """As `Guard.describe`. `outside` has the reports of the copies that are not inside."""
         if not self._holds_any:
             return Reports(having, outside)
-        episodes, memories, versions = self._episodes, self._memories, self._versions
-        flat = self._options.info == "flat"
+        episodes, memories, flat = self._episodes, self._memories, self._options.info == "flat"
+        winning = episodes.winning.take(memories.answers)
+        if some(recovering := episodes.recovering.take(memories.answers)):
+            self._note_recovery(having & self.inside & recovering)
+        columns = {**self._acted, "in_winning_region": winning, "recovering": recovering}
+        columns |= episodes.filter.details(memories.pending, memories.steps)
+        broken = {
+            c: finished({"broken_guarantees": [*names]}, flat=flat) for c, names in self._broken.items()
+        }
+        return Reports(having, broken | outside, self._common_report(), columns)
+
+    def _common_report(self) -> Common:
+        versions = self._versions
         state = (
             versions.version,
             bool(versions.unkept),
@@ -389,13 +400,5 @@ class Lane:
         if state not in self._common:
             common = self._guards[0].idle_report() | {"best_effort": [*versions.shield.best_effort]}
             common |= dict(zip(("version", "repair_failed", "repairing"), state, strict=False))
-            self._common = {state: Common(finished(common, flat=flat), self._copies)}
-        winning = episodes.winning.take(memories.answers)
-        if some(recovering := episodes.recovering.take(memories.answers)):
-            self._note_recovery(having & self.inside & recovering)
-        columns = {**self._acted, "in_winning_region": winning, "recovering": recovering}
-        columns |= episodes.filter.details(memories.pending, memories.steps)
-        broken = {
-            c: finished({"broken_guarantees": [*names]}, flat=flat) for c, names in self._broken.items()
-        }
-        return Reports(having, broken | outside, self._common[state], columns)
+            self._common = {state: Common(finished(common, flat=self._options.info == "flat"), self._copies)}
+        return self._common[state]

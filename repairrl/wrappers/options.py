@@ -24,7 +24,7 @@ class Options(Settings):
 
     label_state: LabelState | None = None
     label_states: Callable[[Any, Any], Mapping[str, Any]] | None = None
-    label_action: LabelAction
+    label_action: LabelAction | None = None
     replace: Replace = "random"
     scores: Callable[[Any], Any] | None = None
     fallback_actions: Sequence[Any] | None = None
@@ -45,7 +45,9 @@ class Options(Settings):
         if self.label_state is not None and self.label_states is not None:
             raise InputError("Give label_state or label_states, not both: each says how to label a state.")
         for name in ("label_state" if self.label_states is None else "label_states", "label_action"):
-            if not callable(getattr(self, name)):
+            if not callable(getattr(self, name)) and (
+                name != "label_action" or self.label_action is not None
+            ):
                 raise InputError(f"{name} must be a function, not {getattr(self, name)!r}.")
         check_choice("out_of_range", self.out_of_range, ("raise", "clip"))
         check_choice("info", self.info, ("lists", "flat"))

@@ -18,7 +18,7 @@ FORMAT_VERSION = 3
 
 _REBUILT = {
     *("_settings", "_supervisor", "_guards", "_guard", "_actions", "_boundaries", "_lane"),
-    *("_autoreset", "_when_due", "_is_plain", "_read_masks", "_read_game_over"),
+    *("_autoreset", "_when_due", "_is_plain", "_read_masks", "_read_game_over", "_planner", "_inputs"),
 }
 
 
@@ -36,8 +36,9 @@ class Portable:
         owner, archive = self, self._supervisor.versions.archive
         options = {**vars(self._settings), "journal": archive.folder}
         attributes = {name: value for name, value in vars(self).items() if name not in _REBUILT}
-        # Gymnasium keeps the constructor's arguments. The solved shield will stand in for these.
-        solved = dict.fromkeys(["specification", *options.pop("method")])
+        # Gymnasium keeps the constructor's arguments. The solved shield will stand in for these, unless
+        # it needs them at every step.
+        solved = dict.fromkeys(["specification", *(() if self._planner else options.pop("method"))])
         if "specification" in attributes.get("_saved_kwargs", ()):
             attributes |= {"_saved_kwargs": attributes["_saved_kwargs"] | solved, "_cached_spec": None}
         codec = Codec(self._supervisor.tracks)

@@ -58,6 +58,9 @@ class Replacer:
         if self._options.scores is not None:
             scores = table.actions.scores(self._options.scores(observation))
             choice = allowed[int(np.argmax(np.nan_to_num(scores[list(allowed)], nan=-np.inf)))]
+        elif table.actions.lattice is not None and not callable(how):
+            action, choice = table.actions.lattice.nearest(proposed, allowed)
+            return action, table.indices[choice]
         elif how == "random":
             choice = allowed[int((self.ahead.pop() if self.ahead else self._random.random()) * len(allowed))]
         elif callable(how):

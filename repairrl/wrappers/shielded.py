@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
 
 from gymnasium import spaces
 
-from repairrl.methods.shields import ShieldSource, load_source
+from repairrl.methods.interfaces import method_named
+from repairrl.methods.planners import Planner, PlanningMethod, Surroundings
+from repairrl.methods.shields import ShieldSource, load_source, specification_of
+from repairrl.runtime import registry
 from repairrl.supervisor.journal.archive import Archive
 from repairrl.supervisor.supervisor import Supervisor
 from repairrl.wrappers import stack
-from repairrl.wrappers.actions import actions_of
 from repairrl.wrappers.boundaries import Boundary, Info, Start
 from repairrl.wrappers.guard import MASK_KEYS, Guard, Upcoming
 from repairrl.wrappers.options import Options
+from repairrl.wrappers.planned import PlannedGuard
 from repairrl.wrappers.portable import Portable
-from repairrl.wrappers.table import ActionTable, Choices
+from repairrl.wrappers.table import Choices, labelled_table, planned_table
 
 if TYPE_CHECKING:
     from repairrl.repair.result import Report
@@ -29,6 +33,8 @@ Arrival = tuple[Any, ...]
 
 
 class Shielded(Portable):
+    _planner: Planner | None
+
     def _attach(
         self,
         space: spaces.Space[Any],
@@ -37,19 +43,29 @@ class Shielded(Portable):
         options: Options,
         archive: Archive | None = None,
     ) -> None:
-        actions = actions_of(space, options.fallback_actions)
+        loaded, method = load_source(source), method_named(registry.selected(options.method))
+        self._settings, self._planner = options, None
+        if isinstance(method, PlanningMethod):
+            specification, table = specification_of(loaded), planned_table(space, options)
+            choices = None if isinstance(space, spaces.Box) else table.actions.choices
+            labelling = options.label_state, options.label_action, options.out_of_range == "clip"
+            self._planner = method.planner(
+                specification, options.method, Surroundings(space, choices, copies, *labelling)
+            )
+            loaded, outputs = specification, method.outputs(specification)
+        else:
+            table = labelled_table(space, options, loaded)
+            outputs = table.outputs
         if options.fallback is not None and not callable(options.fallback):
-            actions.locate(options.fallback)
-        loaded = load_source(source)
-        table = ActionTable(
-            actions, options.label_action, loaded.variables, clips=options.out_of_range == "clip"
+            table.actions.locate(options.fallback)
+        self._inputs = [variable.name for variable in loaded.variables if variable.owner == "env"]
+        ranks = options.liveness == "enforce"
+        archive = archive or Archive(outputs, options.journal, ranks=ranks).open(
+            loaded, options.method, planner=self._planner
         )
-        self._settings = options
-        archive = archive or Archive(
-            table.outputs, options.journal, ranks=options.liveness == "enforce"
-        ).open(loaded, options.method)
-        self._supervisor = Supervisor(archive, options, copies)
-        self._guards = [Guard(self._supervisor, table, options, copy) for copy in range(copies)]
+        self._supervisor = Supervisor(archive, options, copies, self._planner)
+        guard: Any = Guard if self._planner is None else partial(PlannedGuard, planner=self._planner)
+        self._guards: list[Guard] = [guard(self._supervisor, table, options, copy) for copy in range(copies)]
         self._connect()
 
     def _follow(self, env: Any, after_end: Upcoming | None) -> None:
@@ -60,6 +76,12 @@ class Shielded(Portable):
         self._read_masks = stack.reader(env, "action_masks", method=True) if has_masks else None
         # stable-baselines3's EpisodicLifeEnv has it. While it is false, `reset()` only takes a step.
         self._read_game_over = stack.reader(env, "was_real_done", method=False)
+        if self._planner is not None and self._planner.reads_state:
+            readers = stack.state_readers(
+                env, self._planner.state_of, self._planner.remote, len(self._guards)
+            )
+            for guard, reader in zip(self._guards, readers, strict=True):
+                cast("PlannedGuard", guard).read_state = reader
 
     def _own_masks(self) -> Sequence[Any]:
         """What each copy's own `action_masks()` gives now, or None."""

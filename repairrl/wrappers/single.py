@@ -39,20 +39,25 @@ class ShieldWrapper(Shielded, gymnasium.Wrapper[Any, Any, Any, Any], RecordConst
         env: The environment.
         specification: The path of a Spectra or shield file, a `Specification` or a `Shield`.
         label_state: From an observation and its info to the value of each `env` variable.
-        label_action: From an action to the values of the `sys` variables that it sets.
+        label_action: From an action to the values of the `sys` variables that it sets. Under `lookahead`, it
+            is needed only if a guarantee reads one.
         model: A `Model` of the environment's dynamics, which stands in for the assumptions about them.
         risk: With a model, the chance that an episode may break a safety guarantee, whatever the agent does.
             None asks for a sure shield.
         horizon: For how many steps of an episode that bound holds. None: for ever.
         confidence: How sure the bound is where the odds are estimated, and how sure an alarm is that they
             have drifted. By default 0.99.
+        lookahead: With a model that has an action space, allow an action if a backup policy keeps the
+            guarantees for so many simulated steps after it.
+        backup: That policy: one action, or a function of what the simulator steps. By default one is found.
         on_violation: What to do when an assumption breaks: "repair", "raise" or "warn".
         replace: How to replace an unsafe action: "random", "nearest" (the fewest changed outputs), or a
             function of the observation, the proposed action and the allowed ones. Its answer is checked.
         scores: From an observation to the agent's Q-values or logits. The best allowed action replaces.
         fallback: An action, or a function of the proposed one, for a state with no safe action and no
             recovery. Without it, such a state raises `NoSafeActionError`.
-        fallback_actions: For a `Box` action space, the actions that the shield may substitute.
+        fallback_actions: For a `Box` action space, the only actions that the shield may substitute. By
+            default it takes the nearest allowed point.
         penalty: Taken off the reward whenever the action is replaced.
         seed: Seeds the random replacement. So does `reset(seed=...)`.
         monitor_only: Report what the shield would have done, and change no action, mask or reward.
@@ -102,11 +107,13 @@ class ShieldWrapper(Shielded, gymnasium.Wrapper[Any, Any, Any, Any], RecordConst
         specification: ShieldSource,
         *,
         label_state: LabelState,
-        label_action: LabelAction,
+        label_action: LabelAction | None = None,
         model: Model | None = None,
         risk: float | None = None,
         horizon: int | None = None,
         confidence: float | None = None,
+        lookahead: int | None = None,
+        backup: Any = None,
         on_violation: OnViolation = Options.on_violation,
         replace: Replace = Options.replace,
         scores: Callable[[Any], Any] | None = None,

@@ -12,6 +12,7 @@ from numbers import Integral
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.wrappers import Autoreset, StickyAction
 
@@ -131,6 +132,37 @@ def reader(env: Any, name: str, *, method: bool) -> Reader | None:
     if isinstance(base, VectorEnv) or not _vec_env_has(env, base, name):
         return None
     return partial(env.env_method if method else env.get_attr, name)
+
+
+def state_readers(
+    env: Any, state_of: Callable[[Any], Any], remote: str | None, copies: int
+) -> list[Callable[[], Any]]:
+    """For each copy, a way to get its state. `remote` names where one in another process has that."""
+    *_, base = layers(env)
+    inner = [base] if isinstance(base, gymnasium.Env) else vars(base).get("envs")
+    if inner is not None:
+        return [partial(state_of, each.unwrapped) for each in inner]
+    if remote is None:
+        raise _out_of_reach(base)
+    found: list[Reader] = []
+
+    def state(copy: int) -> Any:
+        """The attribute may appear only on a reset. A natively batched one has a column for each copy."""
+        if not found:
+            found.extend(filter(None, [reader(env, remote, method=remote != "state")]))
+        if not found:
+            raise _out_of_reach(base)
+        states = found[0]()
+        return states[:, copy] if isinstance(states, np.ndarray) else states[copy]
+
+    return [partial(state, copy) for copy in range(copies)]
+
+
+def _out_of_reach(env: Any) -> InputError:
+    return InputError(
+        f"The states of the copies in {env} are out of reach. Keep the copies in this process, or give each "
+        "a ShieldWrapper of its own."
+    )
 
 
 def _vec_env_has(env: Any, base: Any, name: str) -> bool:

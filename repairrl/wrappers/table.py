@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any
 
+import numpy as np
+from gymnasium import spaces
+
+from repairrl.errors import InputError
+from repairrl.methods.shields import Loaded
+from repairrl.runtime import Shield
 from repairrl.runtime.labels import Labels, checked_actions, clipped_labels
 from repairrl.runtime.memo import remember
 from repairrl.variables import State, Variable
-from repairrl.wrappers.actions import Actions, flat_mask
+from repairrl.wrappers.actions import Actions, ContinuousActions, actions_of, flat_mask
+from repairrl.wrappers.lattice import Lattice
+from repairrl.wrappers.options import Options
 
 logger = logging.getLogger(__name__)
 
@@ -90,3 +98,47 @@ class ActionTable:
                     self.actions.space,
                 )
         return self._permitted[key]
+
+
+def labelled_actions(
+    space: spaces.Space[Any],
+    fallback_actions: Sequence[Any] | None,
+    label_action: Callable[[Any], Any],
+    variables: Sequence[Variable],
+) -> Actions:
+    def classify(action: Any) -> Hashable:
+        return tuple(
+            checked_actions(variables, [clipped_labels(variables, label_action(action))[0]])[0].values()
+        )
+
+    if not isinstance(space, spaces.Box) or (fallback_actions is not None and len(fallback_actions)):
+        return actions_of(space, fallback_actions)
+    cells = max((len(each.values) for each in variables if each.owner == "sys"), default=1)
+    return ContinuousActions(space, (lattice := Lattice(space, classify, cells)).centres, lattice)
+
+
+def labelled_table(space: spaces.Space[Any], options: Options, loaded: Loaded) -> ActionTable:
+    if isinstance(loaded, Shield) and (reason := loaded.strategy.filter.needs):
+        raise InputError(reason)
+    if options.label_action is None:
+        raise InputError(
+            "label_action is needed: a function from an action to the sys variables that it sets."
+        )
+    actions = labelled_actions(space, options.fallback_actions, options.label_action, loaded.variables)
+    return ActionTable(actions, options.label_action, loaded.variables, clips=options.out_of_range == "clip")
+
+
+def planned_table(space: spaces.Space[Any], options: Options) -> ActionTable:
+    """For a planner, each choice is an action of its own. A `Box` has one, to stand in on a reset."""
+    is_box = isinstance(space, spaces.Box)
+    if options.fallback_actions is not None or (is_box and (callable(options.replace) or options.scores)):
+        raise InputError(
+            "Under lookahead=, a Box action is replaced by the nearest one that passes. Leave out "
+            "fallback_actions, scores and any function as replace."
+        )
+    idle = [np.zeros_like(space.low).clip(space.low, space.high)] if isinstance(space, spaces.Box) else None
+    actions = actions_of(space, idle)
+    choice = Variable("choice", "sys", range(len(actions.choices)))
+    return ActionTable(
+        actions, lambda action: {"choice": actions.locate(action)[1] or 0}, [choice], clips=False
+    )

@@ -40,7 +40,7 @@ def assert_same(variables, labels):
             )
         except InputError:
             expected.append(-1)
-    packed = BatchPacker(layout).pack(columns_of(labels, copies, layout), copies)
+    packed = BatchPacker(layout).pack(columns_of(labels, copies, layout.inputs.names), copies)
     assert np.maximum(packed, -1).tolist() == expected
     return expected
 

@@ -69,3 +69,8 @@ def test_noisy_tank(example, tmp_path):
     output = example("noisy_tank.py", "tank.png")
     assert "between 15 and 45" in output and "outside its bounds on 0 steps" in output
     assert (tmp_path / "tank.png").exists()
+
+
+def test_balance_ahead(example):
+    pytest.importorskip("mujoco")
+    assert "Breaches in training: 0" in example("balance_ahead.py", "512")

@@ -94,7 +94,7 @@ def test_monitor_only_follows_an_unlisted_label():
 @pytest.mark.parametrize(
     ("space", "options", "message"),
     [
-        (BOX, {}, "needs fallback_actions"),
+        (spaces.Box(-1, 1, (11,)), {}, "too many entries"),
         (BOX, {"fallback_actions": [[2, 0]]}, "not in the action space"),
         (spaces.MultiDiscrete([10] * 30), {}, "at most 65,536"),
         (spaces.Tuple([BOX]), {}, "Cannot shield"),
@@ -103,3 +103,18 @@ def test_monitor_only_follows_an_unlisted_label():
 def test_spaces_that_cannot_be_shielded_are_refused(space, options, message):
     with pytest.raises(InputError, match=message):
         oven(space, pair, **options)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_without_fallback_actions_a_box_action_becomes_the_nearest_allowed_point(seed):
+    text = (
+        "module M env boolean on; sys Real(-2..2, 0.25)[2] u; gar G(u[0] < 0.25 & u[1] < 0.25 & u[1] >= -1);"
+    )
+    labels = {"label_state": lambda *_: {"on": True}, "label_action": lambda action: {"u": action}}
+    world = Script([1] * 50, action_space=spaces.Box(-2, 2, (2,)))
+    env = repairrl.ShieldWrapper(world, Specification.parse(text), **labels)
+    env.reset()
+    for action in np.random.default_rng(seed).uniform(-2, 2, (20, 2)):
+        report = env.step(action)[4]["shield"]
+        assert report["executed"] == pytest.approx(action.clip((-2, -1), 0.25), abs=1e-3)
+        assert not report["broken_guarantees"]

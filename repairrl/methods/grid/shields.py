@@ -14,6 +14,7 @@ from repairrl.errors import UnrealizableError
 from repairrl.methods.grid.filter import LEAST_BAD, WINNING, GridData
 from repairrl.methods.grid.solver import SolvedModel, solve, ways_back
 from repairrl.methods.grid.vacuity import unbreakable
+from repairrl.methods.grid.widths import widths_to_change
 from repairrl.models.fixpoint import NEVER
 from repairrl.models.model import Model, ModelView
 from repairrl.models.objectives import Objectives, objectives
@@ -233,7 +234,6 @@ def _why_lost(game: ModelGame, lost: Flags) -> str:
         hints.append("Leaving the grid counts as unsafe: a wider range, or out_of_range='clip', may help.")
     if not transitions.known.all():
         hints.append("A move that the model knows nothing about counts as unsafe.")
-    if any(variable.kind == "real" for variable in transitions.space.variables):
-        hints.append("The world may be anywhere in its cell at each step, so narrower cells may help.")
+    hints += widths_to_change(transitions, game.specification.variables)
     aim = f"keep {', '.join(names)}" if names else "stay safe"
     return f"On this model no shield can {aim} from {where}. {' '.join(hints)}"

@@ -41,13 +41,17 @@ class Archive:
         self._journal = None if folder is None else Journal(folder)
         self.folder = self._journal and self._journal.folder
 
-    def open(self, original: Loaded, options: Options) -> Archive:
-        """Resume the journal, or start with the original's shield, by the method that the options select."""
+    def open(self, original: Loaded, options: Options, **more: Any) -> Archive:
+        """Resume the journal, or start with the original's shield, by the method that the options select.
+
+        That gets `more` among them.
+        """
         if not isinstance(original, Shield):
             self._specifications[0] = original
         if options:
-            method = method_named(registry.selected(options))
-            original = method.solve(specification_of(original), self._actions, options, ranks=self._ranks)
+            method, options = method_named(registry.selected(options)), {**options, **more}
+            if method.solves_first or self._journal is None or not self._journal.exists():
+                original = method.solve(specification_of(original), self._actions, options, ranks=self._ranks)
         # Workers that start together wait here for the first, and read its shield instead of solving.
         with self.locked():
             if self._journal is not None and self._journal.exists():
@@ -139,7 +143,7 @@ class Archive:
                 f"{journal.folder}: this journal was started from another specification, kept in "
                 f"{journal.version_folder(0)}. Pass that one to resume, or choose a new folder."
             )
-        if with_actions(first, self._actions) is None:
+        if first.strategy.filter.needs is None and with_actions(first, self._actions) is None:
             raise InputError(
                 f"{journal.folder}: this journal was started with other actions. Choose a new folder."
             )

@@ -36,7 +36,10 @@ def test_rounding_is_on_the_safe_side_of_every_point(seed):
     rng = random.Random(seed)
     term, relation, limit = random_term(rng, 2), rng.choice(list(RELATIONS)), rng.randint(-4, 8) / 10 + 0.013
     spec = Specification.parse(f"{HEAD} asm G {term} {relation} {limit}; gar G {term} {relation} {limit};")
-    (somewhere, everywhere), value = (f.rules[0].expr for f in spec.kernel.formulas), compile(term, "", "eval")
+    (somewhere, everywhere), value = (
+        (f.rules[0].expr for f in spec.kernel.formulas),
+        compile(term, "", "eval"),
+    )
     xs, ys = (variable.values for variable in spec.variables[:2])
     for i, j, n in itertools.product(range(len(xs)), range(len(ys)), range(3)):
         inside = itertools.product(points(xs, i), points(ys, j))

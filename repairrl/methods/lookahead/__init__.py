@@ -1,0 +1,1 @@
+"""Allows an action if a backup policy keeps the guarantees after it, in a simulation."""

@@ -1,0 +1,126 @@
+"""Finding the action that takes the place of one that does not pass."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from repairrl.methods.lookahead.outlook import SLACK, Looker
+from repairrl.models.transitions import Flags, Floats
+
+_NUDGE = 0.02
+# Along the slope of the margin, as multiples of the distance at which that is foreseen to be enough.
+_LEAPS = {True: (1.02, 1.15, 1.4, 2, 4), False: (1.1, 2)}
+# Shares of the way to the backup's own action.
+_SHARES = {
+    True: (1 / 32, 1 / 16, 1 / 8, 1 / 4, 3 / 8, 1 / 2, 5 / 8, 3 / 4, 7 / 8, 1),
+    False: (1 / 4, 1 / 2, 1),
+}
+_SAMPLED = {True: 48, False: 6}
+
+
+class Places(NamedTuple):
+    """Where some copies are. `states` is by copy and scenario, and the late commands by step and copy."""
+
+    states: NDArray[Any]
+    labels: Floats
+    queues: Floats
+
+    def some(self, copies: Any) -> Places:
+        return Places(self.states[copies], self.labels[copies], self.queues[:, copies])
+
+
+class Choice(NamedTuple):
+    """For each copy, an action, whether it passes, and the outcomes of the next step under each scenario."""
+
+    actions: Floats
+    passes: Flags
+    first: Floats
+
+
+def plans(places: Places, actions: Floats) -> tuple[NDArray[Any], Floats, Floats]:
+    """For the `Looker`. `actions` is by copy and candidate, and so are the plans."""
+    if (count := actions.shape[1]) > 1:
+        places = places.some(np.arange(len(actions)).repeat(count))
+    flat = actions.reshape(1, -1, actions.shape[2])
+    return places.states, places.labels, np.concatenate([places.queues, flat]) if len(places.queues) else flat
+
+
+def nearest(looker: Looker, places: Places, wanted: Floats, backups: Floats, margins: Floats) -> Choice:
+    """For each copy, the nearest `Box` action that was found to pass. `margins` are the `wanted` ones'."""
+    controls, is_batched = looker.simulation.controls, looker.simulation.is_batched
+    wanted = wanted.clip(controls.low, controls.high)
+    shares = np.linspace(0, 1, 25)[1:] ** 1.5 if is_batched and controls.size == 1 else _SHARES[is_batched]
+    parts = [wanted[:, None] + (backups - wanted)[:, None] * np.array(shares)[:, None]]
+    horizon = int(np.logical_and.accumulate(margins > SLACK).sum(axis=0).max()) + 2
+    if controls.size > 1 and (is_batched or horizon * controls.size <= looker.steps * 2):
+        parts.append(_uphill(looker, places, wanted, min(horizon, looker.steps)))
+    return first_passing(looker, places, wanted, np.concatenate(parts, axis=1), backups)
+
+
+def _uphill(looker: Looker, places: Places, wanted: Floats, horizon: int) -> Floats:
+    """Actions along the slope of the least margin within so many steps."""
+    controls = looker.simulation.controls
+    width = controls.high - controls.low
+    nudges = np.where(wanted > controls.low + width / 2, -_NUDGE, _NUDGE) * width
+    probes = wanted[:, None] + np.eye(controls.size + 1, controls.size, -1) * nudges[:, None]
+    least = looker.whole(*plans(places, probes), horizon)[1].min(axis=0).reshape(len(wanted), -1)
+    slopes = (least[:, 1:] - least[:, :1]) / np.where(nudges == 0, np.inf, nudges)
+    # An entry that meets the edge of the box stays there, so the others must go further.
+    lengths = np.geomspace(1e-3, 1e2, 96)[:, None] * width.max()
+    way = slopes / np.maximum(np.linalg.norm(slopes, axis=1, keepdims=True), 1e-12)
+    moves = (wanted[:, None] + lengths * way[:, None]).clip(controls.low, controls.high) - wanted[:, None]
+    needed = (2 * SLACK - least[:, :1]) * _LEAPS[looker.simulation.is_batched]
+    reached = ((moves * slopes[:, None]).sum(axis=2)[:, None] < needed[:, :, None]).sum(axis=2)
+    return np.asarray(
+        wanted[:, None] + np.take_along_axis(moves, np.minimum(reached, len(lengths) - 1)[:, :, None], axis=1)
+    )
+
+
+def first_passing(
+    looker: Looker, places: Places, wanted: Floats, candidates: Floats, backups: Floats
+) -> Choice:
+    """Of each copy's candidates, the nearest that passes. Where each costs, the further ones wait their turn.
+
+    The backup's own action goes on with a plan that has passed, and may use up that plan's slack.
+    """
+    candidates = looker.simulation.controls.rounded(np.nan_to_num(candidates))
+    order = np.square(candidates - wanted[:, None]).sum(axis=2).argsort(axis=1, kind="stable")
+    copies = np.arange(len(wanted))
+    candidates = candidates[copies[:, None], order]
+    is_backup = (candidates == backups[:, None]).all(axis=2)
+    choice, size = None, candidates.shape[1] if looker.simulation.is_batched else 1
+    for start in range(0, candidates.shape[1], size):
+        group, lenient = candidates[copies, start : start + size], is_backup[copies, start : start + size]
+        outlook = looker.look(*plans(places.some(copies), group), rivals=size, lenient=lenient.ravel())
+        best = outlook.passes.reshape(len(copies), -1).argmax(axis=1) + np.arange(len(copies)) * size
+        found = Choice(group.reshape(-1, group.shape[2])[best], outlook.passes[best], outlook.first[best])
+        choice = choice or found
+        for whole, part in zip(choice, found, strict=True):
+            whole[copies] = part
+        if not len(copies := copies[~found.passes]):
+            break
+    assert choice is not None
+    return choice
+
+
+def widened(looker: Looker, wanted: Floats, backups: Floats, rng: np.random.Generator) -> Floats:
+    """Candidates for when not even the backup's action passes: that, and others at all distances from it."""
+    controls = looker.simulation.controls
+    others = controls.sampled(rng, len(wanted), _SAMPLED[looker.simulation.is_batched])
+    others += (backups[:, None] - others) * (rng.random((*others.shape[:2], 1)) * 2 - 1).clip(0)
+    return controls.rounded(np.concatenate([backups[:, None], wanted[:, None], others], axis=1))
+
+
+def least_harm(looker: Looker, places: Places, candidates: Floats) -> Choice:
+    """For one copy, the candidate with the fewest, latest and shallowest breaches.
+
+    It counts as passing if it has none, and the first of those is taken.
+    """
+    first, margins = looker.whole(*plans(places, candidates), looker.steps)
+    discounts = (1 - 1 / (looker.steps + 1)) ** np.arange(len(margins))
+    harm = discounts @ np.where(margins > 0, 0, 0.1 - margins)
+    best = harm.argmin(keepdims=True)
+    return Choice(candidates[0, best], harm[best] == 0, first[best])

@@ -1,0 +1,248 @@
+"""The live part of looking ahead: where each copy is, what it may do, and whether the simulator was right."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, cast
+
+import numpy as np
+
+from repairrl.evidence.faults import LONGEST_DELAY
+from repairrl.methods.interfaces import Alarm
+from repairrl.methods.lookahead import choices
+from repairrl.methods.lookahead.choices import Places, plans
+from repairrl.methods.lookahead.evidence import Evidence
+from repairrl.methods.lookahead.explanations import Explanation, Steps
+from repairrl.methods.lookahead.outlook import FURTHEST, Looker
+from repairrl.methods.lookahead.solutions import World
+from repairrl.methods.planners import Planner, Sight, Surroundings
+from repairrl.models.running.simulation import ends_of, fixed
+from repairrl.models.transitions import Flags, Floats, Integers
+from repairrl.runtime import Shield, Violation
+from repairrl.variables import State
+
+_PROBES = 2
+_ARRAYS = (
+    "states",
+    "labels",
+    "features",
+    "recent",
+    "ages",
+    "expected",
+    "is_exact",
+    "was_allowed",
+    "probes",
+    "had_plan",
+)
+
+
+class LookingAhead(Planner):
+    """Each array has a row for each copy.
+
+    `states` has one for each scenario, and they differ only while a reading is missing. `recent` has the
+    latest commands, the last first, of which `ages` are of this episode. `expected` has the outcomes of the
+    step under way. For its next so many `probes`, a copy takes the backup's action.
+    """
+
+    _looker: Looker
+
+    def __init__(self, world: World, around: Surroundings) -> None:
+        simulation, copies = world.simulation, around.copies
+        self.world, self.clips, self._simulation = world, around.clips, simulation
+        self.inputs, self.controls, self.remote = simulation.inputs, simulation.controls, simulation.remote
+        self.reads_state = not simulation.is_batched
+        self._low, self._high = np.array([ends_of(each) for each in self.inputs], dtype=np.float64).T
+        self._evidence = Evidence(simulation, copies)
+        self.states = np.zeros((copies, 1, simulation.size or 1), dtype=float if simulation.size else object)
+        self.labels, self.features = np.zeros((copies, len(self.inputs))), np.zeros((copies, 0))
+        self.recent = np.zeros((copies, LONGEST_DELAY + 1, self.controls.size))
+        self.ages, self.probes = np.zeros((2, copies), int)
+        self.expected = np.zeros((copies, 1, len(simulation.names)))
+        self.is_exact, self.was_allowed, self.had_plan = np.zeros((3, copies), bool)
+
+    @property
+    def memory(self) -> Any:
+        return [getattr(self, name) for name in _ARRAYS], self._evidence.memory, self._looker.steps
+
+    @memory.setter
+    def memory(self, memory: Any) -> None:
+        vars(self).update(zip(_ARRAYS, memory[0], strict=True))
+        self._evidence.memory, self._looker = memory[1], replace(self._looker, steps=memory[2])
+
+    def follow(self, shield: Shield) -> None:
+        self._looker = self.world.looker(shield.tables.solution)
+        self._physics, self.had_plan[:] = self._looker.scenarios.physics, False
+        self._evidence.follow(shield.tables.solution, is_repaired=shield.preferences is not None)
+        rows = np.arange(len(self._looker.scenarios))
+        self.states = self.states[:, rows % self.states.shape[1]]
+        self.expected = self.expected[:, rows % self.expected.shape[1]]
+
+    def state_of(self, env: Any) -> Any:
+        return self._simulation.state_of(env)
+
+    # Observations
+
+    def see(self, copy: int, observation: Any, labels: Floats, state: Any, *, follows: bool | None) -> Sight:
+        simulation, rows, sight = self._simulation, slice(copy, copy + 1), Sight()
+        if follows is None:
+            self.ages[copy], self.recent[copy], self.was_allowed[copy] = 0, self.controls.idle, False
+        states, features = simulation.seen(observation, labels, state)
+        is_exact = not np.isnan(labels.sum())
+        if not is_exact:
+            foreseen = self.expected[copy, :, -len(labels) :] * (1 if follows else np.nan)
+            possible = np.where(np.isnan(labels), foreseen, labels)
+            sight = Sight(possible=possible, is_known=self.reads_state or bool(follows))
+            labels = possible.mean(axis=0)
+            states, features = (states, features) if self.reads_state else (possible, labels)
+        elif follows:
+            outcome = simulation.outcomes(states, labels)
+            if len(wrong := np.flatnonzero(~self._judged(rows, outcome[None])[0]).tolist()):
+                simulation.check_labels()
+                sight = Sight({f"next({simulation.names[at]})": float(f"{outcome[at]:.6g}") for at in wrong})
+        if self.features.shape[1] != len(features):
+            self.features = np.zeros((len(self.features), len(features)))
+        self.states[copy], self.labels[copy], self.features[copy] = states, labels, features
+        self.is_exact[copy] = is_exact
+        self.had_plan[copy] &= bool(follows) and is_exact and not sight.misfit
+        return sight
+
+    def see_ordinary(self, copies: Integers, labels: Floats) -> Flags:
+        low, high = self._evidence.envelope(self.expected[copies], labels)
+        are = ((np.maximum(low, self._low) <= labels) & (labels <= np.minimum(high, self._high))).all(axis=1)
+        are &= self.is_exact[copies] & self.world.aims.all_hold(labels.T)
+        copies, labels = (copies, labels) if are.all() else (copies[are], labels[are])
+        if self._evidence.is_repaired and len(copies):
+            self._judged(copies, labels)
+        self.states[copies], self.labels[copies], self.features[copies] = labels[:, None], labels, labels
+        return np.asarray(are)
+
+    def _judged(self, copies: Any, outcomes: Floats) -> Flags:
+        """Whether each entry of each outcome was expected. Unless the original expected all, they count."""
+        low, high = self._evidence.envelope(self.expected[copies], outcomes)
+        fits = (low <= outcomes) & (outcomes <= high)
+        if not self._evidence.is_repaired and fits.all():
+            return fits
+        # A step says nothing if it is not known where it began, or what command acted on it.
+        counts = self.is_exact[copies] & (self.ages[copies] > self._physics.delay)
+        bits = self._evidence.bits(outcomes, high - low, fits)
+        steps = Steps(self.states[copies, 0], self.recent[copies], self.ages[copies] - 1, outcomes, bits)
+        self._evidence.add(steps.some(counts))
+        return np.asarray(fits | ~counts[:, None])
+
+    def truths(self, labels: Floats) -> State:
+        return self.world.aims.truths(labels)
+
+    # Actions
+
+    def _places(self, copies: Any) -> Places:
+        queues = self.recent[copies, : self._physics.delay][:, ::-1].transpose(1, 0, 2)
+        return Places(self.states[copies], self.labels[copies], queues)
+
+    def _backups(self, copies: Integers) -> Floats:
+        """What the backup does once the commands on their way have acted."""
+        features, places = self.features[copies].T, self._places(copies)
+        if len(places.queues):
+            run = self._simulation.run(
+                places.states[:, 0], self._physics.conditions(np.full((len(copies), 1), 0.5))
+            )
+            for actions in places.queues:
+                features = run.advance(fixed(actions), 1).features[:, 0]
+        return self.controls.rounded(np.nan_to_num(self._looker.backup(features, copies * 0)))
+
+    def check(self, copies: Integers, actions: Floats) -> Flags:
+        at_once = bool(self.was_allowed[copies].all())
+        self._checked = outlook = self._looker.look(
+            *plans(self._places(copies), actions[:, None]), at_once=at_once
+        )
+        self.expected[copies], self.was_allowed[copies] = outlook.first, outlook.passes
+        self._checked_copies = copies
+        self.had_plan[copies] |= outlook.passes
+        return np.asarray(outlook.passes & (self.probes[copies] <= 0))
+
+    def nearest(self, copies: Integers, actions: Floats) -> tuple[Floats, Flags]:
+        looker, places, backups = self._looker, self._places(copies), self._backups(copies)
+        actions = np.where(self.probes[copies, None] > 0, backups, actions)
+        margins = self._checked.margins[:, np.isin(self._checked_copies, copies, assume_unique=True)]
+        found = choices.nearest(looker, places, actions, backups, margins)
+        for at in np.flatnonzero(~found.passes):
+            rows, rng = slice(at, at + 1), np.random.default_rng([self.ages[copies[at]], 1])
+            others = choices.widened(looker, actions[rows], backups[rows], rng)
+            other = choices.first_passing(
+                looker, places.some(rows), backups[rows], others[:, 2:], backups[rows]
+            )
+            other = other if other.passes[0] else choices.least_harm(looker, places.some(rows), others)
+            found.actions[rows], found.passes[rows], found.first[rows] = other
+        self.expected[copies] = found.first
+        self._note_plans(copies, found.passes)
+        return found.actions, found.passes
+
+    def _note_plans(self, copies: Integers, are_safe: Flags) -> None:
+        """If a plan that passed has led to a state with none, the look ahead was too short."""
+        if (self.had_plan[copies] & ~are_safe).any():
+            steps = min(self._looker.steps * 3 // 2 + 1, FURTHEST * self.world.steps)
+            self._looker = replace(self._looker, steps=steps)
+        self.had_plan[copies] = are_safe
+
+    def masks(self, copies: Integers, permitted: Flags | None = None) -> tuple[Flags, Flags]:
+        assert self.controls.choices is not None
+        every = np.arange(len(self.controls.choices), dtype=np.float64)[None, :, None].repeat(
+            len(copies), axis=0
+        )
+        masks = self._looker.look(*plans(self._places(copies), every)).passes.reshape(len(copies), -1)
+        masks = masks if permitted is None else masks & permitted
+        for at in np.flatnonzero(self.probes[copies] > 0):
+            only = masks[at] & (every[0, :, 0] == self._backups(copies[at : at + 1])[0, 0])
+            masks[at] = only if only.any() else masks[at]
+        for at in np.flatnonzero(~(are_safe := np.asarray(masks.any(axis=1)))):
+            own = copies[at : at + 1]
+            order = np.concatenate([self._backups(own)[:, 0].astype(int), range(masks.shape[1])])
+            order = order if permitted is None else order[permitted[at, order]]
+            found = choices.least_harm(self._looker, self._places(own), every[:1, order])
+            masks[at, int(found.actions[0, 0])], are_safe[at] = True, found.passes[0]
+        self._note_plans(copies, are_safe)
+        return masks, are_safe
+
+    def is_winning(self, copy: int) -> bool:
+        copies = np.array([copy])
+        if self.controls.choices is not None:
+            return bool(self.masks(copies)[1][0])
+        backups = self._backups(copies)
+        return bool(self.check(copies, backups)[0] or self.nearest(copies, backups)[1][0])
+
+    def commit(self, copies: Any, actions: Floats, *, is_checked: bool) -> None:
+        if not is_checked:
+            self.expected[copies] = self._looker.whole(*plans(self._places(copies), actions[:, None]), 1)[0]
+        self.recent[copies] = np.concatenate([actions[:, None], self.recent[copies, :-1]], axis=1)
+        self.ages[copies] += 1
+        self.probes[copies] -= 1
+
+    def truths_of_move(self, copy: int, action: Floats) -> State:
+        return self.world.aims.truths_of_move(self.labels[copy], action)
+
+    @property
+    def reads_moves(self) -> bool:
+        return self.world.aims.moves is not None
+
+    # Evidence
+
+    def tests(self) -> Sequence[bool | None]:
+        return self._evidence.tests()
+
+    @property
+    def due(self) -> bool:
+        return self._evidence.is_due
+
+    def report(self) -> Alarm | None:
+        found = self._evidence.rescored() if self.due else None
+        return None if found is None else Alarm({}, tuple(found))
+
+    def statistics(self, alarms: Sequence[tuple[tuple[Violation, ...], object]]) -> object:
+        broken = [violation for violations, _ in alarms for violation in violations]
+        if all(scored for _, scored in alarms):  # That of a step that was not foreseen is empty.
+            return self.world, Explanation(*cast("Any", alarms[-1][1])) if alarms else None, broken
+        found = self._evidence.explained()
+        # Steps of one action cannot tell a gain from a push, and it is the backup's that a plan rests on.
+        if found.steps < _PROBES:
+            self.probes[:] = _PROBES
+        return self.world, found, broken

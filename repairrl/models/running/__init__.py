@@ -1,0 +1,1 @@
+"""Simulators that are played while the agent acts, from wherever it is."""
