@@ -22,5 +22,5 @@ def plot(results: Sequence[tuple[Case, Runs]], path: Path) -> None:
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter("{x:g}")
     axes.set_title(f"{len(results)} generated plants with faults, {STEPS:,} steps each")
-    axes.legend(loc="upper left")
+    axes.legend(loc="upper center")
     axes.figure.savefig(path, dpi=110)

@@ -1,0 +1,1 @@
+"""Shields that look ahead."""
