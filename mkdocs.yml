@@ -15,6 +15,7 @@ nav:
       - language.md
       - learning.md
       - models.md
+      - lookahead.md
       - risk.md
       - wrappers.md
       - live-repair.md
