@@ -54,7 +54,7 @@ def nearest(looker: Looker, places: Places, wanted: Floats, backups: Floats, mar
     wanted = wanted.clip(controls.low, controls.high)
     shares = np.linspace(0, 1, 25)[1:] ** 1.5 if is_batched and controls.size == 1 else _SHARES[is_batched]
     parts = [wanted[:, None] + (backups - wanted)[:, None] * np.array(shares)[:, None]]
-    horizon = int(np.logical_and.accumulate(margins > SLACK).sum(axis=0).max()) + 2
+    horizon = int(np.logical_and.accumulate(margins > 0).sum(axis=0).max()) + 2
     if controls.size > 1 and (is_batched or horizon * controls.size <= looker.steps * 2):
         parts.append(_uphill(looker, places, wanted, min(horizon, looker.steps)))
     return first_passing(looker, places, wanted, np.concatenate(parts, axis=1), backups)
@@ -66,13 +66,15 @@ def _uphill(looker: Looker, places: Places, wanted: Floats, horizon: int) -> Flo
     width = controls.high - controls.low
     nudges = np.where(wanted > controls.low + width / 2, -_NUDGE, _NUDGE) * width
     probes = wanted[:, None] + np.eye(controls.size + 1, controls.size, -1) * nudges[:, None]
-    least = looker.whole(*plans(places, probes), horizon)[1].min(axis=0).reshape(len(wanted), -1)
+    least = (
+        looker.whole(*plans(places, probes), horizon, is_strict=True)[1].min(axis=0).reshape(len(wanted), -1)
+    )
     slopes = (least[:, 1:] - least[:, :1]) / np.where(nudges == 0, np.inf, nudges)
     # An entry that meets the edge of the box stays there, so the others must go further.
     lengths = np.geomspace(1e-3, 1e2, 96)[:, None] * width.max()
     way = slopes / np.maximum(np.linalg.norm(slopes, axis=1, keepdims=True), 1e-12)
     moves = (wanted[:, None] + lengths * way[:, None]).clip(controls.low, controls.high) - wanted[:, None]
-    needed = (2 * SLACK - least[:, :1]) * _LEAPS[looker.simulation.is_batched]
+    needed = (SLACK - least[:, :1]) * _LEAPS[looker.simulation.is_batched]
     reached = ((moves * slopes[:, None]).sum(axis=2)[:, None] < needed[:, :, None]).sum(axis=2)
     return np.asarray(
         wanted[:, None] + np.take_along_axis(moves, np.minimum(reached, len(lengths) - 1)[:, :, None], axis=1)
@@ -114,8 +116,8 @@ def widened(looker: Looker, wanted: Floats, backups: Floats, rng: np.random.Gene
     return controls.rounded(np.concatenate([backups[:, None], wanted[:, None], others], axis=1))
 
 
-def least_harm(looker: Looker, places: Places, candidates: Floats) -> Choice:
-    """For one copy, the candidate with the fewest, latest and shallowest breaches.
+def least_harm(looker: Looker, places: Places, candidates: Floats) -> tuple[Choice, bool]:
+    """For one copy, the candidate with the fewest, latest and shallowest breaches, and if all are late.
 
     It counts as passing if it has none, and the first of those is taken.
     """
@@ -123,4 +125,5 @@ def least_harm(looker: Looker, places: Places, candidates: Floats) -> Choice:
     discounts = (1 - 1 / (looker.steps + 1)) ** np.arange(len(margins))
     harm = discounts @ np.where(margins > 0, 0, 0.1 - margins)
     best = harm.argmin(keepdims=True)
-    return Choice(candidates[0, best], harm[best] == 0, first[best])
+    is_late = bool(harm[best] > 0) and bool((margins[: 3 * len(margins) // 4, best] > 0).all())
+    return Choice(candidates[0, best], harm[best] == 0, first[best]), is_late

@@ -25,6 +25,9 @@ SLACK = 1e-4
 FURTHEST = 3
 """No plan is followed for more than so many times `steps`."""
 _RANK_WEIGHT = 1000.0
+# Real disturbances switch between the extremes, which may take a plan further than holding any of them does.
+# So a plan keeps this share of the difference between its scenarios as slack too, up to a limit.
+_SWITCHING, _MOST_SLACK = 0.15, 0.02
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class Home:
 
 
 class Outlook(NamedTuple):
-    """For each plan. `margins` is by step and plan: the least of any scenario, and infinite where not played.
+    """For each plan. `margins` is by step and plan: the least, less the slack. It is infinite where not played.
 
     `first` has the outcomes of the first step, by plan and scenario.
     """
@@ -105,13 +108,13 @@ class Looker:
         lengths = iter([1] * given + legs)
         margins = np.full((FURTHEST * end + further, count), np.inf)
         passes, is_home = np.zeros((2, count), bool)
-        plans, slack = np.arange(count), np.where(lenient, 0, np.full(count, SLACK))
+        plans, is_strict = np.arange(count), ~np.broadcast_to(lenient, count)
         with np.errstate(all="ignore"):
             while True:
                 begun, leg = play.run.steps, play.advance(next(lengths, further))
                 now, least = play.run.steps, self.margins(leg, play.before)
-                margins[begun:now, plans] = each = _worst(least, width)
-                is_safe, is_done = np.minimum.reduce(each) > slack, play.run.ended
+                margins[begun:now, plans] = each = _with_slack(least, width, is_strict)
+                is_safe, is_done = np.minimum.reduce(each) > 0, play.run.ended
                 if self.home is not None and now >= given:
                     is_done = is_done | (self.home.distance(leg.features[:, -1]) <= 1)
                 is_home[plans] = is_done = _worst(is_done, width) & is_safe
@@ -125,10 +128,10 @@ class Looker:
                     return Outlook(passes, is_home, margins[:now], play.first)
                 if left < len(plans):
                     play.keep(going.repeat(width))
-                    plans, slack = plans[going], slack[going]
+                    plans, is_strict = plans[going], is_strict[going]
 
     def whole(
-        self, states: NDArray[Any], labels: Floats, actions: Floats, steps: int
+        self, states: NDArray[Any], labels: Floats, actions: Floats, steps: int, *, is_strict: bool = False
     ) -> tuple[Floats, Floats]:
         """Play plans for so many steps after their last fixed one begins, breach or not.
 
@@ -137,7 +140,8 @@ class Looker:
         play, parts = _Play(self, states, labels, actions), []
         with np.errstate(all="ignore"):
             for length in [1] * len(actions) + [steps - 1] * (steps > 1):
-                parts.append(_worst(self._costs(play.advance(length), play.before), len(self.scenarios)))
+                costs = self._costs(play.advance(length), play.before)
+                parts.append(_with_slack(costs, len(self.scenarios), is_strict))
         return play.first, np.concatenate(parts)
 
     def shifted(self, leg: Leg) -> Leg:
@@ -204,6 +208,13 @@ class _Play:
     def keep(self, rows: Flags) -> None:
         self.run.keep(rows)
         self._last = self._last[:, rows]
+
+
+def _with_slack(margins: Floats, width: int, is_strict: Any) -> Floats:
+    """Each plan's least margin, less its slack if it `is_strict`."""
+    least = _worst(margins, width)
+    spread = 0 if width == 1 else np.minimum(-_SWITCHING * (_worst(-margins, width) + least), _MOST_SLACK)
+    return np.asarray(least - (SLACK + spread) * is_strict)
 
 
 def _worst(values: NDArray[Any], width: int) -> NDArray[Any]:

@@ -11,7 +11,7 @@ import numpy as np
 from repairrl.evidence.faults import LONGEST_DELAY
 from repairrl.methods.interfaces import Alarm
 from repairrl.methods.lookahead import choices
-from repairrl.methods.lookahead.choices import Places, plans
+from repairrl.methods.lookahead.choices import Choice, Places, plans
 from repairrl.methods.lookahead.evidence import Evidence
 from repairrl.methods.lookahead.explanations import Explanation, Steps
 from repairrl.methods.lookahead.outlook import FURTHEST, Looker
@@ -171,18 +171,19 @@ class LookingAhead(Planner):
             other = choices.first_passing(
                 looker, places.some(rows), backups[rows], others[:, 2:], backups[rows]
             )
-            other = other if other.passes[0] else choices.least_harm(looker, places.some(rows), others)
+            other = other if other.passes[0] else self._least_harm(copies[rows], others)
             found.actions[rows], found.passes[rows], found.first[rows] = other
         self.expected[copies] = found.first
-        self._note_plans(copies, found.passes)
+        self.had_plan[copies] = found.passes
         return found.actions, found.passes
 
-    def _note_plans(self, copies: Integers, are_safe: Flags) -> None:
-        """If a plan that passed has led to a state with none, the look ahead was too short."""
-        if (self.had_plan[copies] & ~are_safe).any():
+    def _least_harm(self, copy: Integers, candidates: Floats) -> Choice:
+        """If a plan has passed, and a breach only now comes into view, the look ahead was too short."""
+        choice, is_late = choices.least_harm(self._looker, self._places(copy), candidates)
+        if is_late and self.had_plan[copy].all():
             steps = min(self._looker.steps * 3 // 2 + 1, FURTHEST * self.world.steps)
             self._looker = replace(self._looker, steps=steps)
-        self.had_plan[copies] = are_safe
+        return choice
 
     def masks(self, copies: Integers, permitted: Flags | None = None) -> tuple[Flags, Flags]:
         assert self.controls.choices is not None
@@ -198,9 +199,9 @@ class LookingAhead(Planner):
             own = copies[at : at + 1]
             order = np.concatenate([self._backups(own)[:, 0].astype(int), range(masks.shape[1])])
             order = order if permitted is None else order[permitted[at, order]]
-            found = choices.least_harm(self._looker, self._places(own), every[:1, order])
+            found = self._least_harm(own, every[:1, order])
             masks[at, int(found.actions[0, 0])], are_safe[at] = True, found.passes[0]
-        self._note_plans(copies, are_safe)
+        self.had_plan[copies] = are_safe
         return masks, are_safe
 
     def is_winning(self, copy: int) -> bool:

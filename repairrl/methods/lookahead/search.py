@@ -141,7 +141,7 @@ class BackupSearch:
         return np.average(worth, axis=1, weights=self._importance[rows]), np.asarray(saves)
 
     def _lasts(self, candidates: Floats, passes: Flags) -> Floats:
-        """For each, the share of a few of the samples that it saves from which it does not just fail later."""
+        """For each, on what share of a few samples that it saves it does not just fail later."""
         looker = self._looker.with_backup(self._looker.backup, _LONG * self._looker.steps)
         weights = np.random.default_rng(0).random(passes.shape[1])
         rows = np.argsort(-weights * passes, axis=1)[:, :_TRIED_LONG].ravel()
