@@ -190,6 +190,8 @@ class Explainer:
     ) -> tuple[Floats, Floats, float, list[Fault]]:
         """For each entry the cheapest of no margin, a lasting offset, and a range that holds the rest."""
         count, lows, highs, total, faults = len(missed), [], [], 0.0, []
+        # An offset that rested on more steps than a parameter does would win by its smaller doubt alone.
+        fitted = min(count, _FITTED[self._simulation.is_batched])
         for name, misses, widths, units in zip(
             self._simulation.names, missed.T, reach.T, unit.T, strict=True
         ):
@@ -201,7 +203,7 @@ class Explainer:
                 )
                 entropy = -sum(each * np.log2(each) for each in (rate, 1 - rate) if each)
                 bits += 2 * _OFFSET + count * entropy + np.log2(1 + (high - low) / 2 / widths[beyond]).sum()
-                mean, doubt = misses.mean(), _DEVIATIONS * widths.mean() / np.sqrt(3 * count)
+                mean, doubt = misses.mean(), _DEVIATIONS * widths.mean() / np.sqrt(3 * fitted)
                 if is_lasting := count >= _LEAST_FOR_OFFSET and bool(
                     (np.abs(misses - mean) <= widths + doubt).all()
                 ):

@@ -43,7 +43,7 @@ class Home:
 
 
 class Outlook(NamedTuple):
-    """For each plan. `margins` is by step and plan: the least, less the slack. It is infinite where not played.
+    """For each plan. `margins` is by step and plan, less the slack. It is infinite where not played.
 
     `first` has the outcomes of the first step, by plan and scenario.
     """
