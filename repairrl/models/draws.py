@@ -22,7 +22,7 @@ NORMAL_DEVIATIONS = 4
 
 _QUANTILES = np.linspace(0, 1, 257)
 _DEVIATIONS = [-NORMAL_DEVIATIONS, *map(NormalDist().inv_cdf, _QUANTILES[1:-1]), NORMAL_DEVIATIONS]
-_BELOW_ONE = math.nextafter(1, 0)
+BELOW_ONE = math.nextafter(1, 0)
 
 
 class PlannedGenerator(np.random.Generator):
@@ -70,9 +70,9 @@ class PlannedGenerator(np.random.Generator):
         planned = self._plan[len(self.levels)] if len(self.levels) < len(self._plan) else math.nan
         self.levels.append(levels)
         if isinstance(planned, np.ndarray):
-            return (planned if len(planned) == size else self._unplanned(size)) * _BELOW_ONE
+            return (planned if len(planned) == size else self._unplanned(size)) * BELOW_ONE
         return (
-            self._unplanned(size) * _BELOW_ONE if math.isnan(planned) else np.full(size, planned * _BELOW_ONE)
+            self._unplanned(size) * BELOW_ONE if math.isnan(planned) else np.full(size, planned * BELOW_ONE)
         )
 
     def _unplanned(self, size: int) -> Floats:
@@ -154,7 +154,7 @@ class QuantileGenerator(PlannedGenerator):
     def _deviations(self, positions: Floats) -> Any:
         from scipy.special import ndtri
 
-        inside = (positions > 0) & (positions < _BELOW_ONE) & (self._spread != self.magnified)
+        inside = (positions > 0) & (positions < BELOW_ONE) & (self._spread != self.magnified)
         deviations = ndtri(positions)
         return np.where(inside, deviations, np.clip(deviations, -NORMAL_DEVIATIONS, NORMAL_DEVIATIONS))[()]
 

@@ -19,6 +19,13 @@ _FLOAT32_ROUNDING = 2.0**-22
 _LEAST_FLOAT32 = 2.0**-126
 
 
+def missing_label(name: str, undeclared: Iterable[str]) -> InputError:
+    """The error for labels that lack a variable, which one of their `undeclared` names may misspell."""
+    close = suggestion(name, undeclared)
+    hint = f" Is {close!r} meant to be {name!r}?" if close else ""
+    return InputError(f"The labels lack the variable {name}.{hint}")
+
+
 def checked(variable: Variable, value: object) -> Value:
     """A label's value as the variable spells it. NumPy scalars, and 0 and 1 for Booleans, are fine.
 
@@ -217,9 +224,7 @@ class Packer:
         bits = 0
         for name in self.names:
             if name not in flat:
-                close = suggestion(name, flat.keys() - self._layout.variables.keys())
-                hint = f" Is {close!r} meant to be {name!r}?" if close else ""
-                raise InputError(f"The labels lack the variable {name}.{hint}")
+                raise missing_label(name, flat.keys() - self._layout.variables.keys())
             value = checked(self._layout.variables[name], flat[name])
             code = self._layout.code(name, value)
             bits |= remember(self._codes[name], value, code) if name in self._codes else code

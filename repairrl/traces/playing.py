@@ -10,7 +10,7 @@ from itertools import count
 from typing import Any
 
 from repairrl.errors import InputError
-from repairrl.runtime.labels import Labels, checked, flattened, suggestion
+from repairrl.runtime.labels import Labels, checked, flattened, missing_label
 from repairrl.runtime.readings import is_missing, nearest
 from repairrl.traces.gaps import Run
 from repairrl.traces.runs import MOST_STEPS, too_long
@@ -86,9 +86,7 @@ def _episode_runs(
             answered = any(declared[name].owner == "sys" for name in declared.keys() & flat.keys())
             for name, variable in declared.items():
                 if name not in flat and (variable.owner == "env" or (answered and name not in unset)):
-                    close = suggestion(name, flat.keys() - declared.keys())
-                    hint = f" Is {close!r} meant to be {name!r}?" if close else ""
-                    raise InputError(f"The labels lack the variable {name}.{hint}")
+                    raise missing_label(name, flat.keys() - declared.keys())
             flat |= {s.name: nearest(declared[s.name], s, flat[s.name]) for s in sensors}
             missing = {name for name, v in declared.items() if v.owner == "env" and is_missing(flat[name])}
             state = {n: _value(v, flat[n]) for n, v in declared.items() if n in flat and n not in missing}

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from repairrl.errors import InputError
-from repairrl.models.running.simulation import ends_of, labels_in_order, number_of
+from repairrl.models.running.simulation import labels_in_order, number_of, ranges_of
 from repairrl.models.transitions import Floats
 from repairrl.runtime.labels import checked
 from repairrl.runtime.readings import is_missing
@@ -18,7 +18,7 @@ from repairrl.variables import Variable
 class NumberReader:
     def __init__(self, inputs: Sequence[Variable]) -> None:
         self._inputs, self.names = inputs, [each.name for each in inputs]
-        self.low, self.high = np.array([ends_of(each) for each in inputs], dtype=np.float64).T
+        self.low, self.high = ranges_of(inputs)
         self._is_real = all(each.kind == "real" for each in inputs)
 
     def read(self, labels: Mapping[str, Any]) -> tuple[Floats, dict[str, InputError]]:

@@ -47,6 +47,10 @@ class Physics:
             draws, self.parameters, None if self.gains is None else np.array(self.gains), **more
         )
 
+    def calm(self, count: int, **more: Any) -> Conditions:
+        """For so many states, with every draw at its median."""
+        return self.conditions(np.full((count, 1), 0.5), **more)
+
 
 class Scenarios:
     """Each has a row of `draws` and, if the physics have a margin, a row of `bursts` on the outcomes."""
@@ -149,5 +153,5 @@ def extreme_draws(simulation: Simulation, states: NDArray[Any]) -> Floats:
                 and not (rows == best[entry]).all(axis=1).any()
             ):
                 rows = np.concatenate([rows, best[entry : entry + 1]])
-    # Draws of other distributions cannot be held, so they are sampled.
+    # Draws that the generator cannot hold are sampled.
     return rows[np.arange(max(len(rows), _SAMPLED * is_sampled)) % len(rows)]

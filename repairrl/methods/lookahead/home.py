@@ -45,7 +45,7 @@ def home_of(looker: Looker, samples: Samples) -> Home | None:
 def _calm(looker: Looker, count: int) -> Conditions:
     offset = looker.scenarios.conditions(1).offset
     burst = None if offset is None else np.zeros((count, len(offset)))
-    return looker.scenarios.physics.conditions(np.full((count, 1), 0.5), offset=offset, burst=burst)
+    return looker.scenarios.physics.calm(count, offset=offset, burst=burst)
 
 
 def _played(

@@ -13,17 +13,27 @@ from typing import Any
 
 import numpy as np
 
-from repairrl.models.running.simulation import ends_of
+from repairrl.models.running.simulation import ranges_of
 from repairrl.models.transitions import Floats
 from repairrl.spec.lowering.reals import linear, substituted, weighted
-from repairrl.spec.syntax.nodes import Binary, Const, Expr, Junction, Linear, Nonlinear, Op, Unary, Var
+from repairrl.spec.syntax.nodes import (
+    OPPOSITE,
+    Binary,
+    Const,
+    Expr,
+    Junction,
+    Linear,
+    Nonlinear,
+    Op,
+    Unary,
+    Var,
+)
 from repairrl.spec.syntax.tree import children, conjunction, disjunction, negation
 from repairrl.variables import Variable
 
 Span = Callable[[Floats, Floats], tuple[Any, ...]]
 """From the least and the greatest values of the variables to those of a term."""
 
-_OPPOSITE = {Op.EQ: Op.NE, Op.NE: Op.EQ, Op.LT: Op.GE, Op.GE: Op.LT, Op.GT: Op.LE, Op.LE: Op.GT}
 _ORDERS = (Op.LT, Op.LE, Op.GT, Op.GE)
 # Exactly on a limit, as a value that is clipped to it may stay for good, nothing is left to rounding.
 _ON_LIMIT = {True: -1e-300, False: 1.0}
@@ -116,7 +126,7 @@ class Margins:
         if expr.op in (Op.IFF, Op.XOR):
             right = right if (expr.op is Op.IFF) == holds else negation(right)
             return conjunction([Binary(Op.IMPLIES, left, right), Binary(Op.IMPLIES, right, left)])
-        if (op := expr.op if holds else _OPPOSITE[expr.op]) not in _ORDERS:
+        if (op := expr.op if holds else OPPOSITE[expr.op]) not in _ORDERS:
             if not isinstance(left, Linear):
                 return Binary(op, left, right)
             join, orders = (conjunction, (Op.LE, Op.GE)) if op is Op.EQ else (disjunction, (Op.LT, Op.GT))
@@ -175,7 +185,7 @@ class Margins:
 
     def _scale(self, form: Linear) -> float:
         """A power of two, so that dividing by it moves nothing across a limit."""
-        least, most = self._span(form)(*np.array([ends_of(each) for each in self._variables], np.float64).T)
+        least, most = self._span(form)(*ranges_of(self._variables))
         reach = (most - least) / 2 or 1.0
         return 2.0 ** round(math.log2(min(abs(float(form.constant)) or reach, reach)))
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from repairrl.errors import InputError
 from repairrl.methods.lookahead.margins import Margins
-from repairrl.models.running.simulation import Controls, ends_of, numbers_of
+from repairrl.models.running.simulation import Controls, numbers_of, ranges_of
 from repairrl.models.transitions import Flags, Floats
 from repairrl.runtime.labels import flattened
 from repairrl.runtime.tables import MODEL
@@ -98,9 +98,7 @@ class Objectives:
             )
         self._controls, self._label_action, both = controls, label_action, [*inputs, *self._outputs]
         self.states = Margins(_rules(on_states), inputs)
-        self._ranges = (
-            None if clips else np.array([ends_of(each) for each in inputs], np.float64).T[..., None]
-        )
+        self._ranges = None if clips else ranges_of(inputs)[..., None]
         self.moves = Margins(_rules(on_moves), both) if on_moves else None
         self.starts = Margins(_rules(kernel.assumptions), inputs) if kernel.assumptions else None
         ranks = sorted({(each.protected, each.priority) for each in on_states})

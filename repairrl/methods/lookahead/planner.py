@@ -17,7 +17,7 @@ from repairrl.methods.lookahead.explanations import Explanation, Steps
 from repairrl.methods.lookahead.outlook import FURTHEST, Looker
 from repairrl.methods.lookahead.solutions import World
 from repairrl.methods.planners import Planner, Sight, Surroundings
-from repairrl.models.running.simulation import ends_of, fixed
+from repairrl.models.running.simulation import fixed, ranges_of
 from repairrl.models.transitions import Flags, Floats, Integers
 from repairrl.runtime import Shield, Violation
 from repairrl.variables import State
@@ -52,7 +52,7 @@ class LookingAhead(Planner):
         self.world, self.clips, self._simulation = world, around.clips, simulation
         self.inputs, self.controls, self.remote = simulation.inputs, simulation.controls, simulation.remote
         self.reads_state = not simulation.is_batched
-        self._low, self._high = np.array([ends_of(each) for each in self.inputs], dtype=np.float64).T
+        self._low, self._high = ranges_of(self.inputs)
         self._evidence = Evidence(simulation, copies)
         self.states = np.zeros((copies, 1, simulation.size or 1), dtype=float if simulation.size else object)
         self.labels, self.features = np.zeros((copies, len(self.inputs))), np.zeros((copies, 0))
@@ -143,9 +143,7 @@ class LookingAhead(Planner):
         """What the backup does once the commands on their way have acted."""
         features, places = self.features[copies].T, self._places(copies)
         if len(places.queues):
-            run = self._simulation.run(
-                places.states[:, 0], self._physics.conditions(np.full((len(copies), 1), 0.5))
-            )
+            run = self._simulation.run(places.states[:, 0], self._physics.calm(len(copies)))
             for actions in places.queues:
                 features = run.advance(fixed(actions), 1).features[:, 0]
         return self.controls.rounded(np.nan_to_num(self._looker.backup(features, copies * 0)))

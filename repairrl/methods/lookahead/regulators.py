@@ -77,7 +77,7 @@ def _by_nudges(simulation: Simulation, physics: Physics, samples: Samples, rest:
     nudges = np.eye(len(point)) * _NUDGE
     for _ in range(_NEWTON_STEPS):
         points = (point + np.concatenate([0 * nudges[:1], nudges, -nudges])) * scale
-        run = simulation.run(points[:, :size], physics.conditions(np.full((len(points), 1), 0.5)))
+        run = simulation.run(points[:, :size], physics.calm(len(points)))
         features = run.advance(fixed(points[:, size:]), 1).features[:, 0].T
         states = (run.states + offset) / scale[:size]
         slopes, shown = (np.subtract(*np.split(each[1:], 2)).T / (2 * _NUDGE) for each in (states, features))
@@ -94,7 +94,7 @@ def _by_trials(simulation: Simulation, physics: Physics, samples: Samples) -> _L
     """A regression on the features, over some random steps from each sample."""
     controls, rng, rows = simulation.controls, np.random.default_rng(0), []
     mean, spread, before = samples.features.mean(axis=0), spread_of(samples.features), samples.features
-    run = simulation.run(samples.states, physics.conditions(np.full((len(before), 1), 0.5)))
+    run = simulation.run(samples.states, physics.calm(len(before)))
     middle, reach = (controls.low + controls.high) / 2, (controls.high - controls.low) / 2
     if controls.choices is not None:
         middle, reach = (

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from repairrl.errors import UnrealizableError
 from repairrl.methods.lookahead.disturbances import Physics
 from repairrl.methods.lookahead.objectives import Objectives
-from repairrl.models.running.simulation import Simulation, ends_of, fixed
+from repairrl.models.running.simulation import Simulation, fixed, ranges_of
 from repairrl.models.transitions import Floats
 
 _STARTS, _DRAWN, _ROUNDS = 12, 2048, 24
@@ -55,7 +55,7 @@ def _mixed(
     states = middle + rng.permuted(found.states.repeat(2, axis=0) - middle, axis=0) * rng.uniform(
         0.5, 2, (count, 1)
     )
-    run = simulation.run(states, physics.conditions(np.full((count, 1), 0.5)))
+    run = simulation.run(states, physics.calm(count))
     with np.errstate(all="ignore"):
         leg = run.advance(fixed(simulation.controls.sampled(rng, count)), 1)
         kept = np.flatnonzero(~run.ended & (objectives.allowed(leg.labels)[0] > 0))[: 2 * _STARTS]
@@ -79,7 +79,7 @@ def _wandered(
         path, now = [], starts.some([at])
         for action in actions:
             path.append(now)
-            run = simulation.run(now.states, physics.conditions(np.full((1, 1), 0.5)))
+            run = simulation.run(now.states, physics.calm(1))
             leg = run.advance(fixed(action[None]), 1)
             now = Samples(run.states, leg.labels[:, 0].T, leg.features[:, 0].T)
             if run.ended[0] or not objectives.allowed(leg.labels)[0, 0] > 0:
@@ -90,7 +90,7 @@ def _wandered(
 
 def _drawn(simulation: Simulation, objectives: Objectives, rng: np.random.Generator) -> Samples:
     """With no assumption about the start, the middle of the safe set stands in for it."""
-    low, high = np.array([ends_of(each) for each in simulation.inputs], dtype=np.float64).T
+    low, high = ranges_of(simulation.inputs)
     is_whole = np.array([each.kind != "real" for each in simulation.inputs])
 
     def valid(points: Floats) -> Floats:

@@ -69,9 +69,7 @@ class BackupSearch:
     def _settled(self) -> Floats | None:
         """The state and the action in which the best backup so far ends up, if it stays safe."""
         backup, samples = linear(self._controls, self._found[0][2]), self._samples
-        run = self._simulation.run(
-            samples.states[:1], self._looker.scenarios.physics.conditions(np.full((1, 1), 0.5))
-        )
+        run = self._simulation.run(samples.states[:1], self._looker.scenarios.physics.calm(1))
         with np.errstate(all="ignore"):
             run.advance(fixed(backup(samples.features[:1].T, run.rows)), 1)
             leg = run.advance(backup, _LONG * self._looker.steps)

@@ -10,14 +10,13 @@ from typing import Any
 import numpy as np
 
 from repairrl.errors import InputError
-from repairrl.models.draws import PlannedGenerator, QuantileGenerator
+from repairrl.models.draws import BELOW_ONE, PlannedGenerator, QuantileGenerator
 from repairrl.models.transitions import Floats, Integers
 
 DEVIATIONS = 5
 """How far a normal draw goes on the first step. The sum of t such draws goes that many times their root."""
 MOST_DRAWS = 64
 """The later draws of a step repeat the positions of the first so many."""
-_BELOW_ONE = math.nextafter(1, 0)
 # These distributions end where so many draws do, or fewer if their parameters differ from state to state.
 _MANY, _SOME = 200_000, 500
 _OTHERS = {
@@ -51,7 +50,7 @@ class HeldGenerator(QuantileGenerator):
 
         If it `fades`, bounded draws too stay at their ends only as long as independent ones might.
         """
-        self._held, self._fades = positions * _BELOW_ONE, fades
+        self._held, self._fades = positions * BELOW_ONE, fades
 
     @property
     def _weight(self) -> float:

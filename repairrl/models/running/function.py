@@ -17,8 +17,8 @@ from repairrl.models.running.simulation import (
     Policy,
     Run,
     Simulation,
-    ends_of,
     numbers_of,
+    ranges_of,
     values_of,
 )
 from repairrl.models.simulator import next_values
@@ -44,7 +44,7 @@ class FunctionSimulation(Simulation):
         self.step, self.parameters, self.clips = step, parameters, clips
         self.names, self.size = [variable.name for variable in inputs], len(inputs)
         self.is_real = all(variable.kind == "real" for variable in inputs)
-        self.low, self.high = np.array([ends_of(variable) for variable in inputs], float).T[..., None]
+        self.low, self.high = ranges_of(inputs)[..., None]
 
     def run(self, states: NDArray[Any], conditions: Conditions) -> Run:
         return _Run(self, states, conditions)

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from repairrl.errors import InputError
 from repairrl.models.running.draws import HeldGenerator
 from repairrl.models.transitions import Flags, Floats, Integers
-from repairrl.runtime.labels import checked, flattened, suggestion
+from repairrl.runtime.labels import checked, flattened, missing_label
 from repairrl.variables import Grid, Variable, plain
 
 Policy = Callable[[Floats, Any], Floats]
@@ -167,6 +167,11 @@ def ends_of(variable: Variable) -> tuple[float, float]:
     return (values[0], values[-1]) if isinstance(values, range) else (0, len(values) - 1)
 
 
+def ranges_of(variables: Sequence[Variable]) -> Floats:
+    """Two rows: the least number of each variable, and the greatest."""
+    return np.array([ends_of(each) for each in variables], dtype=np.float64).T
+
+
 def numbers_of(variable: Variable, values: Any) -> Any:
     """NaN stands for whatever is no value of an enum."""
     if variable.kind != "enum":
@@ -181,9 +186,7 @@ def labels_in_order(labels: Mapping[str, Any], names: Sequence[str]) -> list[Any
     except (LookupError, TypeError):
         flat = flattened(labels, names)
     for name in (name for name in names if name not in flat):
-        close = suggestion(name, flat.keys() - names)
-        hint = f" Is {close!r} meant to be {name!r}?" if close else ""
-        raise InputError(f"The labels lack the variable {name}.{hint}")
+        raise missing_label(name, flat.keys() - names)
     return [flat[name] for name in names]
 
 

@@ -16,7 +16,18 @@ from fractions import Fraction
 from repairrl.spec.kernel import Kernel, Rule
 from repairrl.spec.lowering.arithmetic import balanced
 from repairrl.spec.lowering.reals import comparison, linear, substituted, weighted
-from repairrl.spec.syntax.nodes import Binary, CellVar, Const, Expr, Linear, Nonlinear, Op, Unary, Var
+from repairrl.spec.syntax.nodes import (
+    OPPOSITE,
+    Binary,
+    CellVar,
+    Const,
+    Expr,
+    Linear,
+    Nonlinear,
+    Op,
+    Unary,
+    Var,
+)
 from repairrl.spec.syntax.source import Fault
 from repairrl.spec.syntax.tree import (
     children,
@@ -29,7 +40,6 @@ from repairrl.spec.syntax.tree import (
 )
 from repairrl.variables import Side, Variable, exact
 
-_OPPOSITE = {Op.EQ: Op.NE, Op.NE: Op.EQ, Op.LT: Op.GE, Op.GE: Op.LT, Op.GT: Op.LE, Op.LE: Op.GT}
 # Each short last cell doubles the cases of a comparison. Any further one counts as whole, which is safe.
 _MOST_SHORT_CELLS = 4
 _MOST_CASES = 256
@@ -100,7 +110,7 @@ def _by_cases(node: Binary, form: Linear, everywhere: bool | None) -> Expr | Non
 def _rounded_comparison(node: Expr, op: Op, form: Linear, everywhere: bool | None) -> Expr:
     if everywhere:
         return _everywhere(op, form)
-    somewhere = _denial(_everywhere(_OPPOSITE[op], form))
+    somewhere = _denial(_everywhere(OPPOSITE[op], form))
     has_cells = any(isinstance(term, CellVar) for term in walk(form))
     if everywhere is None and has_cells and somewhere != _everywhere(op, form):
         raise Fault(
@@ -113,7 +123,7 @@ def _rounded_comparison(node: Expr, op: Op, form: Linear, everywhere: bool | Non
 
 def _denial(expr: Expr) -> Expr:
     if isinstance(expr, Binary):
-        return Binary(_OPPOSITE[expr.op], expr.left, expr.right)
+        return Binary(OPPOSITE[expr.op], expr.left, expr.right)
     if isinstance(expr, Const):
         return negation(expr)
     return (disjunction if getattr(expr, "op", None) is Op.AND else conjunction)(map(_denial, children(expr)))

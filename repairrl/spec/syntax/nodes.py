@@ -58,6 +58,7 @@ class Op(Enum):
 
 PAST = frozenset({Op.PREV, Op.ONCE, Op.HISTORICALLY, Op.SINCE, Op.TRIGGERED})
 COMPARISONS = frozenset({Op.EQ, Op.NE, Op.LT, Op.LE, Op.GT, Op.GE})
+OPPOSITE = {Op.EQ: Op.NE, Op.NE: Op.EQ, Op.LT: Op.GE, Op.GE: Op.LT, Op.GT: Op.LE, Op.LE: Op.GT}
 ARITHMETIC = frozenset({Op.NEGATE, Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.MOD})
 
 PRECEDENCE = {
