@@ -10,7 +10,7 @@ import importlib
 TYPE_CHECKING = False  # Importing typing would delay the moment from which a command handles Ctrl-C.
 
 if TYPE_CHECKING:
-    from repairrl.api import check, explain, learn, repair_specification, synthesize
+    from repairrl.api import check, explain, export_shield, learn, repair_specification, synthesize
     from repairrl.errors import (
         AssumptionViolationError,
         InputError,
@@ -54,6 +54,7 @@ __all__ = [
     "check",
     "check_labels",
     "explain",
+    "export_shield",
     "learn",
     "plot_shield",
     "repair_specification",
@@ -74,6 +75,7 @@ _HOMES = {
     "check": "api",
     "check_labels": "wrappers.labels_check",
     "explain": "api",
+    "export_shield": "api",
     "learn": "api",
     "plot_shield": "plot",
     "repair_specification": "api",

@@ -317,6 +317,56 @@ def learn(
     return verdicts.learnt(found, listed, timeout)
 
 
+def export_shield(
+    shield: Shield | StrPath,
+    folder: StrPath,
+    *,
+    to: str = "c",
+    prefix: str = "shield",
+    monitor: bool = True,
+    timeout: float | None = None,
+    memory_mb: int | None = None,
+) -> list[Path]:
+    """Write a shield as C99 that gives the same masks and violations, for a controller on a chip.
+
+    Args:
+        shield: A shield, or the path of a shield file.
+        folder: Where to write `shield.h`, `shield.c` and `replay.c`. It is made if need be.
+        to: The language, which must be "c".
+        prefix: What the public names in C begin with. Each shield of one program needs its own.
+        monitor: Whether to include the check of the assumptions. Without it, missing readings are not
+            followed either.
+        timeout: Seconds after which to give up. None sets no limit.
+        memory_mb: Megabytes above which to give up. None sets no limit.
+
+    Returns:
+        The paths of the three files. After an error, none has been written.
+
+    Raises:
+        InputError: The shield cannot be read or is of a kind that cannot be exported, an argument is wrong,
+            or the files cannot be written.
+        LimitError: The shield is too large, or a limit was reached.
+
+    Examples:
+        >>> import repairrl
+        >>> shield = repairrl.synthesize("specs/minepump.spectra")
+        >>> [path.name for path in repairrl.export_shield(shield, "minepump", prefix="pump")]
+        ['shield.h', 'shield.c', 'replay.c']
+    """
+    from repairrl.export.folder import check_folder, write_together
+    from repairrl.export.sources import FILES, check_exportable, sources
+    from repairrl.runtime import Shield
+
+    if to.lower() != "c":
+        raise InputError(f"A shield can be exported to 'c', not to {to!r}.")
+    given = shield if isinstance(shield, Shield) else Shield.load(shield)
+    check_exportable(given, prefix=prefix, monitors=monitor)
+    check_folder(Path(folder), FILES)
+    limits: dict[str, Any] = {"timeout": timeout, "memory_mb": memory_mb}
+    texts = run_bounded(lambda _: sources(given, prefix=prefix, monitors=monitor), **limits)
+    return write_together(Path(folder), texts)
+
+
 def _loaded(specification: SpecificationSource) -> Specification:
     return specification if isinstance(specification, Specification) else Specification.load(specification)
 

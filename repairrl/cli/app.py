@@ -25,6 +25,7 @@ COMMANDS = (
     "repair",
     "learn",
     "history",
+    "export",
     "run",
     "reproduce",
     "verify",

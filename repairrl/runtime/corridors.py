@@ -35,13 +35,13 @@ class Corridors:
         """Raises `LimitError` if that takes too many sets to tell."""
         start = self._estimator.start.befores
         assert start is not None
-        return self._solved(start)
+        return self.wins(start)
 
     def wins_from_some_start(self) -> bool:
         """The same for a world whose start is not limited, where one first reading that wins is enough."""
         start = self._estimator.start.befores
         assert start is not None
-        return any(self._solved(each) for options in self._options(start) for each in options)
+        return any(self.wins(each) for options in self._options(start) for each in options)
 
     def allowed(self, states: StateSet, choices: Choices) -> Choices:
         """Those of the choices after which no readings can leave the shield without an action."""
@@ -50,7 +50,7 @@ class Corridors:
             try:
                 # The sets that the start leads to come first, so that no other can use up the work.
                 self.wins_from_start()
-                codes += [code] * self._solved(befores)
+                codes += [code] * self.wins(befores)
             except LimitError:
                 continue
         return self._strategy.diagrams.any_of(codes, self._strategy.outputs.bits)
@@ -67,7 +67,7 @@ class Corridors:
                 f"With this noise, the sets of states that can arise have over {MOST_WORK:,} states in all."
             )
 
-    def _sets(self, befores: Befores) -> Iterator[StateSet]:
+    def sets(self, befores: Befores) -> Iterator[StateSet]:
         """What each reading that may come next leaves possible, unless the episode is then surely over."""
         checker, reader = self._strategy.checker, self._tracker.reader
         inputs = checker.layout.everything & ~checker.layout.inputs.free
@@ -85,11 +85,12 @@ class Corridors:
 
     def _options(self, befores: Befores) -> Iterator[set[Befores]]:
         """For each reading, the sets that the shield can choose among."""
-        for states in self._sets(befores):
+        for states in self.sets(befores):
             choices, winning = self._tracker.common(each for _, each in self._tracker.answers(states))
             yield {following for _, following in self._moves(states, choices if winning else NONE)}
 
-    def _solved(self, root: Befores) -> bool:
+    def wins(self, root: Befores) -> bool:
+        """Whether no readings can leave the shield without an action, after this set of states."""
         if root in self._wins:
             return self._wins[root]
         seen, pending, losing = {root}, [root], list[Befores]()

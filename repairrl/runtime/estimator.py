@@ -21,7 +21,7 @@ MOST_OUTLIERS = 2
 """So many readings in a row may be outliers. The next one that does not fit is a violation."""
 
 # A state with more successors is tested against each input that the reading admits, within a budget.
-_MOST_LISTED, _MOST_TESTS = 256, 10 * MOST_STATES
+MOST_LISTED, _MOST_TESTS = 256, 10 * MOST_STATES
 _MOST_CACHED = 1 << 17
 
 Steps = dict[int, int]
@@ -93,8 +93,8 @@ class Estimate(NamedTuple):
     """The step that the findings are about."""
 
 
-class _TooMany(Exception):
-    pass
+class TooMany(Exception):
+    """A set of states is too large to keep."""
 
 
 class Estimator:
@@ -126,7 +126,7 @@ class Estimator:
                 known = self._sets.get((befores, reading, 0)) or self.narrowed(befores, reading, 0)
                 if known.steps:
                     return Estimate(known, reading)
-            except _TooMany:
+            except TooMany:
                 pass
         inputs, missing = reading & self._everything, reading >> self._width
         changed = missing | (0 if last is None else (last ^ reading) & ~(last >> self._width))
@@ -148,7 +148,7 @@ class Estimator:
             return anew._replace(
                 findings=self.checker.on_inputs(step), miss=step, stuck=possible.stuck & repeated
             )
-        except _TooMany:
+        except TooMany:
             step = self._guess(possible)
             step |= inputs | step >> self._width & missing
             states = StateSet({step: step}, self.reader, lawful=False)
@@ -161,9 +161,8 @@ class Estimator:
         if not estimate.unread:
             return Possible(befores, estimate.inputs)
         guess = (estimate.likely or 0) << self._width
-        likely = min(
-            befores, key=lambda each: (each ^ guess) >> self._width & ~self.checker.layout.inputs.free
-        )
+        inputs = (self._everything ^ self.checker.layout.inputs.free) << self._width
+        likely = min(befores, key=lambda each: ((each ^ guess) & inputs, each))
         aside = estimate.missing | estimate.wild
         last = aside << self._width if possible.reading is None else possible.reading
         reading = estimate.inputs & ~aside | last & (aside | aside << self._width)
@@ -183,7 +182,7 @@ class Estimator:
             admitted = self._admitted(
                 inputs, reading >> self._width | (0 if is_fresh else sum(self._sticking))
             )
-        except _TooMany:
+        except TooMany:
             return Possible(None, likely=state << self._width)
         return Possible(frozenset((rest | each) << self._width for each in admitted), reading)
 
@@ -228,7 +227,7 @@ class Estimator:
         exact, memo = inputs & ~free, self._following.setdefault((free, ongoing), {})
         steps: Steps = {}
         vague = []
-        for before in befores:
+        for before in sorted(befores, reverse=True):  # The least stands for those that lead to the same key.
             found = memo[step] if (step := before | exact) in memo else self._listed(step, free, ongoing)
             if found is None:
                 vague.append(before)
@@ -237,19 +236,19 @@ class Estimator:
         for field, low, high in self.reader.spans(inputs, unread):
             steps = {key: step for key, step in steps.items() if low <= key & field <= high}
         if vague:
-            self._add_tested(steps, vague, self._admitted(inputs, unread), ongoing)
+            self._add_tested(steps, vague[::-1], self._admitted(inputs, unread), ongoing)
         if len(steps) > MOST_STATES:
-            raise _TooMany
+            raise TooMany
         return steps
 
     def _listed(self, step: int, free: int, ongoing: bool) -> Steps | None:
         """The step with each lawful value of the `free` fields. None if they are many, or not listed."""
         checker, memo = self.checker, self._following.setdefault((free, ongoing), {})
         if (found := self._alternatives.get(key := (step & checker.assumed_bits, free))) is None:
-            found = [*islice(checker.alternatives(step, free), _MOST_LISTED + 1)]
-            remember(self._alternatives, key, found, _MOST_LISTED)
+            found = [*islice(checker.alternatives(step, free), MOST_LISTED + 1)]
+            remember(self._alternatives, key, found, MOST_LISTED)
         is_unlisted = not found and checker.dynamics is not None and not checker.on_inputs(step)
-        if is_unlisted or len(found) > _MOST_LISTED:
+        if is_unlisted or len(found) > MOST_LISTED:
             return remember(memo, step, None)
         every = (step | bits for bits in found)
         steps = {each & self.kept: each for each in every if not (ongoing and self._ends(each))}
@@ -265,7 +264,7 @@ class Estimator:
             memory = before & self.kept
             open_ = [each for each in left.get(memory, admitted) if memory | each not in steps]
             if (tests := tests + len(open_)) > _MOST_TESTS:
-                raise _TooMany
+                raise TooMany
             steps.update(
                 (memory | each, before | each)
                 for each in open_
@@ -275,7 +274,7 @@ class Estimator:
 
     def _admitted(self, inputs: int, unread: int) -> list[int]:
         if self.reader.count(inputs, unread) > MOST_STATES:
-            raise _TooMany
+            raise TooMany
         return [*self.reader.admitted(inputs, unread)]
 
     def _suspects(self, possible: Possible, unread: int) -> Iterator[int]:
@@ -323,10 +322,10 @@ class Estimator:
         inputs = inputs & ~unread | guess >> self._width & unread
         try:
             lawful = self._steps(possible.befores, inputs, self.reader.noisy | unread)
-        except _TooMany:
+        except TooMany:
             return guess | inputs
         if not lawful:
-            options = (inputs, *islice(self.reader.admitted(inputs, unread), _MOST_LISTED))
+            options = (inputs, *islice(self.reader.admitted(inputs, unread), MOST_LISTED))
             return min((guess | each for each in options), key=lambda step: len(self.checker.on_inputs(step)))
         pairs = ((step, self.reader.nearest(step, inputs, unread)) for step in sorted(lawful.values()))
         step, admitted = min(pairs, key=lambda pair: self.reader.distance(*pair))

@@ -43,7 +43,7 @@ def selected(options: Collection[str]) -> str:
     return max((_OPTIONS[option] for option in options), key=list(PACKAGES).index, default=DEFAULT)
 
 
-def part(method: str, name: Literal["filter", "method", "repairer", "batch"]) -> Any:
+def part(method: str, name: Literal["filter", "method", "repairer", "batch", "export"]) -> Any:
     """What the module of this name in a method's folder has under the same name in capitals."""
     if method not in PACKAGES:
         raise InputError(f"This shield needs the method {method!r}, which is not registered.")
