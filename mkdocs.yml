@@ -21,6 +21,7 @@ nav:
       - live-repair.md
       - sensors.md
       - shields.md
+      - export.md
       - repair.md
       - journal.md
       - traces.md

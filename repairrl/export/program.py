@@ -70,7 +70,7 @@ class Program:
 
     @property
     def _decision(self) -> int:
-        return len(self.logic.circuit.own.strategy.codes) * self._visits("allowed") + self._visits("winning")
+        return len(self.logic.circuit.own.strategy.codes) * self._visits("winning", "recovering")
 
     @property
     def _commit(self) -> int:
@@ -88,8 +88,12 @@ def program_of(shield: Shield, *, monitors: bool) -> Program:
     # With no monitor, no assumption need be met for a step to have nothing to report.
     clean = logic.clean if monitors else logic.clean | ~circuit.any(logic.breaches.values())
     usual = logic.allowed & logic.winning & own.valid(own.inputs)
-    functions = {"allowed": [logic.allowed], "winning": [logic.winning], "clean": [clean]}
-    functions |= {"memory": [*logic.memory.values()], "breaches": [*logic.breaches.values()]}
+    functions = {"winning": [logic.allowed & logic.winning], "recovering": [logic.allowed & ~logic.winning]}
+    functions |= {
+        "clean": [clean],
+        "memory": [*logic.memory.values()],
+        "breaches": [*logic.breaches.values()],
+    }
     if pursuit := logic.pursuit:
         functions |= {"choices": [pursuit.choices], "goals": [own.root(goal.met) for goal in pursuit.goals]}
         functions["ranks"] = [own.root(rank) for goal in pursuit.goals for rank in goal.ranks]

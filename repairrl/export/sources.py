@@ -28,7 +28,7 @@ FILES = ("shield.h", "shield.c", "replay.c")
 
 _ROOM_BYTES = 768
 """Room for missing readings comes with an episode as far as that stays under 1 kB."""
-_SINGLE_ROOTS = ("allowed", "winning", "clean", "clean_if_usual", "choices", "lawful")
+_SINGLE_ROOTS = ("winning", "recovering", "clean", "clean_if_usual", "choices", "lawful")
 
 
 def check_exportable(shield: Shield, *, prefix: str, monitors: bool) -> None:

@@ -48,7 +48,8 @@ class Tracker:
     def answers(self, states: StateSet) -> Answers:
         """Under a filter with no memory."""
         if (known := states.notes.get("answers")) is None:
-            get, pairs = self._answers.get, states.acting.items()
+            # A lawful step with the same key must not stand in for one that is not.
+            get, pairs = (self._answers if states.lawful else {}).get, states.acting.items()
             known = [get(key) or self.answer(key, step, states.lawful) for key, step in pairs]
             states.notes["answers"] = known
         return known

@@ -74,6 +74,7 @@ class Play:
         nearest = -1 if decision.stuck else self._nearest(episode, decision, outputs)
         found = [*decision.violations, *episode.commit(outputs)]
         status = "stuck" if decision.stuck else "recovering" if decision.recovering else "winning"
+        status = "lost" if episode.befores is None else status
         names = ({v.name for v in found if v.side == side} for side in ("assumption", "guarantee"))
         broken = [sorted(" ".join(each).split()) for each in names]
         self.rows.append({"episode": number, **inputs, **outputs})
@@ -158,6 +159,8 @@ def play(shield, seed, *, episodes=30, steps=25, missing=True, kind=np.float64):
                 action = {variable.name: rng.choice(variable.values) for variable in outputs}
             action = {v.name: label(rng, v, v.values.index(action[v.name]), kind) for v in outputs}
             played.record(number, episode, decision, inputs, action)
+            if episode.befores is None:  # The runtime goes on from a guess, which the export does not trust.
+                break
             step = before | truth | shield.strategy.outputs.pack(action)
             before = (checker.complete(step, shield.strategy.hidden) & layout.everything) << layout.width
     return played

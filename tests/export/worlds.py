@@ -1,7 +1,9 @@
 """Seeded random shields of every kind that can be exported."""
 
+import functools
 import itertools
 import math
+import os
 import random
 
 import numpy as np
@@ -16,6 +18,7 @@ from tests.export.replaying import play
 from tests.methods import noisy
 from tests.supervisor import cart
 
+SEEDS = int(os.environ.get("REPAIRRL_EXPORT_SEEDS", "1"))
 TYPES = ["boolean", "boolean", "Int(0..2)", "Int(3..9)", "{RED, GREEN, BLUE}", "Real(-0.3..0.4, 0.1)"]
 SENSORS = ["@noise 1", "@noise 1", "@noise 0.4", "@outliers", "@sticks", "@noise 1 @outliers @sticks"]
 
@@ -267,6 +270,12 @@ KINDS = {
 }
 
 
+def some(*kinds):
+    """The cases of a test. With more seeds it takes every kind."""
+    return [(kind, seed) for kind in (KINDS if SEEDS > 1 else kinds) for seed in range(SEEDS)]
+
+
+@functools.cache
 def shield_of(kind, seed):
     """The seed's first shield of this kind that exists. For most seeds, play must leave its region."""
     for attempt in range(500):
