@@ -91,7 +91,8 @@ class PlannedGenerator(np.random.Generator):
         return self._positions(size, 0)
 
     def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
-        return low + np.subtract(high, low) * self._positions(size, 0, low, high)
+        width = high - low if type(low) is type(high) is float else np.subtract(high, low)
+        return low + width * self._positions(size, 0, low, high)
 
     def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
         return loc + scale * self._deviations(self._positions(size, 0, loc, scale))

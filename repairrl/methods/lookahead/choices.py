@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from repairrl.methods.lookahead.outlook import SLACK, Looker
+from repairrl.methods.lookahead.outlook import SLACK, Looker, Outlook
+from repairrl.models.running.simulation import Controls
 from repairrl.models.transitions import Flags, Floats
 
 _NUDGE = 0.02
@@ -15,10 +16,11 @@ _NUDGE = 0.02
 _LEAPS = {True: (1.02, 1.15, 1.4, 2, 4), False: (1.1, 2)}
 # Shares of the way to the backup's own action.
 _SHARES = {
-    True: (1 / 32, 1 / 16, 1 / 8, 1 / 4, 3 / 8, 1 / 2, 5 / 8, 3 / 4, 7 / 8, 1),
-    False: (1 / 4, 1 / 2, 1),
+    True: np.c_[[1 / 32, 1 / 16, 1 / 8, 1 / 4, 3 / 8, 1 / 2, 5 / 8, 3 / 4, 7 / 8, 1]],
+    False: np.c_[[1 / 4, 1 / 2, 1]],
 }
-_SAMPLED = {True: 48, False: 6}
+_FINE_SHARES = np.c_[np.linspace(0, 1, 25)[1:] ** 1.5]
+_LENGTHS = np.c_[np.geomspace(1e-3, 1e2, 96)]
 
 
 class Places(NamedTuple):
@@ -48,30 +50,49 @@ def plans(places: Places, actions: Floats) -> tuple[NDArray[Any], Floats, Floats
     return places.states, places.labels, np.concatenate([places.queues, flat]) if len(places.queues) else flat
 
 
+def checked(looker: Looker, places: Places, wanted: Floats, *, at_once: bool) -> Outlook:
+    """Where more plans cost nothing, each has an escort of nudged ones, whose `margins` follow its own."""
+    controls = looker.simulation.controls
+    if not looker.simulation.is_batched or controls.size == 1:
+        return looker.look(*plans(places, wanted[:, None]), at_once=at_once)
+    probes, size = _nudged(controls, wanted)[0], controls.size + 1
+    passes, is_home, margins, first = looker.look(*plans(places, probes), rivals=size, escorted=True)
+    return Outlook(passes[::size], is_home[::size], margins.reshape(len(margins), -1, size), first[::size])
+
+
 def nearest(looker: Looker, places: Places, wanted: Floats, backups: Floats, margins: Floats) -> Choice:
-    """For each copy, the nearest `Box` action that was found to pass. `margins` are the `wanted` ones'."""
+    """For each copy, the nearest `Box` action that was found to pass. `margins` are from `checked`."""
     controls, is_batched = looker.simulation.controls, looker.simulation.is_batched
     wanted = wanted.clip(controls.low, controls.high)
-    shares = np.linspace(0, 1, 25)[1:] ** 1.5 if is_batched and controls.size == 1 else _SHARES[is_batched]
-    parts = [wanted[:, None] + (backups - wanted)[:, None] * np.array(shares)[:, None]]
-    horizon = int(np.logical_and.accumulate(margins > 0).sum(axis=0).max()) + 2
-    if controls.size > 1 and (is_batched or horizon * controls.size <= looker.steps * 2):
-        parts.append(_uphill(looker, places, wanted, min(horizon, looker.steps)))
+    shares = _SHARES[is_batched] if controls.size > 1 or not is_batched else _FINE_SHARES
+    parts = [wanted[:, None] + (backups - wanted)[:, None] * shares]
+    if margins.ndim == 2 and controls.size > 1:
+        horizon = min(int(np.logical_and.accumulate(margins > 0).sum(axis=0).max()) + 2, looker.steps)
+        if horizon * controls.size <= looker.steps * 2:
+            margins = looker.whole(*plans(places, _nudged(controls, wanted)[0]), horizon)[1].min(axis=2)
+            margins = margins.reshape(len(margins), len(wanted), -1)
+    if margins.ndim == 3:
+        parts.append(_uphill(looker, wanted, np.minimum.reduce(margins)))
     return first_passing(looker, places, wanted, np.concatenate(parts, axis=1), backups)
 
 
-def _uphill(looker: Looker, places: Places, wanted: Floats, horizon: int) -> Floats:
-    """Actions along the slope of the least margin within so many steps."""
-    controls = looker.simulation.controls
+def _nudged(controls: Controls, wanted: Floats) -> tuple[Floats, Floats]:
+    """For each copy, the action and then one with each entry moved inward. And those moves."""
     width = controls.high - controls.low
     nudges = np.where(wanted > controls.low + width / 2, -_NUDGE, _NUDGE) * width
-    probes = wanted[:, None] + np.eye(controls.size + 1, controls.size, -1) * nudges[:, None]
-    least = (
-        looker.whole(*plans(places, probes), horizon, is_strict=True)[1].min(axis=0).reshape(len(wanted), -1)
+    probes = wanted[:, None].repeat(controls.size + 1, axis=1)
+    probes[:, 1:] = probes[:, 1:].clip(controls.low, controls.high) + np.eye(controls.size) * nudges[:, None]
+    return probes, nudges
+
+
+def _uphill(looker: Looker, wanted: Floats, least: Floats) -> Floats:
+    """Actions along the slope that the `least` margins of the nudged ones show."""
+    controls = looker.simulation.controls
+    slopes = (least[:, 1:] - least[:, :1]) / np.where(
+        (nudges := _nudged(controls, wanted)[1]) == 0, np.inf, nudges
     )
-    slopes = (least[:, 1:] - least[:, :1]) / np.where(nudges == 0, np.inf, nudges)
     # An entry that meets the edge of the box stays there, so the others must go further.
-    lengths = np.geomspace(1e-3, 1e2, 96)[:, None] * width.max()
+    lengths = _LENGTHS * (controls.high - controls.low).max()
     way = slopes / np.maximum(np.linalg.norm(slopes, axis=1, keepdims=True), 1e-12)
     moves = (wanted[:, None] + lengths * way[:, None]).clip(controls.low, controls.high) - wanted[:, None]
     needed = (SLACK - least[:, :1]) * _LEAPS[looker.simulation.is_batched]
@@ -88,7 +109,9 @@ def first_passing(
 
     The backup's own action goes on with a plan that has passed, and may use up that plan's slack.
     """
-    candidates = looker.simulation.controls.rounded(np.nan_to_num(candidates))
+    candidates = looker.simulation.controls.rounded(
+        np.where(np.isnan(candidates), backups[:, None], candidates)
+    )
     order = np.square(candidates - wanted[:, None]).sum(axis=2).argsort(axis=1, kind="stable")
     copies = np.arange(len(wanted))
     candidates = candidates[copies[:, None], order]
@@ -106,24 +129,3 @@ def first_passing(
             break
     assert choice is not None
     return choice
-
-
-def widened(looker: Looker, wanted: Floats, backups: Floats, rng: np.random.Generator) -> Floats:
-    """Candidates for when not even the backup's action passes: that, and others at all distances from it."""
-    controls = looker.simulation.controls
-    others = controls.sampled(rng, len(wanted), _SAMPLED[looker.simulation.is_batched])
-    others += (backups[:, None] - others) * (rng.random((*others.shape[:2], 1)) * 2 - 1).clip(0)
-    return controls.rounded(np.concatenate([backups[:, None], wanted[:, None], others], axis=1))
-
-
-def least_harm(looker: Looker, places: Places, candidates: Floats) -> tuple[Choice, bool]:
-    """For one copy, the candidate with the fewest, latest and shallowest breaches, and if all are late.
-
-    It counts as passing if it has none, and the first of those is taken.
-    """
-    first, margins = looker.whole(*plans(places, candidates), looker.steps)
-    discounts = (1 - 1 / (looker.steps + 1)) ** np.arange(len(margins))
-    harm = discounts @ np.where(margins > 0, 0, 0.1 - margins)
-    best = harm.argmin(keepdims=True)
-    is_late = bool(harm[best] > 0) and bool((margins[: 3 * len(margins) // 4, best] > 0).all())
-    return Choice(candidates[0, best], harm[best] == 0, first[best]), is_late

@@ -1,11 +1,12 @@
 """The search for a *home*: a set around the backup's state of rest, which the backup is seen to keep.
 
 Near that state, the labels of all later steps are about linear in the present features. Where they all stay
-within their room is a polytope that no step leaves. It is then shrunk until trials bear it out.
+within their room is a polytope that no step leaves. It is then cut down until trials bear it out.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,9 +18,11 @@ from repairrl.methods.lookahead.samples import Samples
 from repairrl.models.running.simulation import Conditions, Leg
 from repairrl.models.transitions import Floats
 
-# Large nudges see the limits of the actions, and so come first. They are in the spread of the samples.
+# Large nudges see the limits of the actions, and small ones a narrow basin. They are shares of a spread,
+# and a home ends so many spreads from its centre.
 _NUDGES, _SPREADS = (0.4, 0.04), 3
-_SHRINK, _SIZES, _ROUNDS, _LEAST_TRIALS, _MOST_FEATURES = 0.9, 60, 5, 10, 64
+_KEPT, _MOST_SIDES = 0.04, 64
+_SHRINK, _SIZES, _ROUNDS, _CLEAN_ROUNDS, _LEAST_TRIALS, _MOST_FEATURES = 0.95, 60, 16, 2, 10, 64
 
 
 class _Path(NamedTuple):
@@ -31,6 +34,27 @@ class _Path(NamedTuple):
     ended: NDArray[np.bool_]
 
 
+class _Trials(NamedTuple):
+    """A row for each. `moves` are from the state of rest, and `places` are the features where it came
+    nearest to home before its closest call.
+
+    The distances are those at the start, at that place, and at the end. `least` is
+    that call's margin, as a share of the margin at rest.
+    """
+
+    moves: Floats
+    places: Floats
+    start: Floats
+    nearest: Floats
+    end: Floats
+    least: Floats
+
+    @property
+    def fails(self) -> NDArray[np.bool_]:
+        """A trial must keep some of the room that its start leaves it, so that its neighbours are safe."""
+        return ~(self.least > np.maximum(1 - self.nearest, 0) / 3)
+
+
 def home_of(looker: Looker, samples: Samples) -> Home | None:
     """None if the backup comes to no rest, or keeps no set around it."""
     if not looker.simulation.size or samples.features.shape[1] > _MOST_FEATURES:
@@ -39,7 +63,9 @@ def home_of(looker: Looker, samples: Samples) -> Home | None:
     rest = _played(looker, samples.states[:1], first, _calm(looker, 1), 8 * looker.steps)
     if rest.ended[0] or not looker.margins(rest.leg, rest.leg.labels[:, 0])[-1, 0] > 0:
         return None
-    return next(filter(None, (_around(looker, samples, rest, nudge) for nudge in _NUDGES)), None)
+    shapes = _shapes(looker, samples, rest)
+    homes = (_Search(looker, samples, rest).around(axes, nudge) for axes in shapes for nudge in _NUDGES)
+    return next(filter(None, homes), None)
 
 
 def _calm(looker: Looker, count: int) -> Conditions:
@@ -57,98 +83,162 @@ def _played(
         return _Path(start, run.advance(looker.backup, steps), run.states, run.ended)
 
 
-def _around(looker: Looker, samples: Samples, rest: _Path, nudge: float) -> Home | None:
-    simulation, rng, action = looker.simulation, np.random.default_rng(0), rest.leg.actions[-1]
-    count, spread = (64 if simulation.is_batched else 3) * simulation.size + 4, spread_of(samples.states)
-    nudges = rng.normal(0, nudge, (count, simulation.size)) * (np.arange(count) > 0)[:, None]
-    near = _played(looker, rest.states + nudges * spread, action, _calm(looker, count), 2 * looker.steps)
-    if near.ended.any() or not np.isfinite(near.leg.features).all():
-        return None
-    home = Home(near.start[:, 0], _rows(looker, samples, near))
-    # How the features depend on the state says how to place trials all over it, towards its corners too.
-    shown = home.rows @ np.linalg.lstsq(nudges, (near.start - near.start[:, :1]).T, rcond=None)[0].T
-    count = max(2048 // len(looker.scenarios), 64) if simulation.is_batched else 48
-    _, sizes, axes = np.linalg.svd(shown, full_matrices=False)
-    ways = rng.normal(size=(count, len(sizes))) / np.maximum(sizes, 1 / _SPREADS) @ axes
-    ways *= rng.uniform(0.01, 1, (count, 1)) ** 0.5 / np.abs(ways @ shown.T).max(axis=1, keepdims=True).clip(
-        1e-9
-    )
-    moves = ways.clip(-2 * _SPREADS, 2 * _SPREADS) * spread
-    return _borne_out(looker, home, rest, np.concatenate([moves, samples.states - rest.states]), len(moves))
+def _shapes(looker: Looker, samples: Samples, rest: _Path) -> Iterator[Floats]:
+    """Axes along which a home may reach, each as long as one spread.
 
-
-def _rows(looker: Looker, samples: Samples, near: _Path) -> Floats:
-    """The first of the paths is at rest."""
-    labels, spread = near.leg.labels, spread_of(samples.features)
-    times = np.unique(np.geomspace(1, labels.shape[1], 12).astype(int) - 1)
-    later = (labels[:, times] / _room(looker, labels[:, 0, 0], samples)[:, None, None]).reshape(
-        -1, labels.shape[2]
-    )
-    moved = (near.start - near.start[:, :1]).T / spread
-    slopes = np.linalg.lstsq(moved, (later - later[:, :1]).T, rcond=0.02)[0].T
-    slopes = slopes[np.abs(slopes).sum(axis=1) > 1 / _SPREADS]
-    room = np.full(len(spread), np.inf)
-    if looker.simulation.is_batched:  # The features are labels, and must be within their room now too.
-        room = _room(looker, near.start[:, 0], samples)
-    return np.concatenate([slopes / spread, np.diag(1 / np.minimum(room, _SPREADS * spread))])
-
-
-def _room(looker: Looker, rest: Floats, samples: Samples) -> Floats:
-    """How far each label can move alone, either way, and stay allowed. No obstacle is within all that."""
-    distances = np.geomspace(1e-3, 10, 400)[None] * spread_of(samples.labels)[:, None]
-    moves = np.eye(len(rest))[:, :, None] * distances
-    fits = (
-        np.minimum(*(looker.objectives.allowed(rest[:, None, None] + sign * moves) for sign in (1, -1))) > 0
-    )
-    room = distances[range(len(rest)), np.maximum(np.logical_and.accumulate(fits, axis=1).sum(axis=1) - 1, 0)]
-    boxes = room[:, None] * 0.9 ** np.arange(_SIZES)
-    is_clear = looker.objectives.states.between(rest[:, None] - boxes, rest[:, None] + boxes) > 0
-    return np.asarray(boxes[:, is_clear.argmax() if is_clear.any() else -1])
-
-
-def _borne_out(looker: Looker, home: Home, rest: _Path, moves: Floats, count: int) -> Home | None:
-    """Shrink it to well inside the nearest state from which a trial fails.
-
-    Each round tries so many more states around those of the closest calls, as a hostile agent would.
+    First come the entries of the state. Then come the ways on which the backup itself settles, which keep to
+    contacts and to its own cycle.
     """
-    rng, trials = np.random.default_rng(0), _tried(looker, home, rest, moves)
-    for left in reversed(range(_ROUNDS)):
-        start, nearest, end, least = trials
-        sizes = 0.95 ** np.arange(_SIZES)[:, None]
-        # A trial must keep some of the room that its start leaves it, so that its neighbours are safe.
-        fails = ~(least > np.maximum(1 - nearest, 0) / 3)
-        holds = ~((fails & (nearest <= sizes)) | ((start <= sizes) & ~(end <= sizes * _SHRINK))).any(axis=1)
-        size = sizes[holds.argmax(), 0]
-        if not holds.any() or len(inside := np.flatnonzero(start <= size)) < _LEAST_TRIALS:
-            return None
-        if left:
-            closest = rng.choice(inside[least[inside].argsort()[: max(len(inside) // 8, 4)]], count)
-            more = moves[closest] * size / start[closest, None].clip(size / 1.5)
-            more += (
-                rng.normal(size=more.shape) * moves[inside].std(axis=0) * rng.uniform(0.05, 0.6, (count, 1))
-            )
-            moves, trials = (
-                np.concatenate([moves, more]),
-                np.hstack([trials, _tried(looker, home, rest, more)]),
-            )
-    return Home(home.centre, home.rows / (size * _SHRINK))
-
-
-def _tried(looker: Looker, home: Home, rest: _Path, moves: Floats) -> Floats:
-    """The distances at each one's start, at its nearest before its closest call, and at its end.
-
-    Last comes that call's margin, as a share of the margin at rest.
-    """
-    width, conditions = len(looker.scenarios), looker.scenarios.conditions(len(moves))
-    states = (rest.states + moves).repeat(width, axis=0)
-    trials = _played(looker, states, rest.leg.actions[-1], conditions, 2 * looker.steps)
+    yield np.diag(spread_of(samples.states))
+    run = looker.simulation.run(samples.states, _calm(looker, len(samples.states)))
+    passed = list[Floats]()
     with np.errstate(all="ignore"):
-        leg = looker.shifted(trials.leg)
-        margins = np.nan_to_num(looker.margins(leg, leg.labels[:, 0]), nan=-1)
-        path = np.nan_to_num(
-            [home.distance(each) for each in (trials.start, *leg.features.swapaxes(0, 1))], nan=np.inf
+        run.advance(lambda _, rows: looker.backup(samples.features[rows].T, rows), 1)
+        for _ in range(16):
+            labels = run.advance(looker.backup, max(looker.steps // 8, 1)).labels
+            run.keep(kept := ~run.ended & (looker.objectives.allowed(labels) > 0).all(axis=0))
+            passed = [each[kept] for each in passed] + [run.states - rest.states]
+            if not kept.any():
+                return
+    moves, spread = np.concatenate(passed[2:]), spread_of(samples.states)
+    _, sizes, axes = np.linalg.svd(moves / spread, full_matrices=False)
+    yield sizes[:, None] / np.sqrt(len(moves)) * axes * spread
+
+
+class _Search:
+    def __init__(self, looker: Looker, samples: Samples, rest: _Path) -> None:
+        self._looker, self._samples, self._rest, self._rng = looker, samples, rest, np.random.default_rng(0)
+        self._is_batched = looker.simulation.is_batched
+        self._at_rest = looker.margins(rest.leg, rest.leg.labels[:, 0])[-1]
+        self._count = max(2048 // len(looker.scenarios), 64) if self._is_batched else 48
+
+    def around(self, axes: Floats, nudge: float) -> Home | None:
+        looker, rest = self._looker, self._rest
+        count = (64 if self._is_batched else 3) * looker.simulation.size + 4
+        nudges = self._rng.normal(0, nudge, (count, len(axes))) * (np.arange(count) > 0)[:, None]
+        states = rest.states + nudges @ axes
+        near = _played(looker, states, rest.leg.actions[-1], _calm(looker, count), 2 * looker.steps)
+        lasts = ~near.ended & np.isfinite(near.leg.features).all(axis=(0, 1))
+        if not lasts[0] or lasts.mean() < 0.9:
+            return None
+        start, labels = near.start[:, lasts], near.leg.labels[..., lasts]
+        slopes = np.linalg.lstsq(nudges[lasts], (start - start[:, :1]).T, rcond=None)[0].T
+        rows = np.concatenate([self._foreseen(start, labels), self._bounds(start, slopes, nudge)])
+        self._axes, self._slopes, home = axes, slopes, Home(start[:, 0], np.concatenate([rows, -rows]))
+        return self._borne_out(self._cut(home) if self._is_batched else home)
+
+    def _foreseen(self, start: Floats, labels: Floats) -> Floats:
+        """Rows for the later labels, in units of their room. The first of the paths is at rest."""
+        spread = spread_of(self._samples.features)
+        times = np.unique(np.geomspace(1, labels.shape[1], 12).astype(int) - 1)
+        later = (labels[:, times] / self._room(labels[:, 0, 0])[:, None, None]).reshape(-1, labels.shape[2])
+        moved = (start - start[:, :1]).T / spread
+        slopes = np.linalg.lstsq(moved, (later - later[:, :1]).T, rcond=0.02)[0].T
+        return np.asarray(slopes[np.abs(slopes).sum(axis=1) > 1 / _SPREADS] / spread)
+
+    def _bounds(self, start: Floats, slopes: Any, nudge: float) -> Floats:
+        """Rows that keep a home to where trials can go. Labels that are features keep within their room."""
+        spread = spread_of(self._samples.features)
+        if self._is_batched:
+            return np.diag(1 / np.minimum(self._room(start[:, 0]), _SPREADS * spread))
+        axes, sizes, _ = np.linalg.svd(slopes / spread[:, None])
+        reached = np.abs(axes.T @ ((start - start[:, :1]) / spread[:, None])).max(axis=1)
+        reached[: len(sizes)] = np.maximum(reached[: len(sizes)], _SPREADS * sizes)
+        return np.asarray(axes.T / np.maximum(reached, nudge * sizes[0] / 10)[:, None] / spread)
+
+    def _room(self, rest: Floats) -> Floats:
+        """How far each label can move alone, either way, and stay allowed. No obstacle is within all that."""
+        aims = self._looker.objectives
+        distances = np.geomspace(1e-3, 10, 400)[None] * spread_of(self._samples.labels)[:, None]
+        moves = np.eye(len(rest))[:, :, None] * distances
+        fits = np.minimum(*(aims.allowed(rest[:, None, None] + sign * moves) for sign in (1, -1))) > 0
+        last = np.maximum(np.logical_and.accumulate(fits, axis=1).sum(axis=1) - 1, 0)
+        boxes = distances[range(len(rest)), last][:, None] * 0.9 ** np.arange(_SIZES)
+        is_clear = aims.states.between(rest[:, None] - boxes, rest[:, None] + boxes) > 0
+        return np.asarray(boxes[:, is_clear.argmax() if is_clear.any() else -1])
+
+    def _spread_over(self, home: Home) -> Floats:
+        """Moves that lead all over it, towards its corners too, and those to the samples."""
+        shown, rng = home.rows @ self._slopes, self._rng
+        _, sizes, axes = np.linalg.svd(shown, full_matrices=False)
+        ways = rng.normal(size=(self._count, len(sizes))) / np.maximum(sizes, 1 / _SPREADS) @ axes
+        ways *= rng.uniform(0.01, 1, (len(ways), 1)) ** 0.5 / (ways @ shown.T).max(axis=1)[:, None].clip(1e-9)
+        moves = ways.clip(-2 * _SPREADS, 2 * _SPREADS) @ self._axes
+        return np.concatenate([moves, self._samples.states - self._rest.states])
+
+    def _near(self, trials: _Trials, size: float) -> Floats:
+        """Moves around those of the closest calls within this distance, as a hostile agent would try."""
+        rng, inside = self._rng, np.flatnonzero(trials.start <= size)
+        closest = rng.choice(inside[trials.least[inside].argsort()[: max(len(inside) // 8, 4)]], self._count)
+        moves = trials.moves[closest] * size / trials.start[closest, None].clip(size / 1.5)
+        noise = rng.normal(size=(self._count, len(inside))) @ trials.moves[inside] / np.sqrt(len(inside))
+        return np.asarray(moves + noise * rng.uniform(0.05, 0.6, (self._count, 1)))
+
+    def _cut(self, home: Home) -> Home:
+        """Where trials are cheap, each that fails is cut off by a side of its own."""
+        moves, clean = self._spread_over(home), 0
+        for _ in range(_ROUNDS):
+            trials = self._tried(home, moves)
+            failed = np.flatnonzero(trials.fails & (trials.nearest <= 1))
+            if (clean := 0 if len(failed) else clean + 1) == _CLEAN_ROUNDS or not (trials.start <= 1).any():
+                break
+            places = trials.places[failed[trials.nearest[failed].argsort()[:_MOST_SIDES]]]
+            for place, side in zip(places, self._sides(home, places), strict=True):
+                if home.distance(place[:, None])[0] <= 1 / _SHRINK:
+                    home = Home(home.centre, np.vstack([home.rows, side]))
+            moves = np.concatenate([self._spread_over(home)[::2], self._near(trials, 1)[::2]])
+        return home
+
+    def _sides(self, home: Home, places: Floats) -> Iterator[Floats]:
+        """For each, where the slope of its closest call leaves some room, or else its nearest side."""
+        if not len(places):
+            return
+        looker, size = self._looker, places.shape[1]
+        nudges = spread_of(self._samples.states) * _NUDGES[-1]
+        states = (places[:, None] + np.eye(size + 1, size, -1) * nudges).reshape(-1, size)
+        actions = looker.backup(states.T, np.arange(len(states)))[None]
+        given = states[:, None].repeat(len(looker.scenarios), axis=1), states, actions
+        calls = (
+            looker.whole(*given, 2 * looker.steps)[1].min(axis=(0, 2)).reshape(len(places), -1)
+            / self._at_rest
         )
-    nearest = np.minimum.accumulate(path)[margins.argmin(axis=0), range(len(states))]
-    least = margins.min(axis=0) / looker.margins(rest.leg, rest.leg.labels[:, 0])[-1]
-    worst = least.reshape(-1, width).argmin(axis=1) + width * np.arange(len(moves))
-    return np.array([path[0, worst], nearest[worst], path[-1].reshape(-1, width).max(axis=1), least[worst]])
+        for way, least in zip(places - home.centre, calls, strict=True):
+            falls = (least[0] - least[1:]) / nudges
+            if falls @ way > _KEPT:
+                yield falls / (falls @ way) / np.clip(1 + (least[0] - _KEPT) / (falls @ way), 0.5, 0.99)
+            else:
+                yield (side := home.rows[(home.rows @ way).argmax()]) / max(side @ way * _SHRINK, 0.1)
+
+    def _borne_out(self, home: Home) -> Home | None:
+        """Shrink all of it, until fresh trials neither fail from within nor end outside."""
+        trials, sizes = self._tried(home, self._spread_over(home)), _SHRINK ** np.arange(_SIZES)[:, None]
+        found: list[float] = []
+        for _ in range(_ROUNDS):
+            strays = (trials.start <= sizes) & ~(trials.end <= sizes * _SHRINK)
+            holds = ~((trials.fails & (trials.nearest <= sizes)) | strays).any(axis=1)
+            found.append(size := sizes[holds.argmax(), 0])
+            if not holds.any() or (trials.start <= size).sum() < _LEAST_TRIALS:
+                return None
+            if found.count(size) > _CLEAN_ROUNDS:
+                # Few trials leave more unseen.
+                return Home(home.centre, home.rows / (size * _SHRINK ** (1 if self._is_batched else 3)))
+            more = self._tried(home, self._near(trials, size))
+            trials = _Trials(*map(np.concatenate, zip(trials, more, strict=True)))
+        return None
+
+    def _tried(self, home: Home, moves: Floats) -> _Trials:
+        looker, rest = self._looker, self._rest
+        width, conditions = len(looker.scenarios), looker.scenarios.conditions(len(moves))
+        states = (rest.states + moves).repeat(width, axis=0)
+        played = _played(looker, states, rest.leg.actions[-1], conditions, 2 * looker.steps)
+        with np.errstate(all="ignore"):
+            leg = looker.shifted(played.leg)
+            margins = np.nan_to_num(looker.margins(leg, leg.labels[:, 0]), nan=-1)
+            distances = [home.distance(each) for each in (played.start, *leg.features.swapaxes(0, 1))]
+        path = np.nan_to_num(distances, nan=np.inf)
+        times = np.where(np.arange(len(path))[:, None] <= margins.argmin(axis=0), path, np.inf).argmin(axis=0)
+        least = margins.min(axis=0) / self._at_rest
+        worst = least.reshape(-1, width).argmin(axis=1) + width * np.arange(len(moves))
+        end = path[-1].reshape(-1, width).max(axis=1)
+        places = np.concatenate([played.start[:, None], leg.features], axis=1)[:, times[worst], worst].T
+        return _Trials(moves, places, path[0, worst], path[times[worst], worst], end, least[worst])

@@ -32,14 +32,14 @@ _SWITCHING, _MOST_SLACK = 0.15, 0.02
 
 @dataclass(frozen=True)
 class Home:
-    """The features at which `rows @ (features - centre)` is at most 1 in size. The backup is safe there."""
+    """The features at which `rows @ (features - centre)` is at most 1. The backup is safe there."""
 
     centre: Floats
     rows: Floats
 
     def distance(self, features: Floats) -> Floats:
         """For each column."""
-        return np.maximum.reduce(np.abs(self.rows @ (features - self.centre[:, None])))  # type: ignore[no-any-return]
+        return np.maximum.reduce(self.rows @ (features - self.centre[:, None]))  # type: ignore[no-any-return]
 
 
 class Outlook(NamedTuple):
@@ -78,10 +78,10 @@ class Looker:
 
     @cached_property
     def _legs(self) -> list[int]:
-        """The steps between two looks at the margins. They grow, since a look costs as much as a step."""
+        """The steps between two looks at the margins. They grow, since a look costs a few steps."""
         legs, left = list[int](), self.steps - 1
         while left > 0:
-            length = 3 + 2 * sum(legs) // 3
+            length = 3 + sum(legs) // (1 if self.home is None else 4)
             legs.append(length if 2 * length <= left else left)
             left -= legs[-1]
         return legs
@@ -94,21 +94,23 @@ class Looker:
         *,
         at_once: bool = False,
         rivals: int = 1,
+        escorted: bool = False,
         lenient: Flags | bool = False,
     ) -> Outlook:
         """Play plans. `states` is by plan and scenario, `labels` by plan, and `actions` by step and plan.
 
-        `at_once` suits plans that will probably pass. Of each so many `rivals` in a row, only the first that
-        passes is of interest. A `lenient` plan needs no slack.
+        `at_once` suits plans that will probably be played to the end. Of each so many `rivals` in a row, only
+        the first that passes is of interest. If they are `escorted`, all last as long as the very first.
+        A `lenient` plan needs no slack.
         """
         count, width, given = len(states), len(self.scenarios), len(actions)
         play = _Play(self, states, labels, actions)
-        legs = [self.steps - 1] * (self.steps > 1) if at_once and self.home is None else self._legs
+        legs = [self.steps - 1] * (self.steps > 1) if at_once else self._legs
         end, further = given + self.steps - 1, max(2, self.steps // 4)
         lengths = iter([1] * given + legs)
         margins = np.full((FURTHEST * end + further, count), np.inf)
         passes, is_home = np.zeros((2, count), bool)
-        plans, is_strict = np.arange(count), ~np.broadcast_to(lenient, count)
+        plans, is_strict = np.arange(count), ~(passes | lenient)
         with np.errstate(all="ignore"):
             while True:
                 begun, leg = play.run.steps, play.advance(next(lengths, further))
@@ -122,7 +124,9 @@ class Looker:
                     is_last = now >= FURTHEST * end or not self.is_patient
                     is_done = is_safe & (is_done | is_last | _worst(self._is_calm(leg), width))
                 passes[plans], going = is_done, is_safe & ~is_done
-                if rivals > 1:
+                if escorted:
+                    going = going[::rivals].repeat(rivals)
+                elif rivals > 1:
                     going &= ~np.logical_or.accumulate(passes.reshape(-1, rivals), axis=1).ravel()[plans]
                 if not (left := np.count_nonzero(going)) or now >= FURTHEST * end:
                     return Outlook(passes, is_home, margins[:now], play.first)
@@ -131,18 +135,17 @@ class Looker:
                     plans, is_strict = plans[going], is_strict[going]
 
     def whole(
-        self, states: NDArray[Any], labels: Floats, actions: Floats, steps: int, *, is_strict: bool = False
+        self, states: NDArray[Any], labels: Floats, actions: Floats, steps: int
     ) -> tuple[Floats, Floats]:
         """Play plans for so many steps after their last fixed one begins, breach or not.
 
-        Gives `first`, and margins in which the breach of a more important guarantee counts for far more.
+        Gives `first`, and margins by step, plan and scenario, in which the breach of a more important
+        guarantee counts for far more.
         """
-        play, parts = _Play(self, states, labels, actions), []
+        play, lengths = _Play(self, states, labels, actions), [1] * len(actions) + [steps - 1] * (steps > 1)
         with np.errstate(all="ignore"):
-            for length in [1] * len(actions) + [steps - 1] * (steps > 1):
-                costs = self._costs(play.advance(length), play.before)
-                parts.append(_with_slack(costs, len(self.scenarios), is_strict))
-        return play.first, np.concatenate(parts)
+            margins = np.concatenate([self._costs(play.advance(length), play.before) for length in lengths])
+        return play.first, margins.reshape(len(margins), *states.shape[:2])
 
     def shifted(self, leg: Leg) -> Leg:
         if (unseen := self.scenarios.unseen) is None:
@@ -212,13 +215,18 @@ class _Play:
 
 def _with_slack(margins: Floats, width: int, is_strict: Any) -> Floats:
     """Each plan's least margin, less its slack if it `is_strict`."""
-    least = _worst(margins, width)
-    spread = 0 if width == 1 else np.minimum(-_SWITCHING * (_worst(-margins, width) + least), _MOST_SLACK)
-    return np.asarray(least - (SLACK + spread) * is_strict)
+    if width == 1:
+        return np.asarray(margins - SLACK * is_strict)
+    each = _by_scenario(margins, width)
+    least, most = np.minimum.reduce(each), np.maximum.reduce(each)
+    return np.asarray(least - (SLACK + np.minimum(_SWITCHING * (most - least), _MOST_SLACK)) * is_strict)
 
 
 def _worst(values: NDArray[Any], width: int) -> NDArray[Any]:
     """The least of each plan's scenarios."""
-    return (
-        values if width == 1 else np.minimum.reduceat(values, np.arange(0, values.shape[-1], width), axis=-1)
-    )
+    return values if width == 1 else np.minimum.reduce(_by_scenario(values, width))
+
+
+def _by_scenario(values: NDArray[Any], width: int) -> NDArray[Any]:
+    """A copy with the scenarios first, since NumPy is slow to reduce a short last axis."""
+    return values.reshape(-1, width).T.copy().reshape(width, *values.shape[:-1], -1)

@@ -12,6 +12,7 @@ from repairrl.evidence.faults import LONGEST_DELAY
 from repairrl.methods.interfaces import Alarm
 from repairrl.methods.lookahead import choices
 from repairrl.methods.lookahead.choices import Choice, Places, plans
+from repairrl.methods.lookahead.detours import rescue
 from repairrl.methods.lookahead.evidence import Evidence
 from repairrl.methods.lookahead.explanations import Explanation, Steps
 from repairrl.methods.lookahead.outlook import FURTHEST, Looker
@@ -31,9 +32,10 @@ _ARRAYS = (
     "ages",
     "expected",
     "is_exact",
-    "was_allowed",
+    "was_long",
     "probes",
     "had_plan",
+    "detours",
 )
 
 
@@ -42,7 +44,8 @@ class LookingAhead(Planner):
 
     `states` has one for each scenario, and they differ only while a reading is missing. `recent` has the
     latest commands, the last first, of which `ages` are of this episode. `expected` has the outcomes of the
-    step under way. For its next so many `probes`, a copy takes the backup's action.
+    step under way. For its next so many `probes`, a copy takes the backup's action. `detours` has the
+    rest of its last detour. Its last proposal `was_long` if it passed without coming home.
     """
 
     _looker: Looker
@@ -57,9 +60,12 @@ class LookingAhead(Planner):
         self.states = np.zeros((copies, 1, simulation.size or 1), dtype=float if simulation.size else object)
         self.labels, self.features = np.zeros((copies, len(self.inputs))), np.zeros((copies, 0))
         self.recent = np.zeros((copies, LONGEST_DELAY + 1, self.controls.size))
+        self._refused = np.full(copies, np.nan)
+        """The choice that has failed its check since the last observation, if any."""
+        self.detours = np.zeros((copies, 1 + self.controls.size))
         self.ages, self.probes = np.zeros((2, copies), int)
         self.expected = np.zeros((copies, 1, len(simulation.names)))
-        self.is_exact, self.was_allowed, self.had_plan = np.zeros((3, copies), bool)
+        self.is_exact, self.was_long, self.had_plan = np.zeros((3, copies), bool)
 
     @property
     def memory(self) -> Any:
@@ -73,6 +79,7 @@ class LookingAhead(Planner):
     def follow(self, shield: Shield) -> None:
         self._looker = self.world.looker(shield.tables.solution)
         self._physics, self.had_plan[:] = self._looker.scenarios.physics, False
+        self._refused[:] = np.nan
         self._evidence.follow(shield.tables.solution, is_repaired=shield.preferences is not None)
         rows = np.arange(len(self._looker.scenarios))
         self.states = self.states[:, rows % self.states.shape[1]]
@@ -86,7 +93,7 @@ class LookingAhead(Planner):
     def see(self, copy: int, observation: Any, labels: Floats, state: Any, *, follows: bool | None) -> Sight:
         simulation, rows, sight = self._simulation, slice(copy, copy + 1), Sight()
         if follows is None:
-            self.ages[copy], self.recent[copy], self.was_allowed[copy] = 0, self.controls.idle, False
+            self.ages[copy], self.recent[copy], self.was_long[copy] = 0, self.controls.idle, False
         states, features = simulation.seen(observation, labels, state)
         is_exact = not np.isnan(labels.sum())
         if not is_exact:
@@ -103,7 +110,7 @@ class LookingAhead(Planner):
         if self.features.shape[1] != len(features):
             self.features = np.zeros((len(self.features), len(features)))
         self.states[copy], self.labels[copy], self.features[copy] = states, labels, features
-        self.is_exact[copy] = is_exact
+        self.is_exact[copy], self._refused[copy] = is_exact, np.nan
         self.had_plan[copy] &= bool(follows) and is_exact and not sight.misfit
         return sight
 
@@ -146,58 +153,54 @@ class LookingAhead(Planner):
             run = self._simulation.run(places.states[:, 0], self._physics.calm(len(copies)))
             for actions in places.queues:
                 features = run.advance(fixed(actions), 1).features[:, 0]
-        return self.controls.rounded(np.nan_to_num(self._looker.backup(features, copies * 0)))
+        actions = self._looker.backup(features, copies * 0)
+        return self.controls.rounded(np.where(np.isnan(actions), 0, actions))
 
     def check(self, copies: Integers, actions: Floats) -> Flags:
-        at_once = bool(self.was_allowed[copies].all())
-        self._checked = outlook = self._looker.look(
-            *plans(self._places(copies), actions[:, None]), at_once=at_once
+        at_once = bool(self.was_long[copies].all())
+        self._checked = outlook = choices.checked(
+            self._looker, self._places(copies), actions, at_once=at_once
         )
-        self.expected[copies], self.was_allowed[copies] = outlook.first, outlook.passes
-        self._checked_copies = copies
+        self.expected[copies], self.was_long[copies] = outlook.first, outlook.passes & ~outlook.is_home
+        self._checked_copies, self._refused[copies] = copies, np.where(outlook.passes, np.nan, actions[:, 0])
         self.had_plan[copies] |= outlook.passes
         return np.asarray(outlook.passes & (self.probes[copies] <= 0))
 
     def nearest(self, copies: Integers, actions: Floats) -> tuple[Floats, Flags]:
         looker, places, backups = self._looker, self._places(copies), self._backups(copies)
         actions = np.where(self.probes[copies, None] > 0, backups, actions)
-        margins = self._checked.margins[:, np.isin(self._checked_copies, copies, assume_unique=True)]
+        margins = self._checked.margins[:, self._checked_copies.searchsorted(copies)]
         found = choices.nearest(looker, places, actions, backups, margins)
         for at in np.flatnonzero(~found.passes):
-            rows, rng = slice(at, at + 1), np.random.default_rng([self.ages[copies[at]], 1])
-            others = choices.widened(looker, actions[rows], backups[rows], rng)
-            other = choices.first_passing(
-                looker, places.some(rows), backups[rows], others[:, 2:], backups[rows]
-            )
-            other = other if other.passes[0] else self._least_harm(copies[rows], others)
-            found.actions[rows], found.passes[rows], found.first[rows] = other
+            rows = slice(at, at + 1)
+            found.actions[rows], found.passes[rows], found.first[rows] = self._rescue(copies[rows])
         self.expected[copies] = found.first
         self.had_plan[copies] = found.passes
         return found.actions, found.passes
 
-    def _least_harm(self, copy: Integers, candidates: Floats) -> Choice:
+    def _rescue(self, copy: Integers, permitted: Flags | None = None) -> Choice:
         """If a plan has passed, and a breach only now comes into view, the look ahead was too short."""
-        choice, is_late = choices.least_harm(self._looker, self._places(copy), candidates)
-        if is_late and self.had_plan[copy].all():
+        at, rng = copy[0], np.random.default_rng([self.ages[copy[0]], 1])
+        given = self._places(copy), self._backups(copy), self.detours[at], permitted, rng
+        choice, self.detours[at], is_late = rescue(self._looker, *given, is_promised=self.had_plan[at])
+        if is_late and self.had_plan[at]:
             steps = min(self._looker.steps * 3 // 2 + 1, FURTHEST * self.world.steps)
             self._looker = replace(self._looker, steps=steps)
         return choice
 
     def masks(self, copies: Integers, permitted: Flags | None = None) -> tuple[Flags, Flags]:
         assert self.controls.choices is not None
-        every = np.arange(len(self.controls.choices), dtype=np.float64)[None, :, None].repeat(
-            len(copies), axis=0
-        )
-        masks = self._looker.look(*plans(self._places(copies), every)).passes.reshape(len(copies), -1)
-        masks = masks if permitted is None else masks & permitted
+        every = np.arange(len(self.controls.choices))
+        masks = (every != self._refused[copies, None]) & (True if permitted is None else permitted)
+        rows, asked = masks.nonzero()
+        if len(rows):
+            given = plans(self._places(copies[rows]), asked[:, None, None].astype(np.float64))
+            masks[rows, asked] = self._looker.look(*given).passes
         for at in np.flatnonzero(self.probes[copies] > 0):
-            only = masks[at] & (every[0, :, 0] == self._backups(copies[at : at + 1])[0, 0])
+            only = masks[at] & (every == self._backups(copies[at : at + 1])[0, 0])
             masks[at] = only if only.any() else masks[at]
         for at in np.flatnonzero(~(are_safe := np.asarray(masks.any(axis=1)))):
-            own = copies[at : at + 1]
-            order = np.concatenate([self._backups(own)[:, 0].astype(int), range(masks.shape[1])])
-            order = order if permitted is None else order[permitted[at, order]]
-            found = self._least_harm(own, every[:1, order])
+            found = self._rescue(copies[at : at + 1], None if permitted is None else permitted[at])
             masks[at, int(found.actions[0, 0])], are_safe[at] = True, found.passes[0]
         self.had_plan[copies] = are_safe
         return masks, are_safe

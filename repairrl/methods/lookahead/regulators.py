@@ -15,7 +15,7 @@ from repairrl.methods.lookahead.samples import Samples
 from repairrl.models.running.simulation import Simulation, fixed
 from repairrl.models.transitions import Floats
 
-_NUDGE, _NEWTON_STEPS, _RICCATI_STEPS, _CHAIN = 1e-3, 12, 400, 12
+_NUDGE, _NEWTON_STEPS, _RICCATI_STEPS, _CHAIN = 1e-3, 12, 400, 20
 
 
 class _Linear(NamedTuple):
@@ -38,32 +38,37 @@ def spread_of(values: Floats) -> Floats:
     return np.where(spread > 1e-9, spread, 1.0)
 
 
+def is_smooth(simulation: Simulation) -> bool:
+    return simulation.controls.choices is None and simulation.size > 0
+
+
 def regulators(
     simulation: Simulation,
     physics: Physics,
     samples: Samples,
-    rest: Floats | None,
+    near: Floats | Samples | None,
     count: int,
     rng: np.random.Generator,
 ) -> Floats:
-    """The weights of so many linear backups, for random costs. If the simulator gives NaN, of none."""
-    is_smooth = simulation.controls.choices is None and simulation.size
+    """The weights of so many linear backups, for random costs. If the simulator gives NaN, of none.
+
+    If it `is_smooth`, `near` may be a guess at the state and action of rest. If not, it has some samples.
+    """
     try:
         with np.errstate(all="ignore"):
-            near = (
-                _by_nudges(simulation, physics, samples, rest)
-                if is_smooth
-                else _by_trials(simulation, physics, samples)
-            )
+            if isinstance(near, Samples):
+                model = _by_trials(simulation, physics, near, spread_of(samples.features))
+            else:
+                model = _by_nudges(simulation, physics, samples, near)
             spread = spread_of(samples.features)
             costs = 10 ** rng.uniform(-1.5, 1.5, (count, len(spread))) * 10 ** rng.uniform(-1, 1, (count, 1))
-            gains = _gains(near.a, near.b, near.seen.T @ (costs[:, :, None] * near.seen))
+            gains = _gains(model.a, model.b, model.seen.T @ (costs[:, :, None] * model.seen))
             factors = (
-                -(gains @ np.linalg.pinv(near.seen, rcond=1e-4) / spread).transpose(0, 2, 1) * near.reach
+                -(gains @ np.linalg.pinv(model.seen, rcond=1e-4) / spread).transpose(0, 2, 1) * model.reach
             )
     except np.linalg.LinAlgError:
         return np.zeros((0, 0, 0))
-    weights = np.concatenate([factors, (near.action - near.features @ factors)[:, None]], axis=1)
+    weights = np.concatenate([factors, (model.action - model.features @ factors)[:, None]], axis=1)
     return np.asarray(weights[np.isfinite(weights).all(axis=(1, 2))])
 
 
@@ -90,10 +95,10 @@ def _by_nudges(simulation: Simulation, physics: Physics, samples: Samples, rest:
     )
 
 
-def _by_trials(simulation: Simulation, physics: Physics, samples: Samples) -> _Linear:
-    """A regression on the features, over some random steps from each sample."""
+def _by_trials(simulation: Simulation, physics: Physics, samples: Samples, sizes: Floats) -> _Linear:
+    """A regression on the features, over some random steps from each sample. They have these `sizes`."""
     controls, rng, rows = simulation.controls, np.random.default_rng(0), []
-    mean, spread, before = samples.features.mean(axis=0), spread_of(samples.features), samples.features
+    mean, before = samples.features.mean(axis=0), samples.features
     run = simulation.run(samples.states, physics.calm(len(before)))
     middle, reach = (controls.low + controls.high) / 2, (controls.high - controls.low) / 2
     if controls.choices is not None:
@@ -105,19 +110,21 @@ def _by_trials(simulation: Simulation, physics: Physics, samples: Samples) -> _L
         actions = controls.sampled(rng, len(before))
         after = run.advance(fixed(actions), 1).features[:, 0].T
         shares = actions if controls.choices is None else np.eye(len(middle))[actions[:, 0].astype(int)]
-        row = np.hstack([(before - mean) / spread, (shares - middle) / reach, (after - before) / spread])
+        row = np.hstack([before - mean, (shares - middle) / reach, after - before])
         rows.append(row[~run.ended & np.isfinite(row).all(axis=1)])
         before = after
     given, moved = np.split(np.concatenate(rows), [-len(mean)], axis=1)
+    spread = spread_of(given[:, : len(mean)])
+    given[:, : len(mean)] /= spread
+    moved /= spread
     slopes, drift = np.split(
         np.linalg.lstsq(np.c_[given, np.ones(len(given))], moved, rcond=1e-6)[0].T, [-1], axis=1
     )
     rest, action = np.split(np.linalg.lstsq(slopes, -drift[:, 0], rcond=1e-2)[0], [len(mean)])
-    same = np.eye(len(mean))
     return _Linear(
-        same + slopes[:, : len(mean)],
+        np.eye(len(mean)) + slopes[:, : len(mean)],
         slopes[:, len(mean) :],
-        same,
+        np.diag(spread / sizes),
         mean + rest * spread,
         middle + action * reach,
         reach,

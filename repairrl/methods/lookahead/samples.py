@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from repairrl.errors import UnrealizableError
 from repairrl.methods.lookahead.disturbances import Physics
 from repairrl.methods.lookahead.objectives import Objectives
+from repairrl.methods.lookahead.outlook import Looker
 from repairrl.models.running.simulation import Simulation, fixed, ranges_of
 from repairrl.models.transitions import Floats
 
@@ -31,7 +32,7 @@ class Samples(NamedTuple):
 
 def sampled(simulation: Simulation, objectives: Objectives, physics: Physics, steps: int) -> Samples:
     rng = np.random.default_rng(0)
-    resets = simulation.resets(_STARTS if simulation.size else _STARTS // 3)
+    resets = simulation.resets(_STARTS)
     if resets is None:
         return _drawn(simulation, objectives, rng)
     starts = Samples(*resets)
@@ -62,6 +63,24 @@ def _mixed(
     return Samples(run.states, leg.labels[:, 0].T, leg.features[:, 0].T).some(kept)
 
 
+def roamed(samples: Samples, looker: Looker) -> Samples:
+    """With more states, further out: an agent behind the shield can push against the backup for long."""
+    simulation, rng, rows = looker.simulation, np.random.default_rng(1), []
+    controls, physics = simulation.controls, looker.scenarios.physics
+    for at in np.arange(2 * _STARTS) % samples.starts:
+        pull, share = controls.sampled(rng, 1), rng.random()
+
+        def pushed(features: Floats, pull: Floats = pull, share: float = share) -> Floats:
+            own = looker.backup(features.T, np.zeros(1, int))
+            if controls.choices is None:
+                return controls.rounded(own + share * (pull - controls.idle))
+            return pull if rng.random() < share else own
+
+        path = _path(simulation, looker.objectives, physics, samples.some([at]), [pushed] * 4 * looker.steps)
+        rows.append(path[int(len(path) * rng.uniform(0.5, 1))])
+    return _joined([samples, *rows])._replace(starts=samples.starts)
+
+
 def _wandered(
     simulation: Simulation,
     objectives: Objectives,
@@ -73,19 +92,30 @@ def _wandered(
     """From each start, a state on the way to the first breach of an agent that holds random actions."""
     rows = []
     for at in range(len(starts.states)):
-        actions = simulation.controls.sampled(rng, steps)[
-            np.cumsum(rng.random(steps) < rng.random() / 4) % steps
-        ]
-        path, now = [], starts.some([at])
-        for action in actions:
-            path.append(now)
-            run = simulation.run(now.states, physics.calm(1))
-            leg = run.advance(fixed(action[None]), 1)
-            now = Samples(run.states, leg.labels[:, 0].T, leg.features[:, 0].T)
-            if run.ended[0] or not objectives.allowed(leg.labels)[0, 0] > 0:
-                break
+        actions = simulation.controls.sampled(rng, steps, 1)
+        held = actions[np.cumsum(rng.random(steps) < rng.random() / 4) % steps]
+        path = _path(simulation, objectives, physics, starts.some([at]), [lambda _, a=a: a for a in held])
         rows.append(path[int(len(path) * rng.uniform(0.2, 1))])
     return _joined(rows)
+
+
+def _path(
+    simulation: Simulation,
+    objectives: Objectives,
+    physics: Physics,
+    now: Samples,
+    agent: Sequence[Callable[..., Floats]],
+) -> list[Samples]:
+    """The states before the first breach. For each step, `agent` has a function of the features."""
+    path = []
+    for act in agent:
+        path.append(now)
+        run = simulation.run(now.states, physics.calm(1))
+        leg = run.advance(fixed(act(now.features)), 1)
+        now = Samples(run.states, leg.labels[:, 0].T, leg.features[:, 0].T)
+        if run.ended[0] or not objectives.allowed(leg.labels)[0, 0] > 0:
+            break
+    return path
 
 
 def _drawn(simulation: Simulation, objectives: Objectives, rng: np.random.Generator) -> Samples:

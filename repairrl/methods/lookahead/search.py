@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from repairrl.methods.lookahead.backups import linear
 from repairrl.methods.lookahead.outlook import Looker, Outlook
-from repairrl.methods.lookahead.regulators import regulators, spread_of
+from repairrl.methods.lookahead.regulators import is_smooth, regulators, spread_of
 from repairrl.methods.lookahead.samples import Samples
 from repairrl.models.running.simulation import Policy, fixed
 from repairrl.models.transitions import Flags, Floats, Integers
@@ -54,17 +54,21 @@ class BackupSearch:
         )
         self._race(constants if known is None else np.concatenate([constants, [known]]))
         if constants[0].size <= _MOST_WEIGHTS:
-            # Where contacts hide the state of rest from Newton's method, a first backup may settle into it.
-            for settles in (False, True):
-                if not self._is_over:
-                    near = self._settled() if settles else None
-                    physics = self._looker.scenarios.physics
-                    self._race(
-                        regulators(self._simulation, physics, self._samples, near, self._count, self._rng)
-                    )
+            physics = self._looker.scenarios.physics
+            for near in self._guesses():
+                self._race(regulators(self._simulation, physics, self._samples, near, self._count, self._rng))
             self._evolve()
         self._show(1)
         return self._found[0][2]
+
+    def _guesses(self) -> Iterator[Floats | Samples | None]:
+        """Where to look for the state of rest, for as long as the search goes on."""
+        samples, smooth = self._samples, is_smooth(self._simulation)
+        if not self._is_over:
+            yield None if smooth else samples.some(np.arange(len(samples.states)) % samples.starts)
+        if not self._is_over:
+            # Where contacts hide it from Newton's method, a first backup may settle into it.
+            yield self._settled() if smooth else samples
 
     def _settled(self) -> Floats | None:
         """The state and the action in which the best backup so far ends up, if it stays safe."""
@@ -73,11 +77,7 @@ class BackupSearch:
         with np.errstate(all="ignore"):
             run.advance(fixed(backup(samples.features[:1].T, run.rows)), 1)
             leg = run.advance(backup, _LONG * self._looker.steps)
-        if (
-            run.ended[0]
-            or not self._simulation.size
-            or not (self._looker.objectives.allowed(leg.labels) > 0).all()
-        ):
+        if run.ended[0] or not (self._looker.objectives.allowed(leg.labels) > 0).all():
             return None
         return np.concatenate([run.states[0], np.mean(leg.actions[-self._looker.steps :], axis=0)[0]])
 

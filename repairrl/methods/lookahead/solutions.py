@@ -15,7 +15,7 @@ from repairrl.methods.lookahead.disturbances import Physics, Scenarios, extreme_
 from repairrl.methods.lookahead.home import home_of
 from repairrl.methods.lookahead.objectives import Objectives
 from repairrl.methods.lookahead.outlook import FURTHEST, Home, Looker, Outlook
-from repairrl.methods.lookahead.samples import Samples, sampled
+from repairrl.methods.lookahead.samples import Samples, roamed, sampled
 from repairrl.methods.lookahead.search import BackupSearch, tried
 from repairrl.models.running.simulation import Conditions, Simulation, values_of
 from repairrl.models.transitions import Floats
@@ -83,15 +83,20 @@ class World:
             "scale": np.maximum(np.abs(outcomes).mean(axis=0), 1e-3).tolist(),
             "spare": [0.0] * len(outcomes.T),
         }
-        # Independent draws do not stay at their extremes, so if that is past bearing, the extremes fade.
+        # Independent draws do not stay at their extremes, so if that is past bearing for long, they fade.
+        starts, found = samples.some(slice(samples.starts)), []
         for fades in (False, True) if len(draws) > 1 else (False,):
-            found = self.with_backup(
+            each = self.with_backup(
                 {**solution, "backup": None, "fades": fades}, Physics(), simulation.budget, show
             )
-            looker = self.looker(found)
-            if (outlook := tried(looker, samples.some(slice(samples.starts)), looker.backup)).passes.all():
-                return self.with_home(found)
-        raise UnrealizableError(self._failure(outlook))
+            looker = self.looker(each)
+            if (outlook := tried(looker, starts, looker.backup)).passes.all():
+                if tried(replace(looker, steps=FURTHEST * self.steps), starts, looker.backup).passes.all():
+                    return self.with_home(each)
+                found.append(each)
+        if not found:
+            raise UnrealizableError(self._failure(outlook))
+        return self.with_home(found[0])
 
     def with_backup(
         self,
@@ -115,13 +120,17 @@ class World:
     def with_home(self, solution: Solution) -> Solution:
         """Plans must get there if the backup is quick to bring home every sample that it saves.
 
-        If the backup fails from a sample only after `steps`, and that is not foreseen, plans reach further.
+        If the backup fails from a sample only after `steps`, and that is not foreseen, plans reach further,
+        but not so far that one from a start would fail.
         """
-        solution, samples = {**solution, "reach": self.steps}, self.samples
+        solution = {**solution, "reach": self.steps}
         looker = self.looker(solution)
+        samples = self.samples if self.simulation.is_batched else roamed(self.samples, looker)
         outlook = tried(replace(looker, steps=FURTHEST * self.steps), samples, looker.backup)
         late = outlook.survival[tried(looker, samples, looker.backup).passes & ~outlook.passes]
-        solution["reach"] = int(np.clip(late.max(initial=0) * 5 // 4, self.steps, FURTHEST * self.steps))
+        furthest = outlook.survival[: samples.starts][~outlook.passes[: samples.starts]] * 3 // 4
+        reach = min(late.max(initial=0) * 5 // 4, furthest.min(initial=FURTHEST * self.steps))
+        solution["reach"] = max(int(reach), self.steps)
         looker = self.looker(solution)
         home, needs_home = home_of(looker, samples), False
         if home is not None:

@@ -54,6 +54,7 @@ class EnvSimulation(Simulation):
         self._space, self._inputs = self._layers[-1].observation_space, [each.name for each in inputs]
         self.snapshots = Snapshots(*accessors) if accessors else known_snapshots(self._layers[0])
         self._holder: object = None
+        self._is_box = isinstance(self._space, spaces.Box)
         self._is_numeric = all(each.kind != "enum" for each in inputs)
         self._ends = [
             (at, float(np.float32(end)), end)
@@ -128,8 +129,8 @@ class EnvSimulation(Simulation):
         return row
 
     def features(self, observation: Any) -> Floats:
-        is_box = isinstance(self._space, spaces.Box)
-        return np.array(observation if is_box else spaces.flatten(self._space, observation), float).ravel()
+        flat = observation if self._is_box else spaces.flatten(self._space, observation)
+        return np.array(flat, float).ravel()
 
     def shown(self, features: Floats) -> Any:
         return spaces.unflatten(self._space, features)

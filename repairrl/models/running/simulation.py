@@ -58,7 +58,9 @@ class Controls:
 
     def rounded(self, actions: Floats) -> Floats:
         """The nearest points that the `Box` holds."""
-        return np.asarray(actions.clip(self.low, self.high).astype(self.space.dtype), dtype=np.float64)
+        return np.asarray(
+            np.minimum(np.maximum(actions, self.low), self.high).astype(self.space.dtype), float
+        )
 
     def sampled(self, rng: np.random.Generator, *shape: int) -> Floats:
         """Random actions, of which many are at the ends."""
