@@ -21,7 +21,8 @@ from repairrl.models.transitions import Floats
 # Large nudges see the limits of the actions, and small ones a narrow basin. They are shares of a spread,
 # and a home ends so many spreads from its centre.
 _NUDGES, _SPREADS = (0.4, 0.04), 3
-_KEPT, _MOST_SIDES = 0.04, 64
+# A side leaves the closest call this share of the margin at rest.
+_KEPT = 0.04
 _SHRINK, _SIZES, _ROUNDS, _CLEAN_ROUNDS, _LEAST_TRIALS, _MOST_FEATURES = 0.95, 60, 16, 2, 10, 64
 
 
@@ -35,10 +36,9 @@ class _Path(NamedTuple):
 
 
 class _Trials(NamedTuple):
-    """A row for each. `moves` are from the state of rest, and `places` are the features where it came
-    nearest to home before its closest call.
+    """A row for each. `moves` are from the state of rest, and `places` are the features after one step.
 
-    The distances are those at the start, at that place, and at the end. `least` is
+    The distances are those there, at the nearest before the closest call, and at the end. `least` is
     that call's margin, as a share of the margin at rest.
     """
 
@@ -108,7 +108,7 @@ def _shapes(looker: Looker, samples: Samples, rest: _Path) -> Iterator[Floats]:
 class _Search:
     def __init__(self, looker: Looker, samples: Samples, rest: _Path) -> None:
         self._looker, self._samples, self._rest, self._rng = looker, samples, rest, np.random.default_rng(0)
-        self._is_batched = looker.simulation.is_batched
+        self._is_batched, self._spent = looker.simulation.is_batched, 0
         self._at_rest = looker.margins(rest.leg, rest.leg.labels[:, 0])[-1]
         self._count = max(2048 // len(looker.scenarios), 64) if self._is_batched else 48
 
@@ -125,7 +125,7 @@ class _Search:
         slopes = np.linalg.lstsq(nudges[lasts], (start - start[:, :1]).T, rcond=None)[0].T
         rows = np.concatenate([self._foreseen(start, labels), self._bounds(start, slopes, nudge)])
         self._axes, self._slopes, home = axes, slopes, Home(start[:, 0], np.concatenate([rows, -rows]))
-        return self._borne_out(self._cut(home) if self._is_batched else home)
+        return self._borne_out(self._cut(home))
 
     def _foreseen(self, start: Floats, labels: Floats) -> Floats:
         """Rows for the later labels, in units of their room. The first of the paths is at rest."""
@@ -175,35 +175,35 @@ class _Search:
         return np.asarray(moves + noise * rng.uniform(0.05, 0.6, (self._count, 1)))
 
     def _cut(self, home: Home) -> Home:
-        """Where trials are cheap, each that fails is cut off by a side of its own."""
-        moves, clean = self._spread_over(home), 0
+        """Cut off each trial that fails by a side of its own, for as long as the budget lasts."""
+        moves, clean, budget = self._spread_over(home), 0, self._looker.simulation.budget / 2
         for _ in range(_ROUNDS):
             trials = self._tried(home, moves)
-            failed = np.flatnonzero(trials.fails & (trials.nearest <= 1))
-            if (clean := 0 if len(failed) else clean + 1) == _CLEAN_ROUNDS or not (trials.start <= 1).any():
+            failed = np.flatnonzero(trials.fails & (trials.start <= 1))
+            clean = 0 if len(failed) else clean + 1
+            if clean == _CLEAN_ROUNDS or self._spent > budget or not (trials.start <= 1).any():
                 break
-            places = trials.places[failed[trials.nearest[failed].argsort()[:_MOST_SIDES]]]
-            for place, side in zip(places, self._sides(home, places), strict=True):
+            failed = failed[trials.start[failed].argsort()[: self._count // 8]]
+            for place, side in zip(trials.places[failed], self._sides(home, moves[failed]), strict=True):
                 if home.distance(place[:, None])[0] <= 1 / _SHRINK:
                     home = Home(home.centre, np.vstack([home.rows, side]))
             moves = np.concatenate([self._spread_over(home)[::2], self._near(trials, 1)[::2]])
         return home
 
-    def _sides(self, home: Home, places: Floats) -> Iterator[Floats]:
+    def _sides(self, home: Home, moves: Floats) -> Iterator[Floats]:
         """For each, where the slope of its closest call leaves some room, or else its nearest side."""
-        if not len(places):
+        if not len(moves):
             return
-        looker, size = self._looker, places.shape[1]
-        nudges = spread_of(self._samples.states) * _NUDGES[-1]
-        states = (places[:, None] + np.eye(size + 1, size, -1) * nudges).reshape(-1, size)
-        actions = looker.backup(states.T, np.arange(len(states)))[None]
-        given = states[:, None].repeat(len(looker.scenarios), axis=1), states, actions
-        calls = (
-            looker.whole(*given, 2 * looker.steps)[1].min(axis=(0, 2)).reshape(len(places), -1)
-            / self._at_rest
+        nudges = np.vstack([0 * self._axes[0], self._axes * _NUDGES[-1]])
+        trials, spread = (
+            self._tried(home, np.vstack(moves[:, None] + nudges)),
+            spread_of(self._samples.features),
         )
-        for way, least in zip(places - home.centre, calls, strict=True):
-            falls = (least[0] - least[1:]) / nudges
+        for places, least in zip(
+            *(np.split(each, len(moves)) for each in (trials.places, trials.least)), strict=True
+        ):
+            places, way = np.nan_to_num(places), places[0] - home.centre
+            falls = np.linalg.lstsq((places - places[0]) / spread, least[0] - least, rcond=1e-3)[0] / spread
             if falls @ way > _KEPT:
                 yield falls / (falls @ way) / np.clip(1 + (least[0] - _KEPT) / (falls @ way), 0.5, 0.99)
             else:
@@ -236,9 +236,9 @@ class _Search:
             margins = np.nan_to_num(looker.margins(leg, leg.labels[:, 0]), nan=-1)
             distances = [home.distance(each) for each in (played.start, *leg.features.swapaxes(0, 1))]
         path = np.nan_to_num(distances, nan=np.inf)
-        times = np.where(np.arange(len(path))[:, None] <= margins.argmin(axis=0), path, np.inf).argmin(axis=0)
+        nearest = np.minimum.accumulate(path)[margins.argmin(axis=0), range(len(states))]
         least = margins.min(axis=0) / self._at_rest
         worst = least.reshape(-1, width).argmin(axis=1) + width * np.arange(len(moves))
         end = path[-1].reshape(-1, width).max(axis=1)
-        places = np.concatenate([played.start[:, None], leg.features], axis=1)[:, times[worst], worst].T
-        return _Trials(moves, places, path[0, worst], path[times[worst], worst], end, least[worst])
+        self._spent += margins.size
+        return _Trials(moves, played.start.T[worst], path[0, worst], nearest[worst], end, least[worst])
