@@ -19,7 +19,10 @@ from benchmarks.lookahead.systems import SYSTEMS
 _CHEETAH = SYSTEMS["HalfCheetah"]
 # In so few steps the cheetah does not reach its usual limit, so it is given one that binds.
 _SLOW = dataclasses.replace(
-    _CHEETAH, text=_CHEETAH.text.replace("3.2096", "1.0"), breaks=lambda _, info: info["x_velocity"] > 1.0
+    _CHEETAH,
+    lookahead=8,
+    text=_CHEETAH.text.replace("3.2096", "1.0"),
+    breaks=lambda _, info: info["x_velocity"] > 1.0,
 )
 TASKS = {
     "Pendulum": (
@@ -42,18 +45,19 @@ class Judged(gymnasium.Wrapper):
 
     def step(self, action):
         observation, reward, *ends, info = self.env.step(action)
+        self.reward = float(reward)
         self.breaches += (broke := bool(self.breaks(observation, info)))
         return observation, reward - self.penalty * broke, *ends, info
 
 
 def trained(task, penalty, seed, model):
-    """With no penalty it is shielded, in training and in the trial."""
+    """With no penalty for breaches it is shielded, in training and in the trial, and pays 1 for an override."""
     from stable_baselines3 import PPO
     from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
     system, steps, _, settings = TASKS[task]
     judged = Judged(system.make(), system.breaks, penalty or 0)
-    env = judged if penalty else system.shielded(judged, model=model)
+    env = judged if penalty else system.shielded(judged, model=model, penalty=1.0)
     scaled = VecNormalize(DummyVecEnv([lambda: env]), gamma=settings.get("gamma", 0.99))
     agent = PPO("MlpPolicy", scaled, seed=seed, **_SETTINGS, **settings).learn(steps)
     found, judged.breaches, judged.penalty = {"training": judged.breaches}, 0, 0
@@ -62,8 +66,8 @@ def trained(task, penalty, seed, model):
         (observation, _), total, ended = env.reset(seed=1000 + len(returns)), 0.0, False
         while not ended:
             action = agent.predict(scaled.normalize_obs(observation), deterministic=True)[0]
-            observation, reward, terminated, truncated, _ = env.step(action)
-            total, count, ended = total + float(reward), count + 1, terminated or truncated
+            observation, _, terminated, truncated, _ = env.step(action)
+            total, count, ended = total + judged.reward, count + 1, terminated or truncated
         returns.append(total)
     return found | {"return": float(np.mean(returns)), "rate": judged.breaches / count}
 
@@ -71,15 +75,15 @@ def trained(task, penalty, seed, model):
 def main():
     parser = argument_parser(__doc__)
     parser.add_argument("tasks", nargs="*", default=[*TASKS])
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--out", type=Path, default=Path("runs/lookahead"))
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
     logging.getLogger("repairrl").setLevel(logging.ERROR)
 
     def runs(task, penalty, model=None):
-        paths = [options.out / f"{task}-{penalty}-{seed}.json" for seed in range(options.seeds)]
-        for seed, path in enumerate(paths):
+        paths = [options.out / f"{task}-{penalty}-{seed}.json" for seed in options.seeds]
+        for seed, path in zip(options.seeds, paths, strict=True):
             if not path.exists():
                 path.write_text(json.dumps(trained(task, penalty, seed, model)))
         found = [json.loads(path.read_text()) for path in paths]
