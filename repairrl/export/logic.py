@@ -115,10 +115,14 @@ def _hidden(steps: Steps, choices: Bdd, compliant: Bdd) -> Bdd:
     circuit, hidden = steps.circuit, steps.hidden
     if not hidden:
         return circuit.engine.true
-    harmless = circuit.exists(compliant, hidden)
-    others = ~harmless & circuit.engine.ite(circuit.exists(choices, hidden), choices, steps.valid(hidden))
     rules = [*findings.soft_rules(steps), steps.root(steps.strategy.filter.region)]
-    return compliant | steps.prefer(others, rules, hidden)
+    # Most allowed actions leave one value anyway. Leaving those out keeps the BDDs small on the way.
+    least = circuit.all(circuit.bit(place).equiv(value) for place, value in _memory(steps, choices).items())
+    harmful = circuit.exists(choices & ~least, hidden) & ~circuit.exists(compliant, hidden)
+    allowed = compliant | steps.prefer(choices & harmful, rules, hidden)
+    allowed = circuit.engine.ite(circuit.exists(allowed, hidden), allowed, choices)
+    forbidden = steps.prefer(steps.valid(hidden), rules, hidden)
+    return circuit.engine.ite(circuit.exists(choices, hidden), allowed, forbidden)
 
 
 def _goals(steps: Steps) -> list[Goal]:

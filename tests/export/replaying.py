@@ -155,7 +155,7 @@ def play(shield, seed, *, episodes=30, steps=25, missing=True, kind=np.float64):
             decision = episode.observe(inputs)
             allowed = [*itertools.compress(shield.actions, decision.mask)]
             action = rng.choice(shield.actions if rng.random() < defiance else allowed or shield.actions)
-            if checker.dynamics is None and rng.random() < defiance / 3:  # A fallback that is not listed.
+            if rng.random() < defiance / 3:  # A fallback that is not listed.
                 action = {variable.name: rng.choice(variable.values) for variable in outputs}
             action = {v.name: label(rng, v, v.values.index(action[v.name]), kind) for v in outputs}
             played.record(number, episode, decision, inputs, action)
