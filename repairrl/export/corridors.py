@@ -19,7 +19,7 @@ from repairrl.runtime.strategy import Strategy
 
 logger = logging.getLogger(__name__)
 
-MOST_WORK = 1_000_000
+MOST_WORK = 10_000_000
 """The states, of all sets together, that are looked at for what follows a fault."""
 
 
@@ -46,6 +46,7 @@ class _Search:
         self._estimator, self._reader = strategy.tracker.estimator, strategy.tracker.reader
         self._inputs = sum(axis.field for axis in self._reader.axes)
         self._memories: set[int] = set()
+        self._followed: set[tuple[frozenset[int], frozenset[int]]] = set()
         self._work = 0
         self.won: set[Befores] = set()
 
@@ -75,7 +76,12 @@ class _Search:
         if not faults:
             yield from self._tracker.corridors.sets(befores)
             return
-        truths = [step & self._inputs for step in estimator.narrowed(befores, 0, self._inputs).steps]
+        following = estimator.narrowed(befores, 0, self._inputs)
+        # Every reading picks from these, so sets with the same successors need only one look.
+        key = frozenset(following.steps), frozenset(following.ongoing)
+        truths = [] if key in self._followed else [step & self._inputs for step in following.steps]
+        self._followed.add(key)
+        self._spend(len(befores) + len(following.steps))
         self._spend(len(truths) * reader.count(0, 0))
         readings = {reading for truth in truths for reading in reader.admitted(truth, 0)}
         for unread in self._unread():

@@ -145,8 +145,15 @@ def erring(rng):
 
 
 def pursuing(rng):
-    """The shield sets some outputs itself, for the goal that has waited longest."""
-    specification = Writer(rng, goals=0.7).specification()
+    """The shield sets some outputs itself, for the goal that has waited longest, and that shows in masks."""
+    writer = Writer(rng)
+    writer.lines += [
+        "sys Int(0..4) lift;",
+        f"gar slow: G(next(lift) <= lift + 1 & next(lift) >= lift - {rng.randint(1, 2)});",
+        f"gar tied: G(lift = {rng.randrange(5)} -> {writer.atom(writer.outputs[:1], 'next({})')});",
+        *(f"gar GF(lift = {floor} | {writer.formula(writer.inputs)});" for floor in rng.sample(range(5), 3)),
+    ]
+    specification = writer.specification()
     return repairrl.synthesize(specification, actions=some_actions(rng, specification, hide=1))
 
 
@@ -178,11 +185,15 @@ def mended(rng):
 
 
 def narrow(rng):
-    """Noisy plants, written or as tables with steps that end an episode. Many need the game on sets."""
-    is_written = rng.random() < 0.5
-    plant = noisy.Plant(
-        rng.randrange(10**6), written=is_written, ending=not is_written and rng.random() < 0.7
-    )
+    """A noisy plant, written or as a table, that needs the game on sets of states."""
+    plant = noisy.Plant(rng.randrange(10**6), written=rng.random() < 0.5)
+    shield = repairrl.synthesize(plant.specification(), actions=noisy.ACTIONS, model=plant.model())
+    return shield.strategy.tracker.looks_ahead and shield
+
+
+def ending(rng):
+    """A noisy plant with steps that end an episode."""
+    plant = noisy.Plant(rng.randrange(10**6), written=False, ending=True)
     return repairrl.synthesize(plant.specification(), actions=noisy.ACTIONS, model=plant.model())
 
 
@@ -263,6 +274,7 @@ KINDS = {
         repaired,
         mended,
         narrow,
+        ending,
         tabled,
         simulated,
         live,
