@@ -20,6 +20,7 @@ from repairrl.export.program import MOST_TRIES, Program, program_of
 from repairrl.runtime import registry
 from repairrl.runtime.actions import MOST_LISTED_ACTIONS
 from repairrl.runtime.estimator import MOST_LISTED, MOST_OUTLIERS
+from repairrl.runtime.labels import described
 from repairrl.runtime.shield import Shield
 from repairrl.symbolic.memory import memory_as_limit
 from repairrl.variables import Sensor, Variable
@@ -28,6 +29,8 @@ FILES = ("shield.h", "shield.c", "replay.c")
 
 _ROOM_BYTES = 768
 """Room for missing readings comes with an episode as far as that stays under 1 kB."""
+_MOST_TOLD = 64
+"""The header spells out so many actions."""
 _SINGLE_ROOTS = ("winning", "recovering", "clean", "clean_if_usual", "choices", "lawful")
 
 
@@ -67,9 +70,16 @@ def sources(shield: Shield, *, prefix: str, monitors: bool) -> dict[str, str]:
     shield = Shield(shield.tables, shield.preferences)
     program = program_of(shield, monitors=monitors)
     context = _nodes(program) | _states(program, monitors) | _variables(program, shield)
+    digest = hashlib.sha256(
+        shield.to_bytes() + repr([context["children"], context["room"], monitors]).encode()
+    )
     context |= {
-        "id": "0x" + hashlib.sha256(shield.to_bytes() + repr(context).encode()).hexdigest()[:8] + "u",
+        "id": f"0x{digest.hexdigest()[:8]}u",
         "promise": textwrap.wrap(_promise(shield, monitors), 108),
+        "action_texts": [
+            f"{number}: {names.literal(described(action))}"
+            for number, action in enumerate(shield.actions[:_MOST_TOLD])
+        ],
         "monitors": monitors,
         "most_tries": MOST_TRIES,
         "most_listed": MOST_LISTED,
@@ -112,8 +122,7 @@ def _nodes(program: Program) -> dict[str, Any]:
         "spans": boxes and boxes.spans,
         "may_end": bool(boxes and boxes.may_end),
         "corridors": len(roots["corridors"]) if "corridors" in roots else None,
-        "pursuit": logic.pursuit
-        and SimpleNamespace(open=logic.pursuit.open, goals=[0] * len(roots["goals"])),
+        "pursuit": logic.pursuit,
         "first_rank": [0, *itertools.accumulate(ranks)],
         "worst_step": program.worst_step,
         "worst_state": program.worst_state,

@@ -91,6 +91,14 @@ def test_two_shields_in_one_program_and_calls_out_of_turn(minepump, tmp_path):
     checked(tmp_path, ["pump/shield.h", "n/shield.h"], body, *sources)
 
 
+def test_no_prefix_turns_a_public_name_into_a_private_one():
+    text = "".join(path.read_text() for path in (ROOT / "templates/export").iterdir())
+    words = set(re.findall(r"\w+", re.sub(r"\{[{%].*?[%}]\}", "", text)))
+    public = {word for word in words if word.lower().startswith("shield_")}
+    endings = tuple(word[len("shield") :] for word in public)
+    assert len(endings) > 30 and not [word for word in words - public if word.endswith(endings)]
+
+
 def test_names_stay_text(tmp_path):
     shield = repairrl.synthesize(Specification.parse(HOSTILE))
     program = replayer(shield, tmp_path, prefix="kiln")
@@ -139,7 +147,7 @@ def test_out_of_room_it_allows_nothing_that_the_runtime_forbids(kind, seed, moni
     shield = worlds.shield_of(kind, seed)
     header, *sources = repairrl.export_shield(shield, tmp_path, monitor=monitor or bool(shield.sensors))
     edited(header, r"(define SHIELD_ROOM) \d+", r"\1 1")
-    program, played = built(tmp_path / "replay", *sources, flags=["-DREPLAY_ROOM=1"]), play(shield, seed)
+    program, played = built(tmp_path / "replay", *sources, flags=["-DREPLAY_SLOTS=1"]), play(shield, seed)
     gaps, violated, found = set(), set(), [*map(parsed, printed(program, played.trace, "--details"))]
     for row, ours, theirs in zip(played.rows, found, played.lines, strict=True):
         gaps |= {row["episode"]} if None in row.values() or shield.sensors else set()
