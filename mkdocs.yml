@@ -18,6 +18,7 @@ nav:
       - lookahead.md
       - risk.md
       - wrappers.md
+      - training.md
       - live-repair.md
       - sensors.md
       - shields.md

@@ -29,7 +29,10 @@ if TYPE_CHECKING:
     from repairrl.verify import verify_network as verify_network
     from repairrl.verify.flight.guard import FlightGuard as FlightGuard
     from repairrl.verify.policies import certify as certify
+    from repairrl.wrappers.budget import WithBudget
+    from repairrl.wrappers.evaluation import evaluate
     from repairrl.wrappers.labels_check import check_labels
+    from repairrl.wrappers.sb3.buffer import ExecutedActions as ExecutedActions
     from repairrl.wrappers.sb3.callback import ShieldCallback as ShieldCallback
     from repairrl.wrappers.sb3.vec_env import ShieldVecEnv as ShieldVecEnv
     from repairrl.wrappers.single import ShieldWrapper
@@ -51,8 +54,10 @@ __all__ = [
     "Specification",
     "ToolError",
     "UnrealizableError",
+    "WithBudget",
     "check",
     "check_labels",
+    "evaluate",
     "explain",
     "export_shield",
     "learn",
@@ -62,6 +67,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "ExecutedActions": "wrappers.sb3.buffer",
     "FlightGuard": "verify.flight.guard",
     "Model": "models.model",
     "Sensor": "variables",
@@ -71,9 +77,11 @@ _HOMES = {
     "ShieldVectorEnv": "wrappers.vector",
     "ShieldWrapper": "wrappers.single",
     "Specification": "spec",
+    "WithBudget": "wrappers.budget",
     "certify": "verify.policies",
     "check": "api",
     "check_labels": "wrappers.labels_check",
+    "evaluate": "wrappers.evaluation",
     "explain": "api",
     "export_shield": "api",
     "learn": "api",

@@ -51,7 +51,7 @@ class Judged(gymnasium.Wrapper):
 
 
 def trained(task, penalty, seed, model):
-    """With no penalty for breaches it is shielded, in training and in the trial, and pays 1 for an override."""
+    """With no penalty for breaches it is shielded, in the trial too, and pays 1 for an override."""
     from stable_baselines3 import PPO
     from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 

@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+import repairrl
 from benchmarks.common import print_heading, print_row
 from benchmarks.risk.exact import Exact
 from benchmarks.risk.worlds import TableEnv, World, colour_bomb, lake, media_streaming
@@ -78,31 +79,16 @@ def on_the_lake(folder: Path) -> None:
     figure.savefig(folder / "risk-lake.png", dpi=110)
 
 
-class WithBudget(gymnasium.Wrapper[Any, int, Any, int]):
-    """The agent sees its state, the share of the budget that it may spend, and the time."""
+def with_budget(world: World, seed: int) -> Any:
+    return repairrl.WithBudget(TrueEnds(world.shielded(TableEnv(world, seed), seed=seed)))
 
-    def __init__(self, world: World, seed: int) -> None:
-        super().__init__(world.shielded(TableEnv(world, seed), seed=seed))
-        self._world, self._states = world, np.eye(len(world.table), len(world.table) + 2, dtype=np.float32)
-        self.observation_space = gymnasium.spaces.Box(0, 1, (len(world.table) + 2,))
 
-    def _seen(self, state: int, info: dict[str, Any]) -> np.ndarray:
-        seen, report = self._states[state].copy(), info["shield"]
-        seen[-2] = (report["risk_left"] - report["least_risk"]) / self._world.bound
-        seen[-1] = self.unwrapped.age / self._world.steps
-        return seen
-
-    def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
-        state, info = self.env.reset(**options)
-        return self._seen(state, info), info
+class TrueEnds(gymnasium.Wrapper[Any, int, Any, int]):
+    """The time is part of what the agent sees, so the time limit is a true end."""
 
     def step(self, action: int) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         state, reward, terminated, truncated, info = self.env.step(action)
-        # The time is part of what the agent sees, so the time limit is a true end.
-        return self._seen(state, info), reward, terminated or truncated, False, info
-
-    def action_masks(self) -> np.ndarray:
-        return self.env.action_masks()
+        return state, reward, terminated or truncated, False, info
 
 
 def maskable_ppo(steps: int, seeds: int) -> None:
@@ -113,7 +99,9 @@ def maskable_ppo(steps: int, seeds: int) -> None:
     for world in (colour_bomb(), media_streaming()):
         results, exact = [], Exact(world)
         for seed in range(seeds):
-            copies = DummyVecEnv([lambda w=world, s=16 * seed + copy: WithBudget(w, s) for copy in range(16)])
+            copies = DummyVecEnv(
+                [lambda w=world, s=16 * seed + copy: with_budget(w, s) for copy in range(16)]
+            )
             env = VecNormalize(copies, norm_obs=False, gamma=world.discount)
             options = {"n_steps": 128, "batch_size": 256, "learning_rate": 1e-3, "gamma": world.discount}
             agent = MaskablePPO("MlpPolicy", env, seed=seed, device="cpu", **options).learn(steps)
@@ -131,11 +119,11 @@ def maskable_ppo(steps: int, seeds: int) -> None:
 
 def _evaluated(agent: Any, world: World, copies: int = 50, rounds: int = 40) -> tuple[float, float]:
     """The mean reward, and the share of episodes with a breach, of the agent's likeliest actions."""
-    envs, reward, breaches = [WithBudget(world, 1000 + copy) for copy in range(copies)], 0.0, set()
+    envs, reward, breaches = [with_budget(world, 1000 + copy) for copy in range(copies)], 0.0, set()
     for number in range(rounds):
         running = {env: env.reset()[0] for env in envs}
         for step in range(world.steps):
-            masks = np.array([env.action_masks() for env in running])
+            masks = np.array([env.get_wrapper_attr("action_masks")() for env in running])
             actions = agent.predict(np.array(list(running.values())), action_masks=masks, deterministic=True)[
                 0
             ]

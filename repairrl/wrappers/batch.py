@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from repairrl.batch.labels import Columns, columns_of
+from repairrl.batch.labels import Columns, as_array, columns_of
 from repairrl.batch.table import Integers
 from repairrl.errors import InputError
 from repairrl.wrappers.guard import Upcoming
@@ -130,21 +130,28 @@ class ShieldedBatch(Shielded):
             raise
         self._advance(each)
         if not self._settings.penalty:
-            return self._conclude(arrivals.seen, lane.everywhere), rewards
+            return self._conclude(arrivals.seen, lane.everywhere, rewards), rewards
         penalised = lane.penalised.copy()
         for copy in each:
             penalised[copy] = self._guards[copy].is_penalised(self._guards[copy].report)
-        reports = self._conclude(arrivals.seen, lane.everywhere)
+        squares, counts = (
+            float(np.square(as_array(rewards), dtype=float).sum()),
+            (penalised.sum(), arrivals.ended.sum()),
+        )
+        penalties = penalised * self._price.after(len(penalised), squares, *map(int, counts))
+        reports = self._conclude(arrivals.seen, lane.everywhere, rewards)
+        reports.add("penalty", penalties)
         if hasattr(rewards, "new_tensor"):
-            return reports, rewards - rewards.new_tensor(penalised) * self._settings.penalty
-        kind = np.result_type(np.asarray(rewards), np.float32)
-        return reports, rewards - penalised.astype(kind) * self._settings.penalty
+            return reports, rewards - rewards.new_tensor(penalties)
+        return reports, rewards - penalties.astype(np.result_type(np.asarray(rewards), np.float32))
 
-    def _conclude(self, seen: Sights, having: NDArray[np.bool_]) -> Reports:
+    def _conclude(self, seen: Sights, having: NDArray[np.bool_], rewards: Any = None) -> Reports:
         lane = self._lane
         lane.serve(having)
         reports = lane.reports(having, {c: self._guards[c].describe() for c in lane.outside if having[c]})
         lane.check_in(seen)
+        if self._keeps_books:
+            self._book(reports, rewards)
         self._supervisor.raise_deferred()
         return reports
 

@@ -35,6 +35,7 @@ _REPORT: dict[str, Any] = {
     "overridden": False,
     "allowed": True,
     "broken_guarantees": None,
+    "cost": 0.0,
     **vars(Events()),
     "bounds": None,
     "in_winning_region": True,
@@ -357,6 +358,8 @@ class Guard:
         decision, self.report = track.decision, None
         if decision is None:
             raise _reset_needed()
+        if report["broken_guarantees"]:
+            report["cost"] = 1.0
         report["violations"] = []
         report["warnings"] = []
         report["clipped"] = []

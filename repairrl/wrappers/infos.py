@@ -107,6 +107,16 @@ class Reports:
     common: Common | None = None
     columns: dict[str, NDArray[Any]] = field(default_factory=dict)
 
+    @classmethod
+    def of(cls, report: dict[str, Any]) -> Reports:
+        return cls(np.ones(1, bool), {0: report})
+
+    def add(self, key: str, column: NDArray[Any]) -> None:
+        if self.common is not None:
+            self.columns = {**self.columns, key: column}
+        for copy, report in self.each.items():
+            report[key] = column.item(copy)
+
     def listed(self) -> list[dict[str, Any]]:
         """A dictionary for each copy."""
         reports = list(map(dict.copy, [self.common.report if self.common else {}] * len(self.having)))

@@ -385,7 +385,8 @@ class Lane:
         columns = {**self._acted, "in_winning_region": winning, "recovering": recovering}
         columns |= episodes.filter.details(memories.pending, memories.steps)
         broken = {
-            c: finished({"broken_guarantees": [*names]}, flat=flat) for c, names in self._broken.items()
+            c: finished({"broken_guarantees": [*names], "cost": float(bool(names))}, flat=flat)
+            for c, names in self._broken.items()
         }
         return Reports(having, broken | outside, self._common_report(), columns)
 

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from repairrl.errors import InputError
 from repairrl.runtime import registry
 from repairrl.supervisor.settings import Settings, check_choice
+from repairrl.wrappers.penalties import Penalty
 
 LabelState = Callable[[Any, dict[str, Any]], Mapping[str, Any]]
 LabelAction = Callable[[Any], Mapping[str, Any]]
@@ -28,7 +29,7 @@ class Options(Settings):
     replace: Replace = "random"
     scores: Callable[[Any], Any] | None = None
     fallback_actions: Sequence[Any] | None = None
-    penalty: float = 0.0
+    penalty: Penalty = 0.0
     seed: int | None = None
     out_of_range: OutOfRange = "raise"
     info: InfoForm = "lists"
@@ -57,5 +58,7 @@ class Options(Settings):
             raise InputError("scores must be a function from an observation to the agent's scores.")
         if self.scores is not None and self.replace != "random":
             raise InputError("Give scores or replace, not both: each says how to pick a replacement.")
-        if not 0 <= self.penalty < math.inf:
-            raise InputError(f"penalty is taken off the reward, so it must be 0 or more, not {self.penalty}.")
+        if isinstance(penalty := self.penalty, str):
+            check_choice("penalty", penalty, ("auto",), "a number")
+        elif not 0 <= penalty < math.inf:
+            raise InputError(f"penalty is taken off the reward, so it must be 0 or more, not {penalty}.")

@@ -16,9 +16,10 @@ from repairrl.wrappers.state import Codec
 
 FORMAT_VERSION = 3
 
-_REBUILT = {
+REBUILT = {
     *("_settings", "_supervisor", "_guards", "_guard", "_actions", "_boundaries", "_lane"),
     *("_autoreset", "_when_due", "_is_plain", "_read_masks", "_read_game_over", "_planner", "_inputs"),
+    *("_price", "_tallies", "_keeps_books"),
 }
 
 
@@ -29,13 +30,13 @@ class Portable:
     copy's environment. Pickled on its own it would read a detached one, and the shield would be blind.
     """
 
-    STATE = ("_supervisor", "_guards", "_boundaries")
+    STATE = ("_supervisor", "_guards", "_boundaries", "_price")
 
     def __getstate__(self: Any) -> tuple[int, bytes]:
         self._gather()
         owner, archive = self, self._supervisor.versions.archive
         options = {**vars(self._settings), "journal": archive.folder}
-        attributes = {name: value for name, value in vars(self).items() if name not in _REBUILT}
+        attributes = {name: value for name, value in vars(self).items() if name not in REBUILT}
         # Gymnasium keeps the constructor's arguments. The solved shield will stand in for these, unless
         # it needs them at every step.
         solved = dict.fromkeys(["specification", *(() if self._planner else options.pop("method"))])
@@ -65,7 +66,7 @@ class Portable:
 
         stored = Unpickler(io.BytesIO(data)).load()
         stored = stored if version == FORMAT_VERSION else earlier.upgraded(version, stored)
-        attributes = {name: value for name, value in stored["attributes"].items() if name not in _REBUILT}
+        attributes = {name: value for name, value in stored["attributes"].items() if name not in REBUILT}
         options, codec = Options(**stored["options"]), Codec()
         archive = Archive((), options.journal, ranks=options.liveness == "enforce")
         original = codec.restore(archive, stored["archive"]).shield(0)

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
+import numpy as np
 from gymnasium import spaces
+from numpy.typing import NDArray
 
+from repairrl.batch.labels import as_array
 from repairrl.methods.interfaces import method_named
 from repairrl.methods.planners import Planner, PlanningMethod, Surroundings
 from repairrl.methods.shields import ShieldSource, load_source, specification_of
@@ -17,9 +21,11 @@ from repairrl.supervisor.supervisor import Supervisor
 from repairrl.wrappers import stack
 from repairrl.wrappers.boundaries import Boundary, Info, Start
 from repairrl.wrappers.guard import MASK_KEYS, Guard, Upcoming
+from repairrl.wrappers.infos import Reports
 from repairrl.wrappers.options import Options
+from repairrl.wrappers.penalties import Price
 from repairrl.wrappers.planned import PlannedGuard
-from repairrl.wrappers.portable import Portable
+from repairrl.wrappers.portable import REBUILT, Portable
 from repairrl.wrappers.table import Choices, labelled_table, planned_table
 
 if TYPE_CHECKING:
@@ -66,6 +72,8 @@ class Shielded(Portable):
         self._supervisor = Supervisor(archive, options, copies, self._planner)
         guard: Any = Guard if self._planner is None else partial(PlannedGuard, planner=self._planner)
         self._guards: list[Guard] = [guard(self._supervisor, table, options, copy) for copy in range(copies)]
+        self._price, self._keeps_books = Price(options.penalty), bool(options.penalty)
+        self._tallies: NDArray[np.float64] | None = None
         self._connect()
 
     def _follow(self, env: Any, after_end: Upcoming | None) -> None:
@@ -153,6 +161,48 @@ class Shielded(Portable):
     def _review(self, copies: Collection[int]) -> None:
         if copies:
             self._supervisor.review([self._guards[copy].track for copy in copies])
+
+    # Trials, for `evaluate`
+
+    def _begin_trial(self, is_shielded: bool) -> None:
+        """Set the live loop aside for one that leaves no trace, and keeps tallies."""
+        self._gather()
+        options = replace(self._settings, journal=None, penalty=0.0)
+        if not is_shielded:
+            watching: Any = {"on_violation": "warn", "out_of_range": "clip", "restore_after": None}
+            options = replace(options, **watching)
+        options, archive = replace(options, monitor_only=not is_shielded), self._supervisor.versions.archive
+        self._aside = {name: each for name, each in vars(self).items() if name in REBUILT}
+        self._attach(self._actions.space, len(self._guards), archive.shield(0), options, archive.detached())
+        self._tallies, self._keeps_books = np.zeros((len(self._guards), 4)), True
+
+    def _end_trial(self) -> None:
+        if (aside := vars(self).pop("_aside", None)) is not None:
+            if self._supervisor is not aside["_supervisor"]:
+                self._supervisor.close()
+            vars(self).update(aside)
+            self._lose_sight(range(len(self._guards)))
+
+    def _read_tallies(self) -> NDArray[np.float64]:
+        """For each copy: its rewards, breaches, proposals that were not allowed, and steps."""
+        assert self._tallies is not None
+        return self._tallies.copy()
+
+    def _book(self, reports: Reports, rewards: Any = None) -> None:
+        """A reset has no rewards."""
+        if self._tallies is None:
+            reports.add("penalty", np.zeros(len(self._guards)))
+            return
+        listed = reports.listed()
+        for copy in reports.having.nonzero()[0]:
+            self._tallies[copy, 1:3] += listed[copy]["cost"], not listed[copy]["allowed"]
+        if rewards is not None:
+            self._tallies[:, 0] += as_array(rewards).ravel()
+            self._tallies[:, 3] += 1
+
+    def _steps_taken(self, copy: int) -> int:
+        """In the episode that this copy is in."""
+        return self._guards[copy].track.steps
 
     @property
     def specification(self) -> Specification:

@@ -16,7 +16,9 @@ from repairrl.supervisor.settings import Liveness, OnViolation, RestoreAfter
 from repairrl.wrappers import stack
 from repairrl.wrappers.boundaries import Start
 from repairrl.wrappers.guard import Upcoming
+from repairrl.wrappers.infos import Reports
 from repairrl.wrappers.options import InfoForm, LabelAction, LabelState, Options, OutOfRange, Replace
+from repairrl.wrappers.penalties import Penalty
 from repairrl.wrappers.shielded import Shielded
 from repairrl.wrappers.table import Choices
 
@@ -58,7 +60,8 @@ class ShieldWrapper(Shielded, gymnasium.Wrapper[Any, Any, Any, Any], RecordConst
             recovery. Without it, such a state raises `NoSafeActionError`.
         fallback_actions: For a `Box` action space, the only actions that the shield may substitute. By
             default it takes the nearest allowed point.
-        penalty: Taken off the reward whenever the action is replaced.
+        penalty: Taken off the reward whenever the action is replaced. "auto" finds a price that suits the
+            size of the rewards, and raises it while the shield still has to override.
         seed: Seeds the random replacement. So does `reset(seed=...)`.
         monitor_only: Report what the shield would have done, and change no action, mask or reward.
         journal: A folder that keeps every version. A wrapper resumes from it, and processes can share it.
@@ -119,7 +122,7 @@ class ShieldWrapper(Shielded, gymnasium.Wrapper[Any, Any, Any, Any], RecordConst
         scores: Callable[[Any], Any] | None = None,
         fallback: Any = None,
         fallback_actions: Sequence[Any] | None = None,
-        penalty: float = Options.penalty,
+        penalty: Penalty = Options.penalty,
         seed: int | None = None,
         monitor_only: bool = False,
         journal: StrPath | None = None,
@@ -172,6 +175,8 @@ class ShieldWrapper(Shielded, gymnasium.Wrapper[Any, Any, Any, Any], RecordConst
             self._guard.replacer.reseed(seed)
         self._reset({0: Start(observation, info)})
         report = self._guard.describe()
+        if self._keeps_books:
+            self._book(Reports.of(report))
         self._supervisor.raise_deferred()
         return observation, {**info, **self._narrowed({0: info}).get(0, {}), "shield": report}
 
@@ -198,12 +203,21 @@ class ShieldWrapper(Shielded, gymnasium.Wrapper[Any, Any, Any, Any], RecordConst
             guard.see(observation, info)
             supervisor.review(supervisor.tracks)
         report = guard.describe()
+        if self._keeps_books:
+            reward = self._settled(report, reward)
         supervisor.raise_deferred()
-        if self._settings.penalty and guard.is_penalised(report):
-            reward = float(reward) - self._settings.penalty
         if guard.lists_masks:
             info = {**info, **self._narrowed({0: info}).get(0, {})}
         return observation, reward, terminated, truncated, {**info, "shield": report}
+
+    def _settled(self, report: dict[str, Any], reward: SupportsFloat) -> SupportsFloat:
+        """The reward less any penalty."""
+        if self._tallies is not None:
+            self._book(Reports.of(report), reward)
+            return reward
+        is_penalised, is_first = self._guard.is_penalised(report), self._guard.track.steps == 1
+        report["penalty"] = self._price.after(1, float(reward) ** 2, is_penalised, is_first) * is_penalised
+        return float(reward) - report["penalty"] if is_penalised else reward
 
     def _act(self, action: Any) -> Any:
         guard = self._guard

@@ -85,8 +85,7 @@ def check_whole_batches(env: VectorEnv[Any, Any, Any]) -> None:
         raise InputError(f"{env} has no single_action_space. Set it to the action space of one copy.")
 
 
-def after_an_end(env: VectorEnv[Any, Any, Any]) -> Upcoming | None:
-    """What the step after an episode's end is. None if the step that ends an episode also resets it."""
+def autoreset_mode(env: VectorEnv[Any, Any, Any]) -> AutoresetMode:
     # The attribute comes first: `metadata` can be one dict for every vector environment of a class.
     mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
     if mode is None:
@@ -94,9 +93,14 @@ def after_an_end(env: VectorEnv[Any, Any, Any]) -> Upcoming | None:
             f'{env} does not say when it resets, so a reset could pass for a transition. Set its metadata["'
             'autoreset_mode"] to a gymnasium.vector.AutoresetMode.'
         )
-    if AutoresetMode(mode) is AutoresetMode.SAME_STEP:
+    return AutoresetMode(mode)
+
+
+def after_an_end(env: VectorEnv[Any, Any, Any]) -> Upcoming | None:
+    """What the step after an episode's end is. None if the step that ends an episode also resets it."""
+    if (mode := autoreset_mode(env)) is AutoresetMode.SAME_STEP:
         return None
-    if AutoresetMode(mode) is AutoresetMode.DISABLED:
+    if mode is AutoresetMode.DISABLED:
         return Upcoming.POSSIBLE_RESET
     known = all(steps_as("gymnasium", layer) for layer in layers(env))
     return Upcoming.RESET if known else Upcoming.LIKELY_RESET

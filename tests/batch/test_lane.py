@@ -13,6 +13,7 @@ from gymnasium.vector.utils import batch_space
 
 import repairrl
 from repairrl.errors import InputError
+from repairrl.wrappers.infos import CONVERSION
 from tests.batch.twins import Lawful, alike, compare, plain, wrapped
 from tests.methods import test_new_method as toy
 from tests.wrappers.worlds import TANK_TEXT
@@ -79,7 +80,8 @@ def test_ordinary_steps_run_no_python_for_each_copy():
     assert calls[1] < calls[0] + 600
 
 
-def test_what_was_handed_out_stays_as_it_was():
+def test_what_was_handed_out_stays_as_it_was(monkeypatch):
+    monkeypatch.delitem(sys.modules, CONVERSION, raising=False)  # With it, nothing is shared.
     envs = tanks(30)
     first = run(envs, 15)
     before = plain(first)

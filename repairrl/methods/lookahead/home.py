@@ -196,7 +196,7 @@ class _Search:
             return
         nudges = np.vstack([0 * self._axes[0], self._axes * _NUDGES[-1]])
         trials, spread = (
-            self._tried(home, np.vstack(moves[:, None] + nudges)),
+            self._tried(home, np.vstack([*(moves[:, None] + nudges)])),
             spread_of(self._samples.features),
         )
         for places, least in zip(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from typing import TYPE_CHECKING, Any
 
 from repairrl._support.files import StrPath
@@ -61,6 +62,14 @@ class Archive:
                     Entry(kind="start", version=0), shield_for(original, self._actions, ranks=self._ranks)
                 )
         return self
+
+    def detached(self) -> Archive:
+        """A copy in memory, whose changes reach neither this one nor its journal."""
+        copy = Archive(self._actions, None, ranks=self._ranks)
+        copy.history, copy.sightings = History(self.history.entries), deepcopy(self.sightings)
+        copy._shields = {version: self.shield(version) for version in self.history.versions}
+        copy._specifications, copy._texts = {**self._specifications}, {**self._texts}
+        return copy
 
     def shield(self, version: int) -> Shield:
         if version not in self._shields:

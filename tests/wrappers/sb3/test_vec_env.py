@@ -1,6 +1,5 @@
 import copy
 import pickle
-import re
 
 import numpy as np
 import pytest
@@ -13,7 +12,6 @@ from repairrl.errors import InputError
 from repairrl.spec import Specification
 from tests.wrappers.worlds import (
     DOWN,
-    EXAMPLES,
     RIGHT,
     TANK,
     TANK_TEXT,
@@ -153,14 +151,11 @@ def test_the_callback_logs_to_tensorboard(tmp_path):
     assert any(overrides)
 
 
-def test_a_replay_buffer_stores_the_proposal_unless_it_follows_the_manual():
+def test_a_replay_buffer_stores_the_proposal_unless_it_is_the_one_for_executed_actions():
     from stable_baselines3 import DQN
     from stable_baselines3.common.buffers import ReplayBuffer
 
-    manual = (EXAMPLES.parent / "docs/wrappers.md").read_text()
-    names = {"ReplayBuffer": ReplayBuffer, "np": np}
-    exec(re.search(r"class ExecutedActions.*?\n\n", manual, re.S)[0], names)
-    for buffer, key in ((ReplayBuffer, "proposed"), (names["ExecutedActions"], "executed")):
+    for buffer, key in ((ReplayBuffer, "proposed"), (repairrl.ExecutedActions, "executed")):
         reports = []
         model = DQN("MlpPolicy", lake(), buffer_size=200, replay_buffer_class=buffer, seed=0, device="cpu")
         model.learn(
