@@ -10,6 +10,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from repairrl.runtime.checker import Checker, Finding
+from repairrl.runtime.labels import Layout
 from repairrl.runtime.memo import remember
 from repairrl.runtime.readings import Axis, Reader
 from repairrl.runtime.tables import Check
@@ -77,7 +78,8 @@ class Estimate(NamedTuple):
     """What one reading leaves possible. In `inputs`, the `likely` state stands in for what is `missing`.
 
     `unread` has all the fields that count for nothing: the missing ones, the `stuck` ones, those that may be,
-    and the `wild` ones, which are outliers. If it `is_lost`, `states` is only a guess.
+    and the `wild` ones, which are outliers. If it `is_lost`, `states` is only a guess. If it also
+    `is_found`, its inputs are right, and only what it remembers is a guess.
     """
 
     states: StateSet
@@ -91,6 +93,7 @@ class Estimate(NamedTuple):
     is_lost: bool = False
     miss: int | None = None
     """The step that the findings are about."""
+    is_found: bool = False
 
 
 class TooMany(Exception):
@@ -98,9 +101,14 @@ class TooMany(Exception):
 
 
 class Estimator:
-    """`judges` are the formulas by which a step is decided on, if there are more than the checker's own."""
+    """`judges` are the formulas by which a step is decided on, if there are more than the checker's own.
 
-    def __init__(self, checker: Checker, sensors: Sequence[Sensor], judges: Iterable[Check] = ()) -> None:
+    If it `acts`, nothing may rest on what it remembers of steps on which it was lost.
+    """
+
+    def __init__(
+        self, checker: Checker, sensors: Sequence[Sensor], judges: Iterable[Check] = (), *, acts: bool = False
+    ) -> None:
         self.checker, self.reader = checker, Reader(checker.layout, sensors)
         layout, axes = checker.layout, self.reader.axes
         self._width, self._everything = layout.width, layout.everything
@@ -112,6 +120,8 @@ class Estimator:
         self.kept = ~(
             layout.mask({*layout.inputs.names, *layout.owned_by("sys")} - remembered) << self._width
         )
+        self._remembering = _remembering(deciding, layout) if acts else []
+        self._remembers = acts and bool(self._remembering or remembered.intersection(layout.inputs.names))
         self._may_end = checker.dynamics is not None and checker.dynamics.may_end
         self._following: dict[tuple[int, bool], dict[int, Steps | None]] = {}
         self._alternatives: dict[tuple[int, int], list[int]] = {}
@@ -133,7 +143,8 @@ class Estimator:
         repeated = sum(field for field in self._sticking if not field & changed)
         try:
             if befores is None:
-                return self._anew(likely or 0, inputs, missing, missing | repeated)
+                anew = self._anew(likely or 0, inputs, missing, missing | repeated)
+                return anew._replace(is_lost=self._remembers, is_found=True)
             for wild in (0, *self._suspects(possible, missing | repeated)):
                 if (states := self.narrowed(befores, inputs, unread := missing | repeated | wild)).steps:
                     if last is None and unread == repeated != 0:  # Most first readings are fresh.
@@ -157,7 +168,9 @@ class Estimator:
     def after(self, possible: Possible, estimate: Estimate, befores: frozenset[int]) -> Possible:
         """The memory once the estimate's states have been completed as these."""
         if estimate.is_lost:
-            return Possible(None, likely=min(befores))
+            if not estimate.is_found or (widened := self._with_any_memory(befores)) is None:
+                return Possible(None, likely=min(befores))
+            befores = widened
         if not estimate.unread:
             return Possible(befores, estimate.inputs)
         guess = (estimate.likely or 0) << self._width
@@ -171,6 +184,17 @@ class Estimator:
             (possible.outliers + 1) * bool(estimate.wild),
         )
         return Possible(befores, reading, stuck, outliers, likely)
+
+    def _with_any_memory(self, befores: frozenset[int]) -> frozenset[int] | None:
+        """With each value of the variables that remember inputs. None if those are too many."""
+        layout = self.checker.layout
+        for name in self._remembering:
+            values, others = layout.variables[name].values, ~(layout.mask([name]) << self._width)
+            if len(befores) * len(values) > MOST_STATES:
+                return None
+            codes = [layout.code(name, value) << self._width for value in values]
+            befores = frozenset(before & others | code for before in befores for code in codes)
+        return befores
 
     def around(self, state: int, reading: int, *, is_fresh: bool = False) -> Possible:
         """All that a reading admits, with the rest of one completed state. Unless fresh, it may be stuck."""
@@ -339,3 +363,14 @@ class Estimator:
         return Estimate(
             states, inputs | likely & missing, (), missing, unread, likely=likely if unread else None
         )
+
+
+def _remembering(checks: Sequence[Check], layout: Layout) -> list[str]:
+    """The auxiliary variables that may depend on an input."""
+    reads = {check.name: {*check.reads, *check.reads_next} for check in checks}
+    found = set[str]()
+    for check in checks:
+        names = reads[check.name].union(*(reads.get(need, ()) for need in check.needs))
+        if check.side == "auxiliary" and names.intersection(layout.inputs.names):
+            found |= names
+    return [name for name in layout.owned_by("aux") if name in found]

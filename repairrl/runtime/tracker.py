@@ -30,7 +30,7 @@ class Tracker:
     def __init__(self, strategy: Strategy) -> None:
         self._strategy, self._diagrams = strategy, strategy.diagrams
         tables = strategy.tables
-        self.estimator = Estimator(strategy.checker, tables.monitor.sensors, strategy.judges)
+        self.estimator = Estimator(strategy.checker, tables.monitor.sensors, strategy.judges, acts=True)
         self.reader, self._layout = self.estimator.reader, strategy.checker.layout
         self._erring = self._layout.mask(sensor.name for sensor in tables.monitor.sensors)
         self._answers: dict[int, tuple[int, ActionSet]] = {}

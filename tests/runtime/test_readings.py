@@ -93,3 +93,24 @@ def test_the_third_outlier_in_a_row_is_a_violation():
 def test_goals_are_not_enforced_under_declared_noise():
     with pytest.raises(InputError, match="cannot be promised under @noise"):
         tank("@noise 3").start(liveness="enforce", patience=5)
+
+
+@pytest.mark.parametrize(
+    ("guarantee", "allowed"),
+    [
+        ("x = 7 -> !y", [True, True, True, True]),
+        ("x = 7 -> !next(y)", [False, True, True, True]),
+        ("PREV(PREV(x = 7)) -> !y", [False, False, True, True]),
+        ("ONCE(x = 7) -> !y", [False, False, False, False]),
+    ],
+)
+def test_what_it_could_not_list_is_not_remembered_as_a_guess(guarantee, allowed):
+    text = f"module M env Int(0..20000) x; sys boolean y; gar G({guarantee});"
+    episode, found = (
+        repairrl.synthesize(Specification.parse(text), actions=[{"y": False}, {"y": True}]).start(),
+        [],
+    )
+    for reading in (0, None, 0, 0, 0, 0):
+        found.append(episode.observe({"x": reading}).mask[1])
+        episode.commit(0)
+    assert found == [True, False, *allowed]
