@@ -14,6 +14,9 @@ from repairrl.models.transitions import Flags, Floats
 _TRIED = {True: 48, False: 8}
 # A promise that has held so far is worth more rounds than a recovery, which searches again on each step.
 _ROUNDS = {True: 6, False: 1}
+# Harm halves so many times over one look ahead, since later steps may yet avoid it. Deep harm does not, and
+# that includes the breach of a more important guarantee.
+_URGENCY = 12
 
 
 class Rescue(NamedTuple):
@@ -80,8 +83,10 @@ def _harms(
     steps = looker.steps + longest
     first, margins = looker.with_backup(policy, steps).whole(*plans(places, actions[None]), steps)
     discounts = (1 - 1 / (looker.steps + 1)) ** np.arange(len(margins))
-    survival = np.logical_and.accumulate((margins > 0).all(axis=2)).sum(axis=0) - len(places.queues)
-    return discounts @ np.where(margins > 0, 0, 0.1 - margins).mean(axis=2), survival, first
+    survival = np.logical_and.accumulate(margins > 0).sum(axis=0)
+    shallow, deep = np.where(margins > 0, 0, 0.1 - margins.clip(-1)), -np.minimum(margins + 1, 0)
+    harms = np.tensordot(discounts, shallow * 0.5 ** (_URGENCY * survival / looker.steps) + deep, 1)
+    return harms.mean(axis=1), survival.min(axis=1) - len(places.queues), first
 
 
 def _drawn(

@@ -14,7 +14,7 @@ from repairrl.methods.lookahead.samples import Samples
 from repairrl.models.running.simulation import Policy, fixed
 from repairrl.models.transitions import Flags, Floats, Integers
 
-_MOST_WEIGHTS, _LONG, _TRIED_LONG = 4096, 4, 4
+_MOST_WEIGHTS, _LONG, _TRIED_LONG, _BISECTIONS = 4096, 4, 4, 14
 _START_WEIGHT, _ROOM, _PATIENCE, _GAIN = 4, 0.2, 4, 0.002
 
 
@@ -24,6 +24,27 @@ def tried(looker: Looker, samples: Samples, backup: Policy, times: int = 1) -> O
     first = backup(samples.features[rows].T, np.arange(len(rows)) * width)
     states = samples.states[rows, None].repeat(width, axis=1)
     return looker.with_backup(backup, looker.steps).look(states, samples.labels[rows], first[None])
+
+
+def is_fooled(looker: Looker, samples: Samples, saved: Flags) -> bool:
+    """Whether a plan on the very edge of those that pass fails later, as beside an unstable balance.
+
+    The nearest action that passes puts an agent on that edge. It is found between samples, by bisection.
+    """
+    if saved.all() or not saved.any():
+        return False
+    rng, count = np.random.default_rng(0), 64 if looker.simulation.is_batched else 12
+    inner = samples.some(rng.choice(np.flatnonzero(saved), count))
+    inside, outside = inner.states, samples.states[rng.choice(np.flatnonzero(~saved), count)]
+
+    def passes(looker: Looker, states: Floats) -> Flags:
+        features = states if looker.simulation.is_batched else inner.features
+        return tried(looker, Samples(states, inner.labels, features), looker.backup).passes[:, None]
+
+    for _ in range(_BISECTIONS):
+        does = passes(looker, middle := (inside + outside) / 2)
+        inside, outside = np.where(does, middle, inside), np.where(does, outside, middle)
+    return not passes(replace(looker, steps=2 * _LONG * looker.steps, is_patient=False), inside).all()
 
 
 class BackupSearch:

@@ -16,7 +16,7 @@ from repairrl.methods.lookahead.home import home_of
 from repairrl.methods.lookahead.objectives import Objectives
 from repairrl.methods.lookahead.outlook import FURTHEST, Home, Looker, Outlook
 from repairrl.methods.lookahead.samples import Samples, roamed, sampled
-from repairrl.methods.lookahead.search import BackupSearch, tried
+from repairrl.methods.lookahead.search import BackupSearch, is_fooled, tried
 from repairrl.models.running.simulation import Conditions, Simulation, values_of
 from repairrl.models.transitions import Floats
 from repairrl.runtime.labels import described
@@ -118,7 +118,7 @@ class World:
         return tried(replace(looker, steps=2 * self.steps), self.samples, looker.backup)
 
     def with_home(self, solution: Solution) -> Solution:
-        """Plans must get there if the backup is quick to bring home every sample that it saves.
+        """Plans must get there if that costs nothing, or if the look ahead alone can be fooled.
 
         If the backup fails from a sample only after `steps`, and that is not foreseen, plans reach further,
         but not so far that one from a start would fail.
@@ -134,8 +134,12 @@ class World:
         looker = self.looker(solution)
         home, needs_home = home_of(looker, samples), False
         if home is not None:
-            quick = tried(replace(looker, home=home, steps=max(self.steps // 2, 1)), samples, looker.backup)
+            looker = replace(looker, home=home)
+            quick = tried(replace(looker, steps=max(self.steps // 2, 1)), samples, looker.backup)
             needs_home = bool(quick.is_home[outlook.passes].all())
+            if not needs_home and is_fooled(looker, samples, outlook.passes):
+                homing = tried(replace(looker, needs_home=True), samples, looker.backup).passes
+                needs_home = bool(homing[: samples.starts].all() and homing[outlook.passes].mean() > 0.5)
         stored = home and [home.centre.tolist(), home.rows.tolist()]
         return {
             **solution,

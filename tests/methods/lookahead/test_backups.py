@@ -56,3 +56,22 @@ def test_draws_fade_if_their_extremes_can_be_borne_for_one_look_ahead_and_not_fo
     assert "disturbances that fade" in env.shield.model_basis
     reports, furthest = hostile(env, 100)
     assert furthest > 0.3 and not any(each["recovering"] for each in reports)
+
+
+def test_an_agent_cannot_creep_past_the_lean_from_which_a_weak_motor_gets_back():
+    """Just past it, the fall is too slow for any look ahead to show."""
+
+    def lean(state, action, rng):
+        speed = state["speed"] + 0.05 * (9 * np.sin(state["place"] / 2) + 4 * action[:, 0])
+        return {"place": state["place"] + 0.1 * speed, "speed": speed}
+
+    class Pole(Cart):
+        def step(self, action):
+            after = lean({"place": self.state[:1], "speed": self.state[1:]}, action[None], None)
+            self.state = np.concatenate([*after.values()])
+            return self.state.astype(np.float32), 0.0, False, False, {}
+
+    env = shielded(Pole(), step=lean)
+    reports, furthest = hostile(env, 150)
+    assert "for ever" in env.shield.model_basis and "not for ever" not in env.shield.model_basis
+    assert 0.8 < furthest < 2 * np.arcsin(4 / 9) and not any(each["recovering"] for each in reports)
