@@ -43,6 +43,8 @@ def commands() -> None:
     run("explain", MINEPUMP)
     run("synth", MINEPUMP, "-o", "minepump.shield")
     repairrl.Shield.load("minepump.shield")
+    run("export", "minepump.shield", "--to", "c", "-o", "pump")
+    assert "SHIELD_VAR_methane" in Path("pump/shield.h").read_text(encoding="utf-8")
     Path("trace.csv").write_text("highwater,methane,pump\n0,0,0\n1,1,0\n0,0,0\n", encoding="utf-8")
     run("monitor", MINEPUMP, "trace.csv", code=1)
     assert json.loads(run("repair", MINEPUMP, "trace.csv", "--json", "-o", "repaired.spectra"))["changes"]
@@ -55,6 +57,7 @@ def readme() -> None:
     names: dict[str, Any] = {}
     exec(example, names)
     assert names["info"]["shield"]["overridden"] and not names["terminated"]
+    assert repairrl.evaluate(lambda _: 1, names["env"], 3).alone.breaches.mean == 1
 
 
 def live_repair() -> None:
