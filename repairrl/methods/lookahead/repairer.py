@@ -11,7 +11,7 @@ from repairrl.methods.interfaces import Repairer
 from repairrl.methods.lookahead.disturbances import Physics
 from repairrl.methods.lookahead.explanations import Explanation
 from repairrl.methods.lookahead.method import shield_of
-from repairrl.methods.lookahead.solutions import Solution, World
+from repairrl.methods.lookahead.solutions import Solution, World, basis
 from repairrl.methods.repairing import Request
 from repairrl.repair.result import Breach, Change, Repair, given_up
 from repairrl.runtime import Shield
@@ -35,7 +35,10 @@ class Refitting(Repairer):
         physics, lost = explanation.physics, tuple(each.name for each in request.specification.guarantees)
         secure(_repair(request, _without_search(solution, physics), lost, explanation))
         solution, is_whole = _planned(world, solution, physics)
-        return _repair(request, world.with_home(solution), () if is_whole else lost, explanation)
+        lost = () if is_whole else lost
+        # A home may take longer to find than a repair has, and a promise for some steps needs none.
+        secure(_repair(request, {**solution, "basis": basis(world.looker(solution))}, lost, explanation))
+        return _repair(request, world.with_home(solution), lost, explanation)
 
 
 def _without_search(solution: Solution, physics: Physics, share: float = 1.0) -> Solution:

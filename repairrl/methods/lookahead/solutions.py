@@ -145,22 +145,8 @@ class World:
             **solution,
             "home": stored,
             "needs_home": needs_home,
-            "basis": self._basis(looker, needs_home),
+            "basis": basis(replace(looker, needs_home=needs_home)),
         }
-
-    def _basis(self, looker: Looker, needs_home: bool) -> str:
-        count = len(looker.scenarios)
-        under = (
-            f"under {count} disturbances{' that fade' * looker.scenarios.fades}"
-            if count > 1
-            else "which has no disturbances"
-        )
-        if needs_home:
-            promise = "for ever: each plan ends in a set that the backup kept in every trial"
-        else:
-            promise = f"for {looker.steps} steps after each action that passes, and not for ever"
-        evidence = "This is evidence, not proof."
-        return f"It looks ahead in a simulator, {under}. The guarantees hold {promise}. {evidence}"
 
     def _failure(self, outlook: Outlook) -> str:
         simulation, at = self.simulation, int(outlook.passes.argmin())
@@ -190,3 +176,18 @@ class World:
             f"No backup was found. Under the best one, {fate}. Pass backup=, a function from {given}. If "
             f"episodes never start there, {remedy}."
         )
+
+
+def basis(looker: Looker) -> str:
+    count = len(looker.scenarios)
+    under = (
+        f"under {count} disturbances{' that fade' * looker.scenarios.fades}"
+        if count > 1
+        else "which has no disturbances"
+    )
+    if looker.needs_home:
+        promise = "for ever: each plan ends in a set that the backup kept in every trial"
+    else:
+        promise = f"for {looker.steps} steps after each action that passes, and not for ever"
+    evidence = "This is evidence, not proof."
+    return f"It looks ahead in a simulator, {under}. The guarantees hold {promise}. {evidence}"
