@@ -50,11 +50,11 @@ def plans(places: Places, actions: Floats) -> tuple[NDArray[Any], Floats, Floats
     return places.states, places.labels, np.concatenate([places.queues, flat]) if len(places.queues) else flat
 
 
-def checked(looker: Looker, places: Places, wanted: Floats, *, at_once: bool) -> Outlook:
+def checked(looker: Looker, places: Places, wanted: Floats, expected: int) -> Outlook:
     """Where more plans cost nothing, each has an escort of nudged ones, whose `margins` follow its own."""
     controls = looker.simulation.controls
     if not looker.simulation.is_batched or controls.size == 1:
-        return looker.look(*plans(places, wanted[:, None]), at_once=at_once)
+        return looker.look(*plans(places, wanted[:, None]), expected=expected)
     probes, size = _nudged(controls, wanted)[0], controls.size + 1
     passes, is_home, margins, first = looker.look(*plans(places, probes), rivals=size, escorted=True)
     return Outlook(passes[::size], is_home[::size], margins.reshape(len(margins), -1, size), first[::size])

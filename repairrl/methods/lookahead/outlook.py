@@ -8,7 +8,6 @@ further.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,14 +75,18 @@ class Looker:
     def with_backup(self, backup: Policy, steps: int) -> Looker:
         return replace(self, backup=backup, steps=steps)
 
-    @cached_property
-    def _legs(self) -> list[int]:
-        """The steps between two looks at the margins. They grow, since a look costs a few steps."""
+    def _legs(self, expected: int) -> list[int]:
+        """The steps between two looks at the margins. They grow, since a look costs a few steps.
+
+        Of the looks before a plan is `expected` to end, only the last is kept, and none if there is no home.
+        """
         legs, left = list[int](), self.steps - 1
         while left > 0:
             length = 3 + sum(legs) // (1 if self.home is None else 4)
             legs.append(length if 2 * length <= left else left)
             left -= legs[-1]
+        while len(legs) > 1 and (legs[0] + legs[1] < expected - 1 or (expected and self.home is None)):
+            legs[:2] = [legs[0] + legs[1]]
         return legs
 
     def look(
@@ -92,22 +95,21 @@ class Looker:
         labels: Floats,
         actions: Floats,
         *,
-        at_once: bool = False,
+        expected: int = 0,
         rivals: int = 1,
         escorted: bool = False,
         lenient: Flags | bool = False,
     ) -> Outlook:
         """Play plans. `states` is by plan and scenario, `labels` by plan, and `actions` by step and plan.
 
-        `at_once` suits plans that will probably be played to the end. Of each so many `rivals` in a row, only
+        They are `expected` to pass after so many steps, or with 0 may fail. Of each so many `rivals`, only
         the first that passes is of interest. If they are `escorted`, all last as long as the very first.
         A `lenient` plan needs no slack.
         """
         count, width, given = len(states), len(self.scenarios), len(actions)
         play = _Play(self, states, labels, actions)
-        legs = [self.steps - 1] * (self.steps > 1) if at_once else self._legs
         end, further = given + self.steps - 1, max(2, self.steps // 4)
-        lengths = iter([1] * given + legs)
+        lengths = iter([1] * given + self._legs(expected))
         margins = np.full((FURTHEST * end + further, count), np.inf)
         passes, is_home = np.zeros((2, count), bool)
         plans, is_strict = np.arange(count), ~(passes | lenient)

@@ -32,7 +32,7 @@ _ARRAYS = (
     "ages",
     "expected",
     "is_exact",
-    "was_long",
+    "lengths",
     "probes",
     "had_plan",
     "detours",
@@ -45,7 +45,7 @@ class LookingAhead(Planner):
     `states` has one for each scenario, and they differ only while a reading is missing. `recent` has the
     latest commands, the last first, of which `ages` are of this episode. `expected` has the outcomes of the
     step under way. For its next so many `probes`, a copy takes the backup's action. `detours` has the
-    rest of its last detour. Its last proposal `was_long` if it passed without coming home.
+    rest of its last detour. `lengths` has the steps for which its last proposal was played, if it passed.
     """
 
     _looker: Looker
@@ -63,9 +63,9 @@ class LookingAhead(Planner):
         self._refused = np.full(copies, np.nan)
         """The choice that has failed its check since the last observation, if any."""
         self.detours = np.zeros((copies, 1 + self.controls.size))
-        self.ages, self.probes = np.zeros((2, copies), int)
+        self.ages, self.probes, self.lengths = np.zeros((3, copies), int)
         self.expected = np.zeros((copies, 1, len(simulation.names)))
-        self.is_exact, self.was_long, self.had_plan = np.zeros((3, copies), bool)
+        self.is_exact, self.had_plan = np.zeros((2, copies), bool)
 
     @property
     def memory(self) -> Any:
@@ -93,7 +93,7 @@ class LookingAhead(Planner):
     def see(self, copy: int, observation: Any, labels: Floats, state: Any, *, follows: bool | None) -> Sight:
         simulation, rows, sight = self._simulation, slice(copy, copy + 1), Sight()
         if follows is None:
-            self.ages[copy], self.recent[copy], self.was_long[copy] = 0, self.controls.idle, False
+            self.ages[copy], self.recent[copy], self.lengths[copy] = 0, self.controls.idle, 0
         states, features = simulation.seen(observation, labels, state)
         is_exact = not np.isnan(labels.sum())
         if not is_exact:
@@ -157,11 +157,11 @@ class LookingAhead(Planner):
         return self.controls.rounded(np.where(np.isnan(actions), 0, actions))
 
     def check(self, copies: Integers, actions: Floats) -> Flags:
-        at_once = bool(self.was_long[copies].all())
-        self._checked = outlook = choices.checked(
-            self._looker, self._places(copies), actions, at_once=at_once
-        )
-        self.expected[copies], self.was_long[copies] = outlook.first, outlook.passes & ~outlook.is_home
+        expected = int(self.lengths[copies].min())
+        self._checked = outlook = choices.checked(self._looker, self._places(copies), actions, expected)
+        self.expected[copies] = outlook.first
+        if outlook.margins.ndim == 2:
+            self.lengths[copies] = (outlook.margins < np.inf).sum(axis=0) * outlook.passes
         self._checked_copies, self._refused[copies] = copies, np.where(outlook.passes, np.nan, actions[:, 0])
         self.had_plan[copies] |= outlook.passes
         return np.asarray(outlook.passes & (self.probes[copies] <= 0))

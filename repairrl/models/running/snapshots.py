@@ -123,6 +123,8 @@ class _MuJoCo(Snapshots):
         super().__init__(lambda env: np.concatenate([env.data.qpos, env.data.qvel, env.data.act]), self._put)
         self.remote = None if env.model.na else "state_vector"
         self._mujoco: Any = importlib.import_module("mujoco")
+        kinds = self._mujoco.mjtWarning
+        self._failures = slice(int(kinds.mjWARN_BADQPOS), int(kinds.mjWARN_BADCTRL) + 1)
         self._tables = {
             name: getattr(env.model, name).copy() for name in ("body_mass", "dof_damping", "geom_friction")
         }
@@ -157,8 +159,7 @@ class _MuJoCo(Snapshots):
 
     def has_failed(self, env: Any) -> bool:
         """MuJoCo answers NaN by going back to its initial state."""
-        kinds = self._mujoco.mjtWarning
-        return bool(env.data.warning.number[int(kinds.mjWARN_BADQPOS) : int(kinds.mjWARN_BADCTRL) + 1].any())
+        return any(env.data.warning.number[self._failures].tolist())
 
 
 def known_snapshots(env: Any) -> Snapshots | None:
