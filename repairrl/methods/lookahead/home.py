@@ -144,6 +144,7 @@ class _Search:
         axes, sizes, _ = np.linalg.svd(slopes / spread[:, None])
         reached = np.abs(axes.T @ ((start - start[:, :1]) / spread[:, None])).max(axis=1)
         reached[: len(sizes)] = np.maximum(reached[: len(sizes)], _SPREADS * sizes)
+        reached[len(sizes) :] = _SPREADS  # The state implies these, as an angle does its cosine.
         return np.asarray(axes.T / np.maximum(reached, nudge * sizes[0] / 10)[:, None] / spread)
 
     def _room(self, rest: Floats) -> Floats:
