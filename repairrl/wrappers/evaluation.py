@@ -19,7 +19,13 @@ _LEVEL = 0.95
 
 @dataclass(frozen=True)
 class Estimate:
-    """A mean, and its 95% confidence interval."""
+    """A figure, and how far the truth may be from it.
+
+    Attributes:
+        mean: What the episodes gave.
+        low: The lower end of its 95% confidence interval.
+        high: The upper end.
+    """
 
     mean: float
     low: float
@@ -48,7 +54,13 @@ class Performance:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """The same seeds, played behind the shield and alone. It prints as a table."""
+    """The same seeds, played behind the shield and alone. It prints as a table.
+
+    Attributes:
+        episodes: How many each of the two plays had.
+        shielded: How the policy did behind the shield.
+        alone: How it did with the shield only watching.
+    """
 
     episodes: int
     shielded: Performance
