@@ -189,9 +189,10 @@ class Shielded(Portable):
         return self._tallies.copy()
 
     def _book(self, reports: Reports, rewards: Any = None) -> None:
-        """A reset has no rewards."""
+        """A reset has no rewards, and no penalty. A step reports its own."""
         if self._tallies is None:
-            reports.add("penalty", np.zeros(len(self._guards)))
+            if rewards is None:
+                reports.add("penalty", np.zeros(len(self._guards)))
             return
         listed = reports.listed()
         for copy in reports.having.nonzero()[0]:

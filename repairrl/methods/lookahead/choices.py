@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from repairrl.methods.lookahead.outlook import SLACK, Looker, Outlook
+from repairrl.methods.lookahead.outlook import SLACK, Looker, Outlook, survival_of
 from repairrl.models.running.simulation import Controls
 from repairrl.models.transitions import Flags, Floats
 
@@ -67,7 +67,7 @@ def nearest(looker: Looker, places: Places, wanted: Floats, backups: Floats, mar
     shares = _SHARES[is_batched] if controls.size > 1 or not is_batched else _FINE_SHARES
     parts = [wanted[:, None] + (backups - wanted)[:, None] * shares]
     if margins.ndim == 2 and controls.size > 1:
-        horizon = min(int(np.logical_and.accumulate(margins > 0).sum(axis=0).max()) + 2, looker.steps)
+        horizon = min(int(survival_of(margins).max()) + 2, looker.steps)
         if horizon * controls.size <= looker.steps * 2:
             margins = looker.whole(*plans(places, _nudged(controls, wanted)[0]), horizon)[1].min(axis=2)
             margins = margins.reshape(len(margins), len(wanted), -1)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from repairrl.methods.lookahead.choices import Choice, Places, plans
-from repairrl.methods.lookahead.outlook import Looker
+from repairrl.methods.lookahead.outlook import Looker, survival_of
 from repairrl.models.running.simulation import Controls
 from repairrl.models.transitions import Flags, Floats
 
@@ -83,7 +83,7 @@ def _harms(
     steps = looker.steps + longest
     first, margins = looker.with_backup(policy, steps).whole(*plans(places, actions[None]), steps)
     discounts = (1 - 1 / (looker.steps + 1)) ** np.arange(len(margins))
-    survival = np.logical_and.accumulate(margins > 0).sum(axis=0)
+    survival = survival_of(margins)
     shallow, deep = np.where(margins > 0, 0, 0.1 - margins.clip(-1)), -np.minimum(margins + 1, 0)
     harms = np.tensordot(discounts, shallow * 0.5 ** (_URGENCY * survival / looker.steps) + deep, 1)
     return harms.mean(axis=1), survival.min(axis=1) - len(places.queues), first

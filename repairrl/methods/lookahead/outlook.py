@@ -54,8 +54,12 @@ class Outlook(NamedTuple):
 
     @property
     def survival(self) -> NDArray[np.intp]:
-        """The steps before the first breach."""
-        return np.logical_and.accumulate(self.margins > 0).sum(axis=0)  # type: ignore[no-any-return]
+        return survival_of(self.margins)
+
+
+def survival_of(margins: Floats) -> NDArray[np.intp]:
+    """The steps before the first breach. The first axis has the steps."""
+    return np.logical_and.accumulate(margins > 0).sum(axis=0)  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True)
