@@ -6,6 +6,8 @@ from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+import torch
 from sb3_contrib import MaskablePPO
 from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -25,7 +27,14 @@ class _Segmented(BaseAlgorithm):
 
 
 class _DQN(_Segmented, DQN):
-    pass
+    def _sample_action(self, learning_starts: int, action_noise: Any = None, n_envs: int = 1) -> Any:
+        """DQN's own choice, without the checks in `predict`, which take a fifth of a small network's time."""
+        if self.num_timesteps < learning_starts or np.random.rand() < self.exploration_rate:
+            actions = np.array([self.action_space.sample() for _ in range(n_envs)])
+        else:
+            with torch.no_grad():
+                actions = self.q_net.q_net(torch.as_tensor(self._last_obs)).argmax(dim=1).numpy()
+        return actions, actions
 
 
 class _PPO(_Segmented, PPO):
@@ -72,7 +81,7 @@ _TABLE_3 = {
     "exploration_final_eps": 0.05,
     "exploration_fraction": 0.2,
     "max_grad_norm": 0.5,
-    "policy_kwargs": {"net_arch": [64, 64]},
+    "policy_kwargs": {"net_arch": [64, 64], "optimizer_kwargs": {"fused": True}},
 }
 _TABLE_4 = {
     "n_steps": 128,

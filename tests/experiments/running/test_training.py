@@ -63,3 +63,16 @@ def test_the_continual_arm_learns_on_in_deployment_and_is_never_overridden():
     model, _ = train(run)
     [episode] = evaluate(run, trained_agent(model, CASE.arm("continual"), 0), 1).record.episodes
     assert (episode.overrides, episode.success) == (0, True)
+
+
+def test_dqn_learns_exactly_what_the_librarys_own_does(monkeypatch):
+    from repairrl.experiments.running import algorithms
+    from repairrl.experiments.running.training import train
+
+    monkeypatch.setitem(algorithms.ALGORITHMS["dqn"].settings, "learning_starts", 50)
+    run = RunSettings(case="minepump", arm="none", seed=1, timesteps=300, checkpoint_steps=300)
+    ours = train(run)[0]
+    monkeypatch.delattr(algorithms._DQN, "_sample_action")
+    theirs = train(run)[0]
+    assert (ours.replay_buffer.actions == theirs.replay_buffer.actions).all()
+    assert all(map(torch.equal, ours.policy.parameters(), theirs.policy.parameters()))
