@@ -21,6 +21,7 @@ from benchmarks.common import argument_parser, print_heading, print_row
 from benchmarks.risk.worlds import lake
 
 COPIES = 16
+KINDS = ("auto", "fixed", "zero", "unshielded")
 _SETTINGS = {"n_steps": 128, "batch_size": 256, "learning_rate": 1e-3, "device": "cpu"}
 DOCK = repairrl.Specification.parse(
     "module Dock env Real(-9..9) place; env Real(-9..9) speed; gar clear: G(abs(place) <= 2);"
@@ -49,6 +50,14 @@ class Dock(gymnasium.Env):
         self.state, self.age = roll(self.state, action[None], self.np_random), self.age + 1
         place = self.state["place"].item()
         return self._seen(), (2 + place) / 4, abs(place) > 2, self.age == 60, {}
+
+
+class Brief(gymnasium.Wrapper):
+    """Passes on only what is counted, since stable-baselines3 deep-copies each info."""
+
+    def step(self, action):
+        *outcome, info = self.env.step(action)
+        return *outcome, {"shield": {key: info["shield"].get(key, 0) for key in ("cost", "penalty")}}
 
 
 def _copies(make):
@@ -81,8 +90,8 @@ def poles(scaled, **options):
 def lakes(scaled, **options):
     world = lake()
     return _copies(
-        lambda: repairrl.WithBudget(
-            world.shielded(scaled(gymnasium.make("FrozenLake-v1")), risk=0.25, **options)
+        lambda: Brief(
+            repairrl.WithBudget(world.shielded(scaled(gymnasium.make("FrozenLake-v1")), risk=0.25, **options))
         )
     )
 
@@ -114,9 +123,9 @@ class Task:
 
 
 TASKS = {
-    "CartPole": Task(poles, 60_000, 64, (0.1, 1, 10)),
-    "lake": Task(lakes, 150_000, 800, (0.003, 0.03, 0.3)),
-    "dock": Task(docks, 100_000, 160, (0.3, 3, 30)),
+    "CartPole": Task(poles, 60_000, 64, (1, 3, 10)),
+    "lake": Task(lakes, 150_000, 800, (0.03, 0.1, 0.3)),
+    "dock": Task(docks, 100_000, 160, (1, 3, 10)),
 }
 
 
@@ -148,9 +157,9 @@ def trained(task, scale, penalty, seed):
 def main():
     parser = argument_parser(__doc__)
     parser.add_argument("tasks", nargs="*", default=[*TASKS])
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[21, 22, 23])
     parser.add_argument("--scales", type=float, nargs="+", default=[1, 0.01, 100])
-    parser.add_argument("--only-auto", action="store_true", help="leave out the baselines")
+    parser.add_argument("--penalties", nargs="+", choices=KINDS, default=KINDS)
     parser.add_argument("--out", type=Path, default=Path("runs/leaning"))
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
@@ -160,7 +169,8 @@ def main():
     )
     for name, scale in itertools.product(options.tasks, options.scales):
         task = TASKS[name]
-        for penalty in ("auto",) if options.only_auto else ("auto", None, 0, *task.ladder):
+        kinds = dict(zip(KINDS, [["auto"], task.ladder, [0], [None]], strict=True))
+        for penalty in (each for kind in options.penalties for each in kinds[kind]):
             paths = [options.out / f"{name}-{scale:g}-{penalty}-{seed}.json" for seed in options.seeds]
             for seed, path in zip(options.seeds, paths, strict=True):
                 if not path.exists():
