@@ -359,6 +359,11 @@ def export_shield(
 
     if to.lower() != "c":
         raise InputError(f"A shield can be exported to 'c', not to {to!r}.")
+    if not isinstance(shield, Shield | str | os.PathLike):
+        raise InputError(
+            f"Only a shield or its file can be exported, not a {type(shield).__name__}. Give a wrapper's "
+            "`shield`, or what `synthesize` returns."
+        )
     given = shield if isinstance(shield, Shield) else Shield.load(shield)
     check_exportable(given, prefix=prefix, monitors=monitor)
     check_folder(Path(folder), FILES)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from repairrl.runtime.checker import Checker, Finding
 from repairrl.runtime.decision import Decision
-from repairrl.runtime.diagrams import Choices, contains, least
+from repairrl.runtime.diagrams import Choices, contains
 from repairrl.runtime.labels import Packer
 from repairrl.variables import State, Value
 
@@ -34,6 +35,11 @@ class Outputs(Packer):
     def mask(self, choices: Choices) -> tuple[bool, ...]:
         return tuple(contains(choices, code, self.hidden) for code in self.codes)
 
+    def distance(self, one: int, other: int) -> tuple[int, int]:
+        """How many variables differ, and by how many values in all."""
+        gaps = [abs((one & mask) - (other & mask)) // (mask & -mask) for mask in self.masks if mask]
+        return sum(map(bool, gaps)), sum(gaps)
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class ActionSet:
@@ -54,15 +60,33 @@ class ActionSet:
         return contains(self.choices, code, self.outputs.hidden)
 
     def nearest(self, code: int) -> int:
-        """The allowed outputs that change the fewest variables of these; without a list, none needlessly."""
+        """The allowed outputs that change the fewest variables of these, and then by the fewest values.
+
+        With no list of actions, the variables are settled one by one.
+        """
         outputs = self.outputs
         if code in self:
             return code
         if outputs.codes:
             allowed = itertools.compress(outputs.codes, self.decision.mask)
-            return min(allowed, key=lambda other: sum(1 for mask in outputs.masks if (other ^ code) & mask))
+            return min(allowed, key=lambda other: outputs.distance(other, code))
         free = outputs.bits | outputs.hidden
         for mask in outputs.masks:
             if contains(self.choices, code, free & ~mask):
                 free &= ~mask
-        return (code & ~free | least(outputs.diagrams.fix(self.choices, code, free))) & ~outputs.hidden
+        for mask in outputs.masks:
+            if free & mask:
+                free &= ~mask
+                code = min(self._neighbours(code, mask, free), key=partial(outputs.distance, code))
+        return code
+
+    def _neighbours(self, code: int, field: int, free: int) -> Iterator[int]:
+        """For each bit of the field, the nearest allowed value that first differs from the code's in it."""
+        bits = [1 << place for place in reversed(range(field.bit_length())) if field >> place & 1]
+        for turn in bits:
+            other, rest = code ^ turn, field & turn - 1
+            if contains(self.choices, other, free | rest):
+                for bit in (bit for bit in bits if bit < turn):
+                    other, rest = other & ~bit if other & turn else other | bit, rest & ~bit
+                    other ^= 0 if contains(self.choices, other, free | rest) else bit
+                yield other

@@ -71,7 +71,7 @@ class Play:
 
     def record(self, number, episode, decision, inputs, outputs):
         """Complete the observed step."""
-        nearest = -1 if decision.stuck else self._nearest(episode, decision, outputs)
+        nearest = -1 if decision.stuck else self._position(episode.nearest(outputs))
         found = [*decision.violations, *episode.commit(outputs)]
         status = "stuck" if decision.stuck else "recovering" if decision.recovering else "winning"
         status = "lost" if episode.befores is None else status
@@ -82,22 +82,9 @@ class Play:
             ("".join("01"[each] for each in decision.mask), broken[0], status, nearest, broken[1])
         )
 
-    def _nearest(self, episode, decision, outputs):
-        """Of real outputs, the runtime takes the first that changes fewest, and the export the closest."""
-        actions, variables = self.shield.actions, {v.name: v for v in self.shield.variables}
-        if not any(variables[name].kind == "real" for name in outputs):
-            return actions.index(episode.nearest(outputs))
-
-        def cost(index):
-            gaps = {
-                name: abs(variables[name].values.index(value) - variables[name].values.index(outputs[name]))
-                for name, value in actions[index].items()
-            }
-            return sum(map(bool, gaps.values())), sum(
-                g for n, g in gaps.items() if variables[n].kind == "real"
-            )
-
-        return min(itertools.compress(range(len(actions)), decision.mask), key=cost)
+    def _position(self, outputs):
+        packer = self.shield.strategy.outputs
+        return packer.codes.index(packer.pack(outputs))
 
     def differences(self, program, *arguments):
         found = printed(program, self.trace, "--details", *arguments)

@@ -5,7 +5,9 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import gymnasium
 import pytest
+from gymnasium.wrappers import TransformAction
 
 import repairrl
 from repairrl import Specification
@@ -50,8 +52,27 @@ def test_the_manuals_example(minepump, tmp_path):
     (tmp_path / "example.c").write_text(example)
     body = """begin();
     assert(control(0, 0, 1) == 0 && control(1, 0, 0) == 0 && control(0, 0, 0) == 1);
-    assert(control(0, 7, 1) == 1 && control(0, 0, 1) == 0 && control(0, 0, 1) == 1);"""
+    assert(control(0, 7, 1) == 0 && control(0, 0, 1) == 0 && control(0, 0, 1) == 1);
+    /* A step with a reading out of range still counts, and so does its other reading. */
+    assert(control(2, 1, 1) == 0 && control(0, 0, 1) == 0 && control(0, 0, 1) == 1);"""
     checked(tmp_path, ["example.c"], body, repairrl.export_shield(minepump, tmp_path)[1])
+
+
+def test_a_wrapper_the_runtime_and_the_export_take_the_same_nearest_action(tmp_path):
+    text = "module Gears env Int(0..1) x; sys Int(0..9) gear; gar G(gear >= 2 & gear <= 6 & gear != 4);"
+    labels = {"label_state": lambda *_: {"x": 0}, "label_action": lambda action: {"gear": action}}
+    world = TransformAction(gymnasium.make("Acrobot-v1"), lambda _: 0, gymnasium.spaces.Discrete(10))
+    env = repairrl.ShieldWrapper(world, Specification.parse(text), replace="nearest", **labels)
+    env.reset()
+    nearest = [2, 2, 2, 3, 3, 5, 6, 6, 6, 6]
+    assert [env.step(gear)[4]["shield"]["executed"] for gear in range(10)] == nearest
+    assert [env.shield.start().step({"x": 0}, gear).outputs["gear"] for gear in range(10)] == nearest
+    trace = "episode,x,gear\n" + "".join(f"{gear},0,{gear}\n" for gear in range(10))
+    assert [
+        parsed(line)[3] for line in printed(replayer(env.shield, tmp_path), trace, "--details")
+    ] == nearest
+    with pytest.raises(repairrl.InputError, match=r"not a ShieldWrapper\. Give a wrapper's `shield`"):
+        repairrl.export_shield(env, tmp_path)
 
 
 def test_two_shields_in_one_program_and_calls_out_of_turn(minepump, tmp_path):
