@@ -13,7 +13,7 @@ demo: $(VENV)/.rl
 	$(BIN)/repairrl run minepump $(ARGS)
 
 test: $(VENV)/.all
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 lint: $(VENV)/.all
 	$(BIN)/ruff check .

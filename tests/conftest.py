@@ -1,3 +1,4 @@
+import gc
 import json
 import logging
 import os
@@ -20,6 +21,8 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ["REPAIRRL_CACHE"] = "off"
+# With every optional package loaded, the default rate of collections takes 4% of the time.
+gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

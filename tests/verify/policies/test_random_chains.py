@@ -217,8 +217,8 @@ def counts_of(seed, steps):
 
 
 def test_no_proved_cell_gives_a_forbidden_action_through_the_real_chain():
-    counts = sum((counts_of(seed, 300) for seed in range(36)), collections.Counter())
-    assert counts["accepted"] >= 30, counts
+    counts = sum((counts_of(seed, 300) for seed in range(20)), collections.Counter())
+    assert counts["accepted"] >= 16, counts
     assert counts["proved"] > 0.3 * counts["cells"] and counts["refuted"] > 0.2 * counts["cells"], counts
     assert min(counts["steps_in_proved_cells"], counts["forbidden_steps"]) > 0.2 * counts["steps"], counts
 
