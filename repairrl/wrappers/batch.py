@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from repairrl.batch.labels import Columns, as_array, columns_of
+from repairrl.batch.labels import Columns, columns_of
 from repairrl.batch.table import Integers
 from repairrl.errors import InputError
 from repairrl.wrappers.guard import Upcoming
@@ -134,11 +134,7 @@ class ShieldedBatch(Shielded):
         penalised = lane.penalised.copy()
         for copy in each:
             penalised[copy] = self._guards[copy].is_penalised(self._guards[copy].report)
-        squares, counts = (
-            float(np.square(as_array(rewards), dtype=float).sum()),
-            (penalised.sum(), arrivals.ended.sum()),
-        )
-        penalties = penalised * self._price.after(len(penalised), squares, *map(int, counts))
+        penalties = self._price.of_many(rewards, penalised)
         reports = self._conclude(arrivals.seen, lane.everywhere, rewards)
         reports.add("penalty", penalties)
         if hasattr(rewards, "new_tensor"):

@@ -13,8 +13,10 @@ from scipy import stats
 
 from repairrl.errors import InputError
 from repairrl.wrappers.players import Player, player_for
+from repairrl.wrappers.tallies import COLUMNS, named
 
 _LEVEL = 0.95
+_BREACHES = COLUMNS.index("breaches")
 
 
 @dataclass(frozen=True)
@@ -41,15 +43,18 @@ class Performance:
 
     Attributes:
         returns: An episode's return, as the environment inside the shield pays it, with no penalty.
-        breaches: The share of episodes that broke an original guarantee.
+        breaches: The share of episodes that surely broke an original guarantee. Its upper end counts the
+            `doubtful` ones too.
         overrides: The share of steps whose proposal the shield did not allow. Alone, it only watches.
         cut_short: How many episodes were stopped by `max_steps`.
+        doubtful: In how many other episodes a wrong or missing reading may have hidden a breach.
     """
 
     returns: Estimate
     breaches: Estimate
     overrides: Estimate
     cut_short: int
+    doubtful: int
 
 
 @dataclass(frozen=True)
@@ -74,6 +79,9 @@ class Evaluation:
         lines = ["   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
         cut = self.shielded.cut_short + self.alone.cut_short
         notes = [f"{cut:,} episodes were stopped by max_steps."] * bool(cut)
+        for name, each in (("Behind the shield", self.shielded), ("Alone", self.alone)):
+            if each.doubtful:
+                notes.append(f"{name}, the readings may have hidden a breach in {each.doubtful:,} episodes.")
         return "\n".join([*lines, "The brackets hold 95% confidence intervals.", *notes])
 
 
@@ -88,8 +96,9 @@ def evaluate(
 ) -> Evaluation:
     """Play a policy behind the shield, and then with the shield only watching.
 
-    It plays the environment itself, and leaves it reset. Nothing else lasts: no repair, no entry in a
-    journal, and no change to a penalty's price or to a normalisation's statistics.
+    It plays the environment itself, so your other wrappers and `on_repair` see its episodes. It leaves it
+    reset with a new seed. No repair lasts, no entry in a journal, and no change to a penalty's price or to a
+    normalisation's statistics.
 
     Args:
         policy: A stable-baselines3 model, which gets masks if it takes them, or a function from an
@@ -105,7 +114,7 @@ def evaluate(
         The `shielded` and the `alone` performance, each with `returns`, `breaches` and `overrides`.
 
     Raises:
-        InputError: If the environment has no shield, or an argument is wrong.
+        InputError: If the environment has no shield or one inside another, or an argument is wrong.
 
     Examples:
         >>> import gymnasium, repairrl
@@ -123,11 +132,17 @@ def evaluate(
         if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
             raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     player, plays = player_for(policy, env, deterministic=deterministic), []
+    if any(player.call("_has_inner_shield")):
+        raise InputError(
+            "The shield has another inside it, so the agent cannot play alone. Join them in one."
+        )
+    # After the last of the same seeds, training would meet the same episodes after each evaluation.
+    next_seed = player.call("_draw_seed")[0]
     with player.frozen():
         for is_shielded in (True, False):
             with _on_trial(player.call, is_shielded=is_shielded):
-                plays.append(_performance(_episodes(player, int(episodes), int(seed), int(max_steps))))
-        player.reset(None)
+                plays.append(_performance(*_episodes(player, int(episodes), int(seed), int(max_steps))))
+        player.reset(next_seed)
     return Evaluation(int(episodes), *plays)
 
 
@@ -135,48 +150,54 @@ def evaluate(
 def _on_trial(call: Callable[..., Any], *, is_shielded: bool) -> Iterator[None]:
     try:
         call("_begin_trial", is_shielded)
+        call("_read_tallies")
         yield
     finally:
         call("_end_trial")
 
 
-def _episodes(player: Player, count: int, seed: int, max_steps: int) -> Any:
-    """A row for each: its return, breaches, overrides and steps, and whether it was cut short.
+def _episodes(player: Player, count: int, seed: int, max_steps: int) -> tuple[Any, int]:
+    """The tallies of each, and how many were cut short.
 
     Each copy plays one episode in a round, since taking the first that end would favour short ones. The
     shield may learn of an end only from the reset after it, so an episode's breaches are read then.
     """
-    rows = []
+    rows, cut = [], 0
     player.reset(seed)
     for played in range(0, count, player.copies):
-        before, ends = player.tallies(), np.zeros((player.copies, 5))
+        before, ends = player.tallies(), player.tallies()
         going, closing = np.arange(player.copies) < count - played, np.zeros(player.copies, bool)
         for _ in range(max_steps):
             ended = player.step() & going
             if ended.any() or closing.any():
                 now = player.tallies()
-                ends[closing, 1], ends[ended, :4] = now[closing, 1], now[ended]
+                ends[closing, _BREACHES], ends[ended] = now[closing, _BREACHES], now[ended]
             going, closing = going & ~ended, ended & player.resets_late
             if not going.any():
                 break
         player.reset(seed + played + player.copies)
         now = player.tallies()
-        ends[closing, 1], ends[going] = now[closing, 1], np.c_[now, going][going]
-        rows.append((ends - np.c_[before, 0 * going])[: count - played])
-    return np.concatenate(rows)
+        ends[closing, _BREACHES], ends[going] = now[closing, _BREACHES], now[going]
+        rows.append((ends - before)[: count - played])
+        cut += int(going.sum())
+    return np.concatenate(rows), cut
 
 
-def _performance(rows: Any) -> Performance:
-    returns, breaches, overrides, steps, cut = rows.T
-    breached = stats.binomtest(int((breaches > 0).sum()), len(rows))
-    share = _ratio(overrides, np.maximum(steps, 1))
+def _performance(rows: Any, cut_short: int) -> Performance:
+    tallies, episodes = named(rows), len(rows)
+    breached = tallies["breaches"] > 0
+    doubtful = (tallies["uncertain"] > 0) & (tallies["unpromised"] > 0) & ~breached
+    least, most = (stats.binomtest(int(each.sum()), episodes) for each in (breached, breached | doubtful))
+    ends = least.proportion_ci(_LEVEL).low, most.proportion_ci(_LEVEL).high
+    share = _ratio(tallies["forbidden"], np.maximum(tallies["steps"], 1))
     # With no override at all there is no spread, and yet some share of episodes may have one on every step.
-    highest = share.high if overrides.any() else stats.binomtest(0, len(rows)).proportion_ci(_LEVEL).high
+    highest = share.high if share.mean else stats.binomtest(0, episodes).proportion_ci(_LEVEL).high
     return Performance(
-        _ratio(returns, np.ones(len(rows))),
-        Estimate(float(breached.statistic), *map(float, breached.proportion_ci(_LEVEL))),
+        _ratio(tallies["rewards"], np.ones(episodes)),
+        Estimate(float(least.statistic), *map(float, ends)),
         Estimate(share.mean, max(share.low, 0), min(float(highest), 1)),
-        int(cut.sum()),
+        cut_short,
+        int(doubtful.sum()),
     )
 
 

@@ -3,41 +3,58 @@
 from __future__ import annotations
 
 import math
-from typing import Literal
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from repairrl.batch.labels import as_array
 
 Penalty = float | Literal["auto"]
 
-_MEMORY = 5_000
-"""The steps over which rewards and overrides are averaged, and in which the price can double."""
-_FIRST, _TOLERATED = 1.0, 0.02
-"""The first price, as such a multiple, and the share of episodes with an override at which it rests."""
+_STEP = 0.01
+"""For each such share of overridden steps, the price rises by the rewards' root mean square."""
+_MOST_TAKEN = 2.0
+"""The penalties add up to at most this multiple of the rewards' sizes."""
+_RECENCY = 3
+"""A step weighs as this power of its number. No count of steps would suit both one copy and many."""
 
 
 class Price:
-    """A fixed number, or one that is found: a multiple of the rewards' root mean square.
+    """A fixed number, or one that is found from the recent rewards and overrides.
 
     An overridden action does what its replacement does, so any price above 0 makes it the worse choice. The
-    size decides only whether a learner notices that. So the multiple rises while episodes have overrides.
-    It stops where the penalties would be louder than the rewards, by the same measure, and drown the task.
+    size decides only whether a learner notices that, so it follows the rewards' size, and rises with the
+    share of overrides. It does not pile up over time: an agent that explores is overridden now and then for
+    ever, and would learn to keep far from all that is forbidden. Nor may the penalties dwarf the
+    rewards, or an agent would settle in a safe corner before it has found a sparse reward.
     """
 
-    STATE = ("_sums", "_multiple")
+    STATE = ("_steps", "_sums")
 
     def __init__(self, penalty: Penalty) -> None:
         self._fixed = None if isinstance(penalty, str) else float(penalty)
-        self._sums, self._multiple = [0.0] * 4, _FIRST
+        self._steps, self._sums = 0, [0.0] * 4
 
-    def after(self, steps: int, squares: float, overrides: int, episodes: int) -> float:
-        """The price on a step of so many copies. `squares` is the sum of their squared rewards."""
+    def of_one(self, reward: Any, is_overridden: bool) -> float:
+        """The penalty for a step."""
         if self._fixed is not None:
-            return self._fixed
-        kept, news = (
-            0.5 ** (steps / _MEMORY),
-            (steps, squares if math.isfinite(squares) else 0, overrides, episodes),
-        )
+            return self._fixed * is_overridden
+        size = abs(float(reward))
+        return self._after(1, size, size * size, is_overridden) * is_overridden
+
+    def of_many(self, rewards: Any, overridden: NDArray[np.bool_]) -> NDArray[np.float64]:
+        """The penalties for a step of each copy."""
+        if self._fixed is not None:
+            return np.where(overridden, self._fixed, 0.0)
+        sizes = np.abs(as_array(rewards), dtype=float).ravel()
+        sums = float(sizes.sum()), float(sizes @ sizes), int(overridden.sum())
+        return np.where(overridden, self._after(len(sizes), *sums), 0.0)
+
+    def _after(self, steps: int, sizes: float, squares: float, overrides: int) -> float:
+        news = (steps, sizes, squares, overrides) if math.isfinite(squares) else (steps, 0, 0, overrides)
+        kept, self._steps = (self._steps / (self._steps + steps)) ** _RECENCY, self._steps + steps
         self._sums = [kept * old + new for old, new in zip(self._sums, news, strict=True)]
-        seen, squared, overridden, played = self._sums
-        leaning = min(overridden / max(played, 1), 1)
-        self._multiple *= 2 ** (math.tanh(leaning / _TOLERATED - 1) * steps / _MEMORY)
-        self._multiple = max(_FIRST, min(self._multiple, math.sqrt(seen / max(overridden, played, 1))))
-        return self._multiple * math.sqrt(squared / seen)
+        seen, earned, squared, overridden = self._sums
+        wanted = (1 + overridden / seen / _STEP) * math.sqrt(squared / seen)
+        return min(wanted, _MOST_TAKEN * earned / max(overridden, 1))

@@ -16,9 +16,8 @@ from numpy.typing import NDArray
 from repairrl.batch.labels import as_array
 from repairrl.errors import InputError
 from repairrl.wrappers import stack
-from repairrl.wrappers.shielded import Shielded
+from repairrl.wrappers.shielded import shields_of
 
-_NO_SHIELD = "evaluate needs an environment in a ShieldWrapper, a ShieldVectorEnv or a ShieldVecEnv."
 # The switches of Gymnasium's and stable-baselines3's normalisations.
 _LEARNING = {"_update_running_mean", "training"}
 
@@ -30,8 +29,7 @@ class Player(ABC):
 
     def __init__(self, policy: Any, env: Any, *, deterministic: bool) -> None:
         self._policy, self._env, self._deterministic = policy, env, deterministic
-        layers = [*stack.layers(env)]
-        self._shield = next((each for each in layers if isinstance(each, Shielded)), None)
+        self.call, layers = shields_of(env, "evaluate"), [*stack.layers(env)]
         self._takes = inspect.signature(policy.predict).parameters if hasattr(policy, "predict") else None
         # A model that was trained on normalised observations gets them in any environment.
         self._scaler = getattr(policy, "get_vec_normalize_env", lambda: None)()
@@ -40,12 +38,6 @@ class Player(ABC):
         self._observation: Any = None
         self._memory: Any = None
         self._is_first = np.ones(1, bool)
-
-    def call(self, name: str, *arguments: Any) -> list[Any]:
-        """A method of the shield, or of each copy's."""
-        if self._shield is not None:
-            return [getattr(self._shield, name)(*arguments)]
-        return self._call_each(name, *arguments)
 
     def tallies(self) -> NDArray[np.float64]:
         return np.concatenate(self.call("_read_tallies"))
@@ -85,9 +77,6 @@ class Player(ABC):
         return action
 
     @abstractmethod
-    def _call_each(self, name: str, *arguments: Any) -> list[Any]: ...
-
-    @abstractmethod
     def _reset(self, seed: int | None) -> Any: ...
 
     @abstractmethod
@@ -95,9 +84,6 @@ class Player(ABC):
 
 
 class _Single(Player):
-    def _call_each(self, name: str, *arguments: Any) -> list[Any]:
-        raise InputError(_NO_SHIELD)
-
     def _reset(self, seed: int | None) -> Any:
         return self._env.reset(seed=seed)[0]
 
@@ -113,13 +99,6 @@ class _Vector(Player):
         super().__init__(policy, env, deterministic=deterministic)
         self.copies, self._mode = env.num_envs, stack.autoreset_mode(env)
         self.resets_late = self._mode is AutoresetMode.NEXT_STEP
-
-    def _call_each(self, name: str, *arguments: Any) -> list[Any]:
-        base = self._env.unwrapped
-        # An error in a worker would end it, so it is asked first.
-        if not hasattr(base, "call") or not all(base.call("has_wrapper_attr", name)):
-            raise InputError(_NO_SHIELD)
-        return [*base.call(name, *arguments)]
 
     def _reset(self, seed: int | None) -> Any:
         return self._env.reset(seed=seed)[0]
@@ -139,11 +118,6 @@ class _Vec(Player):
         super().__init__(policy, env, deterministic=deterministic)
         self.copies = env.num_envs
 
-    def _call_each(self, name: str, *arguments: Any) -> list[Any]:
-        if not self._env.has_attr(name):
-            raise InputError(_NO_SHIELD)
-        return [*self._env.env_method(name, *arguments)]
-
     def _reset(self, seed: int | None) -> Any:
         if seed is not None:
             self._env.seed(seed)
@@ -159,6 +133,4 @@ def player_for(policy: Any, env: Any, *, deterministic: bool) -> Player:
         raise InputError(f"The policy must have predict(), or be a function of an observation: {policy!r}.")
     if isinstance(env, gymnasium.Env | VectorEnv):
         return (_Vector if isinstance(env, VectorEnv) else _Single)(policy, env, deterministic=deterministic)
-    if not hasattr(env, "step_wait"):
-        raise InputError(_NO_SHIELD)
     return _Vec(policy, env, deterministic=deterministic)

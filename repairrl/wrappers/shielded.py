@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from repairrl.batch.labels import as_array
+from repairrl.errors import InputError
 from repairrl.methods.interfaces import method_named
 from repairrl.methods.planners import Planner, PlanningMethod, Surroundings
 from repairrl.methods.shields import ShieldSource, load_source, specification_of
@@ -27,6 +27,7 @@ from repairrl.wrappers.penalties import Price
 from repairrl.wrappers.planned import PlannedGuard
 from repairrl.wrappers.portable import REBUILT, Portable
 from repairrl.wrappers.table import Choices, labelled_table, planned_table
+from repairrl.wrappers.tallies import Tallies
 
 if TYPE_CHECKING:
     from repairrl.repair.result import Report
@@ -73,7 +74,7 @@ class Shielded(Portable):
         guard: Any = Guard if self._planner is None else partial(PlannedGuard, planner=self._planner)
         self._guards: list[Guard] = [guard(self._supervisor, table, options, copy) for copy in range(copies)]
         self._price, self._keeps_books = Price(options.penalty), bool(options.penalty)
-        self._tallies: NDArray[np.float64] | None = None
+        self._tallies: Tallies | None = None
         self._connect()
 
     def _follow(self, env: Any, after_end: Upcoming | None) -> None:
@@ -162,7 +163,7 @@ class Shielded(Portable):
         if copies:
             self._supervisor.review([self._guards[copy].track for copy in copies])
 
-    # Trials, for `evaluate`
+    # Trials and tallies, for `evaluate` and the log
 
     def _begin_trial(self, is_shielded: bool) -> None:
         """Set the live loop aside for one that leaves no trace, and keeps tallies."""
@@ -174,7 +175,15 @@ class Shielded(Portable):
         options, archive = replace(options, monitor_only=not is_shielded), self._supervisor.versions.archive
         self._aside = {name: each for name, each in vars(self).items() if name in REBUILT}
         self._attach(self._actions.space, len(self._guards), archive.shield(0), options, archive.detached())
-        self._tallies, self._keeps_books = np.zeros((len(self._guards), 4)), True
+
+    def _has_inner_shield(self) -> bool:
+        _, inner, *_ = stack.layers(self)
+        return stack.reader(inner, "_read_tallies", method=True) is not None
+
+    def _draw_seed(self) -> int:
+        """One that follows from the seeds that were given to this wrapper."""
+        self._gather()
+        return int(self._guards[0].replacer.draw(0, 1)[0] * 2**30)
 
     def _end_trial(self) -> None:
         if (aside := vars(self).pop("_aside", None)) is not None:
@@ -184,22 +193,17 @@ class Shielded(Portable):
             self._lose_sight(range(len(self._guards)))
 
     def _read_tallies(self) -> NDArray[np.float64]:
-        """For each copy: its rewards, breaches, proposals that were not allowed, and steps."""
-        assert self._tallies is not None
-        return self._tallies.copy()
+        """They are kept from the first call on."""
+        if self._tallies is None:
+            self._tallies, self._keeps_books = Tallies(len(self._guards)), True
+        return self._tallies.rows.copy()
 
     def _book(self, reports: Reports, rewards: Any = None) -> None:
         """A reset has no rewards, and no penalty. A step reports its own."""
-        if self._tallies is None:
-            if rewards is None:
-                reports.add("penalty", np.zeros(len(self._guards)))
-            return
-        listed = reports.listed()
-        for copy in reports.having.nonzero()[0]:
-            self._tallies[copy, 1:3] += listed[copy]["cost"], not listed[copy]["allowed"]
-        if rewards is not None:
-            self._tallies[:, 0] += as_array(rewards).ravel()
-            self._tallies[:, 3] += 1
+        if self._tallies is not None:
+            self._tallies.add(reports, rewards)
+        if rewards is None and self._settings.penalty:
+            reports.add("penalty", np.zeros(len(self._guards)))
 
     def _steps_taken(self, copy: int) -> int:
         """In the episode that this copy is in."""
@@ -251,3 +255,17 @@ class Shielded(Portable):
             super().close(**kwargs)  # type: ignore[misc]
         finally:
             self._supervisor.close()
+
+
+def shields_of(env: Any, user: str) -> Callable[..., Sequence[Any]]:
+    """A way to call a method, by its name, of the shield in an environment or of each copy's."""
+    if hasattr(env, "reset"):
+        *_, base = layers = [*stack.layers(env)]
+        if shielded := next((each for each in layers if isinstance(each, Shielded)), None):
+            return lambda name, *arguments: [getattr(shielded, name)(*arguments)]
+        # An error in a worker would end it, so it is asked first.
+        if hasattr(base, "env_method") and env.has_attr("_read_tallies"):
+            return cast("Callable[..., Sequence[Any]]", env.env_method)
+        if hasattr(base, "call") and all(base.call("has_wrapper_attr", "_read_tallies")):
+            return cast("Callable[..., Sequence[Any]]", base.call)
+    raise InputError(f"{user} needs an environment in a ShieldWrapper, a ShieldVectorEnv or a ShieldVecEnv.")

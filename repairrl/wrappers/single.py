@@ -213,11 +213,11 @@ class ShieldWrapper(Shielded, gymnasium.Wrapper[Any, Any, Any, Any], RecordConst
     def _settled(self, report: dict[str, Any], reward: SupportsFloat) -> SupportsFloat:
         """The reward less any penalty."""
         if self._tallies is not None:
-            self._book(Reports.of(report), reward)
+            self._tallies.add(Reports.of(report), reward)
+        if not self._settings.penalty:
             return reward
-        is_penalised, is_first = self._guard.is_penalised(report), self._guard.track.steps == 1
-        report["penalty"] = self._price.after(1, float(reward) ** 2, is_penalised, is_first) * is_penalised
-        return float(reward) - report["penalty"] if is_penalised else reward
+        penalty = report["penalty"] = self._price.of_one(reward, self._guard.is_penalised(report))
+        return float(reward) - penalty if penalty else reward
 
     def _act(self, action: Any) -> Any:
         guard = self._guard

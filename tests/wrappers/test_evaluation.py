@@ -88,6 +88,51 @@ def test_it_leaves_no_trace_in_the_shield_its_journal_or_a_normalisation(tmp_pat
     assert [env.step(WALK)[1] for _ in range(4)] == [1, 1, -4, 1] and shielded.version == 1
 
 
+@pytest.mark.parametrize("make", [single, lambda: vec([single] * 2)])
+def test_training_meets_other_episodes_after_each_evaluation_and_a_seeded_run_repeats(make):
+    def draws():
+        env = make()
+        env.reset(seed=3) if isinstance(env, gymnasium.Env) else (env.seed(3), env.reset())
+        for _ in range(3):
+            repairrl.evaluate(walk, env, 1)
+            yield getattr(env, "envs", [env])[0].np_random.random()
+
+    assert len({*draws()}) == 3 and [*draws()] == [*draws()]
+
+
+@pytest.mark.parametrize("annotation", ["", "// @noise 2", "// @outliers"])
+def test_the_interval_holds_the_breaches_that_the_readings_may_hide(annotation):
+    text = f"""module Tank
+    {annotation}
+    env Int(0..30) level;
+    sys boolean fill;
+    asm level >= 8 & level <= 12;
+    asm G(fill & level < 29 -> next(level) > level & next(level) <= level + 2);
+    asm G(!fill -> next(level) = level);
+    gar G(level <= 20);"""
+
+    class Tank(gymnasium.Env):
+        observation_space, action_space = gymnasium.spaces.Discrete(31), gymnasium.spaces.Discrete(2)
+
+        def reset(self, *, seed=None, options=None):
+            self.level, self.age = 10, 0
+            return self.level, {}
+
+        def step(self, action):
+            self.level, self.age = self.level + int(action) * (15 if bursts else 1), self.age + 1
+            return self.level, 0, self.level > 20, self.age == 15, {}
+
+    labels = {"label_state": lambda level, _: {"level": level}, "label_action": lambda a: {"fill": a == 1}}
+    env, bursts = repairrl.ShieldWrapper(Tank(), repairrl.Specification.parse(text), **labels), False
+    careful = repairrl.evaluate(lambda level: int(level < 14), env, 10).alone
+    assert careful.breaches.high < 0.31 and not careful.doubtful
+    bursts = "outliers" in annotation
+    found = repairrl.evaluate(lambda _: 1, env, 10)
+    assert found.alone.breaches.high == 1 and found.alone.doubtful == 10 * bool(annotation)
+    assert ("Alone, the readings may have hidden a breach in 10 episodes." in str(found)) == bool(annotation)
+    assert bursts or not found.shielded.doubtful
+
+
 def test_a_policy_that_raises_leaves_the_shield_in_force():
     env, calls = single(), itertools.count()
     with pytest.raises(ZeroDivisionError):
@@ -115,6 +160,9 @@ def test_a_shield_that_looks_ahead_is_played_too():
         (lambda: (walk, Ledge()), "needs an environment in a ShieldWrapper"),
         (lambda: (walk, SyncVectorEnv([Ledge])), "needs an environment in a ShieldWrapper"),
         (lambda: (walk, vec([Ledge])), "needs an environment in a ShieldWrapper"),
+        (lambda: (walk, repairrl.ShieldWrapper(single(), shield(), **LABELS)), "another inside it"),
+        (lambda: (walk, repairrl.ShieldVecEnv(vec([single]), shield(), **LABELS)), "another inside it"),
+        (lambda: (walk, "Ledge-v0"), "needs an environment in a ShieldWrapper"),
         (lambda: (single(), walk), "must have predict"),
         (lambda: (walk, single(), 0), "episodes must be a whole number of at least 1, not 0"),
     ],

@@ -1,5 +1,6 @@
 """What a training run needs besides safety: costs, a price for overrides, and a view of the budget."""
 
+import itertools
 import pickle
 
 import gymnasium
@@ -56,17 +57,25 @@ def test_the_price_is_in_proportion_to_the_rewards():
     assert np.allclose(found[0], found[1]) and np.allclose(found[1], found[2])
 
 
-def test_the_price_rises_while_the_agent_leans_and_falls_once_it_has_stopped(monkeypatch):
-    monkeypatch.setattr("repairrl.wrappers.penalties._MEMORY", 250)
+def test_the_price_rises_while_the_agent_leans_and_falls_once_it_has_stopped():
     env = repairrl.ShieldWrapper(paying(), shield(), **LABELS, penalty="auto", replace=back)
     env.reset(seed=0)
-    leaning, careful = [STAY] + [BACK] * 49, [BACK] * 50
-    early, late = (prices(env, leaning * episodes)[-50, 1] for episodes in (1, 10))
-    assert 2 * early < late <= 50**0.5
+    exploring, leaning = [STAY] + [BACK] * 49, [JUMP, JUMP, BACK, BACK, BACK] + [BACK] * 5
+    early, late = (prices(env, exploring * episodes)[-50, 1] for episodes in (20, 60))
+    assert 2 < early < 4 and late == pytest.approx(early, rel=0.1)
+    assert prices(env, leaning * 200)[-10:, 1].max() > 1.7 * late
     copy = pickle.loads(pickle.dumps(env))
-    assert prices(copy, leaning)[0, 1] == prices(env, leaning)[0, 1]
-    assert not prices(env, careful * 70)[:, 1].any()
-    assert prices(env, leaning)[0, 1] < late / 2
+    assert prices(copy, exploring)[0, 1] == prices(env, exploring)[0, 1]
+    assert prices(env, exploring * 150)[-50, 1] == pytest.approx(late, rel=0.1)
+
+
+def test_the_penalties_do_not_dwarf_a_sparse_reward():
+    steps = itertools.count(1)
+    sparse = TransformReward(paying(), lambda _: float(next(steps) % 50 == 0))
+    env = repairrl.ShieldWrapper(sparse, shield(), **LABELS, penalty="auto")
+    env.reset(seed=0)
+    rewards, paid = prices(env, np.random.default_rng(0).integers(4, size=2000).tolist())[1000:].T
+    assert paid.sum() == pytest.approx(2 * (rewards + paid).sum(), rel=0.15)
 
 
 @pytest.mark.parametrize("labels", [{}, BATCHED])

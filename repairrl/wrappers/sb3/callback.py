@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from repairrl._support.optional import require
-from repairrl.errors import InputError
 from repairrl.wrappers.infos import count
+from repairrl.wrappers.shielded import shields_of
+from repairrl.wrappers.tallies import COLUMNS, named
 
 require("stable_baselines3", "rl")
 
 from stable_baselines3.common.callbacks import BaseCallback  # noqa: E402
 
-_COUNTED = {
-    "overrides": "overridden",
-    "repairs": "repaired",
-    "unrepaired": "repair_failed",
-    "wrong_readings": "wrong_reading",
-    "withdrawals": "withdrawn",
-    "returns": "restored",
-}
+_TOTALS = (
+    *("breaches", "violations", "overrides", "repairs"),
+    *("unrepaired", "wrong_readings", "withdrawals", "returns"),
+)
+_SHARES = {"breach_rate": "breaches", "override_rate": "overrides", "winning_region": "winning"}
 
 
 class ShieldCallback(BaseCallback):
@@ -29,7 +29,7 @@ class ShieldCallback(BaseCallback):
     given-up guarantees, and `penalty` is the latest that was paid.
 
     Raises:
-        InputError: On the first step of training, if the environment has no shield.
+        InputError: When training begins, if the environment has no shield.
 
     Examples:
         >>> import gymnasium, repairrl
@@ -47,37 +47,37 @@ class ShieldCallback(BaseCallback):
 
     def __init__(self) -> None:
         super().__init__()
-        self._totals = dict.fromkeys(["breaches", "violations", *_COUNTED], 0)
+        self._totals = self._written = np.zeros(len(COLUMNS))
         self._penalty = 0.0
-        self._steps = self._breaches = self._overridden = self._winning = 0
+
+    def _on_training_start(self) -> None:
+        self._call = shields_of(self.training_env, "ShieldCallback")
+        self._read = np.concatenate(self._call("_read_tallies")).sum(axis=0)
 
     def _on_step(self) -> bool:
-        # Writing a row empties the logger's values. Algorithms differ in when they do it.
-        if "shield/override_rate" not in self.logger.name_to_value:
-            self._steps = self._breaches = self._overridden = self._winning = 0
-        for copy, info in enumerate(self.locals["infos"]):
-            if "shield" not in info:
-                raise InputError("ShieldCallback needs an environment in a ShieldWrapper or a ShieldVecEnv.")
-            report = info["shield"]
-            cost = report["cost"]
-            if self.locals["dones"][copy]:  # A shield that is not told of an end reports on it at the reset.
-                cost = max(cost, self.training_env.unwrapped.reset_infos[copy].get("shield", report)["cost"])
-            self._breaches += int(cost)
-            self._totals["breaches"] += int(cost)
-            self._penalty = report.get("penalty") or self._penalty
-            self._steps += 1
-            self._overridden += report["overridden"]
-            self._winning += report["in_winning_region"]
-            self._totals["violations"] += count(report["violations"])
-            for name, key in _COUNTED.items():
-                self._totals[name] += report[key]
-        self.logger.record("shield/version", report["version"])
-        self.logger.record("shield/best_effort", count(report["best_effort"]))
-        for name, total in self._totals.items():
-            self.logger.record(f"shield/{name}", total)
-        if "penalty" in report:
-            self.logger.record("shield/penalty", self._penalty)
-        self.logger.record("shield/breach_rate", self._breaches / self._steps)
-        self.logger.record("shield/override_rate", self._overridden / self._steps)
-        self.logger.record("shield/winning_region", self._winning / self._steps)
+        for info in self.locals["infos"]:
+            if report := info.get("shield"):
+                self._penalty = report.get("penalty") or self._penalty
+        if report:
+            self.logger.record("shield/version", report["version"])
+            self.logger.record("shield/best_effort", count(report["best_effort"]))
+            if "penalty" in report:
+                self.logger.record("shield/penalty", self._penalty)
+        if self.locals["dones"].any():  # An off-policy algorithm writes its rows at the ends of episodes.
+            self._record_tallies()
         return True
+
+    def _on_rollout_end(self) -> None:
+        self._record_tallies()
+
+    def _record_tallies(self) -> None:
+        # Writing a row empties the logger's values.
+        if "shield/overrides" not in self.logger.name_to_value:
+            self._written = self._totals
+        before, self._read = self._read, np.concatenate(self._call("_read_tallies")).sum(axis=0)
+        self._totals = self._totals + self._read - before
+        totals, recent = named(self._totals), named(self._totals - self._written)
+        for name in _TOTALS:
+            self.logger.record(f"shield/{name}", int(totals[name]))
+        for name, counted in _SHARES.items() if recent["steps"] else ():
+            self.logger.record(f"shield/{name}", float(recent[counted] / recent["steps"]))

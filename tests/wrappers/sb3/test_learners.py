@@ -71,6 +71,27 @@ def test_the_log_has_every_breach_also_those_of_ends_that_the_shield_is_not_told
     assert (log["shield/breaches"], log["shield/breach_rate"]) == (4, 1 / 3)
 
 
+@pytest.mark.parametrize("watches", [True, False])
+def test_the_log_counts_the_steps_that_a_frame_skip_hides(watches):
+    shielded = repairrl.ShieldWrapper(Ledge(), shield(), **LABELS, monitor_only=watches, on_violation="warn")
+    reports = []
+
+    class Listening(gymnasium.Wrapper):
+        def step(self, action):
+            reports.append((outcome := self.env.step(action))[4]["shield"])
+            return outcome
+
+    env, callback = (
+        gymnasium.wrappers.MaxAndSkipObservation(Listening(shielded), 3),
+        repairrl.ShieldCallback(),
+    )
+    agent = sb3.DQN("MlpPolicy", env, **SMALL)
+    for _ in range(2):
+        log = agent.learn(20, callback=callback, log_interval=None).logger.name_to_value
+    counted = [sum(report[key] for report in reports) for key in ("cost", "overridden")]
+    assert [log["shield/breaches"], log["shield/overrides"]] == counted and max(counted) > 10
+
+
 def test_a_model_gets_its_masks_and_its_normalisation_wherever_it_is_played():
     def make():
         return repairrl.ShieldWrapper(TimeLimit(Ledge(), 8), shield(), **LABELS)
