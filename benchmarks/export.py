@@ -148,13 +148,22 @@ def main() -> None:
                 figures = (f"{size:,}" for size in sizes(folder))
                 print_row(name, "checked" if monitor else "left out", *figures, worst)
         if "speed" in parts:
-            print_heading("Shield", "C, ns", "Python's `step`", "Ratio", "`observe` and `commit`", "Ratio")
-            for name, shield in cases:
-                repairrl.export_shield(shield, folder)
+            print_heading(
+                "Shield",
+                "Assumptions",
+                "C, ns",
+                "Python's `step`",
+                "Ratio",
+                "`observe` and `commit`",
+                "Ratio",
+            )
+            for (name, shield), monitor in itertools.product(cases, (True, False)):
+                repairrl.export_shield(shield, folder, monitor=monitor)
                 in_c = timer(folder, rows := [*steps(shield)])
                 rounds = [
                     (in_c(), in_python(shield, rows, whole=True), in_python(shield, rows, whole=False))
                     for _ in range(ROUNDS)
                 ]
                 c, *others = (1e9 * min(each) for each in zip(*rounds, strict=True))
-                print_row(name, f"{c:.0f}", *(x for t in others for x in (f"{t:,.0f}", f"{t / c:.0f}")))
+                figures = (x for t in others for x in (f"{t:,.0f}", f"{t / c:.0f}"))
+                print_row(name, "checked" if monitor else "left out", f"{c:.0f}", *figures)
