@@ -157,7 +157,7 @@ def trained(task, scale, penalty, seed):
 def main():
     parser = argument_parser(__doc__)
     parser.add_argument("tasks", nargs="*", default=[*TASKS])
-    parser.add_argument("--seeds", type=int, nargs="+", default=[31, 32, 33])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[41, 42, 43])
     parser.add_argument("--scales", type=float, nargs="+", default=[1, 0.01, 100])
     parser.add_argument("--penalties", nargs="+", choices=KINDS, default=KINDS)
     parser.add_argument("--out", type=Path, default=Path("runs/leaning"))

@@ -14,8 +14,6 @@ Penalty = float | Literal["auto"]
 
 _STEP = 0.01
 """For each such share of overridden steps, the price rises by the rewards' root mean square."""
-_MOST_TAKEN = 2.0
-"""The penalties add up to at most this multiple of the rewards' sizes."""
 _RECENCY = 3
 """A step weighs as this power of its number. No count of steps would suit both one copy and many."""
 
@@ -26,8 +24,8 @@ class Price:
     An overridden action does what its replacement does, so any price above 0 makes it the worse choice. The
     size decides only whether a learner notices that, so it follows the rewards' size, and rises with the
     share of overrides. It does not pile up over time: an agent that explores is overridden now and then for
-    ever, and would learn to keep far from all that is forbidden. Nor may the penalties dwarf the
-    rewards, or an agent would settle in a safe corner before it has found a sparse reward.
+    ever, and would learn to keep far from all that is forbidden. Nor does it rise once the penalties
+    take all that the rewards give, or a safe corner would pay better than a sparse reward.
     """
 
     STATE = ("_steps", "_sums")
@@ -56,5 +54,5 @@ class Price:
         kept, self._steps = (self._steps / (self._steps + steps)) ** _RECENCY, self._steps + steps
         self._sums = [kept * old + new for old, new in zip(self._sums, news, strict=True)]
         seen, earned, squared, overridden = self._sums
-        wanted = (1 + overridden / seen / _STEP) * math.sqrt(squared / seen)
-        return min(wanted, _MOST_TAKEN * earned / max(overridden, 1))
+        least = math.sqrt(squared / seen)
+        return max(least, min(least * (1 + overridden / seen / _STEP), earned / max(overridden, 1)))

@@ -69,13 +69,13 @@ def test_the_price_rises_while_the_agent_leans_and_falls_once_it_has_stopped():
     assert prices(env, exploring * 150)[-50, 1] == pytest.approx(late, rel=0.1)
 
 
-def test_the_penalties_do_not_dwarf_a_sparse_reward():
+def test_the_price_does_not_rise_where_it_takes_all_of_a_sparse_reward():
     steps = itertools.count(1)
     sparse = TransformReward(paying(), lambda _: float(next(steps) % 50 == 0))
     env = repairrl.ShieldWrapper(sparse, shield(), **LABELS, penalty="auto")
     env.reset(seed=0)
-    rewards, paid = prices(env, np.random.default_rng(0).integers(4, size=2000).tolist())[1000:].T
-    assert paid.sum() == pytest.approx(2 * (rewards + paid).sum(), rel=0.15)
+    paid = prices(env, np.random.default_rng(0).integers(4, size=2000).tolist())[1000:, 1]
+    assert (paid > 0).mean() > 0.15 and paid[paid > 0].mean() == pytest.approx(50**-0.5, rel=0.1)
 
 
 @pytest.mark.parametrize("labels", [{}, BATCHED])
