@@ -150,7 +150,6 @@ def evaluate(
 def _on_trial(call: Callable[..., Any], *, is_shielded: bool) -> Iterator[None]:
     try:
         call("_begin_trial", is_shielded)
-        call("_read_tallies")
         yield
     finally:
         call("_end_trial")
@@ -165,7 +164,8 @@ def _episodes(player: Player, count: int, seed: int, max_steps: int) -> tuple[An
     rows, cut = [], 0
     player.reset(seed)
     for played in range(0, count, player.copies):
-        before, ends = player.tallies(), player.tallies()
+        before = player.tallies()
+        ends = before.copy()
         going, closing = np.arange(player.copies) < count - played, np.zeros(player.copies, bool)
         for _ in range(max_steps):
             ended = player.step() & going

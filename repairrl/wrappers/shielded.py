@@ -166,7 +166,7 @@ class Shielded(Portable):
     # Trials and tallies, for `evaluate` and the log
 
     def _begin_trial(self, is_shielded: bool) -> None:
-        """Set the live loop aside for one that leaves no trace, and keeps tallies."""
+        """Set the live loop aside for one that leaves no trace."""
         self._gather()
         options = replace(self._settings, journal=None, penalty=0.0)
         if not is_shielded:
