@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 import functools
 import io
-import site
 import sys
 import sysconfig
 import threading
+from importlib import metadata
 from pathlib import Path
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
@@ -58,7 +58,21 @@ class ModulePickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 @functools.cache
 def _is_users(file: str | None) -> bool:
-    if file is None or not file.endswith(".py"):
+    if file is None or not file.endswith(".py") or is_installed(file):
         return False
-    installed = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
-    return not any(map(Path(file).is_relative_to, [*installed, str(Path(__file__).parents[1])]))
+    return not any(map(Path(file).is_relative_to, [sysconfig.get_path("stdlib"), Path(__file__).parents[1]]))
+
+
+def is_installed(file: str) -> bool:
+    """In any folder of packages, since Nix, Spack and `uv run --with` add some to the interpreter's own."""
+    path = Path(file)
+    if not {"site-packages", "dist-packages"}.isdisjoint(path.parts):
+        return True
+    return any(f"\n{path.relative_to(up).as_posix()}," in _installed_in(up) for up in path.parents)
+
+
+@functools.cache
+def _installed_in(folder: Path) -> str:
+    """The installers' lists of the files that they put here, as `pip install --target` does."""
+    found = metadata.distributions(path=[str(folder)])
+    return "".join(f"\n{each.read_text('RECORD') or ''}" for each in found)

@@ -66,6 +66,24 @@ def test_a_users_module_is_seen_as_it_is_now_and_not_as_it_is_on_disk(tmp_path, 
     assert not cloudpickle.list_registry_pickle_by_value()
 
 
+@pytest.mark.parametrize("folder", ["site-packages", "dist-packages", "target"])
+def test_a_library_is_imported_wherever_it_was_installed(tmp_path, monkeypatch, folder):
+    root, name = tmp_path / folder, f"library_in_{folder[:4]}"
+    (root / "library-1.dist-info").mkdir(parents=True)
+    (root / f"{name}.py").write_text(
+        "import threading\nLOCK = threading.Lock()\ndef ask(report): return LOCK.locked()\n"
+    )
+    (root / f"beside_{name}.py").write_text("GRAVITY = 9.8\ndef fall(report): return GRAVITY\n")
+    if folder == "target":
+        (root / "library-1.dist-info" / "RECORD").write_text(f"{name}.py,,\n")
+    monkeypatch.syspath_prepend(root)
+    assert run_bounded(importlib.import_module(name).ask, timeout=60) is False
+    if folder == "target":
+        own = importlib.import_module(f"beside_{name}")
+        own.GRAVITY = 1.6
+        assert run_bounded(own.fall, timeout=60) == 1.6
+
+
 def test_work_that_does_not_pickle_is_refused():
     lock = threading.Lock()
     with pytest.raises(InputError, match=r"another process.*lock"):

@@ -8,13 +8,12 @@ import pickle
 import sys
 import types
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from repairrl._support.packing import ModulePickler
+from repairrl._support.packing import ModulePickler, is_installed
 from repairrl.verify.readers.classes import LIBRARIES, is_a, overridden
 from repairrl.verify.readers.wrappers.stages import SHIELDS
 from repairrl.wrappers.labellings import labellings
@@ -70,8 +69,8 @@ class _ClonePickler(ModulePickler):
         package = name.partition(".")[0]
         if not self._to_play or name in ("__main__", "__mp_main__") or package in _SELF_CONTAINED:
             return False
-        folders = set(Path(getattr(module, "__file__", None) or "site-packages").parts)
-        if folders & {"site-packages", "dist-packages"} or package in sys.stdlib_module_names:
+        file = getattr(module, "__file__", None)
+        if not file or is_installed(file) or package in sys.stdlib_module_names:
             raise pickle.PicklingError(f"it uses {name}")
         return True
 
