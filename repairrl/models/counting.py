@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from repairrl.models.brims import brimming
 from repairrl.models.independence import Noise
 from repairrl.models.sampled import Sampled
 from repairrl.models.sampling import Batch, batches_of
@@ -145,7 +146,7 @@ class _Places:
     def __init__(
         self, simulator: Simulator, batch: Batch, hull: Integers, seed: list[int], shared: bool
     ) -> None:
-        self._simulator, (self._action, cells), self._shared = simulator, batch, shared
+        self._simulator, (self._action, cells), self._shared = brimming(simulator), batch, shared
         self._codes = simulator.space.codes(np.arange(cells.start, cells.stop))
         self._rng, self._outputs = np.random.default_rng(seed), len(simulator.cells[self._action])
         self._corners = [

@@ -12,6 +12,7 @@ from typing import TypeVar
 import numpy as np
 
 from repairrl.errors import InputError
+from repairrl.models.brims import admit_brims, rounds
 from repairrl.models.extremes import ExtremeSearch
 from repairrl.models.growth import Growth, Passed, miss_bound
 from repairrl.models.identity import Snapshot, matches, on_same_simulator
@@ -61,6 +62,7 @@ class Sampled:
         batches = batches_of(simulator, [plan.samples for plan in plans])
         snapshot = Snapshot.of(simulator.step)
         noise = tuple(noise_of(simulator, action, seed) for action in range(len(actions)))
+        simulator = replace(simulator, rounds=rounds(simulator, seed))
         work = partial(_tested_boxes, simulator, plans, noise, seed)
         parts, prints = on_same_simulator(work, simulator, noise, batches, workers, progress)
         boxes, passed, digests = zip(*parts, strict=True)
@@ -140,6 +142,7 @@ def _tested_boxes(
         simulator, batch, plans[action], first, noise[action], [seed, action, cells.start, 1]
     )
     passed, boxes = Growth(search, noise[action], [seed, action, cells.start, 2]).run(), search.boxes
+    admit_brims(simulator, batch, plans[action], boxes, [seed, action, cells.start, 3])
     move = (boxes.column + action * simulator.space.size + cells.start).astype(np.int32)
     return (move, boxes.low, boxes.high), passed, digest
 
