@@ -23,6 +23,10 @@ def each_line(change):
     return "".join(change(line) + "\n" for line in TRACE.splitlines())
 
 
+def beside(*cells):
+    return "".join(f"{line},{more}\n" for line, more in zip(TRACE.splitlines(), cells, strict=True))
+
+
 @pytest.fixture(scope="module")
 def replay(tmp_path_factory):
     shield = repairrl.synthesize(repairrl.Specification.parse(SPECIFICATION))
@@ -46,6 +50,9 @@ SAVED = {
     .replace(",,N", ",NA,N"),
     "other columns": each_line(lambda line: f'ep,"a ""b"",\nc",{line},'),
     "reversed": each_line(lambda line: ",".join(line.split(",")[::-1])),
+    "two files that both count from 0": TRACE.replace("\n1,", f"\n{HEADER}\n0,"),
+    "steps that start again": beside("Time Step,env_id", "0,7", "1,7", "2,7", "0,7").replace("\n1,", "\n0,"),
+    "a header within an episode": beside("step", *"0120").replace("\n0,40,,", f"\n{HEADER},step\n0,40,,"),
     "two files in one": TRACE.replace("\n1,", f"\n{HEADER}\n1,"),
 }
 
@@ -76,6 +83,7 @@ def test_the_same_result(replay, form):
         (TRACE.replace("FULL", "1"), "batch = '1' is not one of None, FULL"),
         (TRACE.replace("\n1,", "\n,"), "line 5: the episode is blank"),
         (TRACE + "1,30,0,FULL,0,0\n", "line 6: episode 1 goes on after a row without outputs"),
+        (beside("Env-ID", *"0101"), "line 3: the rows are from both '0' and '1'"),
         (TRACE + '2,"30', "a quote is not closed"),
         (TRACE + "2" * 70_000, "too long"),
     ],
