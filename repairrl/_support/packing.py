@@ -60,7 +60,8 @@ class ModulePickler(cloudpickle.Pickler):  # type: ignore[misc]
 def _is_users(file: str | None) -> bool:
     if file is None or not file.endswith(".py") or is_installed(file):
         return False
-    return not any(map(Path(file).is_relative_to, [sysconfig.get_path("stdlib"), Path(__file__).parents[1]]))
+    ours = sysconfig.get_path("stdlib"), str(Path(__file__).parents[1])
+    return not any(map(Path(file).is_relative_to, ours))
 
 
 def is_installed(file: str) -> bool:

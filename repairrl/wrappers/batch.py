@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from repairrl.batch.labels import Columns, columns_of
+from repairrl.batch.labels import Columns, as_array, columns_of
 from repairrl.batch.table import Integers
 from repairrl.errors import InputError
 from repairrl.wrappers.guard import Upcoming
@@ -136,6 +136,7 @@ class ShieldedBatch(Shielded):
             penalised[copy] = self._guards[copy].is_penalised(self._guards[copy].report)
         penalties = self._price.of_many(rewards, penalised)
         reports = self._conclude(arrivals.seen, lane.everywhere, rewards)
+        reports.add("reward", np.array(as_array(rewards), dtype=float).ravel())
         reports.add("penalty", penalties)
         if hasattr(rewards, "new_tensor"):
             return reports, rewards - rewards.new_tensor(penalties)

@@ -203,7 +203,8 @@ class Shielded(Portable):
         if self._tallies is not None:
             self._tallies.add(reports, rewards)
         if rewards is None and self._settings.penalty:
-            reports.add("penalty", np.zeros(len(self._guards)))
+            for key in ("reward", "penalty"):
+                reports.add(key, np.zeros(len(self._guards)))
 
     def _steps_taken(self, copy: int) -> int:
         """In the episode that this copy is in."""

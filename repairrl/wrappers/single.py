@@ -216,6 +216,7 @@ class ShieldWrapper(Shielded, gymnasium.Wrapper[Any, Any, Any, Any], RecordConst
             self._tallies.add(Reports.of(report), reward)
         if not self._settings.penalty:
             return reward
+        report["reward"] = float(reward)
         penalty = report["penalty"] = self._price.of_one(reward, self._guard.is_penalised(report))
         return float(reward) - penalty if penalty else reward
 

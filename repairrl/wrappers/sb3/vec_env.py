@@ -22,6 +22,7 @@ from repairrl.wrappers.sights import Arrivals
 
 require("stable_baselines3", "rl")
 
+from stable_baselines3.common.vec_env import unwrap_vec_normalize  # noqa: E402
 from stable_baselines3.common.vec_env.base_vec_env import (  # noqa: E402
     VecEnv,
     VecEnvIndices,
@@ -107,11 +108,14 @@ class ShieldVecEnv(ShieldedBatch, VecEnvWrapper):
         step = self._sights(self.observation_space, observations, infos)
         firsts = self._first_infos(infos, ended)
         arrivals = Arrivals(step, dones, np.zeros(self.num_envs, bool), firsts)
-        reports, rewards = self._arrive(arrivals, rewards)
+        reports, paid = self._arrive(arrivals, rewards)
+        if self._settings.penalty and (inner := unwrap_vec_normalize(self.venv)):
+            # An off-policy algorithm stores the rewards that `VecNormalize` was given, and not these.
+            inner.old_reward = inner.old_reward - inner.unnormalize_reward(rewards - paid)
         masks = self._own_masks_in(arrivals.seen, reports)
         for copy, info in firsts.items():
             self.reset_infos[copy] = {**info, **masks.pop(copy, {})}
-        return observations, rewards, dones, _with_reports(infos, masks, reports)
+        return observations, paid, dones, _with_reports(infos, masks, reports)
 
     def has_attr(self, attr_name: str) -> bool:
         return attr_name == MASKS or super().has_attr(attr_name)

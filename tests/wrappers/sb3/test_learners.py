@@ -4,7 +4,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
-from gymnasium.wrappers import RescaleAction, TimeLimit, TransformObservation
+from gymnasium.wrappers import RescaleAction, TimeLimit, TransformObservation, TransformReward
 
 import repairrl
 from repairrl.errors import InputError
@@ -61,6 +61,54 @@ def test_actions_in_other_terms_than_the_shields_are_refused():
     env = RescaleAction(gentle_pendulum()[1], np.float32([0]), np.float32([1]))
     with pytest.raises(InputError, match="outside the shield changes the agent's actions"):
         sb3.SAC("MlpPolicy", env, replay_buffer_class=repairrl.ExecutedActions, **SMALL).learn(5)
+
+
+def test_a_penalty_that_was_scaled_on_its_way_is_not_handed_back():
+    env = TransformReward(gentle_pendulum()[1], lambda reward: reward / 10)
+    with pytest.raises(InputError, match="changes the rewards"):
+        sb3.SAC("MlpPolicy", env, replay_buffer_class=repairrl.ExecutedActions, **SMALL).learn(5)
+
+
+@pytest.mark.parametrize("scales", [False, True])
+def test_a_buffer_gets_the_penalty_though_vec_normalize_is_inside_the_shield(scales):
+    world = Recorded(Ledge())
+    inner = VecNormalize(DummyVecEnv([lambda: world]), training=False, norm_obs=False, norm_reward=scales)
+    inner.ret_rms.var = 9.0
+    env = repairrl.ShieldVecEnv(inner, shield(), **LABELS, penalty=2.0)
+    buffer = sb3.DQN("MlpPolicy", env, **SMALL).learn(48).replay_buffer
+    taken, earned = np.transpose(world.steps)
+    overridden = buffer.actions[:48].ravel() != taken
+    learnt = inner.normalize_reward(buffer.rewards[:48, 0])
+    assert overridden.any() and np.allclose(learnt, inner.normalize_reward(earned) - 2 * overridden)
+
+
+def test_it_mixes_with_returns_over_several_steps():
+    class Mine(repairrl.ExecutedActions, sb3.common.buffers.NStepReplayBuffer):
+        pass
+
+    world, env = gentle_pendulum()
+    given = {"replay_buffer_kwargs": {"n_steps": 3, "gamma": 0.9}, **SMALL}
+    buffer = sb3.SAC("MlpPolicy", env, replay_buffer_class=Mine, **given).learn(52).replay_buffer
+    first = buffer._get_samples(np.array([0])).rewards.item()
+    assert first == pytest.approx(sum(0.9**at * reward for at, (_, reward) in enumerate(world.steps[:3])))
+    assert buffer.actions.max() <= 0.25
+    with pytest.raises(InputError, match="class Mine"):
+        sb3.SAC("MlpPolicy", env, replay_buffer_class=repairrl.ExecutedActions, **given)
+
+
+def test_it_mixes_with_hindsight():
+    class Mine(repairrl.ExecutedActions, sb3.HerReplayBuffer):
+        pass
+
+    class Aiming(TransformObservation):
+        def compute_reward(self, achieved, desired, _):
+            return -1.0 * (achieved != desired).any(axis=-1)
+
+    keys, box = ("observation", "achieved_goal", "desired_goal"), spaces.Box(0, 99, (1,))
+    shielded = repairrl.ShieldWrapper(world := Recorded(TimeLimit(Ledge(), 8)), shield(), **LABELS)
+    env = Aiming(shielded, lambda o: dict.fromkeys(keys, np.ravel(o)), spaces.Dict(dict.fromkeys(keys, box)))
+    agent = sb3.DQN("MultiInputPolicy", env, replay_buffer_class=Mine, **SMALL).learn(56)
+    assert agent.replay_buffer.actions[:56].ravel().tolist() == [action for action, _ in world.steps]
 
 
 def test_the_log_has_every_breach_also_those_of_ends_that_the_shield_is_not_told_of():
