@@ -12,7 +12,7 @@ from typing import TypeVar
 import numpy as np
 
 from repairrl.errors import InputError
-from repairrl.models.brims import admit_brims, rounds
+from repairrl.models.brims import admit_brims, reached
 from repairrl.models.extremes import ExtremeSearch
 from repairrl.models.growth import Growth, Passed, miss_bound
 from repairrl.models.identity import Snapshot, matches, on_same_simulator
@@ -62,7 +62,7 @@ class Sampled:
         batches = batches_of(simulator, [plan.samples for plan in plans])
         snapshot = Snapshot.of(simulator.step)
         noise = tuple(noise_of(simulator, action, seed) for action in range(len(actions)))
-        simulator = replace(simulator, rounds=rounds(simulator, seed))
+        simulator = replace(simulator, brims=reached(simulator, seed))
         work = partial(_tested_boxes, simulator, plans, noise, seed)
         parts, prints = on_same_simulator(work, simulator, noise, batches, workers, progress)
         boxes, passed, digests = zip(*parts, strict=True)

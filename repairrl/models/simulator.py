@@ -135,8 +135,8 @@ class Simulator:
     """`actions` are the user's own dictionaries. With `clip`, what leaves the grid lands on its edge.
 
     A shield cannot tell two values of a real output apart if they share a cell. So `cells` has, for each
-    action, the range of each such output, and the search for worst cases covers it. `rounds` says
-    whether its arithmetic is inexact, so that a state can lie just below a cell's upper edge.
+    action, the range of each such output, and the search for worst cases covers it. `brims` has the
+    axes on which its rounding errors put states just below a cell's upper edge.
     """
 
     space: StateSpace
@@ -145,7 +145,7 @@ class Simulator:
     actions: Sequence[Labels]
     clip: bool
     cells: Sequence[Mapping[str, tuple[float, float]]]
-    rounds: bool = False
+    brims: tuple[int, ...] = ()
 
     @property
     def real(self) -> Flags:

@@ -69,6 +69,15 @@ def gusty(state, action, rng):
     return {"x": state["x"] + rng.uniform(0, 0.5, len(state["x"]))}
 
 
+def test_a_noisy_action_does_not_hide_what_the_others_reach():
+    def step(state, action, rng):
+        return (gusty if action["u"] == 1 else walk(0.1))(state, action, rng)
+
+    model = repairrl.Model.from_simulator(line(0.1), step, ACTIONS, workers=1)
+    hulls = ModelView(model, line(0.1).variables).transitions(None).hulls()
+    assert 0.7999999999999999 + 0.4 == 1.2 and hulls.high.reshape(4, 40)[3, 10 + 7] == 10 + 12
+
+
 @pytest.mark.parametrize(("step", "cells"), [(walk(0.25), 1), (gusty, 3)])
 def test_exact_sums_and_round_bounds_on_noise_cost_no_cell(step, cells):
     model = repairrl.Model.from_simulator(line(0.25), step, ACTIONS, workers=1)
