@@ -148,8 +148,8 @@ def test_a_simulator_may_change_what_it_is_given():
     [
         (
             PLANE,
-            lambda s: s | {"y": np.where(s["x"] == 3.9, np.nan, 0)},
-            r"y = NaN, .* from x = 3.9, y = -?\d",
+            lambda s: s | {"y": np.where((s["x"] == 3.9) & (s["y"] == -2), np.nan, 0)},
+            r"y = NaN, .* from x = 3.9, y = -2.0",
         ),
         (PLANE, lambda s: s | {"x": s["x"] + np.inf}, "x = inf"),
         (PLANE, lambda s: s | {"y": s["y"][:, None]}, r"y with the shape \(\d+, 1\)"),
