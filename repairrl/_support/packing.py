@@ -58,10 +58,10 @@ class ModulePickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 @functools.cache
 def _is_users(file: str | None) -> bool:
-    if file is None or not file.endswith(".py") or is_installed(file):
+    if file is None or not file.endswith(".py"):
         return False
     ours = sysconfig.get_path("stdlib"), str(Path(__file__).parents[1])
-    return not any(map(Path(file).is_relative_to, ours))
+    return not (any(map(Path(file).is_relative_to, ours)) or is_installed(file))
 
 
 def is_installed(file: str) -> bool:

@@ -72,12 +72,8 @@ def admit_brims(simulator: Simulator, batch: Batch, plan: Plan, boxes: GrowingBo
         return
     simulator, (action, cells), rng = brimming(simulator), batch, PlannedGenerator(seed)
     codes = simulator.space.codes(np.arange(cells.start, cells.stop))
-    corners = [[*map(axis.points(row), (0, 1))] for axis, row in zip(simulator.axes, codes, strict=True)]
-    readings, probes = np.empty(codes.shape), plan.corners * plan.combinations
-    for positions, draws in zip(plan.positions[:probes].astype(int), plan.draws[:probes], strict=True):
+    probes, everyone = plan.corners * plan.combinations, np.arange(len(cells))
+    for positions, draws in zip(plan.positions[:probes], plan.draws[:probes], strict=True):
         if positions[[*simulator.brims]].any():
             rng.follow(draws.clip(_WITHIN, 1 - _WITHIN).tolist(), len(cells))
-            point = [ends[at] for ends, at in zip(corners, positions, strict=True)]
-            simulator.run(lambda: [each.copy() for each in point], action, rng, readings)  # noqa: B023
-            simulator.confine(readings)
-            boxes.admit(np.arange(len(cells)), simulator.codes(readings))
+            boxes.admit(everyone, simulator.codes(simulator.stepped(codes, positions, action, rng)))

@@ -19,7 +19,7 @@ FORMAT_VERSION = 3
 REBUILT = {
     *("_settings", "_supervisor", "_guards", "_guard", "_actions", "_boundaries", "_lane"),
     *("_autoreset", "_when_due", "_is_plain", "_read_masks", "_read_game_over", "_planner", "_inputs"),
-    *("_price", "_tallies", "_keeps_books"),
+    *("_price", "_tallies", "_keeps_books", "_normalizer"),
 }
 
 

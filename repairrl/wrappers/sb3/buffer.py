@@ -12,10 +12,10 @@ from repairrl.errors import InputError
 
 require("stable_baselines3", "rl")
 
-from stable_baselines3.common import buffers  # noqa: E402
+from stable_baselines3.common.buffers import DictReplayBuffer, ReplayBuffer  # noqa: E402
 
 
-class ExecutedActions(buffers.ReplayBuffer):
+class ExecutedActions(ReplayBuffer):
     """Stores the action that the shield executed, in place of the one that the agent proposed.
 
     Give it as `replay_buffer_class` to DQN, SAC, TD3 or another off-policy algorithm. The executed action was
@@ -89,5 +89,5 @@ def _without_penalties(rewards: Any, reports: list[dict[str, Any]]) -> Any:
     return own
 
 
-class _OfDictionaries(ExecutedActions, buffers.DictReplayBuffer):
+class _OfDictionaries(ExecutedActions, DictReplayBuffer):
     pass

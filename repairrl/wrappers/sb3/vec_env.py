@@ -79,6 +79,7 @@ class ShieldVecEnv(ShieldedBatch, VecEnvWrapper):
         # Seeds and reset infos are kept by the innermost `VecEnv`. An adapter has another kind inside it.
         self._base = [layer for layer in stack.layers(self.venv) if isinstance(layer, VecEnv)][-1]
         self._keeps_reset_infos = stack.steps_as("stable_baselines3", self._base, "step_wait")
+        self._normalizer = unwrap_vec_normalize(self.venv) if self._settings.penalty else None
         self._last_reset_infos: list[Info] = self._reset_infos()
 
     def seed(self, seed: int | None = None) -> Sequence[int | None]:
@@ -109,7 +110,7 @@ class ShieldVecEnv(ShieldedBatch, VecEnvWrapper):
         firsts = self._first_infos(infos, ended)
         arrivals = Arrivals(step, dones, np.zeros(self.num_envs, bool), firsts)
         reports, paid = self._arrive(arrivals, rewards)
-        if self._settings.penalty and (inner := unwrap_vec_normalize(self.venv)):
+        if (inner := self._normalizer) is not None:
             # An off-policy algorithm stores the rewards that `VecNormalize` was given, and not these.
             inner.old_reward = inner.old_reward - inner.unnormalize_reward(rewards - paid)
         masks = self._own_masks_in(arrivals.seen, reports)
